@@ -1,0 +1,83 @@
+//! The kernels of `data/kernels/kernels.cu`: their signatures, and what they compute.
+
+use std::ffi::{CStr, c_void};
+
+/// The counts of right, all-ones, zero and untouched words, then the first wrong word.
+pub type Tally = [u64; 5];
+pub const TALLY_BYTES: u64 = size_of::<Tally>() as u64;
+
+/// A kernel's arguments, widened, and padded with zeros.
+pub type Arguments = [u64; 5];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kernel {
+    Fill,
+    Copy,
+    Check,
+    Chase,
+}
+
+impl Kernel {
+    pub fn named(name: &CStr) -> Option<Self> {
+        [Self::Fill, Self::Copy, Self::Check, Self::Chase].into_iter().find(|k| k.name() == name)
+    }
+
+    pub fn name(self) -> &'static CStr {
+        match self {
+            Self::Fill => c"fill",
+            Self::Copy => c"copy",
+            Self::Check => c"check",
+            Self::Chase => c"chase",
+        }
+    }
+
+    /// # Safety
+    /// `pointers` has a pointer to each argument that the kernel declares.
+    pub unsafe fn read_arguments(self, pointers: *const *const c_void) -> Arguments {
+        let sizes: &[usize] = match self {
+            Self::Fill => &[8, 4, 4, 4],
+            Self::Copy => &[8, 8, 4],
+            Self::Check => &[8, 4, 4, 8],
+            Self::Chase => &[8, 4, 4, 4, 8],
+        };
+        // SAFETY: the caller's promise.
+        std::array::from_fn(|n| unsafe {
+            match sizes.get(n) {
+                Some(8) => (*pointers.add(n)).cast::<u64>().read_unaligned(),
+                Some(_) => (*pointers.add(n)).cast::<u32>().read_unaligned().into(),
+                None => 0,
+            }
+        })
+    }
+}
+
+fn pattern(index: usize, seed: u32) -> u32 {
+    let mixed = (index as u32).wrapping_mul(0x9e37_79b1) ^ seed;
+    let word = mixed ^ mixed >> 15;
+    if word == 0 || word == u32::MAX { 0x5a5a_5a5a } else { word }
+}
+
+pub fn fill(words: &mut [u32], seed: u32, flip: u32) {
+    for (index, word) in words.iter_mut().enumerate() {
+        *word = pattern(index, seed) ^ flip;
+    }
+}
+
+pub fn check(words: &[u32], seed: u32, [right, ones, zeros, untouched, first]: &mut Tally) {
+    for (index, &found) in words.iter().enumerate() {
+        let expected = pattern(index, seed);
+        if found == expected {
+            *right += 1;
+            continue;
+        }
+        *ones += u64::from(found == u32::MAX);
+        *zeros += u64::from(found == 0);
+        *untouched += u64::from(found == !expected);
+        *first = (*first).max(u64::from(!(index as u32)) << 32 | u64::from(found));
+    }
+}
+
+pub fn chase(words: &[u32], stride: usize, seed: u32, [right, ..]: &mut Tally) {
+    let loads = words.iter().enumerate().step_by(stride.max(1));
+    *right += loads.filter(|&(index, &found)| found == pattern(index, seed)).count() as u64;
+}

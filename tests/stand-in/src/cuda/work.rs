@@ -1,0 +1,128 @@
+//! What can be queued on a stream, and what a fault makes of it.
+
+use super::Handle;
+use super::kernels::{Arguments, Kernel, TALLY_BYTES};
+use crate::machine::{Fault, Target};
+
+/// The bit that the `flip` fault inverts, and the offset of its word.
+pub const FLIPPED_BIT: u32 = 1 << 9;
+const FLIPPED_OFFSET: u64 = 4100;
+const PAGE: u64 = 4096;
+
+#[derive(Clone, Copy)]
+pub enum Work {
+    Set {
+        to: u64,
+        value: u32,
+        bytes: u64,
+    },
+    Copy(Movement),
+    Launch(Launch),
+    Record {
+        event: Handle,
+    },
+    /// Inverts [`FLIPPED_BIT`] of one word. Only a fault asks for this.
+    Flip {
+        at: u64,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct Movement {
+    pub to: u64,
+    pub from: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Launch {
+    pub function: Handle,
+    pub kernel: Kernel,
+    /// The three sizes of the grid, the three of a block, and the bytes of shared memory.
+    pub shape: [u32; 7],
+    pub arguments: Arguments,
+}
+
+/// Work that has been checked: all the memory that it touches is allocated until it is done.
+pub struct Job {
+    pub gpu: usize,
+    pub work: Work,
+    pub transfer: Option<Transfer>,
+}
+
+/// The movement of a whole buffer.
+pub struct Transfer {
+    pub movement: Movement,
+    pub target: Target,
+    pub reads: bool,
+    /// It goes through the host, for want of peer access.
+    pub staged: bool,
+    /// Another GPU had a transfer queued at the same time.
+    pub together: bool,
+    pub fault: Option<Fault>,
+}
+
+impl Work {
+    pub fn movement(self) -> Option<Movement> {
+        match self {
+            Self::Copy(movement) => Some(movement),
+            Self::Launch(Launch {
+                kernel: Kernel::Copy, arguments: [to, from, quads, ..], ..
+            }) => Some(Movement { to, from, bytes: 16 * quads }),
+            _ => None,
+        }
+    }
+
+    /// The address and the size of each stretch of memory that it touches.
+    pub fn spans(self) -> Vec<(u64, u64)> {
+        match self {
+            Self::Set { to, bytes, .. } => vec![(to, bytes)],
+            Self::Copy(Movement { to, from, bytes }) => vec![(to, bytes), (from, bytes)],
+            Self::Record { .. } => Vec::new(),
+            Self::Flip { at } => vec![(at, 4)],
+            Self::Launch(launch) => match (launch.kernel, launch.arguments) {
+                (Kernel::Fill, [data, quads, ..]) => vec![(data, 16 * quads)],
+                (Kernel::Copy, [to, from, quads, ..]) => vec![(to, 16 * quads), (from, 16 * quads)],
+                (Kernel::Check, [data, quads, _, tally, _]) => {
+                    vec![(data, 16 * quads), (tally, TALLY_BYTES)]
+                }
+                (Kernel::Chase, [data, loads, stride, _, tally]) => {
+                    vec![(data, 4 * chased_words(loads, stride)), (tally, TALLY_BYTES)]
+                }
+            },
+        }
+    }
+}
+
+/// How many words lie from the first load of a chase to its last.
+pub fn chased_words(loads: u64, stride: u64) -> u64 {
+    loads.checked_sub(1).map_or(0, |steps| steps * stride + 1)
+}
+
+impl Job {
+    pub fn fault(&self) -> Option<Fault> {
+        self.transfer.as_ref()?.fault
+    }
+
+    /// What really happens to memory: the work itself, unless a fault spoils the data.
+    pub fn effects(&self) -> Vec<Work> {
+        let Some(Transfer { movement: Movement { to, from, bytes }, fault: Some(fault), .. }) =
+            self.transfer
+        else {
+            return vec![self.work];
+        };
+        match fault {
+            Fault::Ones => vec![Work::Set { to, value: u32::MAX, bytes }],
+            Fault::Zeros => vec![Work::Set { to, value: 0, bytes }],
+            Fault::Drop => Vec::new(),
+            Fault::Flip if bytes > FLIPPED_OFFSET => {
+                vec![self.work, Work::Flip { at: to + FLIPPED_OFFSET }]
+            }
+            Fault::Shift if bytes > PAGE => vec![
+                Work::Copy(Movement { to, from: from + PAGE, bytes: bytes - PAGE }),
+                Work::Copy(Movement { to: to + bytes - PAGE, from, bytes: PAGE }),
+            ],
+            _ => vec![self.work],
+        }
+    }
+}

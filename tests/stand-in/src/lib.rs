@@ -1,0 +1,18 @@
+//! Stand-ins for sysfs, NVML and libcuda, driven by a description of a machine.
+//!
+//! As a shared library, this crate is both drivers. As a Rust library, it gives tests a [`Rig`] in
+//! which a program meets them. The README has the format of a description.
+
+mod cuda;
+mod generate;
+mod golden;
+mod machine;
+mod nvml;
+mod process;
+mod rig;
+mod sysroot;
+
+pub use generate::{large_machine, random_machine};
+pub use golden::assert_current;
+pub use rig::{Rig, description};
+pub use sysroot::expand;
