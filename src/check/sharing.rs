@@ -1,0 +1,81 @@
+//! For transfers that ran together: which link they had to share, and what that left to each.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Report;
+use crate::snapshot::{BusId, Device, Trial, Way};
+use crate::topology::{Hop, Topology};
+
+/// One transfer that was timed alone, and again while the other GPUs did the same.
+#[derive(Clone, Debug)]
+pub(crate) struct Share {
+    pub(crate) gpu: Arc<Device>,
+    /// None for host memory.
+    pub(crate) peer: Option<Device>,
+    pub(crate) way: Way,
+    pub(crate) alone: Option<f64>,
+    pub(crate) together: Option<f64>,
+    /// The GB/s that the route allows it while the others run.
+    pub(crate) nominal: Option<f64>,
+    /// The port of the link that sets that limit, and how many transfers cross it, if several do.
+    pub(crate) bottleneck: Option<(BusId, usize)>,
+}
+
+/// A link in one direction. The two directions do not compete.
+type Lane = (Hop, bool);
+
+pub(super) fn shares(topology: &Topology<'_>, report: &Report) -> Vec<Share> {
+    let mut flows: Vec<(Share, Vec<Lane>)> = Vec::new();
+    let mut add =
+        |gpu: &Arc<Device>, peer: Option<&Device>, trial: &Trial, nominal: Option<f64>| {
+            for (&way, attempt) in &trial.together {
+                let alone = trial.ways.get(&way).and_then(|attempt| attempt.gb_per_s);
+                let share = Share {
+                    gpu: Arc::clone(gpu),
+                    peer: peer.cloned(),
+                    way,
+                    alone,
+                    together: attempt.gb_per_s,
+                    nominal,
+                    bottleneck: None,
+                };
+                flows.push((
+                    share,
+                    if nominal.is_some() { lanes(topology, gpu, peer) } else { Vec::new() },
+                ));
+            }
+        };
+    for control in &report.controls {
+        add(&control.gpu, None, &control.host, control.nominal);
+    }
+    for pair in report.pairs().iter().filter(|pair| !pair.trial.together.is_empty()) {
+        add(&Arc::new(pair.from().clone()), Some(pair.to()), &pair.trial, pair.nominal);
+    }
+
+    // Transfers to the host and to peers ran in separate rounds, as did each way.
+    let key =
+        |share: &Share, (hop, up): Lane| (share.peer.is_some(), share.way, hop.identity(), up);
+    let mut users: BTreeMap<(bool, Way, BusId, bool), usize> = BTreeMap::new();
+    for (share, lanes) in &flows {
+        lanes.iter().for_each(|&lane| *users.entry(key(share, lane)).or_default() += 1);
+    }
+    for (share, lanes) in &mut flows {
+        for &lane in lanes.iter() {
+            let count = users[&key(share, lane)];
+            let portion = lane.0.gb_per_s().map(|rate| rate / count as f64);
+            if portion.is_some() && portion < share.nominal {
+                (share.nominal, share.bottleneck) = (portion, Some((lane.0.identity(), count)));
+            }
+        }
+    }
+    flows.sort_by_key(|(share, _)| (share.peer.is_some(), share.way));
+    flows.into_iter().map(|(share, _)| share).collect()
+}
+
+fn lanes(topology: &Topology<'_>, gpu: &Device, peer: Option<&Device>) -> Vec<Lane> {
+    let above: Vec<Hop> = topology.hops_above(gpu).collect();
+    let Some(peer) = peer else { return above.into_iter().map(|hop| (hop, true)).collect() };
+    let route = topology.route(gpu, peer).filter(|_| topology.nvlinks(gpu, peer).is_none());
+    route.iter().flat_map(|route| route.hops()).map(|hop| (hop, above.contains(&hop))).collect()
+}

@@ -1,0 +1,49 @@
+//! The commands that describe topo itself.
+
+use std::fs;
+use std::path::Path;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use clap_mangen::Man;
+
+use super::args::Cli;
+use super::outcome::{Outcome, Status};
+use super::output;
+use crate::render::{Page, Tone};
+use crate::snapshot::{EXAMPLES, Snapshot};
+use crate::{Error, files};
+
+pub(super) fn examples() -> Outcome {
+    let mut rows = Vec::new();
+    for example in EXAMPLES {
+        let origin =
+            if Snapshot::example(example.name)?.modelled { "modelled" } else { "captured" };
+        rows.push(vec![Tone::Strong.of(example.name), origin.into(), example.summary.into()]);
+    }
+    let mut page = Page::default();
+    page.list(&["Name", "Origin", "Machine"], rows).gap();
+    page.text("Any command takes one, as in `topo check --example seven-gpu-acs`.");
+    output::print(output::set(&page))?;
+    Ok(Status::Fine)
+}
+
+pub(super) fn completions(shell: Shell) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "topo", &mut script);
+    output::print(script)?;
+    Ok(Status::Fine)
+}
+
+pub(super) fn man(folder: &Path) -> Outcome {
+    let failed = |source| Error::Write { path: folder.into(), source };
+    fs::create_dir_all(folder).map_err(failed)?;
+    let mut topo = Cli::command().disable_help_subcommand(true);
+    topo.build();
+    for command in topo.get_subcommands().chain([&topo]) {
+        let (man, mut page) = (Man::new(command.clone()), Vec::new());
+        man.render(&mut page).map_err(failed)?;
+        files::write(&folder.join(man.get_filename()), &page)?;
+    }
+    Ok(Status::Fine)
+}

@@ -1,0 +1,57 @@
+//! What changed between two snapshots, and which nodes of a fleet are odd.
+
+mod fleet;
+mod profile;
+
+use std::collections::BTreeMap;
+
+pub(crate) use fleet::{Fleet, Group};
+use profile::PRESENCE;
+pub(crate) use profile::{Profile, Subject};
+
+use crate::snapshot::BusId;
+
+/// One kind of change, with everything that changed in that way.
+#[derive(Clone, Debug)]
+pub(crate) struct Change {
+    /// The name of the fact, such as `link-width`.
+    pub(crate) fact: &'static str,
+    pub(crate) before: String,
+    pub(crate) after: String,
+    /// Each with its name for people.
+    pub(crate) subjects: Vec<(Subject, String)>,
+}
+
+/// The facts that both know and on which they differ, and the devices that only one has.
+pub(crate) fn changes(before: &Profile, after: &Profile) -> Vec<Change> {
+    let name = |id: BusId| before.names.get(&id).or(after.names.get(&id));
+    let short = |id: BusId| name(id).cloned().unwrap_or(id.to_string());
+    let title = |subject: Subject| match subject {
+        Subject::Machine => "the machine".into(),
+        Subject::Function(id) => name(id).map_or(id.to_string(), |name| format!("{name} ({id})")),
+        Subject::Pair(a, b) => format!("{}-{}", short(a), short(b)),
+    };
+    let mut kinds: BTreeMap<(bool, &str, &str, &str), Vec<(Subject, String)>> = BTreeMap::new();
+    for ((fact, subject), old, new) in differing(before, after) {
+        let kind = (!PRESENCE.contains(&fact), fact, old, new);
+        kinds.entry(kind).or_default().push((subject, title(subject)));
+    }
+    let change = |((_, fact, before, after), subjects): ((bool, &'static str, &str, &str), _)| {
+        Change { fact, before: before.into(), after: after.into(), subjects }
+    };
+    kinds.into_iter().map(change).collect()
+}
+
+fn differing<'a>(before: &'a Profile, after: &'a Profile) -> Vec<(profile::Key, &'a str, &'a str)> {
+    let value = |profile: &'a Profile, key: &profile::Key| -> Option<&'a str> {
+        profile
+            .facts
+            .get(key)
+            .map(String::as_str)
+            .or(PRESENCE.contains(&key.0).then_some("missing"))
+    };
+    let only_after = after.facts.keys().filter(|key| !before.facts.contains_key(key));
+    let keys = before.facts.keys().chain(only_after);
+    let both = keys.filter_map(|key| Some((*key, value(before, key)?, value(after, key)?)));
+    both.filter(|(_, old, new)| old != new).collect()
+}

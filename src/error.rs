@@ -1,0 +1,49 @@
+//! The library's one error type.
+
+use std::io;
+use std::path::PathBuf;
+
+/// Why a question could not be answered.
+///
+/// Trouble with a single device or driver call is not an error. It is recorded in the snapshot,
+/// and the rest of the answer stands.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The machine has no NVIDIA GPU.
+    #[error("no NVIDIA GPU was found")]
+    NoGpu,
+
+    /// A file or folder could not be read.
+    #[error("cannot read {}: {source}", path.display())]
+    #[non_exhaustive]
+    Read {
+        /// What was being read.
+        path: PathBuf,
+        /// What went wrong.
+        source: io::Error,
+    },
+
+    /// A file could not be written. What it held before is intact.
+    #[error("cannot write {}: {source}", path.display())]
+    #[non_exhaustive]
+    Write {
+        /// What was being written.
+        path: PathBuf,
+        /// What went wrong.
+        source: io::Error,
+    },
+
+    /// A snapshot is cut off, foreign, inconsistent or newer than this library.
+    #[error("{0}")]
+    BadSnapshot(String),
+
+    /// A name fits no device or example. The message lists those that do.
+    #[error("{0}")]
+    UnknownName(String),
+
+    /// The live test was asked for in a program that does not call
+    /// [`serve_live_test`](crate::serve_live_test).
+    #[error("the live test needs main() to begin with gpu_topo::serve_live_test()")]
+    NotServing,
+}

@@ -1,0 +1,64 @@
+//! Maps how a machine's GPUs are connected, and tests that peer access really moves the data.
+//!
+//! A [`Probe`] takes a [`Snapshot`]. A [`Topology`] is the graph of that snapshot, and gives each
+//! pair's [`Label`] and [`Route`]. A [`Report`] sets those beside CUDA's claims and the results of
+//! a [`LiveTest`], and names causes.
+//!
+//! ```
+//! use gpu_topo::{Label, Report, Snapshot, Topology, Verdict};
+//!
+//! // For this machine: gpu_topo::Probe::new().snapshot()?
+//! let snapshot = Snapshot::example("seven-gpu-acs")?;
+//! let topology = Topology::new(&snapshot)?;
+//!
+//! let (a, b) = (topology.device("GPU1")?, topology.device("GPU2")?);
+//! assert_eq!(topology.label(a, b), Some(Label::Pix));
+//!
+//! let report = Report::new(&topology);
+//! let broken = report.pairs().iter().filter(|pair| pair.verdict() == Verdict::Broken);
+//! assert_eq!(broken.count(), 18);
+//! # Ok::<(), gpu_topo::Error>(())
+//! ```
+//!
+//! With `default-features = false`, nothing of the command line is built.
+
+// Some helpers of the library's types serve only the command line.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+mod check;
+mod error;
+mod files;
+mod json;
+mod probe;
+mod snapshot;
+mod topology;
+mod words;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+#[cfg(feature = "cli")]
+mod compare;
+#[cfg(feature = "cli")]
+mod diff;
+#[cfg(feature = "cli")]
+mod matrix;
+#[cfg(feature = "cli")]
+mod pick;
+#[cfg(feature = "cli")]
+mod render;
+#[cfg(feature = "cli")]
+mod smi;
+
+pub use check::{Finding, Pair, Report, Severity, Verdict};
+pub use error::Error;
+pub use probe::{LiveTest, Probe, serve_live_test};
+pub use snapshot::{BusId, Device, DeviceKind, ParseBusIdError, Snapshot};
+pub use topology::{Label, Route, Topology};
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,9 @@
+//! The `topo` program.
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    // The usual exit would run NVML's destructors, which wait for any call that has hung.
+    gpu_topo::serve_live_test()
+        .unwrap_or_else(|| signal_hook::low_level::exit(gpu_topo::cli::run()))
+}

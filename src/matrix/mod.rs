@@ -1,0 +1,116 @@
+//! The matrix as plain data. It comes from a topology, or from `nvidia-smi`'s text.
+
+use crate::snapshot::{BusId, Device, DeviceKind, Fact, IdSet};
+use crate::topology::{Label, Topology};
+
+/// Devices, and the label of each pair.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Matrix {
+    pub(crate) rows: Vec<Row>,
+    /// Row by row. There is none on the diagonal, or where the label is unknown.
+    pub(crate) labels: Vec<Vec<Option<Label>>>,
+    /// Whether a PCIe label means that the pair has no NVLink.
+    pub(crate) knows_nvlink: bool,
+}
+
+/// One device.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Row {
+    /// Such as `GPU0` or `NIC1`.
+    pub(crate) name: String,
+    pub(crate) bus_id: Option<BusId>,
+    /// A GPU's model, or the name in the legend.
+    pub(crate) description: Option<String>,
+    pub(crate) cpus: Fact<IdSet>,
+    pub(crate) numa_nodes: Fact<IdSet>,
+    /// The node that is the GPU's own memory.
+    pub(crate) gpu_numa_id: Fact<u32>,
+    /// A NIC that `nvidia-smi` leaves out.
+    pub(crate) foreign: bool,
+}
+
+/// Which matrix is wanted.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum View {
+    /// GPUs and every RDMA NIC.
+    People,
+    /// The same without NVLink.
+    PeoplePcie,
+    /// `nvidia-smi topo -m`.
+    Smi,
+    /// `-mp`: the same without NVLink.
+    SmiPcie,
+    /// `-nvme`: GPUs and disks.
+    SmiDisks,
+}
+
+impl Matrix {
+    pub(crate) fn new(topology: &Topology<'_>, view: View) -> Self {
+        let for_people = matches!(view, View::People | View::PeoplePcie);
+        let shown = |device: &&Device| match device.kind {
+            DeviceKind::Gpu => true,
+            DeviceKind::Nic => for_people || view != View::SmiDisks && device.in_smi,
+            DeviceKind::Disk => view == View::SmiDisks,
+        };
+        let devices: Vec<&Device> = topology.devices().iter().filter(shown).collect();
+        let with_nvlink = matches!(view, View::People | View::Smi);
+        let label = if with_nvlink { Topology::label } else { Topology::pcie_label };
+        let labels = |a: &&Device| devices.iter().map(|b| label(topology, a, b)).collect();
+        Self {
+            rows: devices.iter().map(|device| Row::new(topology, device)).collect(),
+            labels: devices.iter().map(labels).collect(),
+            knows_nvlink: with_nvlink && topology.knows_nvlink(),
+        }
+    }
+
+    /// A pasted matrix without NVLink. Where that hid the PCIe label, the label is unknown.
+    pub(crate) fn without_nvlink(&self) -> Self {
+        let row = |row: &Vec<Option<Label>>| {
+            row.iter().map(|label| label.filter(|l| !l.is_nvlink())).collect()
+        };
+        Self {
+            rows: self.rows.clone(),
+            labels: self.labels.iter().map(row).collect(),
+            knows_nvlink: false,
+        }
+    }
+
+    /// The rows that are GPUs, with their positions.
+    pub(crate) fn gpus(&self) -> impl Iterator<Item = (usize, &Row)> {
+        self.rows.iter().enumerate().filter(|(_, row)| row.is_gpu())
+    }
+
+    /// Whether some pair's label is unknown.
+    pub(crate) fn has_gaps(&self) -> bool {
+        self.labels.iter().flatten().filter(|label| label.is_none()).count() > self.rows.len()
+    }
+
+    /// A cell as text: the label, `X` on the diagonal, and `?` where it is unknown.
+    pub(crate) fn cell(&self, row: usize, column: usize) -> String {
+        let unknown = || if row == column { "X" } else { "?" }.into();
+        self.labels[row][column].map_or_else(unknown, |label| label.to_string())
+    }
+}
+
+impl Row {
+    fn new(topology: &Topology<'_>, device: &Device) -> Self {
+        let affinity = Fact::from(topology.affinity(device));
+        Self {
+            name: device.to_string(),
+            bus_id: device.bus_id,
+            description: device.description.clone(),
+            cpus: affinity.clone().map(|affinity| affinity.cpus),
+            numa_nodes: affinity.map(|affinity| affinity.memory_nodes),
+            gpu_numa_id: match topology.nvml(device) {
+                Some(gpu) => gpu.numa_node.clone(),
+                None if device.is_gpu() => Fact::NotCollected,
+                None => Fact::Absent,
+            },
+            foreign: !device.in_smi,
+        }
+    }
+
+    pub(crate) fn is_gpu(&self) -> bool {
+        self.name.starts_with("GPU")
+    }
+}

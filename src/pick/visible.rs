@@ -1,0 +1,76 @@
+//! Which GPUs `CUDA_VISIBLE_DEVICES` leaves to a job.
+
+use crate::snapshot::{Device, Fact};
+use crate::topology::Topology;
+
+/// The variables by which CUDA chooses and numbers GPUs.
+pub(crate) struct Visibility {
+    /// `CUDA_VISIBLE_DEVICES`.
+    pub(crate) devices: Option<String>,
+    /// Whether `CUDA_DEVICE_ORDER` is `PCI_BUS_ID`.
+    pub(crate) by_bus: bool,
+}
+
+impl Visibility {
+    /// Like CUDA, it stops at the first entry that names no GPU.
+    pub(crate) fn gpus<'a>(&self, topology: &'a Topology<'_>) -> Result<Vec<&'a Device>, String> {
+        let gpus = topology.gpus();
+        let Some(list) = &self.devices else { return Ok(gpus.iter().collect()) };
+        if let Some(cuda) = topology.snapshot.cuda.known()
+            && cuda.visible_devices.known() == Some(list)
+        {
+            return Ok(gpus
+                .iter()
+                .filter(|gpu| gpu.bus_id.is_some_and(|id| cuda.gpus.contains_key(&id)))
+                .collect());
+        }
+        let mut visible = Vec::new();
+        for entry in list.split(',').map(str::trim) {
+            let found = match entry.parse::<usize>() {
+                Ok(ordinal) => self.in_cuda_order(topology)?.get(ordinal).copied(),
+                Err(_) => by_uuid(gpus, entry)?,
+            };
+            let Some(gpu) = found else { break };
+            visible.push(gpu);
+        }
+        visible.sort_by_key(|gpu| gpu.number);
+        visible.dedup();
+        Ok(visible)
+    }
+
+    /// CUDA puts the fastest GPU first, and equals in the order of their addresses.
+    fn in_cuda_order<'a>(&self, topology: &'a Topology<'_>) -> Result<Vec<&'a Device>, String> {
+        let snapshot = topology.snapshot;
+        let mut gpus: Vec<&Device> = topology.gpus().iter().collect();
+        let model = |gpu: &Device| {
+            (gpu.description.clone(), gpu.bus_id.and_then(|id| snapshot.pci.get(&id)?.device.get()))
+        };
+        if self.by_bus || gpus.iter().all(|gpu| model(gpu) == model(gpus[0])) {
+            gpus.sort_by_key(|gpu| gpu.bus_id);
+        } else if let Some(cuda) =
+            snapshot.cuda.known().filter(|cuda| cuda.visible_devices == Fact::Absent)
+        {
+            gpus.sort_by_key(|gpu| {
+                gpu.bus_id.and_then(|id| cuda.gpus.get(&id)).map_or(u32::MAX, |gpu| gpu.ordinal)
+            });
+        } else {
+            return Err("only CUDA knows how it numbers GPUs of different models; put UUIDs in \
+                        CUDA_VISIBLE_DEVICES, or set CUDA_DEVICE_ORDER=PCI_BUS_ID"
+                .into());
+        }
+        Ok(gpus)
+    }
+}
+
+/// Any start of a UUID will do, if only one GPU has it.
+fn by_uuid<'a>(gpus: &'a [Device], entry: &str) -> Result<Option<&'a Device>, String> {
+    if !entry.starts_with("GPU-") {
+        return Ok(None);
+    }
+    if gpus.iter().all(|gpu| gpu.uuid.is_none()) {
+        return Err("CUDA_VISIBLE_DEVICES holds UUIDs, and the GPUs' UUIDs are unknown here".into());
+    }
+    let mut matches =
+        gpus.iter().filter(|gpu| gpu.uuid().is_some_and(|uuid| uuid.starts_with(entry)));
+    Ok(matches.next().filter(|_| matches.next().is_none()))
+}

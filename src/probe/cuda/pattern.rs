@@ -1,0 +1,164 @@
+//! The test pattern, and the CPU's way of writing and checking it. `data/kernels/kernels.cu` is
+//! the GPU's way.
+
+use std::thread;
+
+use crate::snapshot::{Damage, Shape};
+
+/// The word at `index`. It is never all zeros or all ones, so neither is its inverse, and each
+/// shape of damage is told from the others.
+pub(super) fn word(index: u32, seed: u32) -> u32 {
+    let x = index.wrapping_mul(0x9e37_79b1) ^ seed;
+    match x ^ x >> 15 {
+        0 | u32::MAX => 0x5a5a_5a5a,
+        x => x,
+    }
+}
+
+/// What to fill a buffer with.
+#[derive(Clone, Copy)]
+pub(crate) enum Fill {
+    /// For a source.
+    Pattern,
+    /// For a destination: every word is the inverse of the one that should arrive.
+    Poison,
+}
+
+impl Fill {
+    pub(super) fn flip(self) -> u32 {
+        match self {
+            Self::Pattern => 0,
+            Self::Poison => u32::MAX,
+        }
+    }
+}
+
+/// The count of a check, laid out as the kernels write it.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct Tally {
+    pub(crate) right: u64,
+    ones: u64,
+    zeros: u64,
+    untouched: u64,
+    /// The first wrong word: its inverted index above its value.
+    first: u64,
+}
+
+impl Tally {
+    /// What is wrong with a buffer of `bytes`, if anything.
+    pub(crate) fn damage(self, bytes: usize, seed: u32) -> Option<Damage> {
+        let words = bytes as u64 / 4;
+        let wrong_words = words.abs_diff(self.right).min(words);
+        let shapes = [
+            (self.ones, Shape::AllOnes),
+            (self.zeros, Shape::Zeros),
+            (self.untouched, Shape::Untouched),
+        ];
+        let shape = shapes.into_iter().find(|&(count, _)| count == wrong_words);
+        let index = if self.first == 0 { 0 } else { !(self.first >> 32) as u32 };
+        (wrong_words > 0).then(|| Damage {
+            shape: shape.map_or(Shape::Garbage, |(_, shape)| shape),
+            wrong_words,
+            first_offset: u64::from(index) * 4,
+            expected: word(index, seed),
+            found: self.first as u32,
+            mirrored: false,
+        })
+    }
+
+    fn merge(self, other: Self) -> Self {
+        Self {
+            right: self.right + other.right,
+            ones: self.ones + other.ones,
+            zeros: self.zeros + other.zeros,
+            untouched: self.untouched + other.untouched,
+            first: self.first.max(other.first),
+        }
+    }
+}
+
+pub(super) fn fill(words: &mut [u32], seed: u32, with: Fill) {
+    let flip = with.flip();
+    in_parallel(words, |start, part| {
+        for (offset, slot) in part.iter_mut().enumerate() {
+            *slot = word(start + offset as u32, seed) ^ flip;
+        }
+    });
+}
+
+pub(super) fn check(words: &mut [u32], seed: u32) -> Tally {
+    let parts = in_parallel(words, |start, part| {
+        let pairs = || {
+            let indices =
+                part.iter().enumerate().map(|(offset, &found)| (start + offset as u32, found));
+            indices.map(|(index, found)| (index, found, word(index, seed)))
+        };
+        // The usual case, in a loop that the compiler vectorises.
+        if pairs().fold(0, |differing, (_, found, expected)| differing | found ^ expected) == 0 {
+            return Tally { right: part.len() as u64, ..Tally::default() };
+        }
+        let one = |(index, found, expected): (u32, u32, u32)| Tally {
+            right: (found == expected).into(),
+            ones: (found == u32::MAX).into(),
+            zeros: (found == 0).into(),
+            untouched: (found == !expected).into(),
+            first: if found == expected { 0 } else { u64::from(!index) << 32 | u64::from(found) },
+        };
+        pairs().map(one).fold(Tally::default(), Tally::merge)
+    });
+    parts.into_iter().fold(Tally::default(), Tally::merge)
+}
+
+/// Gives each part of a buffer, with the index of its first word, to a thread.
+fn in_parallel<T: Send>(words: &mut [u32], work: impl Fn(u32, &mut [u32]) -> T + Sync) -> Vec<T> {
+    const SMALLEST_PART: usize = 1 << 20;
+    if words.len() <= SMALLEST_PART {
+        return vec![work(0, words)];
+    }
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(16);
+    let size = words.len().div_ceil(threads).max(SMALLEST_PART);
+    thread::scope(|scope| {
+        let work = &work;
+        let parts = words.chunks_mut(size).enumerate();
+        let threads: Vec<_> =
+            parts.map(|(n, part)| scope.spawn(move || work((n * size) as u32, part))).collect();
+        threads.into_iter().map(|thread| thread.join().expect("it is only arithmetic")).collect()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(64))]
+
+        #[test]
+        fn one_flipped_bit_is_found_where_it_is(seed: u32, index in 0..4096usize, bit in 0..32) {
+            let mut words = vec![0; 4096];
+            fill(&mut words, seed, Fill::Pattern);
+            assert!(check(&mut words, seed).damage(4096 * 4, seed).is_none());
+            words[index] ^= 1 << bit;
+            let damage = check(&mut words, seed).damage(4096 * 4, seed).unwrap();
+            assert_eq!((damage.wrong_words, damage.first_offset), (1, index as u64 * 4));
+            assert_eq!(damage.expected ^ damage.found, 1 << bit);
+        }
+    }
+
+    #[test]
+    fn a_buffer_split_among_threads_is_checked_to_its_end() {
+        let mut words = vec![0; 3 << 20];
+        fill(&mut words, 7, Fill::Pattern);
+        words[(3 << 20) - 1] = 0;
+        let damage = check(&mut words, 7).damage(12 << 20, 7).unwrap();
+        assert_eq!((damage.shape, damage.first_offset), (Shape::Zeros, (12 << 20) - 4));
+    }
+
+    #[test]
+    fn a_check_that_never_ran_does_not_pass() {
+        assert_eq!(Tally::default().damage(4096, 1).unwrap().wrong_words, 1024);
+    }
+}

@@ -1,0 +1,154 @@
+//! Takes snapshots. Only this module touches the machine or holds `unsafe`, and it only reads.
+
+#![allow(unsafe_code)]
+
+mod cuda;
+mod live;
+mod nvml;
+mod observer;
+pub(crate) mod program;
+mod sysfs;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use live::{LiveTest, serve_live_test};
+pub(crate) use observer::{Observer, Progress};
+use sysfs::Sysfs;
+
+use crate::Error;
+use crate::snapshot::{Capability, Cause, Fact, Snapshot};
+
+/// Reads a machine.
+///
+/// ```
+/// let snapshot = gpu_topo::Probe::new().snapshot()?;
+/// for warning in snapshot.warnings() {
+///     eprintln!("{warning}");
+/// }
+/// # Ok::<(), gpu_topo::Error>(())
+/// ```
+///
+/// NVML, once loaded, stays open until the process ends.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Probe {
+    root: PathBuf,
+    drivers: bool,
+    deadline: Duration,
+    init_deadline: Duration,
+    pub(crate) observer: Observer,
+}
+
+/// What to read. A command reads only what it needs: link speeds and `config` wake sleeping
+/// devices and trap in a VM, and peer status costs a call for every pair.
+#[derive(Clone, Debug)]
+pub(crate) struct Scope {
+    pub(crate) depth: Depth,
+    pub(crate) nvlinks: bool,
+    pub(crate) disks: bool,
+    pub(crate) p2p: Vec<Capability>,
+}
+
+/// Each depth includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Depth {
+    /// GPUs, NICs and the bridges above them.
+    Labels,
+    /// The GPUs' models, even without NVML.
+    Names,
+    /// Every function, and link speeds.
+    Links,
+    /// ACS, the IOMMU and the state of each GPU.
+    Health,
+}
+
+impl Scope {
+    pub(crate) fn of(depth: Depth) -> Self {
+        Self { depth, nvlinks: true, disks: depth >= Depth::Links, p2p: Vec::new() }
+    }
+
+    pub(crate) fn everything() -> Self {
+        Self { p2p: Capability::ALL.into(), ..Self::of(Depth::Health) }
+    }
+}
+
+impl Default for Probe {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Probe {
+    /// Longer deadlines are cut to this, so that adding one to a clock cannot overflow.
+    const LONGEST: Duration = Duration::from_secs(86_400);
+
+    /// This machine: sysfs and the drivers.
+    pub fn new() -> Self {
+        Self {
+            root: "/".into(),
+            drivers: true,
+            deadline: Duration::from_secs(10),
+            init_deadline: Duration::from_secs(120),
+            observer: Observer::default(),
+        }
+    }
+
+    /// The tree in `root/sys` and `root/proc`, with no driver.
+    pub fn sysroot(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into(), drivers: false, ..Self::new() }
+    }
+
+    /// Whether to load this machine's NVML and CUDA.
+    pub fn drivers(self, drivers: bool) -> Self {
+        Self { drivers, ..self }
+    }
+
+    /// How long one driver call or one step of the live test may take. The default is 10 s.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline: deadline.min(Self::LONGEST), ..self }
+    }
+
+    /// How long a driver may take to start. The default is 120 s, since without persistence mode
+    /// eight GPUs can take 30 s.
+    pub fn init_deadline(self, deadline: Duration) -> Self {
+        Self { init_deadline: deadline.min(Self::LONGEST), ..self }
+    }
+
+    /// Reads everything that sysfs and NVML tell. It does not touch CUDA.
+    pub fn snapshot(&self) -> Result<Snapshot, Error> {
+        self.read(&Scope::everything())
+    }
+
+    /// Takes a snapshot, and adds CUDA's claims and the results of the live test.
+    ///
+    /// The test runs in a copy of this program, whose `main` must therefore begin with
+    /// [`serve_live_test`]. Broken peer access has frozen hosts: drain the machine first.
+    pub fn test(&self, test: &LiveTest) -> Result<Snapshot, Error> {
+        live::run(self, test, &Scope::everything())
+    }
+
+    pub(crate) fn test_within(&self, test: &LiveTest, scope: &Scope) -> Result<Snapshot, Error> {
+        live::run(self, test, scope)
+    }
+
+    pub(crate) fn read(&self, scope: &Scope) -> Result<Snapshot, Error> {
+        let sysfs = Sysfs::open(&self.root)?;
+        // NVML takes tens of milliseconds to start, so it does that while sysfs is read.
+        let starting = self.drivers.then(|| nvml::start(self));
+        let mut snapshot = sysfs.read(scope);
+        if let Some(starting) = starting {
+            snapshot.nvml = starting.read(scope);
+        }
+        // The driver serves /proc/driver/nvidia, so that would hang where NVML did.
+        let needs_models = scope.depth >= Depth::Names && snapshot.nvml.known().is_none();
+        if needs_models && !snapshot.nvml.is_blocked_by(Cause::Timeout) {
+            sysfs.add_models(&mut snapshot);
+        }
+        snapshot.warnings = sysfs.into_warnings();
+        if let Fact::Known(nvml) = &snapshot.nvml {
+            snapshot.warnings.extend(nvml::warnings(nvml));
+        }
+        Ok(snapshot)
+    }
+}

@@ -1,0 +1,86 @@
+//! Reads a GPU's NVLinks, asking about each once.
+
+use nvml_wrapper::Device;
+use nvml_wrapper_sys::bindings::field_id as field;
+
+use super::raw;
+use super::watchdog::Calls;
+use crate::snapshot::{Bundle, BusId, Fact, LinkState, Remote};
+
+/// How many links to try where the driver gives no count. The crate's own limit is only 18.
+const SLOTS: u32 = 36;
+
+pub(super) fn bundles(calls: &Calls, gpu: &Device<'_>) -> Fact<Vec<Bundle>> {
+    let count = fields(calls, gpu, field::NVML_FI_DEV_NVLINK_LINK_COUNT, 1).pop().flatten();
+    let count = count.map_or(SLOTS, |count| count.min(Bundle::MAX_LINKS));
+    let states = fields(calls, gpu, field::NVML_FI_DEV_NVLINK_GET_STATE, count);
+    let mut bundles: Vec<Bundle> = Vec::new();
+    for (link, code) in (0..).zip(states) {
+        let state = match state(calls, gpu, link, code) {
+            Fact::Known(state) => state,
+            Fact::Unreadable(obstacle) => return Fact::Unreadable(obstacle),
+            _ => continue,
+        };
+        let (remote, address) = match far_end(calls, gpu, link, state) {
+            Fact::Known(end) => end,
+            other => return other.map(|_| Vec::new()),
+        };
+        let links = [link].into_iter().collect();
+        let alike = |b: &&mut Bundle| (b.state, b.remote, b.address) == (state, remote, address);
+        match bundles.iter_mut().find(alike) {
+            Some(bundle) => bundle.links = bundle.links.union(&links),
+            None => bundles.push(Bundle { links, state, remote, address }),
+        }
+    }
+    if bundles.is_empty() { Fact::Absent } else { Fact::Known(bundles) }
+}
+
+/// The rate of one link, in MB/s.
+pub(super) fn speed(calls: &Calls, gpu: &Device<'_>) -> Fact<u32> {
+    let ids = [field::NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON, field::NVML_FI_DEV_NVLINK_GET_SPEED];
+    let mut speeds = ids.into_iter().flat_map(|id| fields(calls, gpu, id, 1)).flatten();
+    speeds.find(|&speed| speed > 0).into()
+}
+
+/// A field for each link. Where the call fails, older calls take over and report the failure.
+fn fields(calls: &Calls, gpu: &Device<'_>, id: u32, links: u32) -> Vec<Option<u32>> {
+    match calls.make("nvmlDeviceGetFieldValues", || raw::field(gpu, id, links)) {
+        Fact::Known(values) => values,
+        _ => vec![None; links as usize],
+    }
+}
+
+/// Only the field tells a sleeping link from a dead one, and older drivers lack it.
+fn state(calls: &Calls, gpu: &Device<'_>, link: u32, field: Option<u32>) -> Fact<LinkState> {
+    match field {
+        Some(1) => Fact::Known(LinkState::Up),
+        Some(2) => Fact::Known(LinkState::Asleep),
+        // 3 is a link that has trained but may carry no traffic.
+        Some(0 | 3) => Fact::Known(LinkState::Down),
+        _ => calls
+            .make("nvmlDeviceGetNvLinkState", || gpu.link_wrapper_for(link).is_active())
+            .map(|active| if active { LinkState::Up } else { LinkState::Down }),
+    }
+}
+
+/// Either half of the answer is enough to go on with.
+fn far_end(
+    calls: &Calls,
+    gpu: &Device<'_>,
+    link: u32,
+    state: LinkState,
+) -> Fact<(Remote, Option<BusId>)> {
+    if state == LinkState::Down {
+        return Fact::Known((Remote::Unknown, None));
+    }
+    let remote = calls.make("nvmlDeviceGetNvLinkRemoteDeviceType", || raw::remote(gpu, link));
+    let pci = calls
+        .make("nvmlDeviceGetNvLinkRemotePciInfo", || gpu.link_wrapper_for(link).remote_pci_info());
+    let address = pci.known().and_then(|pci| pci.bus_id.parse().ok());
+    match (remote.get(), pci) {
+        (None | Some(Remote::Gpu | Remote::Unknown), Fact::Unreadable(obstacle)) => {
+            Fact::Unreadable(obstacle)
+        }
+        (remote, _) => Fact::Known((remote.unwrap_or(Remote::Unknown), address)),
+    }
+}

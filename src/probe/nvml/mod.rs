@@ -1,0 +1,232 @@
+//! Reads NVML, which is loaded at run time. It is never asked for a label or an affinity: that
+//! would make `topo compare` circular.
+
+mod links;
+mod raw;
+mod watchdog;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::mpsc::Receiver;
+use std::sync::{Arc, OnceLock};
+
+use nvml_wrapper::Device;
+use nvml_wrapper::enum_wrappers::device::{P2pCapabilitiesIndex, P2pStatus as RawStatus};
+use nvml_wrapper::error::NvmlError;
+use watchdog::{ATTACH, Calls, INIT, Watchdog};
+
+use super::{Depth, Probe, Scope};
+use crate::snapshot::{BusId, Capability, Cause, Fact, Nvml, NvmlGpu, P2pStatus};
+
+type Handle = Arc<Device<'static>>;
+
+/// Never shut down: a thread that hung may still be inside it, and while it is open the GPUs stay
+/// initialised for the live test.
+static LIBRARY: OnceLock<nvml_wrapper::Nvml> = OnceLock::new();
+
+/// NVML while it initialises.
+pub(super) struct Starting<'a> {
+    watchdog: Watchdog<'a>,
+    library: Receiver<Fact<&'static nvml_wrapper::Nvml>>,
+}
+
+pub(super) fn start(probe: &Probe) -> Starting<'_> {
+    let watchdog = Watchdog::new(probe);
+    let library = watchdog.begin(|calls| {
+        Fact::from(LIBRARY.get()).or_else(|| {
+            calls.make(INIT, nvml_wrapper::Nvml::init).map(|nvml| LIBRARY.get_or_init(|| nvml))
+        })
+    });
+    Starting { watchdog, library }
+}
+
+impl Starting<'_> {
+    pub(super) fn read(mut self, scope: &Scope) -> Fact<Nvml> {
+        let watchdog = &mut self.watchdog;
+        let health = scope.depth >= Depth::Health;
+        let system = watchdog.finish(&self.library).and_then(|library| {
+            watchdog.run(move |calls| read_system(calls, library, health).map(|s| (library, s)))
+        });
+        system.map(|(library, (mut nvml, count))| {
+            let mut handles = Vec::new();
+            for index in 0..count {
+                let (gpu, handle) = read_gpu(watchdog, library, index, scope);
+                handles.push(gpu.bus_id.get().zip(handle).filter(|_| !gpu.is_unresponsive()));
+                nvml.gpus.push(gpu);
+            }
+            add_p2p(watchdog, &mut nvml.gpus, &handles, &scope.p2p);
+            nvml
+        })
+    }
+}
+
+/// The facts about the whole machine, and the number of GPUs.
+fn read_system(calls: &Calls, library: &nvml_wrapper::Nvml, health: bool) -> Fact<(Nvml, u32)> {
+    let driver = calls.make("nvmlSystemGetDriverVersion", || library.sys_driver_version());
+    let confidential_computing = if health {
+        calls.make("nvmlSystemGetConfComputeState", || raw::confidential_computing(library))
+    } else {
+        Fact::NotCollected
+    };
+    calls.make("nvmlDeviceGetCount", || library.device_count()).and_then(|count| match count {
+        0 => Fact::unreadable(Cause::Error, "NVML lists no GPU"),
+        _ => Fact::Known((Nvml { driver, confidential_computing, gpus: Vec::new() }, count)),
+    })
+}
+
+/// Each stage is a job of its own, so that one which hangs loses nothing learnt before it.
+fn read_gpu(
+    watchdog: &mut Watchdog<'_>,
+    library: &'static nvml_wrapper::Nvml,
+    index: u32,
+    scope: &Scope,
+) -> (NvmlGpu, Option<Handle>) {
+    let found = watchdog.run(move |calls| {
+        calls.make(ATTACH, || library.device_by_index(index)).and_then(|device| {
+            let pci = calls.make("nvmlDeviceGetPciInfo", || device.pci_info());
+            pci.map(|pci| (Arc::new(device), pci.bus_id.parse::<BusId>().ok()))
+        })
+    });
+    let Fact::Known((handle, bus_id)) = found else {
+        return (NvmlGpu { bus_id: found.and_then(|_| Fact::Absent), ..NvmlGpu::default() }, None);
+    };
+    let mut gpu = NvmlGpu { bus_id: bus_id.into(), ..NvmlGpu::default() };
+    let stages = [
+        Some(IDENTITY),
+        Some(NVLINKS).filter(|_| scope.nvlinks),
+        Some(STATE).filter(|_| scope.depth >= Depth::Health),
+    ];
+    for Stage { read, fail } in stages.into_iter().flatten() {
+        let (device, mut draft) = (Arc::clone(&handle), gpu.clone());
+        match watchdog.run(move |calls| {
+            read(calls, &device, &mut draft);
+            Fact::Known(draft)
+        }) {
+            Fact::Known(draft) => gpu = draft,
+            failure => fail(&mut gpu, failure.map(drop)),
+        }
+        if gpu.is_unresponsive() {
+            break;
+        }
+    }
+    (gpu, Some(handle))
+}
+
+/// Some facts about a GPU: how to read them, and where to note that this never ended.
+struct Stage {
+    read: fn(&Calls, &Device<'_>, &mut NvmlGpu),
+    fail: fn(&mut NvmlGpu, Fact<()>),
+}
+
+const IDENTITY: Stage = Stage {
+    read: |calls, device, gpu| {
+        gpu.name = calls.make("nvmlDeviceGetName", || device.name());
+        gpu.uuid = calls.make("nvmlDeviceGetUUID", || device.uuid());
+        gpu.numa_node = calls.make("nvmlDeviceGetNumaNodeId", || device.numa_node_id());
+        let shared = calls.make("nvmlDeviceGetMultiGpuBoard", || device.is_multi_gpu_board());
+        gpu.board = shared.and_then(|shared| {
+            if shared {
+                calls.make("nvmlDeviceGetBoardId", || device.board_id())
+            } else {
+                Fact::Absent
+            }
+        });
+    },
+    fail: |gpu, failure| gpu.numa_node = failure.and_then(|()| Fact::Absent),
+};
+
+const NVLINKS: Stage = Stage {
+    read: |calls, device, gpu| {
+        gpu.nvlinks = links::bundles(calls, device);
+        gpu.nvlink_mb_per_s = gpu.nvlinks.as_ref().and_then(|_| links::speed(calls, device));
+        gpu.fabric = calls
+            .make("nvmlDeviceGetGpuFabricInfoV", || raw::fabric(device))
+            .or_else(|| calls.make("nvmlDeviceGetGpuFabricInfo", || raw::older_fabric(device)));
+    },
+    fail: |gpu, failure| gpu.nvlinks = failure.and_then(|()| Fact::Absent),
+};
+
+const STATE: Stage = Stage {
+    read: |calls, device, gpu| {
+        gpu.serial = calls.make("nvmlDeviceGetSerial", || device.serial());
+        gpu.mig = calls.make("nvmlDeviceGetMigMode", || Ok(device.mig_mode()?.current != 0));
+        gpu.processes = calls.make("nvmlDeviceGetComputeRunningProcesses", || {
+            device.running_compute_processes_count()
+        });
+        gpu.memory_used_mib = calls
+            .make("nvmlDeviceGetMemoryInfo_v2", || Ok(device.memory_info()?.used))
+            .or_else(|| calls.make("nvmlDeviceGetMemoryInfo", || raw::older_memory_used(device)))
+            .map(|bytes| bytes >> 20);
+    },
+    fail: |gpu, failure| gpu.processes = failure.and_then(|()| Fact::Absent),
+};
+
+fn add_p2p(
+    watchdog: &mut Watchdog<'_>,
+    gpus: &mut [NvmlGpu],
+    handles: &[Option<(BusId, Handle)>],
+    capabilities: &[Capability],
+) {
+    let peers: Arc<[(BusId, Handle)]> = handles.iter().flatten().cloned().collect();
+    for (gpu, handle) in gpus.iter_mut().zip(handles) {
+        let Some((own, device)) = handle else { continue };
+        for &capability in capabilities {
+            let (own, device, peers) = (*own, Arc::clone(device), Arc::clone(&peers));
+            let row = watchdog.run(move |calls| {
+                let status = |(id, peer): &(BusId, Handle)| -> (BusId, P2pStatus) {
+                    let ask = || p2p_status(&device, peer, capability);
+                    (
+                        *id,
+                        calls
+                            .make("nvmlDeviceGetP2PStatus", ask)
+                            .get()
+                            .unwrap_or(P2pStatus::Unknown),
+                    )
+                };
+                Fact::Known(peers.iter().filter(|peer| peer.0 != own).map(status).collect())
+            });
+            let hung = row.is_blocked_by(Cause::Timeout);
+            gpu.p2p.insert(capability, row);
+            if hung {
+                break;
+            }
+        }
+    }
+}
+
+fn p2p_status(
+    from: &Device<'_>,
+    to: &Device<'_>,
+    capability: Capability,
+) -> Result<P2pStatus, NvmlError> {
+    let index = match capability {
+        Capability::Read => P2pCapabilitiesIndex::Read,
+        Capability::Write => P2pCapabilitiesIndex::Write,
+        Capability::Nvlink => P2pCapabilitiesIndex::NvLink,
+        Capability::Atomics => P2pCapabilitiesIndex::Atomics,
+        // The header has since renamed this one to PCI.
+        Capability::Pcie => P2pCapabilitiesIndex::Prop,
+    };
+    Ok(match from.p2p_status(to, index)? {
+        RawStatus::Ok => P2pStatus::Ok,
+        RawStatus::ChipsetNotSupported => P2pStatus::ChipsetNotSupported,
+        RawStatus::GpuNotSupported => P2pStatus::GpuNotSupported,
+        RawStatus::IohTopologyNotSupported => P2pStatus::TopologyNotSupported,
+        RawStatus::DisabledByRegkey => P2pStatus::DisabledByRegkey,
+        RawStatus::NotSupported => P2pStatus::NotSupported,
+        RawStatus::Unknown => P2pStatus::Unknown,
+    })
+}
+
+/// One line for each thing that went wrong, naming the GPUs that it happened to.
+pub(super) fn warnings(nvml: &Nvml) -> Vec<String> {
+    let mut by_reason: BTreeMap<&str, BTreeSet<usize>> = BTreeMap::new();
+    for (index, gpu) in nvml.gpus.iter().enumerate() {
+        for obstacle in gpu.obstacles() {
+            by_reason.entry(&obstacle.reason).or_default().insert(index);
+        }
+    }
+    let line = |(reason, gpus): (&str, BTreeSet<usize>)| -> String {
+        format!("{}: {reason}", crate::words::gpus(gpus))
+    };
+    by_reason.into_iter().map(line).collect()
+}

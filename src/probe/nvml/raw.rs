@@ -1,0 +1,90 @@
+//! The calls that nvml-wrapper lacks or gets wrong, made through its symbol table.
+
+use nvml_wrapper::Device;
+use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use nvml_wrapper_sys::bindings as sys;
+
+use crate::snapshot::{Fabric, FabricState, Remote};
+
+/// Reads a field for each of the first `links` links, in one call. The wrapper only asks about
+/// link 0. A link that lacks the field gives `None`.
+pub(super) fn field(gpu: &Device<'_>, id: u32, links: u32) -> Result<Vec<Option<u32>>, NvmlError> {
+    let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetFieldValues.as_ref())?;
+    // SAFETY: the struct is plain numbers, so all zeros is valid.
+    let blank: sys::nvmlFieldValue_t = unsafe { std::mem::zeroed() };
+    let request = |link: u32| sys::nvmlFieldValue_t { fieldId: id, scopeId: link, ..blank };
+    let mut fields: Vec<sys::nvmlFieldValue_t> = (0..links).map(request).collect();
+    // SAFETY: the handle is live, and `fields` has `links` elements.
+    nvml_try(unsafe { call(gpu.handle(), links as i32, fields.as_mut_ptr()) })?;
+    let value = |field: &sys::nvmlFieldValue_t| -> Option<u32> {
+        let is_integer = field.valueType != sys::nvmlValueType_enum_NVML_VALUE_TYPE_DOUBLE;
+        // SAFETY: the union began as zeros, and every integer in it starts with its low bytes.
+        (field.nvmlReturn == 0 && is_integer).then_some(unsafe { field.value.uiVal })
+    };
+    Ok(fields.iter().map(value).collect())
+}
+
+/// The wrapper's `remote_device_type` always says `Unknown`.
+pub(super) fn remote(gpu: &Device<'_>, link: u32) -> Result<Remote, NvmlError> {
+    let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetNvLinkRemoteDeviceType.as_ref())?;
+    let mut kind = sys::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_UNKNOWN;
+    // SAFETY: the handle is live, and `kind` outlives the call.
+    nvml_try(unsafe { call(gpu.handle(), link, &mut kind) })?;
+    Ok(match kind {
+        sys::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_GPU => Remote::Gpu,
+        sys::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_IBMNPU => Remote::Cpu,
+        sys::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_SWITCH => Remote::Switch,
+        _ => Remote::Unknown,
+    })
+}
+
+/// Asks for version 2 of the struct, which more drivers know than the crate's version 3.
+pub(super) fn fabric(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
+    let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetGpuFabricInfoV.as_ref())?;
+    // SAFETY: the struct is plain numbers, so all zeros is valid.
+    let mut info: sys::nvmlGpuFabricInfo_v2_t = unsafe { std::mem::zeroed() };
+    info.version = size_of_val(&info) as u32 | 2 << 24;
+    // SAFETY: the handle is live, and the version tells the driver which struct this is.
+    nvml_try(unsafe { call(gpu.handle(), (&raw mut info).cast()) })?;
+    fabric_from(info.state, info.status, info.cliqueId)
+}
+
+/// The form that driver 535 has.
+pub(super) fn older_fabric(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
+    let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetGpuFabricInfo.as_ref())?;
+    // SAFETY: the struct is plain numbers, so all zeros is valid.
+    let mut info: sys::nvmlGpuFabricInfo_t = unsafe { std::mem::zeroed() };
+    // SAFETY: the handle is live, and `info` outlives the call.
+    nvml_try(unsafe { call(gpu.handle(), &mut info) })?;
+    fabric_from(info.state, info.status, info.cliqueId)
+}
+
+fn fabric_from(state: u8, status: u32, clique: u32) -> Result<Fabric, NvmlError> {
+    let state = match u32::from(state) {
+        sys::NVML_GPU_FABRIC_STATE_NOT_SUPPORTED => return Err(NvmlError::NotSupported),
+        sys::NVML_GPU_FABRIC_STATE_NOT_STARTED => FabricState::NotStarted,
+        sys::NVML_GPU_FABRIC_STATE_IN_PROGRESS => FabricState::InProgress,
+        sys::NVML_GPU_FABRIC_STATE_COMPLETED => FabricState::Completed,
+        other => return Err(NvmlError::UnexpectedVariant(other)),
+    };
+    Ok(Fabric { state, status, clique })
+}
+
+/// The bytes in use, by the call that driver 470 has.
+pub(super) fn older_memory_used(gpu: &Device<'_>) -> Result<u64, NvmlError> {
+    let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetMemoryInfo.as_ref())?;
+    let mut memory = sys::nvmlMemory_t { total: 0, free: 0, used: 0 };
+    // SAFETY: the handle is live, and `memory` outlives the call.
+    nvml_try(unsafe { call(gpu.handle(), &mut memory) })?;
+    Ok(memory.used)
+}
+
+/// Whether confidential computing is on. That is a setting of the whole machine.
+pub(super) fn confidential_computing(nvml: &nvml_wrapper::Nvml) -> Result<bool, NvmlError> {
+    let call = nvml_sym(nvml.lib().nvmlSystemGetConfComputeState.as_ref())?;
+    let mut state =
+        sys::nvmlConfComputeSystemState_t { environment: 0, ccFeature: 0, devToolsMode: 0 };
+    // SAFETY: `state` outlives the call.
+    nvml_try(unsafe { call(&mut state) })?;
+    Ok(state.ccFeature != 0)
+}

@@ -1,0 +1,145 @@
+//! Puts each NVML call under a deadline.
+//!
+//! A call cannot be cancelled. So jobs run on a thread of their own, which notes each call before
+//! making it; if one is overdue, that thread is abandoned and the next job gets a new one.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nvml_wrapper::error::NvmlError;
+
+use crate::probe::{Observer, Probe, Progress};
+use crate::snapshot::{Cause, Fact};
+
+/// The calls that start the driver, or a GPU.
+pub(super) const INIT: &str = "nvmlInit";
+pub(super) const ATTACH: &str = "nvmlDeviceGetHandleByIndex";
+
+/// The deadline after one call has hung: the others are probably waiting on the same lock.
+const GRACE: Duration = Duration::from_secs(1);
+
+type Job = Box<dyn FnOnce(&Calls) + Send>;
+
+/// The call under way, and when it began.
+pub(super) struct Calls(Mutex<(&'static str, Instant)>);
+
+impl Calls {
+    /// Makes a call. What the GPU or an older driver lacks is absent, not an error.
+    pub(super) fn make<T>(
+        &self,
+        name: &'static str,
+        call: impl FnOnce() -> Result<T, NvmlError>,
+    ) -> Fact<T> {
+        self.begin(name);
+        match call() {
+            Ok(value) => Fact::Known(value),
+            Err(
+                NvmlError::NotSupported
+                | NvmlError::InvalidArg
+                | NvmlError::FunctionNotFound
+                | NvmlError::FailedToLoadSymbol(_)
+                | NvmlError::LibloadingError(_)
+                | NvmlError::DriverNotLoaded,
+            ) => Fact::Absent,
+            Err(NvmlError::GpuLost) => Fact::unreadable(Cause::GpuLost, "the GPU is lost"),
+            Err(NvmlError::Timeout) => {
+                Fact::unreadable(Cause::Timeout, format!("{name} timed out"))
+            }
+            Err(error @ (NvmlError::NoPermission | NvmlError::OperatingSystem)) => {
+                Fact::unreadable(Cause::Permission, format!("{name}: {error}"))
+            }
+            Err(NvmlError::UnexpectedVariant(code)) => {
+                Fact::unreadable(Cause::Error, format!("{name} answered {code}"))
+            }
+            Err(error) => Fact::unreadable(Cause::Error, format!("{name}: {error}")),
+        }
+    }
+
+    fn begin(&self, name: &'static str) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = (name, Instant::now());
+    }
+
+    fn current(&self) -> (&'static str, Instant) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) struct Watchdog<'a> {
+    probe: &'a Probe,
+    jobs: Sender<Job>,
+    calls: Arc<Calls>,
+    hangs: u32,
+    /// When the wait for the driver began, until that has been mentioned.
+    starting_since: Option<Instant>,
+}
+
+impl<'a> Watchdog<'a> {
+    pub(super) fn new(probe: &'a Probe) -> Self {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let calls = Arc::new(Calls(Mutex::new((INIT, Instant::now()))));
+        let noted = Arc::clone(&calls);
+        // If no thread can be had, the queue is dropped and each job fails.
+        let _ = thread::Builder::new().spawn(move || queue.iter().for_each(|job| job(&noted)));
+        Self { probe, jobs, calls, hangs: 0, starting_since: Some(Instant::now()) }
+    }
+
+    pub(super) fn run<T: Send + 'static>(
+        &mut self,
+        job: impl FnOnce(&Calls) -> Fact<T> + Send + 'static,
+    ) -> Fact<T> {
+        if self.hangs >= 2 {
+            return Fact::unreadable(Cause::Timeout, "not asked, since NVML has stopped answering");
+        }
+        let answer = self.begin(job);
+        self.finish(&answer)
+    }
+
+    pub(super) fn begin<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Calls) -> Fact<T> + Send + 'static,
+    ) -> Receiver<Fact<T>> {
+        let (sender, answer) = mpsc::channel();
+        self.calls.begin(INIT);
+        let _ = self.jobs.send(Box::new(move |calls| drop(sender.send(job(calls)))));
+        answer
+    }
+
+    pub(super) fn finish<T>(&mut self, answer: &Receiver<Fact<T>>) -> Fact<T> {
+        loop {
+            let result = answer.recv_timeout(Observer::TICK);
+            let (name, since) = self.calls.current();
+            let starting = name == INIT || name == ATTACH;
+            if starting {
+                self.mention_slow_start();
+            }
+            match result {
+                Ok(fact) => return fact,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Fact::unreadable(Cause::Error, format!("{name} could not be run"));
+                }
+            }
+            let deadline = if starting { self.probe.init_deadline } else { self.probe.deadline };
+            let deadline = if self.hangs > 0 { deadline.min(GRACE) } else { deadline };
+            if self.probe.observer.stopped() {
+                self.hangs = 2;
+                return Fact::unreadable(Cause::Timeout, format!("interrupted during {name}"));
+            }
+            if since.elapsed() > deadline {
+                *self =
+                    Self { hangs: self.hangs + 1, starting_since: None, ..Self::new(self.probe) };
+                let reason = format!("{name} gave no answer in {} s", deadline.as_secs_f64());
+                return Fact::unreadable(Cause::Timeout, reason);
+            }
+        }
+    }
+
+    fn mention_slow_start(&mut self) {
+        if self.starting_since.take_if(|since| since.elapsed() > Observer::PATIENCE).is_some() {
+            let deadline = self.probe.init_deadline;
+            (self.probe.observer.notify)(Progress::Starting { driver: "NVML", deadline });
+        }
+    }
+}

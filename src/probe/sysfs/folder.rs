@@ -1,0 +1,121 @@
+//! Turns the files of one folder into facts.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{fs, io};
+
+use sysfs_class::SysClass;
+
+use super::Sysfs;
+use crate::snapshot::{Cause, Fact};
+
+/// No attribute is near this size. The kernel reports one page for each.
+const LIMIT: u64 = 1 << 20;
+
+/// Lends sysfs-class's readers to a folder of any class, under any root.
+struct Attributes(PathBuf);
+
+impl SysClass for Attributes {
+    fn class() -> &'static str {
+        ""
+    }
+
+    unsafe fn from_path_unchecked(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+pub(super) struct Folder<'a> {
+    sysfs: &'a Sysfs,
+    attributes: Attributes,
+}
+
+impl<'a> Folder<'a> {
+    pub(super) fn new(sysfs: &'a Sysfs, path: PathBuf) -> Self {
+        Self { sysfs, attributes: Attributes(path) }
+    }
+
+    pub(super) fn path(&self, name: &str) -> PathBuf {
+        self.attributes.path().join(name)
+    }
+
+    /// A file that not every machine has.
+    pub(super) fn optional<T: FromStr<Err: Display>>(&self, name: &str) -> Fact<T> {
+        self.fact(name, self.parse(name))
+    }
+
+    /// A file whose absence is worth a warning.
+    pub(super) fn required<T: FromStr<Err: Display>>(&self, name: &str) -> Fact<T> {
+        self.optional(name).or_else(|| self.trouble(name, "no such file"))
+    }
+
+    fn parse<T: FromStr<Err: Display>>(&self, name: &str) -> io::Result<T> {
+        self.ensure_plain(name)?;
+        let text = self.attributes.read_file(name)?;
+        // An empty list is a newline. No bytes at all is a fault.
+        if text.is_empty() {
+            return Err(io::Error::other("the file is empty"));
+        }
+        text.trim().parse().map_err(|error| {
+            let start: String = text.trim().chars().take(40).collect();
+            io::Error::other(format!("cannot make sense of {start:?}: {error}"))
+        })
+    }
+
+    /// Opens a file that is to be read in part.
+    pub(super) fn open(&self, name: &str) -> Fact<fs::File> {
+        self.fact(name, self.ensure_plain(name).and_then(|()| fs::File::open(self.path(name))))
+    }
+
+    /// A copied tree can hold a pipe or a device, and reading that would never end.
+    fn ensure_plain(&self, name: &str) -> io::Result<()> {
+        let metadata = fs::metadata(self.path(name))?;
+        if !metadata.is_file() || metadata.len() > LIMIT {
+            return Err(io::Error::other("not a small, plain file"));
+        }
+        Ok(())
+    }
+
+    /// Where a link points, without following it.
+    pub(super) fn link(&self, name: &str) -> Fact<PathBuf> {
+        self.fact(name, fs::read_link(self.path(name)))
+    }
+
+    /// The names in the folder, sorted.
+    pub(super) fn entries(&self) -> Fact<Vec<String>> {
+        let names = fs::read_dir(self.attributes.path()).and_then(|entries| {
+            let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+            names.collect::<io::Result<Vec<String>>>()
+        });
+        self.fact("", names).map(|mut names| {
+            names.sort();
+            names
+        })
+    }
+
+    fn fact<T>(&self, name: &str, result: io::Result<T>) -> Fact<T> {
+        match result {
+            Ok(value) => Fact::Known(value),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Fact::Absent,
+            Err(error) => self.trouble(name, error),
+        }
+    }
+
+    /// Warns of a file, and gives the same words as the reason for its fact.
+    pub(super) fn trouble<T>(&self, name: &str, cause: impl Display) -> Fact<T> {
+        Fact::unreadable(Cause::Error, self.warn(name, cause))
+    }
+
+    pub(super) fn warn(&self, name: &str, cause: impl Display) -> String {
+        let path = self.path(name);
+        let inside = path.strip_prefix(&self.sysfs.root).unwrap_or(&path);
+        let warning = format!("/{}: {cause}", inside.display());
+        self.sysfs.warnings.borrow_mut().insert(warning.clone());
+        warning
+    }
+}

@@ -1,0 +1,132 @@
+//! The report of `topo check` for programs: JSON and JUnit.
+
+use serde_json::{Map, Value, json};
+
+use crate::check::{Control, Finding, Pair, Policy, Report, Verdict};
+use crate::render::junit::{self, Case, Outcome};
+use crate::render::{key_of, rounded};
+use crate::snapshot::{Skip, Trial};
+
+pub(crate) fn json(report: &Report, policy: &Policy) -> Value {
+    let gpus: Map<String, Value> =
+        report.controls.iter().map(|c| (key_of(&c.gpu), control(c))).collect();
+    let shares = report.shares.iter().map(|share| {
+        json!({
+            "from": key_of(&share.gpu),
+            "to": share.peer.as_ref().map_or("host".into(), key_of),
+            "way": share.way,
+            "alone_gb_per_s": share.alone,
+            "together_gb_per_s": share.together,
+            "nominal_gb_per_s": rounded(share.nominal),
+            "shared_port": share.bottleneck.map(|(port, _)| port),
+        })
+    });
+    let mut answer = json!({ "summary": report.summary(), "live": report.live, "complete": report.is_complete() });
+    answer["gpus"] = gpus.into();
+    answer["pairs"] = report.pairs().iter().map(pair).collect();
+    answer["concurrent"] = shares.collect();
+    answer["findings"] = report.findings().iter().map(|found| finding(found, policy)).collect();
+    answer
+}
+
+fn control(control: &Control) -> Value {
+    json!({
+        "name": control.gpu.to_string(),
+        "description": control.gpu.description,
+        "cuda_ordinal": control.ordinal,
+        "verdict": control.verdict().to_string(),
+        "own": control.own,
+        "host": control.host,
+        "host_node": control.host_node,
+        "host_nominal_gb_per_s": rounded(control.nominal),
+    })
+}
+
+fn pair(pair: &Pair) -> Value {
+    json!({
+        "from": key_of(pair.from()),
+        "to": key_of(pair.to()),
+        "label": pair.label().map(|label| label.to_string()),
+        "nvml": pair.status,
+        "cuda": pair.claim,
+        "verdict": pair.verdict().to_string(),
+        "test": pair.trial,
+        "nominal_gb_per_s": rounded(pair.nominal),
+    })
+}
+
+fn finding(finding: &Finding, policy: &Policy) -> Value {
+    let advice = finding.advice.iter();
+    let advice = advice.map(|advice| json!({ "kind": advice.remedy.name(), "text": advice.text, "command": advice.command }));
+    json!({
+        "code": finding.code(),
+        "severity": finding.severity.to_string(),
+        "likely_cause": finding.likely_cause,
+        "allowed": policy.allows(finding),
+        "summary": finding.summary,
+        "devices": finding.devices,
+        "ports": finding.ports,
+        "pairs": finding.pairs,
+        "evidence": finding.evidence,
+        "advice": advice.collect::<Value>(),
+    })
+}
+
+pub(crate) fn junit(report: &Report, policy: &Policy) -> String {
+    // A fault that was allowed must not fail the job through its pair.
+    let excused = |concerns: &dyn Fn(&Finding) -> bool| !report.objections(policy).any(concerns);
+    let case = |name: String, verdict: Verdict, excused: bool, detail: String| -> Case {
+        let outcome = match verdict {
+            Verdict::Ok => Outcome::Passed,
+            _ if verdict.is_fault() && !excused => Outcome::Failed,
+            _ => Outcome::Skipped,
+        };
+        Case { name, outcome, message: format!("{verdict}{detail}") }
+    };
+    let controls = report.controls.iter().map(|control| {
+        let excused =
+            excused(&|finding| control.gpu.bus_id.is_some_and(|id| finding.devices.contains(&id)));
+        case(control.gpu.to_string(), control.verdict(), excused, reason(control.skip()))
+    });
+    let pairs = report.pairs().iter().map(|pair| {
+        let ids = pair.from().bus_id.zip(pair.to().bus_id);
+        let excused = excused(&|finding| ids.is_some_and(|ids| finding.pairs.contains(&ids)));
+        case(
+            format!("{} to {}", pair.from(), pair.to()),
+            pair.verdict(),
+            excused,
+            detail(&pair.trial),
+        )
+    });
+    let findings = report.findings().iter().map(|finding| Case {
+        name: format!("{} {}", finding.severity, finding.code()),
+        outcome: if policy.objects_to(finding) { Outcome::Failed } else { Outcome::Passed },
+        message: [&finding.summary]
+            .into_iter()
+            .chain(&finding.evidence)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" "),
+    });
+    junit::report(
+        "topo check",
+        [
+            ("gpus", controls.collect()),
+            ("pairs", pairs.collect()),
+            ("findings", findings.collect()),
+        ],
+    )
+}
+
+fn reason(skip: Option<&Skip>) -> String {
+    skip.map(|skip| format!(": {}", skip.detail)).unwrap_or_default()
+}
+
+fn detail(trial: &Trial) -> String {
+    let bad =
+        trial.ways.iter().filter(|(_, attempt)| attempt.outcome != crate::snapshot::Outcome::Ok);
+    match crate::words::list(bad.map(|(way, _)| way)) {
+        ways if ways.is_empty() => reason(trial.skipped.as_ref()),
+        ways => format!(" in {ways}"),
+    }
+}

@@ -1,0 +1,173 @@
+//! The report of `topo check` for people: the answer, the matrix, then causes and fixes.
+
+mod data;
+mod rates;
+
+use std::collections::BTreeMap;
+
+pub(crate) use data::{json, junit};
+
+use super::{Page, Span, Tone};
+use crate::check::{Finding, Pair, Policy, Report, Severity, Verdict, describe_pairs};
+use crate::snapshot::{Device, P2pStatus, Skip, SkipReason};
+use crate::words;
+
+/// Each verdict as a cell shows it, and what that means.
+const VERDICTS: [(Verdict, &str, Tone, &str); 6] = [
+    (Verdict::Ok, "ok", Tone::Good, "all data arrived"),
+    (Verdict::Broken, "BAD", Tone::Bad, "wrong data"),
+    (Verdict::Hang, "HANG", Tone::Bad, "no answer"),
+    (Verdict::Error, "ERR", Tone::Bad, "a call failed"),
+    (Verdict::Unsupported, "no", Tone::Plain, "no peer access, and so no rank"),
+    (Verdict::Untested, "?", Tone::Caution, "untested"),
+];
+
+/// Unless `verbose` is set, a likely cause is the only warning that is shown with its fixes.
+pub(crate) fn page(report: &Report, policy: &Policy, verbose: bool) -> Page {
+    let mut page = Page::default();
+    let has_fault = report.findings().iter().any(|finding| finding.severity == Severity::Fault);
+    let tone = match (has_fault, report.live && report.is_complete()) {
+        (true, _) => Tone::Bad,
+        (false, true) => Tone::Good,
+        (false, false) => Tone::Caution,
+    };
+    page.text(tone.of(report.summary())).gap();
+    if !report.pairs().is_empty() {
+        matrix(&mut page, report);
+    }
+    remarks(page.gap(), report);
+    rates::add(&mut page, report);
+
+    let focused = !verbose && report.findings().iter().any(Finding::is_likely_cause);
+    let mut held_back = false;
+    for finding in report.findings() {
+        let in_full = !focused || finding.likely_cause || finding.severity == Severity::Fault;
+        held_back |= !in_full && !finding.advice.is_empty();
+        add_finding(page.gap(), finding, policy.allows(finding), in_full);
+    }
+    if held_back {
+        page.item(
+            "",
+            "`--verbose` shows the fixes for the findings that are not the likely cause.",
+        );
+    }
+    page
+}
+
+fn matrix(page: &mut Page, report: &Report) {
+    let gpus = || report.controls.iter().map(|control| control.gpu.to_string());
+    let heading: Vec<String> = [String::new()].into_iter().chain(gpus()).collect();
+    let rows = gpus().zip(report.pairs().chunks(report.controls.len() - 1)).enumerate();
+    let rows = rows.map(|(index, (name, pairs))| {
+        let mut row: Vec<Span> =
+            [Tone::Strong.of(name)].into_iter().chain(pairs.iter().map(cell)).collect();
+        row.insert(index + 1, Tone::Faint.of("X"));
+        row
+    });
+    let used = VERDICTS.iter().filter(|(verdict, ..)| report.count(*verdict) > 0);
+    let used = words::join(used.map(|(_, short, _, meaning)| format!("{short} = {meaning}")), "; ");
+    page.grid(&heading, rows).gap();
+    page.text(
+        Tone::Faint
+            .of(format!("Row accesses column: label/CUDA's rank (0 is best)/verdict. {used}.")),
+    );
+}
+
+fn cell(pair: &Pair) -> Span {
+    let (_, verdict, tone, _) =
+        VERDICTS.iter().find(|row| row.0 == pair.verdict()).unwrap_or(&VERDICTS[5]);
+    let label = pair.label().map_or("?".into(), |label| label.to_string());
+    tone.of(format!(
+        "{label}/{}/{verdict}",
+        pair.rank().map_or("-".into(), |rank| rank.to_string())
+    ))
+}
+
+/// What the matrix cannot show: CUDA's numbers, and why pairs are unsupported or untested.
+fn remarks(page: &mut Page, report: &Report) {
+    let ordinals =
+        || report.controls.iter().filter_map(|control| Some((&control.gpu, control.ordinal?)));
+    if ordinals().any(|(gpu, ordinal)| gpu.number != ordinal as usize) {
+        let ordinals =
+            words::join(ordinals().map(|(gpu, ordinal)| format!("{gpu}={ordinal}")), " ");
+        page.lead(Tone::Strong.of("CUDA ordinals:"), ordinals);
+    }
+
+    let unsupported = report.pairs().iter().filter(|pair| pair.verdict() == Verdict::Unsupported);
+    for ((status, copied), pairs) in
+        grouped(unsupported, |pair| (pair.status.get(), pair.trial.passed()))
+    {
+        let why = match status {
+            Some(P2pStatus::TopologyNotSupported) => " NVML says \"topology not supported\": the link between their host bridges does not carry peer traffic, and no firmware setting changes that.".into(),
+            Some(status) if status != P2pStatus::Ok => format!(" NVML says \"{}\".", status.in_words()),
+            _ => String::new(),
+        };
+        let copy = if copied {
+            "A copy still arrives, through the host."
+        } else {
+            "The copy through the host was not tested."
+        };
+        page.lead(
+            Tone::Strong.of("No peer access:"),
+            format!("{}.{why} {copy}", describe_pairs(pairs)),
+        );
+    }
+    if !report.live {
+        return;
+    }
+
+    let idle: Vec<&Device> =
+        report.controls.iter().filter(|c| c.verdict() != Verdict::Ok).map(|c| &*c.gpu).collect();
+    let hint = |skip: &Skip| {
+        if skip.reason == SkipReason::Busy { " (`--include-busy` tests it anyway)" } else { "" }
+    };
+    for (skip, gpus) in grouped(report.untested_gpus(), |&(_, skip)| skip) {
+        let gpus = words::gpus(gpus.iter().map(|(gpu, _)| gpu.number));
+        page.lead(Tone::Caution.of("Untested:"), format!("{gpus}: {}{}.", skip.detail, hint(skip)));
+    }
+    let untested = report.pairs().iter().filter(|pair| pair.verdict() == Verdict::Untested);
+    let untested =
+        untested.filter(|pair| !idle.contains(&pair.from()) && !idle.contains(&pair.to()));
+    for (skip, pairs) in grouped(untested, |pair| pair.trial.skipped.as_ref()) {
+        let why = skip.map_or("no result", |skip| &skip.detail);
+        page.lead(Tone::Caution.of("Untested:"), format!("{}: {why}.", describe_pairs(pairs)));
+    }
+}
+
+fn grouped<T, K: Ord>(
+    items: impl Iterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> BTreeMap<K, Vec<T>> {
+    let mut groups: BTreeMap<K, Vec<T>> = BTreeMap::new();
+    items.for_each(|item| groups.entry(key(&item)).or_default().push(item));
+    groups
+}
+
+fn add_finding(page: &mut Page, finding: &Finding, allowed: bool, in_full: bool) {
+    let tone = match finding.severity {
+        Severity::Fault => Tone::Bad,
+        Severity::Warning => Tone::Caution,
+        Severity::Note => Tone::Strong,
+    };
+    let likely = if finding.likely_cause { ", the likely cause" } else { "" };
+    let allowed = if allowed { " (allowed)" } else { "" };
+    page.lead(
+        tone.of(format!("{} {}{likely}{allowed}:", finding.severity, finding.code())),
+        &finding.summary,
+    );
+    if !in_full {
+        return;
+    }
+    for evidence in &finding.evidence {
+        page.item("", evidence);
+    }
+    for advice in &finding.advice {
+        page.item(
+            Tone::Strong.of(format!("{}:", words::capitalised(advice.remedy.name()))),
+            &advice.text,
+        );
+        if let Some(command) = &advice.command {
+            page.command(command);
+        }
+    }
+}

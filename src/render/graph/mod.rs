@@ -1,0 +1,81 @@
+//! The graph as DOT, and as JSON.
+
+mod dot;
+mod syntax;
+
+use serde_json::{Map, Value, json};
+
+pub(crate) use dot::dot;
+
+use super::path::{id, kind};
+use super::{key_of, rounded, tree};
+use crate::check::Pair;
+use crate::snapshot::{DeviceKind, IdSet, Snapshot};
+use crate::topology::{Branch, Hop, Node, Outline};
+
+/// A NUMA node's CPUs; without NUMA, the machine's.
+pub(super) fn cpus_of(snapshot: &Snapshot, node: u32) -> &IdSet {
+    snapshot.numa.get(&node).and_then(|node| node.cpus.known()).unwrap_or(&snapshot.host.cpus)
+}
+
+pub(crate) fn json(outline: &Outline<'_>, faults: &[&Pair]) -> Value {
+    let mut graph = Lists { outline, nodes: Map::new(), edges: Vec::new() };
+    graph.node(Node::Interconnect);
+    for top in &outline.tops {
+        graph.branch(Node::Interconnect, top);
+    }
+    for (a, b, links) in outline.topology.all_bundles() {
+        graph.node(a);
+        graph.node(b);
+        graph.edges.push(json!({ "from": id(a), "to": id(b), "kind": "nvlink", "links": links }));
+    }
+    let faults = faults.iter().map(|pair| json!({ "from": key_of(pair.from()), "to": key_of(pair.to()), "verdict": pair.verdict().to_string() }));
+    json!({ "nodes": graph.nodes, "edges": graph.edges, "faults": faults.collect::<Value>() })
+}
+
+struct Lists<'a> {
+    outline: &'a Outline<'a>,
+    nodes: Map<String, Value>,
+    edges: Vec<Value>,
+}
+
+impl Lists<'_> {
+    fn branch(&mut self, above: Node, branch: &Branch) {
+        self.node(branch.node);
+        let (from, to) = (id(above), id(branch.node));
+        self.edges.push(match branch.hop {
+            None => json!({ "from": from, "to": to, "kind": "cpu" }),
+            Some(hop) => json!({
+                "from": from,
+                "to": to,
+                "kind": "pcie",
+                "link": hop.link(),
+                "nominal_gb_per_s": rounded(Hop::gb_per_s(hop)),
+                "via": branch.via,
+            }),
+        });
+        branch.below.iter().for_each(|below| self.branch(branch.node, below));
+    }
+
+    fn node(&mut self, node: Node) {
+        let snapshot = self.outline.topology.snapshot;
+        let value = match (node, self.outline.devices_at(node)) {
+            (Node::Numa(number), _) => {
+                json!({ "kind": kind(node), "cpus": cpus_of(snapshot, number) })
+            }
+            (_, [device, ..]) => {
+                let kind = match device.kind {
+                    DeviceKind::Gpu => "gpu",
+                    DeviceKind::Nic => "nic",
+                    DeviceKind::Disk => "disk",
+                };
+                json!({ "kind": kind, "name": device.to_string(), "description": device.description })
+            }
+            (Node::Endpoint(bus_id), []) => {
+                json!({ "kind": kind(node), "description": snapshot.pci.get(&bus_id).map(tree::anonymous) })
+            }
+            _ => json!({ "kind": kind(node) }),
+        };
+        self.nodes.insert(id(node), value);
+    }
+}

@@ -1,0 +1,47 @@
+//! Turns answers into bytes. Nothing here reads the machine or prints.
+//!
+//! A view for people is built once as a [`Page`], which is then set for a terminal or as Markdown.
+
+pub(crate) mod check;
+pub(crate) mod compare;
+pub(crate) mod diff;
+pub(crate) mod graph;
+mod junit;
+mod markdown;
+pub(crate) mod matrix;
+mod page;
+pub(crate) mod path;
+pub(crate) mod pick;
+pub(crate) mod smi;
+mod terminal;
+pub(crate) mod tree;
+
+pub(crate) use page::{Page, Span, Tone};
+pub(crate) use terminal::Terminal;
+
+use crate::snapshot::{BusId, Device};
+
+/// Text from a device, a file or a user, with whatever could steer a terminal made visible.
+pub(crate) fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        let steers = character.is_control()
+            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if steers { safe.extend(character.escape_default()) } else { safe.push(character) }
+    }
+    safe
+}
+
+/// A device's key in JSON: its bus id, or its name if it has none.
+fn key(bus_id: Option<BusId>, name: &impl ToString) -> String {
+    bus_id.map_or_else(|| name.to_string(), |id| id.to_string())
+}
+
+fn key_of(device: &Device) -> String {
+    key(device.bus_id, device)
+}
+
+/// A rate for JSON, without the noise of its last digits.
+fn rounded(rate: Option<f64>) -> Option<f64> {
+    rate.map(|rate| (rate * 100.0).round() / 100.0)
+}

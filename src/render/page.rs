@@ -1,0 +1,123 @@
+//! Text for people, before it is set for a terminal or as Markdown.
+
+use crate::topology::Label;
+
+/// How a piece of text should stand out. It never carries meaning that the words do not.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tone {
+    Plain,
+    Strong,
+    Faint,
+    Good,
+    Near,
+    Caution,
+    Bad,
+}
+
+#[derive(Clone)]
+pub(crate) struct Span(pub(crate) String, pub(crate) Tone);
+
+impl<T: Into<String>> From<T> for Span {
+    fn from(text: T) -> Self {
+        Self(text.into(), Tone::Plain)
+    }
+}
+
+impl Tone {
+    pub(crate) fn of(self, text: impl ToString) -> Span {
+        Span(text.to_string(), self)
+    }
+
+    pub(super) fn of_label(label: Option<Label>) -> Self {
+        match label {
+            Some(Label::NvLink(_)) => Self::Good,
+            Some(Label::Pix | Label::Pxb) => Self::Near,
+            Some(Label::Phb | Label::Node) => Self::Plain,
+            Some(Label::Sys) => Self::Caution,
+            None => Self::Faint,
+        }
+    }
+}
+
+pub(super) enum Block {
+    /// A paragraph whose first words stand out.
+    Text {
+        lead: Span,
+        rest: String,
+    },
+    /// A paragraph that belongs to the one before.
+    Item {
+        lead: Span,
+        rest: String,
+    },
+    /// Something to type, and so never wrapped.
+    Command(String),
+    /// A line that is set as it is.
+    Line(Vec<Span>),
+    /// A table that is split between its columns if it is too wide. The first column is repeated.
+    Grid(Vec<Vec<Span>>),
+    /// A table whose last column is wrapped if it is too wide.
+    List(Vec<Vec<Span>>),
+    Gap,
+}
+
+#[derive(Default)]
+pub(crate) struct Page(pub(super) Vec<Block>);
+
+impl Page {
+    pub(crate) fn text(&mut self, text: impl Into<Span>) -> &mut Self {
+        self.lead(text, "")
+    }
+
+    pub(crate) fn lead(&mut self, lead: impl Into<Span>, rest: impl Into<String>) -> &mut Self {
+        self.push(Block::Text { lead: lead.into(), rest: rest.into() })
+    }
+
+    pub(crate) fn item(&mut self, lead: impl Into<Span>, rest: impl Into<String>) -> &mut Self {
+        self.push(Block::Item { lead: lead.into(), rest: rest.into() })
+    }
+
+    pub(crate) fn command(&mut self, command: impl Into<String>) -> &mut Self {
+        self.push(Block::Command(command.into()))
+    }
+
+    pub(crate) fn line(&mut self, spans: Vec<Span>) -> &mut Self {
+        self.push(Block::Line(spans))
+    }
+
+    pub(crate) fn grid(
+        &mut self,
+        heading: &[impl ToString],
+        rows: impl IntoIterator<Item = Vec<Span>>,
+    ) -> &mut Self {
+        self.push(Block::Grid(table(heading, rows)))
+    }
+
+    pub(crate) fn list(
+        &mut self,
+        heading: &[impl ToString],
+        rows: impl IntoIterator<Item = Vec<Span>>,
+    ) -> &mut Self {
+        self.push(Block::List(table(heading, rows)))
+    }
+
+    /// An empty line, unless there is one already.
+    pub(crate) fn gap(&mut self) -> &mut Self {
+        if matches!(self.0.last(), None | Some(Block::Gap)) { self } else { self.push(Block::Gap) }
+    }
+
+    pub(crate) fn append(&mut self, other: Self) -> &mut Self {
+        self.gap().0.extend(other.0);
+        self
+    }
+
+    fn push(&mut self, block: Block) -> &mut Self {
+        self.0.push(block);
+        self
+    }
+}
+
+fn table(heading: &[impl ToString], rows: impl IntoIterator<Item = Vec<Span>>) -> Vec<Vec<Span>> {
+    let heading = heading.iter().map(|title| Tone::Strong.of(title.to_string())).collect();
+    [heading].into_iter().chain(rows).collect()
+}

@@ -1,0 +1,160 @@
+//! The bytes that `nvidia-smi topo` 580 prints. The wording, slips included, is a format.
+
+use std::fmt::Write;
+
+use super::printable;
+use crate::matrix::{Matrix, Row};
+use crate::snapshot::{Fact, IdSet, P2pStatus};
+use crate::topology::Label;
+use crate::words;
+
+const UNDERLINE: &str = "\x1b[4m";
+const PLAIN: &str = "\x1b[0m";
+
+const LEGEND: &str = "
+Legend:
+
+  X    = Self
+  SYS  = Connection traversing PCIe as well as the SMP interconnect between NUMA nodes (e.g., QPI/UPI)
+  NODE = Connection traversing PCIe as well as the interconnect between PCIe Host Bridges within a NUMA node
+  PHB  = Connection traversing PCIe as well as a PCIe Host Bridge (typically the CPU)
+  PXB  = Connection traversing multiple PCIe bridges (without traversing the PCIe Host Bridge)
+  PIX  = Connection traversing at most a single PCIe bridge
+";
+const NVLINK_LEGEND: &str = "  NV#  = Connection traversing a bonded set of # NVLinks\n";
+
+/// The levels of `-n` and `-p`: the farthest label of each, how `-n` words it, and how `-p` does.
+/// Level 0 is one board.
+pub(crate) const LEVELS: [(Label, &str, &str); 6] = [
+    (Label::Pix, "by way of an single on-board PCIe switch", "an on-board PCIe switch"),
+    (Label::Pix, "by way of a single PCIe switch", "a single PCIe switch"),
+    (Label::Pxb, "by way of potentially multiple PCIe switches", "multiple PCIe switches"),
+    (Label::Phb, "by the same PCIe host bridge", "a PCIe host bridge"),
+    (
+        Label::Node,
+        "by way of an on-CPU interconnect between PCIe host bridges",
+        "an on-CPU interconnect between PCIe host bridges",
+    ),
+    (
+        Label::Sys,
+        "by way of an SMP interconnect link between NUMA nodes",
+        "an SMP interconnect link between NUMA nodes",
+    ),
+];
+
+/// `-m`, or without `nvlink`, `-mp`.
+pub(crate) fn matrix(matrix: &Matrix, nvlink: bool) -> String {
+    let names = words::join(matrix.rows.iter().map(|row| &row.name), "\t");
+    let mut text =
+        format!("\t{UNDERLINE}{names}\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID{PLAIN}\n");
+    for (index, row) in matrix.rows.iter().enumerate() {
+        text += &printable(&row.name);
+        for column in 0..matrix.rows.len() {
+            text.push('\t');
+            text += &if column == index { " X ".into() } else { matrix.cell(index, column) };
+        }
+        let _ = if row.is_gpu() {
+            let cpus = row.cpus.known().map(IdSet::to_string).unwrap_or_default();
+            writeln!(text, "\t{cpus}\t{}\t\t{}", nodes(row.numa_nodes.known()), gpu_numa_id(row))
+        } else {
+            writeln!(text, "\t\t\t\t")
+        };
+    }
+    text + LEGEND + if nvlink { NVLINK_LEGEND } else { "" } + &legend(matrix, "NIC")
+}
+
+/// `-nvme`.
+pub(crate) fn disks(matrix: &Matrix) -> String {
+    let disks = || matrix.rows.iter().enumerate().filter(|(_, row)| !row.is_gpu());
+    let names = words::join(disks().map(|(_, disk)| format!("{}\t", disk.name)), "");
+    let mut text = format!("\t{UNDERLINE}{names}{PLAIN}\n");
+    for (row, gpu) in matrix.gpus() {
+        let cells = words::join(disks().map(|(column, _)| matrix.cell(row, column) + "\t"), "");
+        let _ = writeln!(text, "{}\t{cells}", gpu.name);
+    }
+    text + LEGEND + &legend(matrix, "NVMe")
+}
+
+fn legend(matrix: &Matrix, kind: &str) -> String {
+    let named = matrix.rows.iter().filter(|row| !row.is_gpu()).filter_map(|row| {
+        Some(format!("  {}: {}\n", row.name, printable(row.description.as_ref()?)))
+    });
+    match words::join(named, "") {
+        lines if lines.is_empty() => lines,
+        lines => format!("\n{kind} Legend:\n\n{lines}\n"),
+    }
+}
+
+fn nodes(list: Option<&IdSet>) -> String {
+    list.filter(|list| !list.is_empty()).map_or("\tN/A".into(), IdSet::to_string)
+}
+
+/// `-gnid`, less its newline.
+pub(crate) fn gpu_numa_id(row: &Row) -> String {
+    if let Fact::Known(id) = row.gpu_numa_id { id.to_string() } else { "N/A".into() }
+}
+
+/// `-C` for `CPU`, and `-M` for `memory`.
+pub(crate) fn closest(what: &str, list: &IdSet) -> String {
+    format!("NUMA IDs of closest {what}: {}\n", nodes(Some(list)))
+}
+
+/// `-c`.
+pub(crate) fn near_cpu(cpu: i64, gpus: &[usize]) -> String {
+    match gpus {
+        [] => format!("No GPUs were found to have an affinity with CPU {cpu}.\n\n"),
+        _ => format!(
+            "The GPUs that have an affinity with CPU {cpu} are:\n{}\n\n",
+            words::join(gpus, ", ")
+        ),
+    }
+}
+
+/// `-n`.
+pub(crate) fn nearest(gpu: usize, level: usize, others: &[usize]) -> String {
+    let way = LEVELS[level].1;
+    match others {
+        [] => format!("Device {gpu} is not connected to other devices {way}.\n\n"),
+        _ => format!(
+            "Device {gpu} is connected {way} to device(s): {}\n\n",
+            words::join(others, ", ")
+        ),
+    }
+}
+
+/// `-p`.
+pub(crate) fn path(from: usize, to: usize, level: usize) -> String {
+    format!("Device {from} is connected to device {to} by way of {}.\n\n", LEVELS[level].2)
+}
+
+/// `-p2p`. The diagonal is not looked at.
+pub(crate) fn p2p(statuses: &[Vec<P2pStatus>]) -> String {
+    const CODES: [(P2pStatus, &str, &str); 7] = [
+        (P2pStatus::Ok, "OK", "Status Ok"),
+        (P2pStatus::ChipsetNotSupported, "CNS", "Chipset not supported"),
+        (P2pStatus::GpuNotSupported, "GNS", "GPU not supported"),
+        (P2pStatus::TopologyNotSupported, "TNS", "Topology not supported"),
+        (P2pStatus::NotSupported, "NS", "Not supported"),
+        (P2pStatus::DisabledByRegkey, "DR", "Disabled by regkey"),
+        (P2pStatus::Unknown, "U", "Unknown"),
+    ];
+    let names = words::join((0..statuses.len()).map(|gpu| format!("GPU{gpu}\t")), "");
+    let mut text = format!(" \t{UNDERLINE}{names}{PLAIN}\n");
+    for (gpu, row) in statuses.iter().enumerate() {
+        let _ = write!(text, " GPU{gpu}\t");
+        for (peer, status) in row.iter().enumerate() {
+            let code = CODES.iter().find(|code| code.0 == *status && peer != gpu);
+            let _ = write!(text, "{}\t", code.map_or("X", |code| code.1));
+        }
+        text.push('\n');
+    }
+    text += "\nLegend:\n\n  X    = Self\n";
+    for (status, code, meaning) in CODES {
+        // Only later drivers have DR, so its line is there only when it is needed.
+        if status != P2pStatus::DisabledByRegkey || statuses.iter().flatten().any(|&s| s == status)
+        {
+            let _ = writeln!(text, "  {code:<4} = {meaning}");
+        }
+    }
+    text
+}

@@ -1,0 +1,49 @@
+//! Reads the text of `nvidia-smi topo -m`, in whatever state it arrives.
+//!
+//! Layout never survives pasting, but the order of the words does. So the text is reduced to
+//! words, and the matrix is recognised by its rows alone: a name and then a run of labels, with
+//! `X` one place further along each time. The heading is only used to tell whether anything is
+//! missing.
+
+mod clean;
+mod rows;
+mod tail;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use crate::matrix::Matrix;
+use crate::snapshot::IdSet;
+
+/// A matrix that was read from text.
+#[derive(Debug)]
+pub(crate) struct Paste {
+    pub(crate) matrix: Matrix,
+    /// How many more matrices follow it.
+    pub(crate) others: usize,
+    /// The text is from a driver that had no `NODE` label yet.
+    pub(crate) predates_node: bool,
+}
+
+/// Why a text is no matrix.
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: {cause}")]
+pub(crate) struct Refusal {
+    line: usize,
+    cause: String,
+}
+
+/// Reads the first matrix in a text.
+pub(crate) fn read(text: &str) -> Result<Paste, Refusal> {
+    rows::read(&clean::clean(text))
+}
+
+/// As much of a list as `nvidia-smi` prints. It appends a range only while the text would stay
+/// within 15 characters, and counts a single number as a range.
+pub(crate) fn clip(list: &IdSet) -> IdSet {
+    let fits = |&(count, (first, last)): &(usize, &(u32, u32))| -> bool {
+        let before = list.first_ranges(count).to_string().len();
+        before + usize::from(count > 0) + format!("{first}-{last}").len() <= 15
+    };
+    list.first_ranges(list.ranges().iter().enumerate().take_while(fits).count())
+}

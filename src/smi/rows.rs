@@ -1,0 +1,282 @@
+//! Finds the rows of a matrix among the words, and checks that they are all there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::tail::{self, Tail};
+use super::words::{Cell, Word, Words, is_numbered, numbered};
+use super::{Paste, Refusal};
+use crate::matrix::{Matrix, Row};
+
+const MAX_DEVICES: usize = 4096;
+/// How many words a log may put between two rows.
+const MAX_NOISE: usize = 64;
+const P2P_STATUSES: [&str; 7] = ["OK", "CNS", "GNS", "TNS", "NS", "DR", "U"];
+
+/// A row, up to its last label.
+struct Line<'a> {
+    name: Word<'a>,
+    cells: Vec<Cell>,
+}
+
+struct Reader<'a> {
+    text: &'a str,
+    words: Words<'a>,
+}
+
+pub(super) fn read(text: &str) -> Result<Paste, Refusal> {
+    let mut reader = Reader { text, words: Words::new(text) };
+    let first = reader.first_line()?;
+    let (start, size) = (first.name.offset, first.cells.len());
+    let heading = reader.heading(&first);
+    let columns = heading.map_or(0, tail::columns_in);
+
+    let mut lines = vec![(first, Tail::read(&mut reader.words, columns))];
+    let headed = heading.map_or(0, devices_in);
+    if headed > size {
+        let cause = format!("{} has {size} labels for {headed} headings", lines[0].0.name.text);
+        return Err(reader.refusal(start, format!("the matrix is cut off: {cause}")));
+    }
+    while lines.len() < size {
+        let Some(line) = reader.next_line() else {
+            let cause = format!("the matrix is cut off after {} of its {size} rows", lines.len());
+            return Err(reader.refusal(lines[lines.len() - 1].0.name.offset, cause));
+        };
+        reader.check_place(&line, lines.len(), size)?;
+        let columns = if is_numbered(line.name.text, "GPU") { columns } else { 0 };
+        lines.push((line, Tail::read(&mut reader.words, columns)));
+    }
+    reader.check_end(size)?;
+    reader.check_symmetry(&lines)?;
+    let mut rows = reader.rows(&lines, columns)?;
+
+    let (legend, others) = reader.legend();
+    name_nics(&mut rows, &legend.names);
+    let label = |cell: &Cell| if let Cell::Label(label) = *cell { Some(label) } else { None };
+    let labels: Vec<Vec<_>> =
+        lines.iter().map(|(line, _)| line.cells.iter().map(label).collect()).collect();
+    let shows_nvlink = labels.iter().flatten().flatten().any(|label| label.is_nvlink());
+    let lacks = |key: &str| legend.keys.contains("PIX") && !legend.keys.contains(key);
+    let last = lines[size - 1].0.name.offset;
+    Ok(Paste {
+        // Only the legend tells `-mp` from `-m`.
+        matrix: Matrix { rows, labels, knows_nvlink: shows_nvlink || !lacks("NV#") },
+        others,
+        predates_node: lacks("NODE") || text[start..last].contains("SOC"),
+    })
+}
+
+/// What follows a matrix.
+#[derive(Default)]
+struct Legend<'a> {
+    /// The labels that it explains.
+    keys: BTreeSet<&'a str>,
+    /// What `NIC0` and the like stand for.
+    names: BTreeMap<&'a str, String>,
+}
+
+impl<'a> Reader<'a> {
+    /// If cells follow `name`, takes them.
+    fn line(&mut self, name: Word<'a>) -> Option<Line<'a>> {
+        let cells = std::iter::from_fn(|| self.words.next_if(|word| word.cell.is_some())?.cell);
+        let cells: Vec<Cell> = cells.take(MAX_DEVICES + 1).collect();
+        (!cells.is_empty()).then_some(Line { name, cells })
+    }
+
+    /// The next row that is a GPU's and has an `X`, whatever table it belongs to.
+    fn gpu_line(&mut self) -> Option<Line<'a>> {
+        loop {
+            let name = self.words.find(|word| is_numbered(word.text, "GPU"))?;
+            if let Some(line) = self.line(name).filter(|line| line.cells.contains(&Cell::Own)) {
+                return Some(line);
+            }
+        }
+    }
+
+    /// Whether a row is one of `-m`. A lone `X` could as well be `-p2p` or prose.
+    fn is_matrix(&self, line: &Line<'a>) -> bool {
+        line.cells.len() > 1
+            || !self.is_p2p()
+                && self.heading(line).is_some_and(|h| tail::columns_in(h) > 0 || devices_in(h) > 1)
+    }
+
+    fn is_p2p(&self) -> bool {
+        self.words.peek().is_some_and(|word| P2P_STATUSES.contains(&word.text))
+    }
+
+    fn first_line(&mut self) -> Result<Line<'a>, Refusal> {
+        let mut p2p = None;
+        while let Some(line) = self.gpu_line() {
+            if line.cells.len() > MAX_DEVICES {
+                let cause = format!("the matrix has more than the limit of {MAX_DEVICES} devices");
+                return Err(self.refusal(line.name.offset, cause));
+            }
+            if self.is_matrix(&line) {
+                return self.check_place(&line, 0, line.cells.len()).map(|()| line);
+            }
+            p2p = p2p.or(self.is_p2p().then_some(line.name.offset));
+        }
+        if let Some(offset) = p2p.or_else(|| self.text.find("Status Ok")) {
+            return Err(self.refusal(offset, "this is the table of `topo -p2p`, not of `topo -m`"));
+        }
+        let rest = self.text.trim_start();
+        let start: String = rest.lines().next().unwrap_or_default().chars().take(100).collect();
+        let cause = match start.trim() {
+            "" => "it is empty".into(),
+            start => {
+                format!("neither a snapshot nor a matrix was found; the text begins {start:?}")
+            }
+        };
+        Err(self.refusal(self.text.len() - rest.len(), cause))
+    }
+
+    /// The text from the last mention of the first row's name up to that row.
+    fn heading(&self, first: &Line<'a>) -> Option<&'a str> {
+        let reach = first.name.offset.saturating_sub(512 + 64 * first.cells.len());
+        let from = (reach..).find(|&index| self.text.is_char_boundary(index))?;
+        let before = &self.text[from..first.name.offset];
+        before.rfind(first.name.text).map(|start| &before[start..])
+    }
+
+    fn next_line(&mut self) -> Option<Line<'a>> {
+        for _ in 0..MAX_NOISE {
+            let name = self.words.next_if(|word| !word.text.starts_with("Legend"))?;
+            if let Some(line) = self.line(name) {
+                return Some(line);
+            }
+        }
+        None
+    }
+
+    fn check_place(&self, line: &Line<'a>, index: usize, size: usize) -> Result<(), Refusal> {
+        let (name, length) = (line.name.text, line.cells.len());
+        let own: Vec<usize> = (0..length).filter(|&n| line.cells[n] == Cell::Own).collect();
+        let cause = if length != size {
+            format!("the matrix is cut off or not square: {name} has {length} labels, not {size}")
+        } else if own != [index] {
+            format!(
+                "a row is missing or damaged: {name} must have its one X in column {}",
+                index + 1
+            )
+        } else {
+            return Ok(());
+        };
+        Err(self.refusal(line.name.offset, cause))
+    }
+
+    /// More rows than columns means that columns were cut away.
+    fn check_end(&self, size: usize) -> Result<(), Refusal> {
+        let mut ahead = Reader { text: self.text, words: self.words.clone() };
+        let extra = ahead.next_line().filter(|line| {
+            let is_device =
+                ["GPU", "NIC", "mlx"].iter().any(|kind| line.name.text.starts_with(kind));
+            // The table of `-nvme` can follow, and starts over with the first GPU.
+            is_device
+                && line.name.text != "GPU0"
+                && line.cells.len() >= size
+                && line.cells[0] != Cell::Own
+        });
+        extra.map_or(Ok(()), |Line { name, .. }| {
+            let cause = format!(
+                "the matrix is not square: {} is a row beyond its {size} columns",
+                name.text
+            );
+            Err(self.refusal(name.offset, cause))
+        })
+    }
+
+    fn check_symmetry(&self, lines: &[(Line<'a>, Tail<'a>)]) -> Result<(), Refusal> {
+        for (a, (row, _)) in lines.iter().enumerate() {
+            for (b, (other, _)) in lines[..a].iter().enumerate() {
+                let (this, that) = (row.name.text, other.name.text);
+                if this == that {
+                    return Err(self.refusal(row.name.offset, format!("{this} has two rows")));
+                }
+                if row.cells[b] != other.cells[a] {
+                    let cause = format!(
+                        "the matrix is not symmetric: {this} to {that} differs from {that} to {this}"
+                    );
+                    return Err(self.refusal(row.name.offset, cause));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn rows(&self, lines: &[(Line<'a>, Tail<'a>)], columns: usize) -> Result<Vec<Row>, Refusal> {
+        let gpus = || lines.iter().filter(|(line, _)| is_numbered(line.name.text, "GPU"));
+        // Columns that every row lacks were taken out by hand, unless the text just stops.
+        let widest = gpus().map(|(_, tail)| tail.len()).max().unwrap_or(0);
+        let stops = lines.len() == 1 && self.words.peek().is_none();
+        let due = if stops { columns } else { widest.min(columns) };
+        if let Some((line, tail)) = gpus().find(|(_, tail)| tail.len() < due) {
+            let cause =
+                format!("the row of {} is cut off before its {}", line.name.text, tail.missing());
+            return Err(self.refusal(line.name.offset, cause));
+        }
+        let row = |(line, tail): &(Line<'a>, Tail<'a>)| -> Result<Row, Refusal> {
+            let mut row = Row { name: line.name.text.into(), ..Row::default() };
+            if row.is_gpu() {
+                tail.fill(&mut row).map_err(|cause| self.refusal(line.name.offset, cause))?;
+            }
+            Ok(row)
+        };
+        lines.iter().map(row).collect()
+    }
+
+    /// Reads up to the next matrix, and counts those that follow.
+    fn legend(&mut self) -> (Legend<'a>, usize) {
+        let mut words = self.words.clone();
+        let (mut others, mut end) = (0, self.text.len());
+        while let Some(line) = self.gpu_line() {
+            if line.cells[0] == Cell::Own && self.is_matrix(&line) {
+                others += 1;
+                end = end.min(line.name.offset);
+            }
+        }
+        let mut legend = Legend::default();
+        // A legend has at most some words for each device, and then the report goes on.
+        for _ in 0..MAX_NOISE * MAX_DEVICES {
+            let Some(word) = words.next_if(|word| word.offset < end) else { break };
+            let key = word.text.strip_suffix(':');
+            let key = key.filter(|key| is_numbered(key, "NIC") || is_numbered(key, "DD"));
+            if words.next_if(|next| next.text == "=").is_some() {
+                legend.keys.insert(word.text);
+            } else if let Some(key) = key
+                && let Some(name) = words.next_if(|name| !name.starts_line())
+            {
+                let suffix = if key.starts_with("DD") { " data-direct function" } else { "" };
+                legend.names.entry(key).or_insert(format!("{}{suffix}", name.text));
+            }
+        }
+        (legend, others)
+    }
+
+    fn refusal(&self, offset: usize, cause: impl Into<String>) -> Refusal {
+        Refusal { line: self.text[..offset].matches('\n').count() + 1, cause: cause.into() }
+    }
+}
+
+/// How many devices a heading names, even with its tabs lost.
+fn devices_in(heading: &str) -> usize {
+    let names = ["GPU", "NIC", "mlx"].into_iter().flat_map(|kind| {
+        heading.match_indices(kind).filter_map(move |(start, _)| {
+            let name = &heading[start..];
+            let length = numbered(name, kind)?;
+            let port = numbered(&name[length..], "_").unwrap_or(0);
+            Some(&name[..length + port])
+        })
+    });
+    names.collect::<BTreeSet<&str>>().len()
+}
+
+/// Older drivers head a NIC's row with its name. Today's number it, and name it in a legend.
+fn name_nics(rows: &mut [Row], names: &BTreeMap<&str, String>) {
+    let nics = rows.iter_mut().filter(|row| !row.is_gpu());
+    for (number, row) in nics.enumerate() {
+        if is_numbered(&row.name, "NIC") || is_numbered(&row.name, "DD") {
+            row.description = names.get(row.name.as_str()).cloned();
+        } else {
+            row.description = Some(std::mem::replace(&mut row.name, format!("NIC{number}")));
+        }
+    }
+}

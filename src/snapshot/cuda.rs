@@ -1,0 +1,39 @@
+//! What CUDA claims, before any data has moved.
+
+use std::collections::BTreeMap;
+
+use super::{BusId, Fact};
+
+records! {
+    /// CUDA's view of the machine.
+    pub(crate) struct Cuda {
+        /// `CUDA_VISIBLE_DEVICES`; absent if it was not set.
+        pub(crate) visible_devices: Fact<String>,
+        /// The GPUs that CUDA sees. It numbers them its own way, so they are keyed by address.
+        pub(crate) gpus: BTreeMap<BusId, CudaGpu>,
+    }
+
+    /// One GPU as CUDA sees it.
+    pub(crate) struct CudaGpu {
+        pub(crate) ordinal: u32,
+        pub(crate) l2_bytes: u32,
+        /// Its claim about each other GPU's memory.
+        pub(crate) peers: BTreeMap<BusId, Fact<Claim>>,
+    }
+
+    /// What CUDA says of one GPU's access to another's memory.
+    #[derive(Copy)]
+    pub(crate) struct Claim {
+        pub(crate) access: bool,
+        /// 0 is best. Null without access, where CUDA's answer of 0 means nothing.
+        pub(crate) rank: Option<u32>,
+        pub(crate) atomics: bool,
+    }
+}
+
+impl Cuda {
+    pub(crate) fn claim(&self, from: BusId, to: BusId) -> Fact<Claim> {
+        let claim = self.gpus.get(&from).and_then(|gpu| gpu.peers.get(&to));
+        claim.cloned().unwrap_or(Fact::Absent)
+    }
+}

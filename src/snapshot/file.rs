@@ -1,0 +1,135 @@
+//! The snapshot as a file.
+//!
+//! A new format version must still read every older one. `tests/fixtures/released` keeps a file
+//! of each, which is never edited.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Snapshot;
+use crate::{Error, files, json};
+
+pub(crate) const FORMAT: &str = "topo-snapshot";
+pub(crate) const VERSION: u32 = 1;
+
+/// What every version begins with.
+#[derive(Deserialize)]
+struct Header {
+    format: Option<Value>,
+    version: Option<Value>,
+}
+
+impl Snapshot {
+    /// Reads a file of up to 64 MiB, in UTF-8 or UTF-16.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::from_json(&files::read(path.as_ref())?)
+    }
+
+    /// Writes a file, whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        files::write(path.as_ref(), self.to_json().as_bytes())
+    }
+
+    /// The snapshot as JSON, laid out for people.
+    pub fn to_json(&self) -> String {
+        json::to_text(self)
+    }
+
+    /// Reads JSON, also where it was quoted in a mail or fenced in Markdown.
+    pub fn from_json(text: &str) -> Result<Self, Error> {
+        let text = unwrapped(text)?;
+        // The header is read only after a failure, to explain it: fleets are large.
+        let parsed = first_value::<Self>(&text);
+        let header = match &parsed {
+            Ok((snapshot, _)) => Header {
+                format: Some(snapshot.format.as_str().into()),
+                version: Some(snapshot.version.into()),
+            },
+            Err(_) => first_value(&text)?.0,
+        };
+        header.accept()?;
+        let (snapshot, rest) = parsed?;
+        if Self::is_in(rest) {
+            return Err(bad("it holds several snapshots; give each a file of its own"));
+        }
+        snapshot.validate()?;
+        Ok(snapshot)
+    }
+
+    /// Whether a text holds a snapshot, or the start of one.
+    pub(crate) fn is_in(text: &str) -> bool {
+        text.contains(&format!("\"{FORMAT}\""))
+    }
+}
+
+impl Header {
+    fn accept(&self) -> Result<(), Error> {
+        if self.format.as_ref().and_then(Value::as_str) != Some(FORMAT) {
+            return Err(bad(format!("it is JSON, but its \"format\" is not \"{FORMAT}\"")));
+        }
+        match self.version.as_ref().and_then(Value::as_u64) {
+            Some(version) if version > VERSION.into() => Err(bad(format!(
+                "the snapshot has format version {version}, and this topo reads up to {VERSION}; \
+                 use a newer topo"
+            ))),
+            Some(1..) => Ok(()),
+            _ => Err(bad("the snapshot has no valid \"version\"")),
+        }
+    }
+}
+
+fn bad(message: impl Into<String>) -> Error {
+    Error::BadSnapshot(message.into())
+}
+
+/// Parses the first JSON value, and returns the text after it too.
+fn first_value<T: DeserializeOwned>(text: &str) -> Result<(T, &str), Error> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    match values.next() {
+        Some(Ok(value)) => Ok((value, &text[values.byte_offset()..])),
+        Some(Err(error)) if error.is_eof() => {
+            Err(bad(format!("the snapshot is cut off at line {}", error.line())))
+        }
+        Some(Err(error)) => Err(bad(format!("the snapshot is damaged: {error}"))),
+        None => Err(bad("it is empty")),
+    }
+}
+
+/// Takes off what mail and web pages put around JSON, keeping the line numbers.
+fn unwrapped(text: &str) -> Result<Cow<'_, str>, Error> {
+    if text.trim().is_empty() || text.starts_with('{') && text.is_ascii() {
+        return Ok(text.into());
+    }
+    let mut started = false;
+    let mut clean = String::with_capacity(text.len());
+    for line in text.lines() {
+        let line = line.trim_start_matches(|c: char| c.is_whitespace() || "\u{feff}>".contains(c));
+        started |= line.starts_with('{');
+        if started {
+            clean.extend(line.chars().map(|c| if c.is_whitespace() { ' ' } else { c }));
+        }
+        clean.push('\n');
+    }
+    if !started {
+        return Err(bad("it is not a snapshot, which is the JSON that `topo snapshot` writes"));
+    }
+    clean.pop();
+    Ok(clean.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_schema_is_that_of_the_types() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/data/snapshot.schema.json");
+        let mut schema = schemars::schema_for!(Snapshot);
+        schema.insert("description".into(), "What `topo snapshot` writes.".into());
+        stand_in::assert_current(path, &json::to_text(schema));
+    }
+}

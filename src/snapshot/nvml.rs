@@ -1,0 +1,189 @@
+//! What NVML says.
+
+use std::collections::BTreeMap;
+
+use super::{BusId, Cause, Fact, IdSet, Obstacle};
+
+records! {
+    /// The driver's view of the machine.
+    pub(crate) struct Nvml {
+        pub(crate) driver: Fact<String>,
+        pub(crate) confidential_computing: Fact<bool>,
+        /// In NVML's order, which is that of `nvidia-smi`.
+        pub(crate) gpus: Vec<NvmlGpu>,
+    }
+
+    /// One GPU. A lost one may not even tell its address.
+    #[derive(Default)]
+    pub(crate) struct NvmlGpu {
+        pub(crate) bus_id: Fact<BusId>,
+        pub(crate) name: Fact<String>,
+        pub(crate) uuid: Fact<String>,
+        pub(crate) serial: Fact<String>,
+        /// The NUMA node that is the GPU's own memory, not the one that it is near.
+        pub(crate) numa_node: Fact<u32>,
+        /// The id of its board, if it shares that with another GPU.
+        pub(crate) board: Fact<u32>,
+        pub(crate) fabric: Fact<Fabric>,
+        pub(crate) nvlinks: Fact<Vec<Bundle>>,
+        /// The rate of one NVLink in one direction.
+        pub(crate) nvlink_mb_per_s: Fact<u32>,
+        pub(crate) mig: Fact<bool>,
+        /// How many compute processes use it.
+        pub(crate) processes: Fact<u32>,
+        pub(crate) memory_used_mib: Fact<u64>,
+        /// For each capability that was asked about, the status towards each other GPU.
+        pub(crate) p2p: BTreeMap<Capability, Fact<BTreeMap<BusId, P2pStatus>>>,
+    }
+
+    /// A GPU's registration with the NVSwitch fabric.
+    #[derive(Copy)]
+    pub(crate) struct Fabric {
+        pub(crate) state: FabricState,
+        /// An NVML return code, meaningful once the state is `completed`.
+        pub(crate) status: u32,
+        pub(crate) clique: u32,
+    }
+
+    #[derive(Copy)]
+    #[serde(rename_all = "kebab-case")]
+    pub(crate) enum FabricState {
+        NotStarted,
+        InProgress,
+        Completed,
+    }
+
+    /// The NVLinks of one GPU that have the same state and the same far end.
+    pub(crate) struct Bundle {
+        /// Their numbers.
+        pub(crate) links: IdSet,
+        pub(crate) state: LinkState,
+        pub(crate) remote: Remote,
+        /// The far end's address. A VM or an external switch may have none.
+        pub(crate) address: Option<BusId>,
+    }
+
+    #[derive(Copy)]
+    #[serde(rename_all = "kebab-case")]
+    pub(crate) enum LinkState {
+        Up,
+        /// Saving power. It wakes when there is traffic.
+        Asleep,
+        Down,
+    }
+
+    /// What NVML says is at the far end of an NVLink.
+    #[derive(Copy)]
+    #[serde(rename_all = "kebab-case")]
+    pub(crate) enum Remote {
+        Gpu,
+        Switch,
+        Cpu,
+        Unknown,
+    }
+
+    /// A kind of peer access.
+    #[derive(Copy, Eq, PartialOrd, Ord)]
+    #[serde(rename_all = "kebab-case")]
+    pub(crate) enum Capability {
+        Read,
+        Write,
+        Nvlink,
+        Atomics,
+        Pcie,
+    }
+
+    /// NVML's answer about a capability.
+    #[derive(Copy, Eq, PartialOrd, Ord)]
+    #[serde(rename_all = "kebab-case")]
+    pub(crate) enum P2pStatus {
+        Ok,
+        ChipsetNotSupported,
+        GpuNotSupported,
+        TopologyNotSupported,
+        DisabledByRegkey,
+        NotSupported,
+        Unknown,
+    }
+}
+
+impl NvmlGpu {
+    /// Everything that could not be read.
+    pub(crate) fn obstacles(&self) -> impl Iterator<Item = &Obstacle> {
+        let facts = [
+            self.bus_id.obstacle(),
+            self.name.obstacle(),
+            self.uuid.obstacle(),
+            self.serial.obstacle(),
+            self.numa_node.obstacle(),
+            self.board.obstacle(),
+            self.fabric.obstacle(),
+            self.nvlinks.obstacle(),
+            self.nvlink_mb_per_s.obstacle(),
+            self.mig.obstacle(),
+            self.processes.obstacle(),
+            self.memory_used_mib.obstacle(),
+        ];
+        facts.into_iter().flatten().chain(self.p2p.values().filter_map(Fact::obstacle))
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.obstacles().any(|obstacle| obstacle.cause == Cause::GpuLost)
+    }
+
+    /// Whether it is lost, or a call about it never returned.
+    pub(crate) fn is_unresponsive(&self) -> bool {
+        self.obstacles().any(|obstacle| matches!(obstacle.cause, Cause::GpuLost | Cause::Timeout))
+    }
+
+    /// The bundles that carry traffic.
+    pub(crate) fn active_nvlinks(&self) -> impl Iterator<Item = &Bundle> {
+        self.nvlinks.known().into_iter().flatten().filter(|bundle| bundle.state != LinkState::Down)
+    }
+
+    /// How many NVLinks carry traffic, if NVML could say.
+    pub(crate) fn nvlinks_up(&self) -> Option<u32> {
+        matches!(self.nvlinks, Fact::Known(_) | Fact::Absent)
+            .then(|| self.active_nvlinks().map(Bundle::count).sum())
+    }
+
+    pub(crate) fn p2p_status(&self, capability: Capability, peer: BusId) -> Fact<P2pStatus> {
+        let Some(row) = self.p2p.get(&capability) else { return Fact::NotCollected };
+        row.as_ref().and_then(|row| row.get(&peer).map_or(Fact::NotCollected, |&s| Fact::Known(s)))
+    }
+}
+
+impl Fabric {
+    /// Whether registration succeeded. Until then the clique means nothing.
+    pub(crate) fn is_ready(self) -> bool {
+        self.state == FabricState::Completed && self.status == 0
+    }
+}
+
+impl Bundle {
+    /// More NVLinks than any GPU has: NVML's header allows for 36.
+    pub(crate) const MAX_LINKS: u32 = 256;
+
+    pub(crate) fn count(&self) -> u32 {
+        self.links.iter().count() as u32
+    }
+}
+
+impl Capability {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Read, Self::Write, Self::Nvlink, Self::Atomics, Self::Pcie];
+}
+
+impl P2pStatus {
+    pub(crate) fn in_words(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::ChipsetNotSupported => "chipset not supported",
+            Self::GpuNotSupported => "GPU not supported",
+            Self::TopologyNotSupported => "topology not supported",
+            Self::DisabledByRegkey => "disabled by a driver option",
+            Self::NotSupported => "not supported",
+            Self::Unknown => "unknown",
+        }
+    }
+}

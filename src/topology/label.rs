@@ -1,0 +1,73 @@
+//! The labels of the matrix.
+
+use std::fmt;
+
+/// How two devices are connected. A greater label is a closer connection.
+///
+/// ```
+/// use gpu_topo::Label;
+///
+/// assert!(Label::NvLink(1) > Label::Pix && Label::Node > Label::Sys);
+/// assert_eq!(Label::NvLink(18).to_string(), "NV18");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Label {
+    /// Across the interconnect between NUMA nodes.
+    Sys,
+    /// Between host bridges of one NUMA node.
+    Node,
+    /// Through one host bridge.
+    Phb,
+    /// Through several PCIe switches.
+    Pxb,
+    /// Through at most one PCIe switch.
+    Pix,
+    /// Over this many NVLinks.
+    NvLink(u32),
+}
+
+impl Label {
+    /// From the closest to the farthest.
+    pub(crate) const PCIE: [Self; 5] = [Self::Pix, Self::Pxb, Self::Phb, Self::Node, Self::Sys];
+
+    pub(crate) fn nvlinks(self) -> u32 {
+        if let Self::NvLink(count) = self { count } else { 0 }
+    }
+
+    pub(crate) fn is_nvlink(self) -> bool {
+        matches!(self, Self::NvLink(_))
+    }
+
+    /// Whether the route stays clear of the CPU by turning at a PCIe switch.
+    pub(crate) fn is_switched(self) -> bool {
+        matches!(self, Self::Pix | Self::Pxb)
+    }
+
+    /// For legends.
+    pub(crate) fn meaning(self) -> String {
+        match self {
+            Self::Sys => "across the interconnect between NUMA nodes".into(),
+            Self::Node => "between host bridges of one NUMA node".into(),
+            Self::Phb => "through one host bridge of the CPU".into(),
+            Self::Pxb => "through several PCIe switches, not the CPU".into(),
+            Self::Pix => "through at most one PCIe switch".into(),
+            Self::NvLink(count) => {
+                format!("over {}", crate::words::count(count as usize, "NVLink"))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sys => f.write_str("SYS"),
+            Self::Node => f.write_str("NODE"),
+            Self::Phb => f.write_str("PHB"),
+            Self::Pxb => f.write_str("PXB"),
+            Self::Pix => f.write_str("PIX"),
+            Self::NvLink(count) => write!(f, "NV{count}"),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Invariants of the graph, on random machines.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::Probe;
+use crate::snapshot::Parent;
+
+fn snapshot_of(seed: u64) -> Snapshot {
+    let root = tempfile::tempdir().unwrap();
+    stand_in::expand(&stand_in::random_machine(seed), root.path());
+    Probe::sysroot(root.path()).snapshot().unwrap()
+}
+
+/// The labelling rule as the manual states it, on chains of bridges and with no graph.
+fn by_the_book(snapshot: &Snapshot, ids: [BusId; 2]) -> Label {
+    let [a, b] = ids.map(|id| snapshot.chain(id).map(|(_, f)| f.parent).collect::<Vec<_>>());
+    let shared = a.iter().filter(|parent| b.contains(parent)).count();
+    let node = |chain: &[Parent]| match chain.last() {
+        Some(&Parent::Host(bus)) => snapshot.node_of(bus),
+        _ => unreachable!(),
+    };
+    match shared {
+        0 if node(&a).is_some() && node(&a) == node(&b) => Label::Node,
+        0 => Label::Sys,
+        1 => Label::Phb,
+        _ if a.len().max(b.len()) - shared <= 1 => Label::Pix,
+        _ => Label::Pxb,
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(48))]
+
+    #[test]
+    fn labels_are_symmetric_and_follow_the_rule(seed: u64) {
+        let snapshot = snapshot_of(seed);
+        let topology = Topology::new(&snapshot).unwrap();
+        for a in topology.devices() {
+            assert_eq!(topology.label(a, a), None);
+            for b in topology.devices().iter().filter(|&b| b != a) {
+                let expected = by_the_book(&snapshot, [a, b].map(|d| d.bus_id.unwrap()));
+                assert_eq!(topology.label(a, b), Some(expected), "{a} {b}");
+                assert_eq!(topology.label(b, a), Some(expected), "{b} {a}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_snapshot_survives_a_round_trip(seed: u64) {
+        let snapshot = snapshot_of(seed);
+        assert_eq!(Snapshot::from_json(&snapshot.to_json()).unwrap(), snapshot);
+    }
+}

@@ -1,0 +1,181 @@
+//! Runs `topo`, and makes assertions about the run.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::Value;
+pub(crate) use stand_in::Rig;
+
+pub(crate) const TOPO: &str = env!("CARGO_BIN_EXE_topo");
+
+/// The smallest buffer, which is plenty for the stand-in.
+pub(crate) const CHECK: &str = "check --buffer-size 64K";
+
+pub(crate) fn repository(path: impl AsRef<Path>) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Property tests try the same cases on every run.
+pub(crate) fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// A machine with this many GPUs, each on its own host bridge, and then `extra` lines.
+pub(crate) fn plain(gpus: usize, extra: &str) -> Rig {
+    let gpu = |n| {
+        format!("root 0000:{n:x}0 node=0\n  0000:{n:x}0:01.0 root-port\n    0000:{n:x}1:00.0 gpu\n")
+    };
+    let gpus: String = (1..=gpus).map(gpu).collect();
+    Rig::new(&format!("package 0 cpus=0-15\nnode 0 cpus=0-15\n{gpus}{extra}\n"))
+}
+
+/// `topo` with no source of its own. Arguments are split at spaces.
+pub(crate) fn topo(arguments: &str) -> Command {
+    with_arguments(Command::new(TOPO), arguments)
+}
+
+fn with_arguments(mut command: Command, arguments: &str) -> Command {
+    for variable in ["COLUMNS", "NO_COLOR", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"] {
+        command.env_remove(variable);
+    }
+    command.args(arguments.split_whitespace());
+    command
+}
+
+pub(crate) trait Sources {
+    /// `topo` on the rig's tree and drivers, in the rig's folder.
+    fn live(&self, arguments: &str) -> Command;
+    /// `topo` on the rig's tree alone.
+    fn sysfs(&self, arguments: &str) -> Command;
+    /// `topo` in the rig's folder, with no source.
+    fn bare(&self, arguments: &str) -> Command;
+}
+
+impl Sources for Rig {
+    fn live(&self, arguments: &str) -> Command {
+        self.bare(&format!("--sysroot root --driver {arguments}"))
+    }
+
+    fn sysfs(&self, arguments: &str) -> Command {
+        self.bare(&format!("--sysroot root {arguments}"))
+    }
+
+    fn bare(&self, arguments: &str) -> Command {
+        let mut command = with_arguments(self.command(TOPO), arguments);
+        command.current_dir(self.path(""));
+        command
+    }
+}
+
+pub(crate) trait Runs {
+    /// Runs it with this on standard input, and asserts the exit status.
+    fn fed(&mut self, input: impl AsRef<[u8]>, status: i32) -> Run;
+
+    #[track_caller]
+    fn gives(&mut self, status: i32) -> Run {
+        self.fed("", status)
+    }
+}
+
+impl Runs for Command {
+    #[track_caller]
+    fn fed(&mut self, input: impl AsRef<[u8]>, status: i32) -> Run {
+        let mut child = self
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        // It may refuse its input before reading it all.
+        let _ = child.stdin.take().unwrap().write_all(input.as_ref());
+        let output = child.wait_with_output().unwrap();
+        let [out, err] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        assert_eq!(output.status.code(), Some(status), "{self:?}\n{out}\n{err}");
+        Run { out, err }
+    }
+}
+
+pub(crate) struct Run {
+    pub(crate) out: String,
+    pub(crate) err: String,
+}
+
+impl Run {
+    /// Asserts that stdout has these words, however they are wrapped.
+    #[track_caller]
+    pub(crate) fn says(&self, words: &str) -> &Self {
+        assert!(squeezed(&self.out).contains(words), "no {words:?} in:\n{}", self.out);
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn warns(&self, words: &str) -> &Self {
+        assert!(squeezed(&self.err).contains(words), "no {words:?} in:\n{}", self.err);
+        self
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap()
+    }
+
+    /// The cells of `-m`, without the names of the rows.
+    pub(crate) fn cells(&self) -> Vec<Vec<&str>> {
+        let rows = self.out.lines().skip(1).take_while(|line| !line.is_empty());
+        rows.map(|row| row.split('\t').skip(1).map(str::trim).collect()).collect()
+    }
+
+    /// The findings of a check in JSON, as `code:severity`.
+    pub(crate) fn findings(&self) -> Vec<String> {
+        let json = self.json();
+        items(&json["findings"])
+            .map(|f| format!("{}:{}", text(&f["code"]), text(&f["severity"])))
+            .collect()
+    }
+
+    /// The pairs of a check in JSON, by the GPUs' numbers.
+    pub(crate) fn pairs(&self) -> Vec<((usize, usize), Value)> {
+        let json = self.json();
+        let number = |id: &Value| text(&json["gpus"][text(id)]["name"])[3..].parse().unwrap();
+        items(&json["pairs"])
+            .map(|pair| ((number(&pair["from"]), number(&pair["to"])), pair.clone()))
+            .collect()
+    }
+
+    /// The pairs that have this verdict.
+    pub(crate) fn with_verdict(&self, verdict: &str) -> Vec<(usize, usize)> {
+        self.pairs()
+            .into_iter()
+            .filter(|(_, pair)| pair["verdict"] == verdict)
+            .map(|(ends, _)| ends)
+            .collect()
+    }
+}
+
+fn squeezed(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is no string"))
+}
+
+pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().unwrap_or_else(|| panic!("{value} is no array")).iter()
+}
+
+/// Whether a program that a test needs is installed. If not, this says that the test is skipped,
+/// past the harness's capture; under `.ci/run`, which installs them all, it fails instead.
+pub(crate) fn has(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
+    if !found {
+        assert!(std::env::var_os("TOPO_TEST_ALL").is_none(), "{program} is not installed");
+        let test = std::thread::current();
+        writeln!(std::io::stderr(), "SKIPPED {}: {program} is not installed", test.name().unwrap())
+            .unwrap();
+    }
+    found
+}
