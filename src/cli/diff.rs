@@ -48,8 +48,10 @@ fn two(
     [(before, old), (after, new)]: [(&str, &Snapshot); 2],
     format: ReportFormat,
 ) -> Outcome {
-    let changes = diff::changes(&Profile::new(old), &Profile::new(new));
-    let view = Changes { before, after, changes: &changes };
+    let [first, second] = [old, new].map(Profile::new);
+    let changes = diff::changes(&first, &second);
+    let view =
+        Changes { before, after, changes: &changes, one_sided: diff::one_sided(&first, &second) };
     let page = || source.headed(Some(new), view.page());
     output::print(match format {
         ReportFormat::Table => output::set(&page()),

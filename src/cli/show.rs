@@ -115,7 +115,11 @@ pub(super) fn snapshot(source: &Source, path: Option<&Path>, anonymous: bool) ->
     // It is written even without a GPU: in a fleet, that is the node to find.
     output::write(path, snapshot.to_json())?;
     if snapshot.gpus().is_empty() {
-        return Err(Error::NoGpu.into());
+        let failure = Failure::from(Error::NoGpu);
+        return Err(Failure::unanswered(format!(
+            "the snapshot was written, but {}",
+            failure.message
+        )));
     }
     source::topology(&snapshot)?;
     Ok(status(&snapshot))

@@ -91,7 +91,9 @@ impl<'a> Comparison<'a> {
     /// name, and by number only where a legend is missing.
     fn pair_up(&mut self, theirs: &[Row]) -> Vec<Option<usize>> {
         let same = |a: &Row, b: &Row| match (&a.description, &b.description) {
-            (Some(first), Some(second)) if !a.is_gpu() => first == second,
+            (Some(first), Some(second)) if !a.is_gpu() => {
+                first == second && is_data_direct(a) == is_data_direct(b)
+            }
             _ => a.name == b.name,
         };
         let find = |row: &Row| self.ours.rows.iter().position(|ours| same(ours, row));

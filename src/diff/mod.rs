@@ -3,7 +3,7 @@
 mod fleet;
 mod profile;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use fleet::{Fleet, Group};
 use profile::PRESENCE;
@@ -40,6 +40,22 @@ pub(crate) fn changes(before: &Profile, after: &Profile) -> Vec<Change> {
         Change { fact, before: before.into(), after: after.into(), subjects }
     };
     kinds.into_iter().map(change).collect()
+}
+
+/// The names of the facts that only one side could read, about things that both have.
+pub(crate) fn one_sided(a: &Profile, b: &Profile) -> BTreeSet<&'static str> {
+    let missing = |known: &Profile, other: &Profile| -> BTreeSet<&'static str> {
+        let subjects: BTreeSet<Subject> = other.facts.keys().map(|&(_, subject)| subject).collect();
+        let has = |id: BusId| subjects.contains(&Subject::Function(id));
+        let shared = |subject: Subject| match subject {
+            Subject::Machine => true,
+            Subject::Function(id) => has(id),
+            Subject::Pair(first, second) => has(first) && has(second),
+        };
+        let keys = known.facts.keys().filter(|key| shared(key.1) && !other.facts.contains_key(key));
+        keys.map(|&(name, _)| name).filter(|name| !PRESENCE.contains(name)).collect()
+    };
+    &missing(a, b) | &missing(b, a)
 }
 
 fn differing<'a>(before: &'a Profile, after: &'a Profile) -> Vec<(profile::Key, &'a str, &'a str)> {

@@ -1,5 +1,7 @@
 //! The result of `topo diff`.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::junit::{self, Case, Outcome};
@@ -15,6 +17,8 @@ pub(crate) struct Changes<'a> {
     pub(crate) before: &'a str,
     pub(crate) after: &'a str,
     pub(crate) changes: &'a [Change],
+    /// The facts that only one side could read.
+    pub(crate) one_sided: BTreeSet<&'static str>,
 }
 
 /// Many, and the files that could not be read.
@@ -36,11 +40,18 @@ impl Changes<'_> {
         let mut page = Page::default();
         page.text(if self.changes.is_empty() { Tone::Good } else { Tone::Bad }.of(self.summary()));
         add(&mut page, self.changes);
+        if !self.one_sided.is_empty() {
+            let names = words::list(&self.one_sided);
+            page.gap().lead(
+                Tone::Caution.of("Not compared:"),
+                format!("only one side could read {names}."),
+            );
+        }
         page
     }
 
     pub(crate) fn json(&self) -> Value {
-        json!({ "before": self.before, "after": self.after, "differences": differences(self.changes) })
+        json!({ "before": self.before, "after": self.after, "differences": differences(self.changes), "not_compared": self.one_sided })
     }
 
     pub(crate) fn junit(&self) -> String {
@@ -55,10 +66,9 @@ impl Groups<'_> {
         let odd: usize = self.groups.iter().skip(1).map(|group| group.nodes.len()).sum();
         page.text(match (odd, total) {
             (_, 0) => Tone::Caution.of("No snapshot could be read."),
-            (0, _) => {
-                Tone::Good.of(format!("No differences among {}.", words::count(total, "node")))
-            }
-            _ => Tone::Bad.of(format!("Odd nodes: {odd} of {total}.")),
+(0, _) if self.unreadable.is_empty() => Tone::Good.of(format!("Odd nodes: 0 of {total}.")),
+            _ if self.unreadable.is_empty() => Tone::Bad.of(format!("Odd nodes: {odd} of {total}.")),
+            _ => Tone::Bad.of(format!("Odd nodes: {odd} of {total}; unreadable files: {}.", self.unreadable.len())),
         });
         for (index, group) in self.groups.iter().enumerate() {
             let role = if index == 0 { ", the largest group" } else { "" };

@@ -71,7 +71,7 @@ struct Legend<'a> {
     /// The labels that it explains.
     keys: BTreeSet<&'a str>,
     /// What `NIC0` and the like stand for.
-    names: BTreeMap<&'a str, String>,
+    names: BTreeMap<&'a str, &'a str>,
 }
 
 impl<'a> Reader<'a> {
@@ -244,8 +244,7 @@ impl<'a> Reader<'a> {
             } else if let Some(key) = key
                 && let Some(name) = words.next_if(|name| !name.starts_line())
             {
-                let suffix = if key.starts_with("DD") { " data-direct function" } else { "" };
-                legend.names.entry(key).or_insert(format!("{}{suffix}", name.text));
+                legend.names.entry(key).or_insert(name.text);
             }
         }
         (legend, others)
@@ -270,11 +269,11 @@ fn devices_in(heading: &str) -> usize {
 }
 
 /// Older drivers head a NIC's row with its name. Today's number it, and name it in a legend.
-fn name_nics(rows: &mut [Row], names: &BTreeMap<&str, String>) {
+fn name_nics(rows: &mut [Row], names: &BTreeMap<&str, &str>) {
     let nics = rows.iter_mut().filter(|row| !row.is_gpu());
     for (number, row) in nics.enumerate() {
         if is_numbered(&row.name, "NIC") || is_numbered(&row.name, "DD") {
-            row.description = names.get(row.name.as_str()).cloned();
+            row.description = names.get(row.name.as_str()).map(|&name| name.into());
         } else {
             row.description = Some(std::mem::replace(&mut row.name, format!("NIC{number}")));
         }

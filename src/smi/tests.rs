@@ -1,1 +1,87 @@
+//! Invariants of the reader.
 
+use proptest::prelude::*;
+
+use super::*;
+use crate::matrix::Row;
+use crate::render;
+use crate::snapshot::Fact;
+use crate::topology::Label;
+
+fn any_matrix() -> impl Strategy<Value = Matrix> {
+    let label =
+        prop_oneof![prop::sample::select(Label::PCIE.to_vec()), (1..37u32).prop_map(Label::NvLink)];
+    let labels = prop::collection::vec(prop::option::weighted(0.95, label), 144);
+    let list = || prop::collection::btree_set(0..12u32, 0..6).prop_map(IdSet::from_iter);
+    let gpus = prop::collection::vec((list(), list(), prop::option::of(0..40u32)), 1..9);
+    (gpus, 0..5usize, labels).prop_map(|(gpus, nics, labels)| {
+        let gpus = gpus.into_iter().enumerate().map(|(number, (cpus, nodes, id))| Row {
+            name: format!("GPU{number}"),
+            cpus: Fact::Known(cpus),
+            numa_nodes: Fact::Known(nodes),
+            gpu_numa_id: id.into(),
+            ..Row::default()
+        });
+        let nic = |n: usize| Row {
+            name: format!("NIC{n}"),
+            description: Some(format!("mlx5_{n}")),
+            ..Row::default()
+        };
+        let rows: Vec<Row> = gpus.chain((0..nics).map(nic)).collect();
+        let cell = |a: usize, b: usize| labels[a.min(b) * 12 + a.max(b)].filter(|_| a != b);
+        let labels =
+            (0..rows.len()).map(|a| (0..rows.len()).map(|b| cell(a, b)).collect()).collect();
+        Matrix { rows, labels, knows_nvlink: true }
+    })
+}
+
+/// Pieces of a matrix and of markup, which reach deeper into the reader than random bytes do.
+const PIECES: [&str; 30] = [
+    "GPU0", "GPU1", "NIC0", "NIC0:", "mlx5_", "X", "PIX", "NV", "9", "-", ",", "N/A", "CPU",
+    "NUMA", "OK", "=", " ", " ", "\t", "\n", "\r", "\\", "u", "[4m", "<", ">", "&", ";", "é",
+    "Legend:",
+];
+
+proptest! {
+    #![proptest_config(crate::seeded(300))]
+
+    #[test]
+    fn reading_what_was_written_gives_the_matrix_back(matrix in any_matrix()) {
+        let text = render::smi::matrix(&matrix, true);
+        let logged: String = text.lines().map(|line| format!("12: 09:40:05 [rank0] {line}\n")).collect();
+        for form in [text.replace('\t', "    "), serde_json::to_string(&text).unwrap(), logged, text] {
+            assert_eq!(read(&form).unwrap().matrix, matrix, "{form}");
+        }
+    }
+
+    #[test]
+    fn a_cut_before_the_last_label_is_never_read(matrix in any_matrix(), cut: prop::sample::Index) {
+        let text = render::smi::matrix(&matrix, true);
+        let text = &text[..cut.index(text.rfind("\t X ").unwrap() + 2)];
+        assert!(read(text).is_err(), "{text}");
+    }
+
+    #[test]
+    fn no_input_causes_a_panic(bytes: Vec<u8>, pieces in prop::collection::vec(prop::sample::select(&PIECES[..]), 0..80)) {
+        for text in [crate::files::read_from(&bytes[..]).unwrap(), pieces.concat()] {
+            if let Ok(Paste { matrix, .. }) = read(&text) {
+                assert!(matrix.labels.iter().all(|row| row.len() == matrix.rows.len()));
+            }
+        }
+    }
+}
+
+#[test]
+fn an_empty_affinity_is_told_from_a_missing_one() {
+    let cpus_and_nodes = |row: &str| {
+        let paste =
+            read(&format!("GPU0 CPU Affinity NUMA Affinity GPU NUMA ID\nGPU0{row}\n\nLegend:"))
+                .unwrap();
+        [&paste.matrix.rows[0].cpus, &paste.matrix.rows[0].numa_nodes]
+            .map(|list| list.known().unwrap().to_string())
+    };
+    assert_eq!(cpus_and_nodes("\t X \t\t\t\tN/A"), ["", ""]);
+    assert_eq!(cpus_and_nodes("     X              0-1             N/A"), ["", "0-1"]);
+    assert_eq!(cpus_and_nodes(" X 1 N/A"), ["", "1"]);
+    assert_eq!(cpus_and_nodes(" X 3-3 N/A N/A"), ["3", ""]);
+}

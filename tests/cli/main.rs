@@ -1,4 +1,18 @@
 //! End-to-end tests: the shipped binary, against modelled trees and the stand-in drivers.
 
+mod bandwidth;
+mod compare;
+mod diff;
 mod examples;
+mod findings;
+mod flags;
+mod hardware;
+mod live;
+mod manual;
+mod matrix;
+mod nvml;
+mod pastes;
+mod pick;
+mod snapshots;
 mod support;
+mod views;

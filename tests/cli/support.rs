@@ -8,13 +8,17 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 pub(crate) use stand_in::Rig;
 
-pub(crate) const TOPO: &str = env!("CARGO_BIN_EXE_topo");
+/// The binary under test. `TOPO` names another, such as one that was built on a different machine.
+pub(crate) fn binary() -> PathBuf {
+    repository(std::env::var("TOPO").unwrap_or(env!("CARGO_BIN_EXE_topo").into()))
+}
 
 /// The smallest buffer, which is plenty for the stand-in.
 pub(crate) const CHECK: &str = "check --buffer-size 64K";
 
+/// Cargo runs tests in the root of the repository.
 pub(crate) fn repository(path: impl AsRef<Path>) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+    std::path::absolute(path).unwrap()
 }
 
 /// Property tests try the same cases on every run.
@@ -33,7 +37,7 @@ pub(crate) fn plain(gpus: usize, extra: &str) -> Rig {
 
 /// `topo` with no source of its own. Arguments are split at spaces.
 pub(crate) fn topo(arguments: &str) -> Command {
-    with_arguments(Command::new(TOPO), arguments)
+    with_arguments(Command::new(binary()), arguments)
 }
 
 fn with_arguments(mut command: Command, arguments: &str) -> Command {
@@ -63,7 +67,7 @@ impl Sources for Rig {
     }
 
     fn bare(&self, arguments: &str) -> Command {
-        let mut command = with_arguments(self.command(TOPO), arguments);
+        let mut command = with_arguments(self.command(binary()), arguments);
         command.current_dir(self.path(""));
         command
     }
@@ -144,6 +148,10 @@ impl Run {
             .collect()
     }
 
+    pub(crate) fn pair(&self, ends: (usize, usize)) -> Value {
+        self.pairs().into_iter().find(|pair| pair.0 == ends).unwrap().1
+    }
+
     /// The pairs that have this verdict.
     pub(crate) fn with_verdict(&self, verdict: &str) -> Vec<(usize, usize)> {
         self.pairs()
@@ -166,16 +174,29 @@ pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().unwrap_or_else(|| panic!("{value} is no array")).iter()
 }
 
-/// Whether a program that a test needs is installed. If not, this says that the test is skipped,
-/// past the harness's capture; under `.ci/run`, which installs them all, it fails instead.
+/// Says that the test is skipped, past the harness's capture.
+pub(crate) fn skip(why: &str) {
+    writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap())
+        .unwrap();
+}
+
+/// Whether a program that a test needs is installed. If not, the test is skipped; under `.ci/run`,
+/// which installs them all, it fails instead.
 pub(crate) fn has(program: &str) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
+    let found = stand_in::is_installed(program);
     if !found {
         assert!(std::env::var_os("TOPO_TEST_ALL").is_none(), "{program} is not installed");
-        let test = std::thread::current();
-        writeln!(std::io::stderr(), "SKIPPED {}: {program} is not installed", test.name().unwrap())
-            .unwrap();
+        skip(&format!("{program} is not installed"));
     }
     found
+}
+
+/// The files of a folder of fixtures that have this extension. There must be some.
+pub(crate) fn fixtures(folder: &str, extension: &str) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(repository("tests/fixtures").join(folder)).unwrap();
+    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|own| own == extension));
+    paths.sort();
+    assert!(!paths.is_empty());
+    paths
 }

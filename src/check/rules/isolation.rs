@@ -123,7 +123,7 @@ pub(super) fn iommu(case: &Case<'_>) -> Option<Finding> {
     let finding = Finding::new(Code::IommuTranslating, Severity::Warning, format!("{lead}, and can reject peer traffic that reaches the CPU."))
         .on(gpus)
         .on_pairs(exposed.map(|(pair, _)| *pair))
-        .advise(Remedy::Now, "Stop all jobs and unbind the drivers of these GPUs' IOMMU groups; then, until the next reboot:")
+        .advise(Remedy::Now, "Stop all jobs, unbind the GPUs' driver, run this and bind it again. It lasts until a reboot, and Linux 6.1 refuses it where a GPU shares its IOMMU group.")
         .run(format!("for g in {addresses}; do echo identity | sudo tee /sys/bus/pci/devices/$g/iommu_group/type; done"))
         .advise(Remedy::Lasting, format!("Boot with iommu=pt (on Arm, iommu.passthrough=1). {COST}."));
     Some(finding.or_avoid_peer_access())

@@ -141,10 +141,10 @@ mod tests {
             let mut words = vec![0; 4096];
             fill(&mut words, seed, Fill::Pattern);
             assert!(check(&mut words, seed).damage(4096 * 4, seed).is_none());
-            words[index] ^= 1 << bit;
+            words[index] ^= 1u32 << bit;
             let damage = check(&mut words, seed).damage(4096 * 4, seed).unwrap();
             assert_eq!((damage.wrong_words, damage.first_offset), (1, index as u64 * 4));
-            assert_eq!(damage.expected ^ damage.found, 1 << bit);
+            assert_eq!(damage.expected ^ damage.found, 1u32 << bit);
         }
     }
 

@@ -32,6 +32,8 @@ impl Child {
             ours.set_read_timeout(Some(Observer::TICK))?;
             let process = Command::new(std::env::current_exe()?)
                 .env(CHILD_VARIABLE, "1")
+                // The test needs one queue to each GPU, and CUDA takes a quarter longer to make eight.
+                .env("CUDA_DEVICE_MAX_CONNECTIONS", "1")
                 .stdin(OwnedFd::from(theirs))
                 // If it did outlive us, it must not hold the caller's pipes open.
                 .stdout(Stdio::null())

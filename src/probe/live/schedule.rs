@@ -172,7 +172,7 @@ impl Schedule<'_, '_> {
         let GpuTrials { own, host, .. } = self.try_control(gpu, false);
         if !(own.passed() && host.passed()) {
             let skip = own.skipped.or(host.skipped).filter(|s| s.reason != SkipReason::Unusable);
-            let wedged = || Skip::new(SkipReason::Wedged, "it stayed wedged after a failure");
+            let wedged = || Skip::new(SkipReason::Wedged, format!("{} stayed wedged after a failure", self.name(gpu)));
             self.withdrawn.insert(gpu, skip.unwrap_or_else(wedged));
         }
     }
@@ -251,7 +251,7 @@ impl Schedule<'_, '_> {
                 Err(Setback::Skipped(skip)) => skip,
                 Err(Setback::Failed(failure)) => Skip::new(
                     SkipReason::Wedged,
-                    format!("it could not be opened again: {failure}"),
+                    format!("{} could not be opened again: {failure}", self.name(gpu)),
                 ),
             };
             self.withdrawn.insert(gpu, skip.clone());
@@ -285,6 +285,11 @@ impl Schedule<'_, '_> {
             Request::Move { flows: flows.into(), way, seed: self.session.fresh_seed(), timed };
         let result = self.session.ask(&request, allowance(copies * self.bytes));
         result.or_else(|setback| share(setback, flows.len()))
+    }
+
+    fn name(&self, id: BusId) -> String {
+        let gpu = self.snapshot.gpus().into_iter().find(|gpu| gpu.bus_id == Some(id));
+        gpu.map_or(id.to_string(), |gpu| gpu.to_string())
     }
 
     fn trial(&mut self, flow: Flow) -> &mut Trial {

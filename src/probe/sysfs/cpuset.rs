@@ -15,7 +15,7 @@ impl Sysfs {
     /// Its CPUs and its memory nodes.
     pub(super) fn cpuset(&self) -> (Fact<IdSet>, Fact<IdSet>) {
         let own = self.folder("proc/self");
-        let [groups, mounts] = ["cgroup", "mountinfo"].map(|name| own.optional::<String>(name));
+        let [groups, mounts] = ["cgroup", "mountinfo"].map(|name| own.text(name));
         let place = groups.known().zip(mounts.known()).and_then(|(groups, mounts)| {
             [Version::V1, Version::V2]
                 .into_iter()

@@ -11,7 +11,7 @@ use super::Sysfs;
 use crate::snapshot::{Cause, Fact};
 
 /// No attribute is near this size. The kernel reports one page for each.
-const LIMIT: u64 = 1 << 20;
+const LIMIT: u64 = 16 << 20;
 
 /// Lends sysfs-class's readers to a folder of any class, under any root.
 struct Attributes(PathBuf);
@@ -47,6 +47,11 @@ impl<'a> Folder<'a> {
     /// A file that not every machine has.
     pub(super) fn optional<T: FromStr<Err: Display>>(&self, name: &str) -> Fact<T> {
         self.fact(name, self.parse(name))
+    }
+
+    /// A file that not every machine has, and that may be empty.
+    pub(super) fn text(&self, name: &str) -> Fact<String> {
+        self.fact(name, self.ensure_plain(name).and_then(|()| self.attributes.trim_file(name)))
     }
 
     /// A file whose absence is worth a warning.

@@ -1,206 +1,231 @@
-//! Lays the machine out for Graphviz.
+//! Draws the machine in DOT: the PCIe tree above the row of devices, and their links below it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::cpus_of;
-use super::syntax::{Dot, label};
+use super::figure::{self, Figure, Shape};
+use super::layout::{self, LEVEL, LINK_TEXT_SIZE, Placed, Point, TEXT_SIZE};
+use super::syntax::Dot;
 use crate::check::{Pair, Verdict};
+use crate::render::key_of;
 use crate::render::path::id;
-use crate::render::{key_of, tree};
-use crate::snapshot::{Device, DeviceKind, IdSet};
-use crate::topology::{Branch, Hop, Node, Outline};
+use crate::topology::{Node, Outline};
+use crate::words;
 
-const CPU: &str = r##"shape=box, style="filled,rounded", fillcolor="#ffffff""##;
-const HOST_BRIDGE: &str = r##"shape=box3d, fillcolor="#dfe3e8""##;
-const SWITCH: &str = r##"shape=octagon, margin=0, fillcolor="#cfe2f7""##;
-const GPU: &str = r##"shape=box, penwidth=1.6, fillcolor="#c8e9b5""##;
-const NIC: &str = r##"shape=ellipse, margin=0.02, fillcolor="#ffe0a8""##;
-const DISK: &str = r##"shape=cylinder, fillcolor="#ece4f5""##;
-const OTHER: &str = r##"shape=note, fillcolor="#ffffff""##;
-const FABRIC: &str = r##"shape=hexagon, width=3, height=0.6, fontsize=14, fillcolor="#8fd06f""##;
-const NVLINK: &str = r##"color="#3c8a1e", fontcolor="#2c6a14", fontsize=11"##;
+const CLUSTER: &str = r##"style="filled,rounded", fillcolor="#f4f6f8", color="#9aa4af""##;
+const FABRIC: &str = r##"shape=component, fontsize=14, fillcolor="#8fd06f""##;
+const NVLINK: &str = r##"color="#3c8a1e", fontcolor="#1f5c0a", fontsize=10"##;
+const SINGLE_NVLINK: &str = r##"color="#2f6fb5", fontcolor="#1d4f87", fontsize=10"##;
 const FAULT: &str =
-    r##"color="#c81e1e", fontcolor="#c81e1e", style=dashed, penwidth=2, fontsize=11"##;
+    r##"color="#c81e1e", fontcolor="#c81e1e", fontsize=10, style=dashed, penwidth=2"##;
+
+/// How far the cluster around a NUMA node reaches below the row of devices.
+const FLOOR: f64 = -34.0;
+
+fn style(shape: Shape) -> &'static str {
+    match shape {
+        Shape::Interconnect => r##"shape=box, color="#ffffff", fillcolor="#ffffff""##,
+        Shape::Numa => r##"shape=box, style="filled,rounded", fillcolor="#ffffff""##,
+        Shape::HostBridge => r##"shape=box3d, fillcolor="#dfe3e8""##,
+        Shape::Switch => r##"shape=octagon, fillcolor="#cfe2f7""##,
+        Shape::Gpu => r##"shape=box, penwidth=1.6, fillcolor="#c8e9b5""##,
+        Shape::Nic => r##"shape=ellipse, fillcolor="#ffe0a8""##,
+        Shape::Disk => r##"shape=cylinder, fillcolor="#ece4f5""##,
+        Shape::Other => r##"shape=note, fillcolor="#ffffff""##,
+    }
+}
 
 pub(crate) fn dot(outline: &Outline<'_>, failed: &[&Pair], provenance: Option<String>) -> String {
-    let (topology, model) = (outline.topology, common_model(outline));
-    let gpus = model.map(|model| format!("{} x {model}", topology.gpus().len()));
-    let unknown = (!topology.knows_nvlink()).then(|| "NVLink is unknown".into());
-    let caption: Vec<String> = [gpus, unknown, provenance].into_iter().flatten().collect();
+    let topology = outline.topology;
+    let figures = Figure::all(outline);
+    let trees = layout::place(&figures);
+    let model =
+        figure::common_model(outline).map(|model| format!("{} x {model}", topology.gpus().len()));
+    let unknown = (!topology.knows_nvlink()).then(|| "NVLink is unknown.".into());
+    let caption: Vec<String> = [model, unknown, provenance].into_iter().flatten().collect();
+
     let mut dot = Dot::default();
     dot.block("graph topo", |dot| {
-        let font = "fontname=\"Helvetica\"";
+        // nop2 keeps the positions that are given. Edges run from centre to centre, under the shapes.
+        dot.line("graph [layout=nop2, outputorder=edgesfirst, pad=0.2]");
         dot.line(&format!(
-            "graph [{font}, label={}, labelloc=t, nodesep=0.16, ranksep=0.32, newrank=true]",
-            label(&caption)
+            "node [fontname=Helvetica, fontsize={TEXT_SIZE}, style=filled, fixedsize=shape]"
         ));
-        dot.line(&format!("node [{font}, fontsize=11, style=filled, margin=\"0.07,0.04\"]"));
-        dot.line(&format!("edge [{font}, fontsize=9, color=\"#59636e\"]"));
-        let picture = Picture { outline, model };
-        picture.tree(dot);
-        picture.nvlinks(dot);
-        faults(dot, failed);
+        dot.line(&format!(
+            "edge [fontname=Helvetica, fontsize={LINK_TEXT_SIZE}, color=\"#59636e\"]"
+        ));
+        let mut canvas = Canvas { dot, columns: BTreeMap::new() };
+        if let Some(Placed { centre: Point(x, y), .. }) =
+            trees.first().filter(|_| !caption.is_empty())
+        {
+            let at = point(Point(*x, y + 40.0 + 8.0 * caption.len() as f64));
+            canvas.dot.node(
+                "caption",
+                &caption,
+                &format!("shape=plain, style=\"\", fixedsize=false, fontsize=13, pos=\"{at}\""),
+            );
+        }
+        trees.iter().for_each(|tree| canvas.tree(tree));
+        let lowest = canvas.arcs(outline, failed);
+        canvas.fabrics(outline, lowest);
     });
     dot.finish()
 }
 
-/// The GPUs' model, if they all have the same. It is then said once, not in every box.
-fn common_model<'a>(outline: &Outline<'a>) -> Option<&'a str> {
-    let gpus = outline.topology.gpus();
-    gpus[0].description().filter(|&model| gpus.iter().all(|gpu| gpu.description() == Some(model)))
+struct Canvas<'a> {
+    dot: &'a mut Dot,
+    /// The x of each shape.
+    columns: BTreeMap<String, f64>,
 }
 
-struct Picture<'a> {
-    outline: &'a Outline<'a>,
-    model: Option<&'a str>,
-}
-
-impl Picture<'_> {
-    fn tree(&self, dot: &mut Dot) {
-        let tops = &self.outline.tops;
-        for top in tops {
-            match top.node {
-                Node::Numa(number) => dot.block(&format!("subgraph cluster_{number}"), |dot| {
-                    dot.line(r##"graph [label="", style="filled,rounded", fillcolor="#f4f6f8", color="#9aa4af"]"##);
-                    self.branch(dot, top);
-                }),
-                _ => self.branch(dot, top),
-            }
+impl Canvas<'_> {
+    fn tree(&mut self, placed: &Placed<'_>) {
+        if placed.figure.shape != Shape::Numa {
+            return self.branch(placed);
         }
-        if tops.len() > 1 {
-            dot.node(
-                &id(Node::Interconnect),
-                &["CPU interconnect".into()],
-                "shape=plain, style=\"\"",
+        let ((left, right), top) = (placed.extent, placed.centre.1 + 26.0);
+        let columns = &mut self.columns;
+        self.dot.block(&format!("subgraph cluster_{}", placed.figure.id), |dot| {
+            let corners = [Point(left + 6.0, FLOOR), Point(right - 6.0, top)].map(point).join(",");
+            dot.line(&format!("graph [{CLUSTER}, bb=\"{corners}\"]"));
+            let mut inside = Canvas { dot, columns: BTreeMap::new() };
+            inside.branch(placed);
+            columns.extend(inside.columns);
+        });
+    }
+
+    fn branch(&mut self, placed: &Placed<'_>) {
+        let Placed { figure, centre, .. } = *placed;
+        self.shape(&figure.id, &figure.lines, style(figure.shape), centre, layout::size(figure));
+        for below in &placed.below {
+            self.tree(below);
+            let (Point(x, y), lines) = (below.centre, &below.figure.link);
+            let elbow = centre.1 - LEVEL * 0.36;
+            let path = straight(&[centre, Point(centre.0, elbow), Point(x, elbow), below.centre]);
+            let beside = x + 2.0 + layout::text_width(lines, LINK_TEXT_SIZE) / 2.0;
+            let above = y + layout::size(below.figure).1 / 2.0 + 3.0 + 5.5 * lines.len() as f64;
+            let width = if figure.shape == Shape::Interconnect { 2.5 } else { 1.0 };
+            self.line(
+                [&figure.id, &below.figure.id],
+                lines,
+                &format!("penwidth={width}"),
+                &path,
+                Point(beside, above),
             );
-            tops.iter().for_each(|top| {
-                dot.edge(&id(Node::Interconnect), &id(top.node), &[], "penwidth=2")
-            });
-        }
-        for gpu in self.outline.unplaced() {
-            dot.node(&key_of(gpu), &[gpu.to_string(), "not in sysfs".into()], GPU);
         }
     }
 
-    fn branch(&self, dot: &mut Dot, branch: &Branch) {
-        let (lines, style) = self.look(branch.node);
-        dot.node(&id(branch.node), &lines, style);
-        // NICs side by side are drawn as one, or 32 of them would push the GPUs off the screen.
-        let nics_at = |below: &Branch| -> Vec<&Device> {
-            self.outline
-                .devices_at(below.node)
-                .iter()
-                .copied()
-                .filter(|d| d.kind == DeviceKind::Nic)
-                .collect()
-        };
-        let mut drawn = BTreeSet::new();
-        for below in &branch.below {
-            let link = link_label(below);
-            if nics_at(below).is_empty() {
-                self.branch(dot, below);
-            } else if drawn.insert(link.clone()) {
-                let alike = branch.below.iter().filter(|other| link_label(other) == link);
-                dot.node(
-                    &id(below.node),
-                    &nic_label(&alike.flat_map(nics_at).collect::<Vec<_>>()),
-                    NIC,
+    /// Draws an arc for each pair with NVLinks or a fault. Returns how far down they reach.
+    fn arcs(&mut self, outline: &Outline<'_>, failed: &[&Pair]) -> f64 {
+        let mut arcs: BTreeMap<[String; 2], (Option<u32>, Option<Verdict>)> = BTreeMap::new();
+        let ordered = |a: String, b: String| if a < b { [a, b] } else { [b, a] };
+        for (a, b, links) in
+            outline.topology.all_bundles().filter(|(_, b, _)| !matches!(b, Node::Fabric(_)))
+        {
+            arcs.entry(ordered(id(a), id(b))).or_default().0 = Some(links);
+        }
+        for pair in failed {
+            let worst =
+                &mut arcs.entry(ordered(key_of(pair.from()), key_of(pair.to()))).or_default().1;
+            *worst = Some(pair.verdict()).max(*worst);
+        }
+
+        let mut lowest = FLOOR;
+        for ([a, b], (links, verdict)) in arcs {
+            let (from, to) = (self.columns[&a], self.columns[&b]);
+            // A longer arc hangs lower, so that arcs nest and their words do not collide.
+            let depth = -10.0 - 1.3 * (to - from).abs().powf(0.85);
+            let control = depth / 0.75;
+            let path = [Point(from, 0.0), Point(from, control), Point(to, control), Point(to, 0.0)];
+            let words = links
+                .map(|links| format!("NV{links}"))
+                .into_iter()
+                .chain(verdict.map(|v| v.to_string().to_uppercase()));
+            let style =
+                if verdict.is_some() { FAULT.into() } else { nvlink_style(links.unwrap_or(1)) };
+            self.line(
+                [&a, &b],
+                &[words::join(words, " ")],
+                &style,
+                &path,
+                Point(from.midpoint(to), depth + 9.0),
+            );
+            lowest = lowest.min(depth);
+        }
+        lowest
+    }
+
+    /// Draws each clique's switches as a bar under its GPUs.
+    fn fabrics(&mut self, outline: &Outline<'_>, lowest: f64) {
+        let mut fabrics: BTreeMap<Option<u32>, Vec<(String, u32)>> = BTreeMap::new();
+        for (gpu, end, links) in outline.topology.all_bundles() {
+            if let Node::Fabric(clique) = end {
+                fabrics.entry(clique).or_default().push((id(gpu), links));
+            }
+        }
+        for (row, (&clique, gpus)) in (1..).zip(&fabrics) {
+            let (key, y) = (id(Node::Fabric(clique)), lowest - 42.0 * f64::from(row));
+            let columns = || gpus.iter().map(|(gpu, _)| self.columns[gpu]);
+            let (left, right) =
+                (columns().fold(f64::MAX, f64::min), columns().fold(f64::MIN, f64::max));
+            let which =
+                clique.filter(|_| fabrics.len() > 1).map(|clique| format!(", clique {clique}"));
+            let lines = [format!("NVSwitch fabric{}", which.unwrap_or_default())];
+            let width = (right - left + 60.0).max(layout::text_width(&lines, 14.0) + 20.0);
+            self.shape(&key, &lines, FABRIC, Point(left.midpoint(right), y), (width, 30.0));
+            for (gpu, links) in gpus {
+                let x = self.columns[gpu];
+                let path = straight(&[Point(x, 0.0), Point(x, y)]);
+                self.line(
+                    [gpu, &key],
+                    &[format!("NV{links}")],
+                    &nvlink_style(*links),
+                    &path,
+                    Point(x + 18.0, y + 25.0),
                 );
-            } else {
-                continue;
             }
-            dot.edge(&id(branch.node), &id(below.node), &link, "weight=8");
         }
     }
 
-    fn look(&self, node: Node) -> (Vec<String>, &'static str) {
-        let snapshot = self.outline.topology.snapshot;
-        let address = short(&id(node));
-        match (node, self.outline.devices_at(node)) {
-            (Node::Numa(number), _) => {
-                (vec![format!("NUMA node {number}"), cpu_label(cpus_of(snapshot, number))], CPU)
-            }
-            (Node::HostBridge(_), _) => (vec!["host bridge".into(), id(node)], HOST_BRIDGE),
-            (Node::Endpoint(_), [gpu, ..]) if gpu.is_gpu() => {
-                let model = gpu.description.clone().filter(|_| self.model.is_none());
-                ([gpu.to_string(), address].into_iter().chain(model).collect(), GPU)
-            }
-            (Node::Endpoint(bus_id), []) => {
-                (vec![tree::anonymous(&snapshot.pci[&bus_id]), address], OTHER)
-            }
-            (Node::Endpoint(_), disks) => {
-                (disks.iter().filter_map(|disk| disk.description.clone()).collect(), DISK)
-            }
-            _ => (vec!["switch".into(), address], SWITCH),
-        }
+    fn shape(
+        &mut self,
+        id: &str,
+        lines: &[String],
+        style: &str,
+        centre: Point,
+        (width, height): (f64, f64),
+    ) {
+        self.columns.insert(id.into(), centre.0);
+        let size = format!("width={:.2}, height={:.2}", width / 72.0, height / 72.0);
+        self.dot.node(id, lines, &format!("{style}, pos=\"{}\", {size}", point(centre)));
     }
 
-    fn nvlinks(&self, dot: &mut Dot) {
-        let bundles: Vec<(Node, Node, u32)> = self.outline.topology.all_bundles().collect();
-        let fabrics: BTreeSet<Node> = bundles
-            .iter()
-            .map(|&(_, to, _)| to)
-            .filter(|to| matches!(to, Node::Fabric(_)))
-            .collect();
-        for &fabric in &fabrics {
-            let clique = match fabric {
-                Node::Fabric(Some(clique)) if fabrics.len() > 1 => Some(format!("clique {clique}")),
-                _ => None,
-            };
-            dot.node(
-                &id(fabric),
-                &Vec::from_iter(["NVSwitch fabric".into()].into_iter().chain(clique)),
-                FABRIC,
-            );
-        }
-        for (from, to, links) in bundles {
-            let width = if links > 1 { 2.6 } else { 1.2 };
-            dot.edge(
-                &id(from),
-                &id(to),
-                &[format!("NV{links}")],
-                &format!("{NVLINK}, penwidth={width}"),
-            );
-        }
+    fn line(
+        &mut self,
+        ends: [&str; 2],
+        lines: &[String],
+        style: &str,
+        path: &[Point],
+        words_at: Point,
+    ) {
+        let path = words::join(path.iter().copied().map(point), " ");
+        self.dot.edge(ends, lines, &format!("{style}, pos=\"{path}\", lp=\"{}\"", point(words_at)));
     }
 }
 
-fn faults(dot: &mut Dot, failed: &[&Pair]) {
-    let mut pairs: BTreeMap<(String, String), Verdict> = BTreeMap::new();
-    for pair in failed {
-        let (a, b) = (key_of(pair.from()), key_of(pair.to()));
-        pairs.insert((a.clone().min(b.clone()), a.max(b)), pair.verdict());
-    }
-    for ((a, b), verdict) in pairs {
-        dot.edge(&a, &b, &[verdict.to_string().to_uppercase()], FAULT);
+fn nvlink_style(links: u32) -> String {
+    if links > 1 {
+        format!("{NVLINK}, penwidth=2.8")
+    } else {
+        format!("{SINGLE_NVLINK}, penwidth=1.2")
     }
 }
 
-fn link_label(branch: &Branch) -> Vec<String> {
-    let link = branch.hop.and_then(Hop::link).map(|link| format!(" {link}"));
-    let via = match branch.via.len() {
-        0 => None,
-        1 => Some(" via a switch".into()),
-        count => Some(format!(" via {count} switches")),
-    };
-    link.into_iter().chain(via).collect()
+/// The control points of a spline that runs straight from corner to corner.
+fn straight(corners: &[Point]) -> Vec<Point> {
+    let legs = corners.windows(2).flat_map(|leg| [leg[0], leg[1], leg[1]]);
+    corners[..1].iter().copied().chain(legs).collect()
 }
 
-fn nic_label(nics: &[&Device]) -> Vec<String> {
-    let numbers: IdSet = nics.iter().map(|nic| nic.number as u32).collect();
-    let names = nics.iter().take(4).filter_map(|nic| nic.description.clone());
-    [format!("NIC{numbers}")]
-        .into_iter()
-        .chain(names)
-        .chain((nics.len() > 4).then(|| "...".into()))
-        .collect()
-}
-
-fn cpu_label(cpus: &IdSet) -> String {
-    format!("CPUs {}{}", cpus.first_ranges(4), if cpus.ranges().len() > 4 { ",..." } else { "" })
-}
-
-/// An address without its domain, where that is 0, as lspci prints it.
-fn short(address: &str) -> String {
-    address.strip_prefix("0000:").unwrap_or(address).into()
+fn point(Point(x, y): Point) -> String {
+    format!("{x:.0},{y:.0}")
 }

@@ -1,6 +1,8 @@
 //! The graph as DOT, and as JSON.
 
 mod dot;
+mod figure;
+mod layout;
 mod syntax;
 
 use serde_json::{Map, Value, json};

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use crate::render::printable;
+use crate::words;
 
 #[derive(Default)]
 pub(super) struct Dot {
@@ -24,16 +25,13 @@ impl Dot {
         let _ = writeln!(self.text, "{}{line}", "  ".repeat(self.depth));
     }
 
-    /// `style` is DOT of our own. The label may be anyone's text.
-    pub(super) fn node(&mut self, id: &str, lines: &[String], style: &str) {
-        self.line(&format!("\"{id}\" [label={}, {style}]", label(lines)));
+    /// The id and the attributes are our own. The label may be anyone's text.
+    pub(super) fn node(&mut self, id: &str, lines: &[String], attributes: &str) {
+        self.line(&format!("\"{id}\" [label={}, {attributes}]", label(lines)));
     }
 
-    pub(super) fn edge(&mut self, from: &str, to: &str, lines: &[String], style: &str) {
-        let label = (!lines.is_empty()).then(|| format!("label={}", label(lines)));
-        let attributes =
-            label.as_deref().into_iter().chain(Some(style).filter(|style| !style.is_empty()));
-        self.line(&format!("\"{from}\" -- \"{to}\" [{}]", crate::words::join(attributes, ", ")));
+    pub(super) fn edge(&mut self, [from, to]: [&str; 2], lines: &[String], attributes: &str) {
+        self.line(&format!("\"{from}\" -- \"{to}\" [label={}, {attributes}]", label(lines)));
     }
 
     pub(super) fn finish(self) -> String {
@@ -41,15 +39,20 @@ impl Dot {
     }
 }
 
-/// Lines of text as a quoted string. Graphviz reads entities and backslashes in it.
-pub(super) fn label(lines: &[String]) -> String {
+/// A line as the picture shows it. SVG cannot hold the last two characters of the plane.
+pub(super) fn shown(line: &str) -> String {
     const LONGEST: usize = 120;
-    let escaped = lines.iter().map(|line| {
-        let line: String = printable(line).chars().take(LONGEST).collect();
-        line.replace('\\', "\\\\")
-            .replace('"', "\\\"")
-            .replace('&', "&amp;")
-            .replace(['\u{fffe}', '\u{ffff}'], "")
-    });
-    format!("\"{}\"", crate::words::join(escaped, "\\n"))
+    printable(line)
+        .chars()
+        .filter(|c| !matches!(c, '\u{fffe}' | '\u{ffff}'))
+        .take(LONGEST)
+        .collect()
+}
+
+/// Lines of text as a quoted string, in which Graphviz would read backslashes and entities.
+fn label(lines: &[String]) -> String {
+    let escaped = |line: &String| {
+        shown(line).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
+    };
+    format!("\"{}\"", words::join(lines.iter().map(escaped), "\\n"))
 }

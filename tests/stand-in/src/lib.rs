@@ -6,6 +6,7 @@
 mod cuda;
 mod generate;
 mod golden;
+mod installed;
 mod machine;
 mod nvml;
 mod process;
@@ -14,5 +15,6 @@ mod sysroot;
 
 pub use generate::{large_machine, random_machine};
 pub use golden::assert_current;
+pub use installed::{is_installed, real_libcuda};
 pub use rig::{Rig, description};
 pub use sysroot::expand;

@@ -1,0 +1,175 @@
+//! What only a real GPU can show: `cargo test --release --test cli hardware -- --ignored --test-threads 1`.
+//!
+//! The GPU must be idle, with `nvidia-smi` and `compute-sanitizer` on the path.
+
+use std::fs;
+use std::process::Command;
+
+use crate::support::*;
+
+fn nvidia_smi(arguments: &str) -> Command {
+    let mut command = Command::new("nvidia-smi");
+    command.args(arguments.split(' '));
+    command
+}
+
+/// Every flag, with GPU 0 named in each way.
+fn flags() -> Vec<String> {
+    let ids = nvidia_smi("--query-gpu=pci.bus_id,uuid --format=csv,noheader -i 0").gives(0).out;
+    let (bus_id, uuid) = ids.trim().split_once(", ").unwrap();
+    let mut flags: Vec<String> = [
+        "-m",
+        "-mp",
+        "-nvme",
+        "--matrix",
+        "--matrix_pci",
+        "--matrix_nvme",
+        "-c 0",
+        "-c 9",
+        "--cpu=99999",
+        "-c -1",
+        "--p2pstatus=r",
+        "--nearest_gpus=1 --id=0",
+        "--gpu-numa-id -i 0",
+        "-C -M -gnid -i 0",
+        "--get-numa-id-of-nearby-cpu -i 0",
+        "--get-numa-id-of-nearby-mem -i 0",
+    ]
+    .map(String::from)
+    .into();
+    flags.extend("rwnap".chars().map(|capability| format!("-p2p {capability}")));
+    flags.extend((0..=5).map(|level| format!("-n {level} -i 0")));
+    flags.extend([bus_id, uuid].map(|id| format!("-C -i {id}")));
+    flags
+}
+
+/// A description of `gpus` GPUs, for which the stand-in hands all work to the real GPU.
+fn forwarded(gpus: usize, extra: &str) -> Rig {
+    plain(
+        gpus,
+        &format!(
+            "driver forward={}\n{extra}",
+            stand_in::real_libcuda().expect("no libcuda").display()
+        ),
+    )
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_flag_prints_what_nvidia_smi_prints_also_from_a_snapshot() {
+    let snapshot = topo("snapshot").gives(0).out;
+    for flag in flags() {
+        let expected = nvidia_smi(&format!("topo {flag}")).gives(0).out;
+        assert_eq!(topo(&flag).gives(0).out, expected, "{flag}");
+        assert_eq!(topo(&format!("--from - {flag}")).fed(&snapshot, 0).out, expected, "{flag}");
+    }
+}
+
+/// The recorded trees have their one GPU at 0000:00:06.0, so the real one must be there too.
+#[test]
+#[ignore = "needs one GPU, at 0000:00:06.0"]
+fn every_flag_prints_what_nvidia_smi_prints_for_other_trees() {
+    let addresses = nvidia_smi("--query-gpu=pci.bus_id --format=csv,noheader").gives(0).out;
+    if addresses.trim() != "00000000:00:06.0" {
+        return skip("the only GPU is not at 0000:00:06.0");
+    }
+    for description in fixtures("recorded", "txt") {
+        let rig = Rig::new(&fs::read_to_string(&description).unwrap());
+        for flag in flags() {
+            let mut theirs = nvidia_smi(&format!("topo {flag}"));
+            theirs.env("HWLOC_FSROOT", rig.root()).env("HWLOC_COMPONENTS", "-x86");
+            let ours = topo(&format!("--driver {flag} --sysroot")).arg(rig.root()).gives(0).out;
+            assert_eq!(ours, theirs.gives(0).out, "{flag} on {}", description.display());
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn nvidia_smi_agrees_strictly() {
+    topo("compare --strict").gives(0).says("nvidia-smi agrees.");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_control_passes_with_no_warning_and_replays() {
+    let folder = tempfile::tempdir().unwrap();
+    let check = |arguments: &str| {
+        topo(&format!("check --strict --format json {arguments}")).current_dir(&folder).gives(0)
+    };
+    let run = check("--bandwidth --save saved.json");
+    for gpu in run.json()["gpus"].as_object().unwrap().values() {
+        assert_eq!(gpu["verdict"], "ok");
+        assert_eq!(
+            ["own", "host"].map(|memory| gpu[memory]["ways"].as_object().unwrap().len()),
+            [4, 4]
+        );
+    }
+    assert!(!run.findings().contains(&"rate-above-nominal:note".into()));
+    assert_eq!(check("--from saved.json").out, run.out);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn compute_sanitizer_is_clean() {
+    for (tool, leaks) in
+        [("memcheck", "full"), ("initcheck", "no"), ("racecheck", "no"), ("synccheck", "no")]
+    {
+        let mut command = Command::new("compute-sanitizer");
+        command.args([
+            "--tool",
+            tool,
+            "--leak-check",
+            leaks,
+            "--target-processes",
+            "all",
+            "--error-exitcode",
+            "9",
+        ]);
+        // It fails a program in which it saw no CUDA call, so this cannot pass by missing the child.
+        let run = command
+            .arg(binary())
+            .args(["check", "-i", "0", "--bandwidth", "--deadline", "120"])
+            .gives(0);
+        run.says(if tool == "racecheck" {
+            "0 errors, 0 warnings"
+        } else {
+            "ERROR SUMMARY: 0 errors"
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn shown_as_four_gpus_every_pair_passes() {
+    let rig = forwarded(4, "");
+    for options in ["", "--concurrent"] {
+        assert_eq!(
+            rig.live(&format!("check --format json {options}")).gives(0).with_verdict("ok").len(),
+            12
+        );
+    }
+    assert_eq!(rig.violations(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn shown_as_four_gpus_corruption_in_real_memory_is_caught() {
+    let faults = [
+        ((0, 1), "ones", "kernel-read", "all-ones", 1 << 20),
+        ((1, 2), "drop", "kernel-write", "untouched", 1 << 20),
+        ((2, 0), "flip", "copy-read", "garbage", 1),
+        ((2, 3), "shift", "copy-write", "garbage", 1 << 20),
+        ((3, 1), "zeros", "copy-read", "zeros", 1 << 20),
+    ];
+    let lines =
+        faults.map(|((from, to), kind, way, ..)| format!("fault {from} {to} {kind} way={way}\n"));
+    let run = forwarded(4, &lines.concat()).live("check --format json").gives(1);
+    assert_eq!(run.with_verdict("broken"), faults.map(|fault| fault.0));
+    assert_eq!(run.with_verdict("ok").len(), 7);
+    for (ends, _, way, shape, words) in faults {
+        let damage = &run.pair(ends)["test"]["ways"][way]["outcome"]["wrong"];
+        assert_eq!((text(&damage["shape"]), damage["wrong_words"].as_u64()), (shape, Some(words)));
+        assert_eq!(damage["first_offset"], if words == 1 { 4100 } else { 0 });
+    }
+}

@@ -1,0 +1,150 @@
+//! Saving and loading.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use gpu_topo::Snapshot;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// These files were saved by a release. Never edit one: add another for each new version.
+#[test]
+fn a_released_snapshot_opens_whole() {
+    fn assert_within(old: &Value, new: &Value) {
+        match old.as_object() {
+            Some(members) => members
+                .iter()
+                .filter(|(key, _)| *key != "version")
+                .for_each(|(key, old)| assert_within(old, &new[key])),
+            None => assert_eq!(old, new),
+        }
+    }
+    for path in fixtures("released", "json") {
+        let loaded = Snapshot::load(&path).unwrap().to_json();
+        assert_within(
+            &serde_json::from_slice(&fs::read(path).unwrap()).unwrap(),
+            &serde_json::from_str(&loaded).unwrap(),
+        );
+    }
+}
+
+#[test]
+fn anonymous_leaves_out_what_identifies_the_machine() {
+    let rig = Rig::named("nvswitch", "set hostname=secret-host");
+    let full = rig.live("snapshot").gives(0).json();
+    let anonymous = rig.live("snapshot --anonymous").gives(0).out;
+    let gpu = &full["nvml"]["gpus"][3];
+    for secret in [&full["host"]["name"], &gpu["uuid"], &gpu["serial"]] {
+        assert!(!anonymous.contains(text(secret)));
+    }
+    assert_eq!(topo("--from - -m").fed(anonymous, 0).out, rig.live("-m").gives(0).out);
+}
+
+#[test]
+fn a_bad_snapshot_is_refused_with_its_cause() {
+    let good = topo("--example cube-mesh snapshot").gives(0);
+    let with = |pointer: &str, value: Value| {
+        let mut snapshot = good.json();
+        *snapshot.pointer_mut(pointer).unwrap() = value;
+        snapshot.to_string()
+    };
+    let cases = [
+        (good.out[..good.out.len() / 2].into(), "cut off at line"),
+        (good.out[..15].into(), "cut off"),
+        (String::new(), "empty"),
+        (r#"{"name": "something else"}"#.into(), "\"format\" is not"),
+        (good.out.repeat(2), "several snapshots"),
+        (with("/version", json!(2)).replace("\"numa\"", "\"new\""), "format version 2"),
+        (good.out.replace("\"kernel\"", "\"kernal\""), "unknown field `kernal`"),
+        (with("/pci/0000:00:16.0/parent", json!("0000:77:00.0")), "not listed"),
+        (with("/pci/0000:00:16.0/parent", json!("0000:00:16.0")), "form a loop"),
+        (with("/pci/0000:00:16.0/link/max", json!("Gen9 x16")), "not a link"),
+        (with("/nvml/gpus/1/bus_id", json!("0000:00:16.0")), "two GPUs have the address"),
+        (with("/nvml/gpus/1/nvlinks/0/links", json!("0-4000000000")), "cannot have the NVLinks"),
+        (with("/numa/0/distances", json!([10, 20])), "one distance for each node"),
+        (with("/selected", json!(["0000:77:00.0"])), "not one of its GPUs"),
+    ];
+    for (input, cause) in cases {
+        assert_eq!(topo("--from -").fed(input, 2).warns(cause).out, "");
+    }
+}
+
+#[test]
+fn a_file_is_replaced_whole_and_keeps_its_mode_and_links() {
+    let rig = plain(1, "");
+    fs::write(rig.path("old.json"), "old").unwrap();
+    fs::set_permissions(rig.path("old.json"), fs::Permissions::from_mode(0o600)).unwrap();
+    symlink("old.json", rig.path("link.json")).unwrap();
+
+    rig.bare("--from - snapshot -o link.json").fed("{", 2);
+    assert_eq!(fs::read_to_string(rig.path("old.json")).unwrap(), "old");
+    rig.sysfs("snapshot -o link.json").gives(0);
+    assert_eq!(
+        fs::read_to_string(rig.path("old.json")).unwrap(),
+        rig.sysfs("snapshot").gives(0).out
+    );
+    assert_eq!(fs::metadata(rig.path("old.json")).unwrap().permissions().mode() & 0o777, 0o600);
+    rig.sysfs("snapshot -o no/folder.json").gives(2).warns("cannot write no/folder.json");
+}
+
+#[test]
+fn input_past_the_limit_is_refused_even_from_an_endless_pipe() {
+    topo("--from /dev/zero").gives(2).warns("limit of 64 MiB");
+    let output = topo("--from -").stdin(fs::File::open("/dev/zero").unwrap()).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+}
+
+/// Every scalar in a value, as a JSON pointer.
+fn leaves(value: &Value, at: &str) -> Vec<String> {
+    match value {
+        Value::Object(members) => members
+            .iter()
+            .flat_map(|(key, member)| leaves(member, &format!("{at}/{key}")))
+            .collect(),
+        Value::Array(members) => members
+            .iter()
+            .enumerate()
+            .flat_map(|(n, member)| leaves(member, &format!("{at}/{n}")))
+            .collect(),
+        _ => vec![at.into()],
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(10))]
+
+    #[test]
+    fn a_replay_gives_the_live_answer(seed: u64) {
+        let rig = Rig::new(&stand_in::random_machine(seed));
+        let saved = rig.live("snapshot").gives(0).out;
+        for command in ["snapshot", "", "-m", "-mp", "-nvme", "-p2p a", "tree --all", "graph", "pick 2"] {
+            assert_eq!(topo(&format!("--from - {command}")).fed(&saved, 0).out, rig.live(command).gives(0).out, "{command}");
+        }
+    }
+
+    /// Facts are made missing, or are swapped for others of the same name.
+    #[test]
+    fn no_damage_to_a_snapshot_causes_a_panic(picks in prop::collection::vec(any::<[prop::sample::Index; 2]>(), 60)) {
+        let original = topo("--example dual-gpu-board snapshot").gives(0).json();
+        let (leaves, mut snapshot) = (leaves(&original, ""), original.clone());
+        for [target, source] in picks {
+            let target = target.get(&leaves);
+            let alike = leaves.iter().filter(|leaf| leaf.rsplit('/').next() == target.rsplit('/').next());
+            let mut values: Vec<Value> = alike.map(|leaf| original.pointer(leaf).unwrap().clone()).collect();
+            values.extend(std::iter::repeat_n(json!({ "missing": "absent" }), values.len()));
+            let mut damaged = snapshot.clone();
+            *damaged.pointer_mut(target).unwrap() = source.get(&values).clone();
+            if Snapshot::from_json(&damaged.to_string()).is_ok() {
+                snapshot = damaged;
+            }
+        }
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, snapshot.to_string()).unwrap();
+        for command in ["", "-m -nvme", "check", "tree --all", "graph --all", "path 0 2", "pick 2", "diff data/examples/two-io-hubs.json"] {
+            let output = topo(command).arg("--from").arg(file.path()).output().unwrap();
+            assert!(matches!(output.status.code(), Some(0..=3)), "{command}: {output:?}");
+        }
+    }
+}
