@@ -119,7 +119,11 @@ fn pattern(case: &Case<'_>, tested: &[&Pair]) -> Option<String> {
 }
 
 fn what_next(case: &Case<'_>, fault: Finding, acs_unknown: bool, suspects: bool) -> Finding {
-    let mut pairs = case.report.pairs().iter().filter(|pair| key(pair).is_some_and(|ids| fault.pairs.contains(&ids)));
+    let mut pairs = case
+        .report
+        .pairs()
+        .iter()
+        .filter(|pair| key(pair).is_some_and(|ids| fault.pairs.contains(&ids)));
     let advice = if pairs.all(Pair::is_nvlink) {
         "These pairs use NVLink. See `nvidia-smi nvlink --errorcounters`, and the fabric manager's log if there is one."
     } else if acs_unknown {

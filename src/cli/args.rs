@@ -39,6 +39,7 @@ pub(super) struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Command {
     /// Test each GPU pair's peer access, and name causes and fixes
     ///

@@ -28,7 +28,8 @@ pub(super) fn write(path: Option<&Path>, bytes: impl AsRef<[u8]>) -> Result<(), 
 }
 
 pub(super) fn say(message: &str) {
-    let _ = writeln!(io::stderr(), "topo: {}", printable(message));
+    // In one write, so that the lines of many tasks under srun do not mix.
+    let _ = io::stderr().write_all(format!("topo: {}\n", printable(message)).as_bytes());
 }
 
 pub(super) fn warn(message: &str) {

@@ -195,7 +195,11 @@ pub(super) fn json(snapshot: Option<&Snapshot>, mut answer: Value) -> String {
 
 pub(super) fn pass_on_warnings(snapshot: &Snapshot) {
     snapshot.warnings().for_each(output::warn);
-    if let Some(obstacle) = snapshot.nvml.obstacle() {
+    if let Some(obstacle) = snapshot
+        .nvml
+        .obstacle()
+        .filter(|obstacle| obstacle.cause == Cause::Timeout || !snapshot.gpus().is_empty())
+    {
         output::warn(&format!("{}, so NVLink is unknown", obstacle.reason));
     }
 }

@@ -45,8 +45,7 @@ pub(crate) fn changes(before: &Profile, after: &Profile) -> Vec<Change> {
 /// The names of the facts that only one side could read, about things that both have.
 pub(crate) fn one_sided(a: &Profile, b: &Profile) -> BTreeSet<&'static str> {
     let missing = |known: &Profile, other: &Profile| -> BTreeSet<&'static str> {
-        let subjects: BTreeSet<Subject> = other.facts.keys().map(|&(_, subject)| subject).collect();
-        let has = |id: BusId| subjects.contains(&Subject::Function(id));
+        let has = |id: BusId| other.functions.contains(&id);
         let shared = |subject: Subject| match subject {
             Subject::Machine => true,
             Subject::Function(id) => has(id),

@@ -3,7 +3,7 @@
 //! UUIDs, host names, idle link speeds and measured rates are left out, and so is whatever the
 //! snapshot does not know.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::check::{Report, Verdict};
 use crate::snapshot::{BusId, Device, Fact, Snapshot};
@@ -28,6 +28,8 @@ pub(crate) struct Profile {
     pub(super) facts: BTreeMap<Key, String>,
     /// How people know each device, such as `GPU3`.
     pub(super) names: BTreeMap<BusId, String>,
+    /// The GPUs, the NICs and the bridges above them.
+    pub(super) functions: BTreeSet<BusId>,
 }
 
 impl Profile {
@@ -72,6 +74,7 @@ impl Profile {
     fn add_device(&mut self, topology: &Topology<'_>, id: BusId, device: &Device) {
         let (snapshot, subject) = (topology.snapshot, Subject::Function(id));
         let name = device.description.clone().filter(|_| !device.is_gpu());
+        self.functions.extend(snapshot.chain(id).map(|(id, _)| id));
         self.names.entry(id).or_insert(name.unwrap_or(device.to_string()));
         self.set(PRESENCE[usize::from(!device.is_gpu())], subject, Some("present"));
         if let Some(function) = snapshot.pci.get(&id) {

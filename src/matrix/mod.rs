@@ -57,7 +57,10 @@ impl Matrix {
         let label = if with_nvlink { Topology::label } else { Topology::pcie_label };
         let labels = |a: &&Device| devices.iter().map(|b| label(topology, a, b)).collect();
         Self {
-            rows: devices.iter().map(|device| Row::new(topology, device)).collect(),
+            rows: devices
+                .iter()
+                .map(|device| Row::new(topology, device, for_people || device.is_gpu()))
+                .collect(),
             labels: devices.iter().map(labels).collect(),
             knows_nvlink: with_nvlink && topology.knows_nvlink(),
         }
@@ -93,8 +96,9 @@ impl Matrix {
 }
 
 impl Row {
-    fn new(topology: &Topology<'_>, device: &Device) -> Self {
-        let affinity = Fact::from(topology.affinity(device));
+    fn new(topology: &Topology<'_>, device: &Device, with_affinity: bool) -> Self {
+        let affinity =
+            if with_affinity { topology.affinity(device).into() } else { Fact::NotCollected };
         Self {
             name: device.to_string(),
             bus_id: device.bus_id,

@@ -66,9 +66,16 @@ impl Groups<'_> {
         let odd: usize = self.groups.iter().skip(1).map(|group| group.nodes.len()).sum();
         page.text(match (odd, total) {
             (_, 0) => Tone::Caution.of("No snapshot could be read."),
-(0, _) if self.unreadable.is_empty() => Tone::Good.of(format!("Odd nodes: 0 of {total}.")),
-            _ if self.unreadable.is_empty() => Tone::Bad.of(format!("Odd nodes: {odd} of {total}.")),
-            _ => Tone::Bad.of(format!("Odd nodes: {odd} of {total}; unreadable files: {}.", self.unreadable.len())),
+            (0, _) if self.unreadable.is_empty() => {
+                Tone::Good.of(format!("Odd nodes: 0 of {total}."))
+            }
+            _ if self.unreadable.is_empty() => {
+                Tone::Bad.of(format!("Odd nodes: {odd} of {total}."))
+            }
+            _ => Tone::Bad.of(format!(
+                "Odd nodes: {odd} of {total}; unreadable files: {}.",
+                self.unreadable.len()
+            )),
         });
         for (index, group) in self.groups.iter().enumerate() {
             let role = if index == 0 { ", the largest group" } else { "" };

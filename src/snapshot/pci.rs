@@ -71,6 +71,25 @@ records! {
 }
 
 impl Function {
+    /// A function of which only the place is known.
+    pub(crate) fn below(parent: Parent) -> Self {
+        Self {
+            parent,
+            vendor: Fact::NotCollected,
+            device: Fact::NotCollected,
+            class: Fact::NotCollected,
+            driver: Fact::NotCollected,
+            numa_node: Fact::NotCollected,
+            model: None,
+            rdma: Vec::new(),
+            disks: Vec::new(),
+            link: Fact::NotCollected,
+            acs: Fact::NotCollected,
+            iommu: Fact::NotCollected,
+            bar1_mib: Fact::NotCollected,
+        }
+    }
+
     /// Whether it is an NVIDIA GPU. The driver's name stands in for ids that are unreadable.
     pub(crate) fn is_gpu(&self) -> bool {
         match (self.vendor.get(), self.class.get()) {

@@ -42,7 +42,9 @@ impl Topology<'_> {
 
     /// How many NVLinks join two GPUs: directly, or else through the switches of one clique.
     pub(crate) fn nvlinks(&self, a: &Device, b: &Device) -> Option<u32> {
-        let node = |gpu: &Device| self.nodes.get(&Node::Endpoint(gpu.bus_id?)).copied();
+        let node = |gpu: &Device| {
+            self.nodes.get(&Node::Endpoint(gpu.bus_id.filter(|_| gpu.is_gpu())?)).copied()
+        };
         let (a, b) = (node(a)?, node(b)?);
         let direct = self.bundles(a).find(|&(end, _)| end == self.graph[b]);
         let direct = direct.or_else(|| self.bundles(b).find(|&(end, _)| end == self.graph[a]));

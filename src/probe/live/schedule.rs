@@ -172,7 +172,12 @@ impl Schedule<'_, '_> {
         let GpuTrials { own, host, .. } = self.try_control(gpu, false);
         if !(own.passed() && host.passed()) {
             let skip = own.skipped.or(host.skipped).filter(|s| s.reason != SkipReason::Unusable);
-            let wedged = || Skip::new(SkipReason::Wedged, format!("{} stayed wedged after a failure", self.name(gpu)));
+            let wedged = || {
+                Skip::new(
+                    SkipReason::Wedged,
+                    format!("{} stayed wedged after a failure", self.name(gpu)),
+                )
+            };
             self.withdrawn.insert(gpu, skip.unwrap_or_else(wedged));
         }
     }

@@ -1,12 +1,13 @@
 //! Reads the PCI functions that a scope calls for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-use super::walk::Place;
+use super::walk::{Place, Walk};
 use super::{Folder, Sysfs, config};
 use crate::probe::{Depth, Scope};
 use crate::snapshot::{
-    BusId, Fact, Function, Hex, HostBridge, Link, LinkEnd, NVIDIA, Parent, RootBus, Snapshot,
+    BusId, Fact, Function, Hex, HostBridge, IdSet, Link, LinkEnd, NVIDIA, Parent, RootBus, Snapshot,
 };
 
 type Places = BTreeMap<BusId, Place>;
@@ -14,51 +15,67 @@ type Functions = BTreeMap<BusId, Function>;
 
 impl Sysfs {
     pub(super) fn pci_tree(&self, scope: &Scope) -> (BTreeMap<RootBus, HostBridge>, Functions) {
-        let places = self.places();
-        let rdma = self.members("infiniband");
-        let disks = if scope.disks { self.disks() } else { Vec::new() };
+        let mut walk = Walk::new(self);
+        let wanted =
+            if scope.depth >= Depth::Links { walk.all() } else { self.gpu_candidates(&mut walk) };
+        let rdma = walk.members("infiniband");
+        let disks = if scope.disks { walk.disks() } else { Vec::new() };
+        let places = &walk.places;
 
         let named = rdma.iter().map(|(id, ..)| *id).chain(disks.iter().map(|(id, _)| *id));
-        let others = places.iter().filter(|(_, place)| {
-            let vendor = || self.folder(&place.path).required("vendor").get();
-            scope.depth >= Depth::Links || vendor().is_none_or(|vendor: Hex| vendor == NVIDIA)
-        });
-        let wanted = with_ancestors(named.chain(others.map(|(id, _)| *id)), &places);
+        let chains = with_ancestors(named.chain(wanted.iter().copied()), places);
         let mut functions: Functions =
-            wanted.into_iter().map(|id| (id, self.function(&places[&id]))).collect();
-
+            chains.into_iter().map(|id| (id, Function::below(places[&id].parent))).collect();
+        for id in wanted {
+            functions.entry(id).and_modify(|function| self.identify(function, &places[&id]));
+        }
         for (id, name, _) in rdma {
-            functions.entry(id).and_modify(|function| function.rdma.push(name));
+            functions.entry(id).and_modify(|nic| {
+                // Of a NIC, the labels need only the vendor.
+                if nic.vendor == Fact::NotCollected {
+                    nic.vendor = self.folder(&places[&id].path).required("vendor");
+                }
+                if nic.vendor.known().is_none() {
+                    self.identify(nic, &places[&id]);
+                }
+                nic.rdma.push(name);
+            });
         }
         for (id, name) in disks {
             functions.entry(id).and_modify(|function| function.disks.push(name));
         }
         if scope.depth >= Depth::Links {
-            self.add_details(&mut functions, &places, scope.depth);
+            self.add_details(&mut functions, places, scope.depth);
         }
-        (self.host_bridges(&functions, &places), functions)
+        (self.host_bridges(&functions, places), functions)
     }
 
-    fn function(&self, place: &Place) -> Function {
+    /// The driver's own list spares a look at each of hundreds of functions.
+    fn gpu_candidates(&self, walk: &mut Walk<'_>) -> Vec<BusId> {
+        let bound = walk.bound_to("nvidia");
+        if !bound.is_empty() {
+            return bound;
+        }
+        let mut all = walk.all();
+        all.retain(|id| {
+            self.folder(&walk.places[id].path)
+                .required("vendor")
+                .get()
+                .is_none_or(|vendor: Hex| vendor == NVIDIA)
+        });
+        all
+    }
+
+    fn identify(&self, function: &mut Function, place: &Place) {
         let folder = self.folder(&place.path);
-        let driver = folder.link("driver").and_then(|target| {
+        function.vendor = folder.required("vendor");
+        function.device = folder.required("device");
+        function.class = folder.required("class");
+        function.driver = folder.link("driver").and_then(|target| {
             target.file_name().map(|name| name.to_string_lossy().into_owned()).into()
         });
-        Function {
-            parent: place.parent,
-            vendor: folder.required("vendor"),
-            device: folder.required("device"),
-            class: folder.required("class"),
-            driver,
-            numa_node: folder.optional("numa_node").and_then(|id: i32| id.try_into().ok().into()),
-            model: None,
-            rdma: Vec::new(),
-            disks: Vec::new(),
-            link: Fact::NotCollected,
-            acs: Fact::NotCollected,
-            iommu: Fact::NotCollected,
-            bar1_mib: Fact::NotCollected,
-        }
+        function.numa_node =
+            folder.optional("numa_node").and_then(|id: i32| id.try_into().ok().into());
     }
 
     /// Reads what may wake a device, and so only for GPUs, NICs, disks and the bridges above them.
@@ -92,17 +109,25 @@ impl Sysfs {
         functions: &Functions,
         places: &Places,
     ) -> BTreeMap<RootBus, HostBridge> {
-        let wanted: BTreeSet<Parent> = functions.values().map(|function| function.parent).collect();
-        let mut bridges: BTreeMap<RootBus, HostBridge> = BTreeMap::new();
-        for place in places.values().filter(|place| wanted.contains(&place.parent)) {
-            let Parent::Host(bus) = place.parent else { continue };
-            let bridge = bridges.entry(bus).or_insert(HostBridge { cpus: Fact::NotCollected });
-            // The lowest-addressed function speaks for the bus; the next, if that is unreadable.
-            if bridge.cpus.known().is_none() {
-                bridge.cpus = self.folder(&place.path).required("local_cpulist");
+        let mut bridges = BTreeMap::new();
+        for place in functions.keys().map(|id| &places[id]) {
+            if let (Parent::Host(bus), Some(folder)) = (place.parent, place.path.parent()) {
+                bridges.entry(bus).or_insert_with(|| HostBridge { cpus: self.local_cpus(folder) });
             }
         }
         bridges
+    }
+
+    /// The lowest-addressed function speaks for a root bus; the next, if that is unreadable.
+    fn local_cpus(&self, bridge: &Path) -> Fact<IdSet> {
+        let folder = self.folder(bridge);
+        let mut cpus = Fact::Absent;
+        for name in folder.entries().known().into_iter().flatten() {
+            if cpus.known().is_none() && name.parse::<BusId>().is_ok() {
+                cpus = folder.required(&format!("{name}/local_cpulist"));
+            }
+        }
+        cpus
     }
 
     /// Names the GPUs as the kernel module does.
@@ -123,7 +148,6 @@ impl Sysfs {
 
 fn with_ancestors(ids: impl Iterator<Item = BusId>, places: &Places) -> BTreeSet<BusId> {
     let above = |id: &BusId| places[id].parent.bridge();
-    let ids = ids.filter(|id| places.contains_key(id));
     ids.flat_map(|id| std::iter::successors(Some(id), above)).collect()
 }
 

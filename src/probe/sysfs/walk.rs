@@ -1,4 +1,4 @@
-//! Finds where each PCI function sits, and which RDMA devices and disks it has, from links alone.
+//! Finds where PCI functions sit, and which have RDMA devices and disks, from links alone.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use super::{Folder, Sysfs};
 use crate::snapshot::{BusId, MAX_DEPTH, Parent};
 
+const ALL: &str = "sys/bus/pci/devices";
+
 /// A function's place in the tree.
 pub(super) struct Place {
     pub(super) parent: Parent,
@@ -14,51 +16,89 @@ pub(super) struct Place {
     pub(super) path: PathBuf,
 }
 
-impl Sysfs {
-    /// Every function. The parent of each is in the result too.
-    pub(super) fn places(&self) -> BTreeMap<BusId, Place> {
-        let list = self.folder("sys/bus/pci/devices");
-        let mut places = BTreeMap::new();
+/// The functions that have been looked up, and every bridge above them.
+pub(super) struct Walk<'a> {
+    sysfs: &'a Sysfs,
+    pub(super) places: BTreeMap<BusId, Place>,
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn new(sysfs: &'a Sysfs) -> Self {
+        Self { sysfs, places: BTreeMap::new() }
+    }
+
+    /// Every function.
+    pub(super) fn all(&mut self) -> Vec<BusId> {
+        let list = self.sysfs.folder(ALL);
         let names = list.entries().or_else(|| list.trouble("", "no such folder"));
-        for name in names.known().into_iter().flatten() {
-            let Some(path) = resolve(&list, name) else { continue };
-            let chain = chain(&path);
-            if chain.last().map(|(id, _)| *id) != name.parse().ok() || chain.len() > MAX_DEPTH {
+        self.functions(names.known().into_iter().flatten())
+    }
+
+    /// The functions that a driver has.
+    pub(super) fn bound_to(&mut self, driver: &str) -> Vec<BusId> {
+        let names = self.sysfs.folder(format!("sys/bus/pci/drivers/{driver}")).entries();
+        self.functions(
+            names.known().into_iter().flatten().filter(|name| name.parse::<BusId>().is_ok()),
+        )
+    }
+
+    fn functions<'n>(&mut self, names: impl Iterator<Item = &'n String>) -> Vec<BusId> {
+        let list = self.sysfs.folder(ALL);
+        let function = |name: &String| -> Option<BusId> {
+            let id = self.note(&resolve(&list, name)?).filter(|&id| name.parse() == Ok(id));
+            if id.is_none() {
                 list.warn(name, "does not lead to that function, below a host bridge");
-                continue;
             }
-            for (id, place) in chain {
-                places.entry(id).or_insert(place);
-            }
-        }
-        places
+            id
+        };
+        names.filter_map(function).collect()
     }
 
     /// The entries of `/sys/class/CLASS` that lie on a PCI function: their names and folders.
-    pub(super) fn members(&self, class: &str) -> Vec<(BusId, String, PathBuf)> {
-        let list = self.folder(format!("sys/class/{class}"));
+    pub(super) fn members(&mut self, class: &str) -> Vec<(BusId, String, PathBuf)> {
+        let list = self.sysfs.folder(format!("sys/class/{class}"));
         let member = |name: &String| -> Option<(BusId, String, PathBuf)> {
             let path = resolve(&list, name)?;
-            let (id, _) = chain(&path).pop()?;
-            if !self.root.join(&path).is_dir() {
+            if !self.sysfs.root.join(&path).is_dir() {
                 list.warn(name, "vanished while it was being read");
                 return None;
             }
-            Some((id, name.clone(), path))
+            Some((self.note(&path)?, name.clone(), path))
         };
         list.entries().known().into_iter().flatten().filter_map(member).collect()
     }
 
     /// The NVMe namespaces. They are found under their controllers, since with multipath the
     /// block device itself lies under `devices/virtual`.
-    pub(super) fn disks(&self) -> Vec<(BusId, String)> {
+    pub(super) fn disks(&mut self) -> Vec<(BusId, String)> {
         let mut disks = Vec::new();
         for (id, _, path) in self.members("nvme") {
-            let names = self.folder(path).entries();
+            let names = self.sysfs.folder(path).entries();
             let names = names.known().into_iter().flatten().filter_map(|name| namespace(name));
             disks.extend(names.map(|name| (id, name)));
         }
         disks
+    }
+
+    /// Notes the functions in a path, and returns the last.
+    ///
+    /// The first `pciDDDD:BB` is the host bridge: Hyper-V and Arm put other folders before it, and
+    /// Intel VMD a second one inside it.
+    fn note(&mut self, path: &Path) -> Option<BusId> {
+        let (mut above, mut folder) = (None, PathBuf::new());
+        for part in path.iter().filter_map(|part| part.to_str()).take(MAX_DEPTH) {
+            folder.push(part);
+            let Some(parent) = above else {
+                let bus = part.strip_prefix("pci").filter(|bus| bus.contains(':'));
+                above = bus.and_then(|bus| bus.parse().ok()).map(Parent::Host);
+                continue;
+            };
+            if let Some(id) = part.contains('.').then(|| part.parse().ok()).flatten() {
+                self.places.entry(id).or_insert_with(|| Place { parent, path: folder.clone() });
+                above = Some(Parent::Bridge(id));
+            }
+        }
+        above?.bridge()
     }
 }
 
@@ -75,26 +115,6 @@ fn resolve(list: &Folder<'_>, name: &str) -> Option<PathBuf> {
         return None;
     }
     Some(Path::new("sys").join(inside))
-}
-
-/// The functions in a path, from the top. The first `pciDDDD:BB` is the host bridge: Hyper-V and
-/// Arm put other folders before it, and Intel VMD a second one inside it.
-fn chain(path: &Path) -> Vec<(BusId, Place)> {
-    let mut chain = Vec::new();
-    let (mut above, mut folder) = (None, PathBuf::new());
-    for part in path.iter().filter_map(|part| part.to_str()) {
-        folder.push(part);
-        let Some(parent) = above else {
-            let bus = part.strip_prefix("pci").filter(|bus| bus.contains(':'));
-            above = bus.and_then(|bus| bus.parse().ok()).map(Parent::Host);
-            continue;
-        };
-        if let Ok(id) = part.parse() {
-            chain.push((id, Place { parent, path: folder.clone() }));
-            above = Some(Parent::Bridge(id));
-        }
-    }
-    chain
 }
 
 /// The block device for `nvme0n1`, or for its multipath form `nvme0c2n1`.

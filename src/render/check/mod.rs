@@ -46,7 +46,10 @@ pub(crate) fn page(report: &Report, policy: &Policy, verbose: bool) -> Page {
         add_finding(page.gap(), finding, policy.allows(finding), in_full);
     }
     if held_back {
-        page.text(Tone::Faint.of("(`--verbose` shows the fixes for every finding, not only the likely cause.)"));
+        page.text(
+            Tone::Faint
+                .of("(`--verbose` shows the fixes for every finding, not only the likely cause.)"),
+        );
     }
     page
 }
