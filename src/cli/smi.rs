@@ -31,16 +31,7 @@ pub(super) fn run(source: &Source, flags: &SmiFlags) -> Outcome {
         return Err(Failure::usage(needs));
     }
 
-    if flags.matrix {
-        source::mention_nvlink(input.snapshot());
-        query.matrix(View::Smi);
-    }
-    if flags.matrix_pci {
-        query.matrix(View::SmiPcie);
-    }
-    if let Some(cpu) = flags.cpu {
-        query.near_cpu(cpu)?;
-    }
+    // Several flags are answered in nvidia-smi's order, not in the order given.
     if let Some(level) = flags.nearest_gpus {
         query.nearest(gpus[0], level.into())?;
     }
@@ -50,6 +41,16 @@ pub(super) fn run(source: &Source, flags: &SmiFlags) -> Outcome {
     }
     if !scope.p2p.is_empty() {
         query.p2p(&scope.p2p)?;
+    }
+    if let Some(cpu) = flags.cpu {
+        query.near_cpu(cpu)?;
+    }
+    if flags.matrix {
+        source::mention_nvlink(input.snapshot());
+        query.matrix(View::Smi);
+    }
+    if flags.matrix_pci {
+        query.matrix(View::SmiPcie);
     }
     if flags.nearby_cpu {
         let topology = query.topology()?;

@@ -31,15 +31,15 @@ pub(crate) fn changes(before: &Profile, after: &Profile) -> Vec<Change> {
         Subject::Function(id) => name(id).map_or(id.to_string(), |name| format!("{name} ({id})")),
         Subject::Pair(a, b) => format!("{}-{}", short(a), short(b)),
     };
-    let mut kinds: BTreeMap<(bool, &str, &str, &str), Vec<(Subject, String)>> = BTreeMap::new();
+    // A missing device comes before all else.
+    let mut kinds: BTreeMap<(bool, &str, &str, &str), Change> = BTreeMap::new();
     for ((fact, subject), old, new) in differing(before, after) {
         let kind = (!PRESENCE.contains(&fact), fact, old, new);
-        kinds.entry(kind).or_default().push((subject, title(subject)));
+        let change =
+            || Change { fact, before: old.into(), after: new.into(), subjects: Vec::new() };
+        kinds.entry(kind).or_insert_with(change).subjects.push((subject, title(subject)));
     }
-    let change = |((_, fact, before, after), subjects): ((bool, &'static str, &str, &str), _)| {
-        Change { fact, before: before.into(), after: after.into(), subjects }
-    };
-    kinds.into_iter().map(change).collect()
+    kinds.into_values().collect()
 }
 
 /// The names of the facts that only one side could read, about things that both have.

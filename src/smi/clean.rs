@@ -22,7 +22,7 @@ fn plain(character: char) -> Option<char> {
     match character {
         '\n' | '\r' => Some('\n'),
         '\t' | '|' | '\u{2500}'..='\u{257f}' => Some('\t'),
-        '*' | '`' | '"' | '\'' | '>' => Some(' '),
+        '*' | '`' | '"' | '\'' | '>' | '+' => Some(' '),
         '\u{2010}'..='\u{2015}' => Some('-'),
         '\u{200b}'..='\u{200f}' | '\u{feff}' => None,
         _ if character.is_whitespace() || character.is_control() => Some(' '),
@@ -37,8 +37,8 @@ fn markup(text: &str, first: char) -> Option<(Option<char>, &str)> {
     }
     let literal = |from: &str, to: char| Some((Some(to), text.strip_prefix(from)?));
     let styled = || {
-        let bare = ESCAPES.iter().find_map(|escape| text.strip_prefix(escape)).unwrap_or(text);
-        Some((None, style(bare)?))
+        let escaped = ESCAPES.iter().find_map(|escape| text.strip_prefix(escape));
+        Some((None, control_sequence(escaped.unwrap_or(text), escaped.is_some())?))
     };
     match first {
         '\r' => literal("\r\r\n", '\n').or_else(|| literal("\r\n", '\n')),
@@ -52,11 +52,14 @@ fn markup(text: &str, first: char) -> Option<(Option<char>, &str)> {
     }
 }
 
-/// The text after a style such as `[4m`.
-fn style(text: &str) -> Option<&str> {
+/// The text after a terminal's control sequence. Without its escape, only a style such as `[4m` can
+/// be told from other text.
+fn control_sequence(text: &str, escaped: bool) -> Option<&str> {
     let codes = text.strip_prefix('[')?;
-    let after = codes.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';');
-    after.strip_prefix('m').filter(|_| after.len() < codes.len())
+    let after = codes.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';' || c == '?');
+    after.strip_prefix(|c: char| {
+        if escaped { c.is_ascii_alphabetic() } else { c == 'm' && after.len() < codes.len() }
+    })
 }
 
 /// What follows the backslashes of an escape in JSON, Python or Markdown.

@@ -49,7 +49,8 @@ proptest! {
     fn reading_what_was_written_gives_the_matrix_back(matrix in any_matrix()) {
         let text = render::smi::matrix(&matrix, true);
         let logged: String = text.lines().map(|line| format!("12: 09:40:05 [rank0] {line}\n")).collect();
-        for form in [text.replace('\t', "    "), serde_json::to_string(&text).unwrap(), logged, text] {
+        let patch: String = text.lines().map(|line| format!("+\x1b[K{line}\n")).collect();
+        for form in [patch, text.replace('\t', "    "), serde_json::to_string(&text).unwrap(), logged, text] {
             assert_eq!(read(&form).unwrap().matrix, matrix, "{form}");
         }
     }

@@ -157,6 +157,18 @@ impl Way {
     }
 }
 
+impl GpuTrials {
+    /// Whether both halves of its control passed.
+    pub(crate) fn passed(&self) -> bool {
+        self.own.passed() && self.host.passed()
+    }
+
+    /// Why its control was not run, or not finished.
+    pub(crate) fn skip(&self) -> Option<&Skip> {
+        self.own.skipped.as_ref().or(self.host.skipped.as_ref())
+    }
+}
+
 impl Trial {
     /// Whether it ran to its end, with the right data every time.
     pub(crate) fn passed(&self) -> bool {

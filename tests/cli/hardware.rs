@@ -32,6 +32,8 @@ fn flags() -> Vec<String> {
         "--nearest_gpus=1 --id=0",
         "--gpu-numa-id -i 0",
         "-C -M -gnid -i 0",
+        "-m -p2p r",
+        "-c 0 -n 1 -i 0",
         "--get-numa-id-of-nearby-cpu -i 0",
         "--get-numa-id-of-nearby-mem -i 0",
     ]

@@ -176,8 +176,8 @@ pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
 
 /// Says that the test is skipped, past the harness's capture.
 pub(crate) fn skip(why: &str) {
-    writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap())
-        .unwrap();
+    let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Whether a program that a test needs is installed. If not, the test is skipped; under `.ci/run`,

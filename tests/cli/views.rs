@@ -171,14 +171,8 @@ fn implied(hops: &Value) -> &'static str {
         _ if count("numa-node") > 0 => "NODE",
         _ if count("host-bridge") > 0 && !shares_a_port => "PHB",
         // Below a shared port, each side may have one more bridge, but no port of that bridge.
-        _ if shares_a_port => {
-            if ports.len() == 2 && items(hops).count() <= 5 {
-                "PIX"
-            } else {
-                "PXB"
-            }
-        }
-        _ if count("switch") == 1 => "PIX",
+        _ if shares_a_port && ports.len() == 2 && items(hops).count() <= 5 => "PIX",
+        _ if !shares_a_port && count("switch") == 1 => "PIX",
         _ => "PXB",
     }
 }

@@ -78,14 +78,17 @@ struct Schedule<'a, 'p> {
 
 impl Schedule<'_, '_> {
     fn control(&mut self, gpu: BusId) {
-        let trials = match self.withdrawn.get(&gpu) {
+        let mut trials = match self.withdrawn.get(&gpu) {
             Some(skip) => GpuTrials { own: skipped(skip.clone()), ..GpuTrials::default() },
             None => self.try_control(gpu, self.timed),
         };
-        if trials.own.passed() && trials.host.passed() {
-            self.sample_links(gpu);
-        } else {
-            let skip = trials.own.skipped.clone().or(trials.host.skipped.clone());
+        if trials.passed()
+            && let Err(trial) = self.sample_links(gpu)
+        {
+            trials.host = *trial;
+        }
+        if !trials.passed() {
+            let skip = trials.skip().cloned();
             let failed = || Skip::new(SkipReason::FailedControl, "it failed its control");
             self.withdrawn.insert(gpu, skip.unwrap_or_else(failed));
         }
@@ -169,9 +172,9 @@ impl Schedule<'_, '_> {
 
     /// A GPU can stay wedged after a failure, and its other pairs must not take the blame.
     fn repeat_control(&mut self, gpu: BusId) {
-        let GpuTrials { own, host, .. } = self.try_control(gpu, false);
-        if !(own.passed() && host.passed()) {
-            let skip = own.skipped.or(host.skipped).filter(|s| s.reason != SkipReason::Unusable);
+        let trials = self.try_control(gpu, false);
+        if !trials.passed() {
+            let skip = trials.skip().cloned().filter(|s| s.reason != SkipReason::Unusable);
             let wedged = || {
                 Skip::new(
                     SkipReason::Wedged,
@@ -191,23 +194,28 @@ impl Schedule<'_, '_> {
         for (flows, way) in
             [(&host, Way::CopyRead), (&host, Way::CopyWrite), (&peers, Way::CopyWrite)]
         {
-            if flows.len() < 2 || self.make_ready(&gpus).is_err() {
-                continue;
-            }
-            let enabled = flows.iter().try_for_each(|&flow| self.set_access(flow, true));
-            let attempts = match enabled {
-                Ok(()) => self.attempt(flows, way, true),
-                Err(setback) => share(setback, flows.len()),
-            };
-            for (&flow, attempt) in flows.iter().zip(attempts.into_iter().flatten()) {
-                self.trial(flow).together.insert(way, attempt);
-                if self.session.is_open(flow.gpu)
-                    && let Err(setback) = self.set_access(flow, false)
-                {
-                    note(self.trial(flow), Step::DisablePeer, setback);
-                }
+            if flows.len() > 1
+                && let Err(skip) = self.make_ready(&gpus).and_then(|()| self.round(flows, way))
+            {
+                flows.iter().for_each(|&flow| self.trial(flow).skipped = Some(skip.clone()));
             }
         }
+    }
+
+    fn round(&mut self, flows: &[Flow], way: Way) -> Result<(), Skip> {
+        let attempts = match flows.iter().try_for_each(|&flow| self.set_access(flow, true)) {
+            Ok(()) => self.attempt(flows, way, true),
+            Err(setback) => share(setback, flows.len()),
+        };
+        for (&flow, attempt) in flows.iter().zip(attempts?) {
+            self.trial(flow).together.insert(way, attempt);
+            if self.session.is_open(flow.gpu)
+                && let Err(setback) = self.set_access(flow, false)
+            {
+                note(self.trial(flow), Step::DisablePeer, setback);
+            }
+        }
+        Ok(())
     }
 
     /// Gives each GPU a working peer of its own, as far off as there is, to load the uplinks.
@@ -226,8 +234,9 @@ impl Schedule<'_, '_> {
         flows
     }
 
-    /// Reads the links above a GPU that has just been at work.
-    fn sample_links(&mut self, gpu: BusId) {
+    /// Reads the links above a GPU that has just been at work. The transfers that keep them busy
+    /// are checked too, and one that fails is returned.
+    fn sample_links(&mut self, gpu: BusId) -> Result<(), Box<Trial>> {
         let chain = self.snapshot.chain(gpu).filter_map(|(id, f)| Some((id, f.link.get()?.max)));
         let chain: Vec<(BusId, Link)> = chain.collect();
         let within_reach = chain.iter().map(|(_, max)| max.generation).min().unwrap_or(0);
@@ -237,10 +246,12 @@ impl Schedule<'_, '_> {
             let now: Vec<(BusId, Link)> = now.collect();
             let awake = now.iter().all(|(_, link)| link.generation >= within_reach);
             if awake || start.elapsed() > WAKE_UP {
-                return self.loaded.extend(now);
+                self.loaded.extend(now);
+                return Ok(());
             }
-            if !self.try_ways(flow, &[Way::CopyRead], false).passed() {
-                return;
+            let trial = self.try_ways(flow, &[Way::CopyRead], false);
+            if !trial.passed() {
+                return Err(trial.into());
             }
         }
     }

@@ -7,12 +7,13 @@ use super::raw;
 use super::watchdog::Calls;
 use crate::snapshot::{Bundle, BusId, Fact, LinkState, Remote};
 
-/// How many links to try where the driver gives no count. The crate's own limit is only 18.
+/// How many slots to try, unless the driver counts more links: those that exist need not be the
+/// first. The crate's own limit is only 18.
 const SLOTS: u32 = 36;
 
 pub(super) fn bundles(calls: &Calls, gpu: &Device<'_>) -> Fact<Vec<Bundle>> {
     let count = fields(calls, gpu, field::NVML_FI_DEV_NVLINK_LINK_COUNT, 1).pop().flatten();
-    let count = count.map_or(SLOTS, |count| count.min(Bundle::MAX_LINKS));
+    let count = count.unwrap_or(0).clamp(SLOTS, Bundle::MAX_LINKS);
     let states = fields(calls, gpu, field::NVML_FI_DEV_NVLINK_GET_STATE, count);
     let mut bundles: Vec<Bundle> = Vec::new();
     for (link, code) in (0..).zip(states) {

@@ -131,7 +131,9 @@ impl Canvas<'_> {
 
         let mut lowest = FLOOR;
         for ([a, b], (links, verdict)) in arcs {
-            let (from, to) = (self.columns[&a], self.columns[&b]);
+            let (Some(&from), Some(&to)) = (self.columns.get(&a), self.columns.get(&b)) else {
+                continue;
+            };
             // A longer arc hangs lower, so that arcs nest and their words do not collide.
             let depth = -10.0 - 1.3 * (to - from).abs().powf(0.85);
             let control = depth / 0.75;
@@ -156,15 +158,15 @@ impl Canvas<'_> {
 
     /// Draws each clique's switches as a bar under its GPUs.
     fn fabrics(&mut self, outline: &Outline<'_>, lowest: f64) {
-        let mut fabrics: BTreeMap<Option<u32>, Vec<(String, u32)>> = BTreeMap::new();
+        let mut fabrics: BTreeMap<Option<u32>, Vec<(String, f64, u32)>> = BTreeMap::new();
         for (gpu, end, links) in outline.topology.all_bundles() {
-            if let Node::Fabric(clique) = end {
-                fabrics.entry(clique).or_default().push((id(gpu), links));
+            if let (Node::Fabric(clique), Some(&x)) = (end, self.columns.get(&id(gpu))) {
+                fabrics.entry(clique).or_default().push((id(gpu), x, links));
             }
         }
         for (row, (&clique, gpus)) in (1..).zip(&fabrics) {
             let (key, y) = (id(Node::Fabric(clique)), lowest - 42.0 * f64::from(row));
-            let columns = || gpus.iter().map(|(gpu, _)| self.columns[gpu]);
+            let columns = || gpus.iter().map(|&(_, x, _)| x);
             let (left, right) =
                 (columns().fold(f64::MAX, f64::min), columns().fold(f64::MIN, f64::max));
             let which =
@@ -172,13 +174,12 @@ impl Canvas<'_> {
             let lines = [format!("NVSwitch fabric{}", which.unwrap_or_default())];
             let width = (right - left + 60.0).max(layout::text_width(&lines, 14.0) + 20.0);
             self.shape(&key, &lines, FABRIC, Point(left.midpoint(right), y), (width, 30.0));
-            for (gpu, links) in gpus {
-                let x = self.columns[gpu];
+            for &(ref gpu, x, links) in gpus {
                 let path = straight(&[Point(x, 0.0), Point(x, y)]);
                 self.line(
                     [gpu, &key],
                     &[format!("NV{links}")],
-                    &nvlink_style(*links),
+                    &nvlink_style(links),
                     &path,
                     Point(x + 18.0, y + 25.0),
                 );

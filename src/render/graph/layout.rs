@@ -59,12 +59,16 @@ fn span(figure: &Figure) -> f64 {
 
 /// The width and height of a figure's own shape.
 pub(super) fn size(figure: &Figure) -> (f64, f64) {
-    let (wider, taller) = match figure.shape {
-        Shape::Nic | Shape::Switch => (1.15, 12.0),
-        Shape::HostBridge | Shape::Disk => (1.0, 12.0),
-        _ => (1.0, 8.0),
+    let (wider, padding, taller) = match figure.shape {
+        Shape::Nic | Shape::Switch => (1.15, 8.0, 12.0),
+        Shape::HostBridge | Shape::Disk => (1.0, 10.0, 12.0),
+        Shape::Numa => (1.0, 24.0, 8.0),
+        _ => (1.0, 8.0, 8.0),
     };
-    (text_width(&figure.lines, TEXT_SIZE) * wider + 8.0, figure.lines.len() as f64 * 13.0 + taller)
+    (
+        text_width(&figure.lines, TEXT_SIZE) * wider + padding,
+        figure.lines.len() as f64 * 13.0 + taller,
+    )
 }
 
 /// An estimate that holds for the widest of the usual fonts.
