@@ -198,7 +198,7 @@ pub(super) struct CheckArgs {
     /// Do not fail on this finding, such as acs-redirect; may be repeated
     #[arg(long, value_name = "CODE", value_delimiter = ',', hide_possible_values = true, value_parser = code())]
     pub(super) allow: Vec<Code>,
-    /// Show the fixes for every finding, not only for the likely cause
+    /// List every pair's claims and four results, and the fixes for every finding
     #[arg(short, long)]
     pub(super) verbose: bool,
     /// How to print the report

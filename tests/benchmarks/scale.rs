@@ -16,6 +16,8 @@ pub(crate) fn run() {
         rigs.map(|rig| topo_on(rig, &format!("--sysroot root --driver {arguments}")))
     };
     growth("-m, 72 to 576 GPUs", on([&few, &many], "-m"));
+    growth("the table, 72 to 576 GPUs", on([&few, &many], ""));
+    growth("check --no-live, 72 to 576 GPUs", on([&few, &many], "check --no-live"));
     growth("-m, 500 to 5,000 functions", on([&narrow, &wide], "-m"));
     growth("snapshot, 500 to 5,000 functions", on([&narrow, &wide], "snapshot"));
     let [pick] = times(5, [topo_on(&few, "--sysroot root --driver pick 36")]);
@@ -52,15 +54,19 @@ pub(crate) fn run() {
 fn beside_lstopo() {
     const WHAT: &str = "--sysroot -m, 224 CPUs and 466 functions";
     let rig = Rig::new(include_str!("../fixtures/recorded/large-224-cpus-466-functions.txt"));
-    let ours = || topo_on(&rig, "--sysroot root -m");
+    let ours = || topo(&format!("-m --sysroot {}", rig.root().display()));
     println!("{WHAT:<44} {:>8.1} MB resident", peak(&ours()));
     if !is_installed("lstopo-no-graphics") {
         return skipped(WHAT, "lstopo-no-graphics is not installed");
     }
     let mut lstopo = Command::new("lstopo-no-graphics");
     lstopo.env("HWLOC_FSROOT", rig.root()).env("HWLOC_COMPONENTS", "-x86");
-    let [ours, theirs] = times(21, [ours(), lstopo]);
+    let mut commands = [ours(), topo("--version"), lstopo];
+    // Cargo's search path would slow the start of each.
+    commands.iter_mut().for_each(|command| _ = command.env_remove("LD_LIBRARY_PATH"));
+    let [ours, idle, theirs] = times(51, commands);
     ratio(WHAT, ours, "lstopo-no-graphics", theirs, "ms");
+    ratio("--version, which only starts the process", idle, "lstopo-no-graphics", theirs, "ms");
 }
 
 /// Prints how time, memory and output grow from a small case to a large one.

@@ -229,6 +229,15 @@ fn a_saved_check_gives_the_same_report() {
 }
 
 #[test]
+fn verbose_lists_each_pairs_claims_and_ways() {
+    let rig =
+        plain(2, "nvlink 0 1 links=2\nfault 0 1 zeros way=copy-read\npeers 1 0 status=chipset");
+    let run = rig.live(&format!("{CHECK} --verbose")).gives(1);
+    run.says("GPU0 GPU1 NV2 yes 0 yes ok ok zeros ok ok");
+    run.says("GPU1 GPU0 NV2 no - no - - ok - chipset not supported");
+}
+
+#[test]
 fn junit_fails_the_broken_pairs_and_skips_the_untested() {
     let xml = plain(3, "fault 0 1 ones\ngpu 2 processes=1")
         .live(&format!("{CHECK} --format junit"))

@@ -16,8 +16,11 @@ type Functions = BTreeMap<BusId, Function>;
 impl Sysfs {
     pub(super) fn pci_tree(&self, scope: &Scope) -> (BTreeMap<RootBus, HostBridge>, Functions) {
         let mut walk = Walk::new(self);
-        let wanted =
-            if scope.depth >= Depth::Links { walk.all() } else { self.gpu_candidates(&mut walk) };
+        let wanted = if scope.depth >= Depth::Links {
+            walk.all()
+        } else {
+            self.nvidia_functions(&mut walk, scope)
+        };
         let rdma = walk.members("infiniband");
         let disks = if scope.disks { walk.disks() } else { Vec::new() };
         let places = &walk.places;
@@ -50,10 +53,14 @@ impl Sysfs {
         (self.host_bridges(&functions, places), functions)
     }
 
-    /// The driver's own list spares a look at each of hundreds of functions.
-    fn gpu_candidates(&self, walk: &mut Walk<'_>) -> Vec<BusId> {
-        let bound = walk.bound_to("nvidia");
+    /// The drivers' own lists spare a look at each of hundreds of functions.
+    fn nvidia_functions(&self, walk: &mut Walk<'_>, scope: &Scope) -> Vec<BusId> {
+        let mut bound = walk.bound_to("nvidia");
         if !bound.is_empty() {
+            // An old NVML gives only the address at a link's far end, not that it is a switch.
+            if scope.nvlinks {
+                bound.extend(walk.bound_to("nvidia-nvswitch"));
+            }
             return bound;
         }
         let mut all = walk.all();

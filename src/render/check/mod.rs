@@ -1,6 +1,7 @@
 //! The report of `topo check` for people: the answer, the matrix, then causes and fixes.
 
 mod data;
+mod details;
 mod rates;
 
 use std::collections::BTreeMap;
@@ -22,7 +23,7 @@ const VERDICTS: [(Verdict, &str, Tone, &str); 6] = [
     (Verdict::Untested, "?", Tone::Caution, "untested"),
 ];
 
-/// Unless `verbose` is set, a likely cause is the only warning that is shown with its fixes.
+/// `verbose` lists every pair, and shows every finding's fixes even beside a likely cause.
 pub(crate) fn page(report: &Report, policy: &Policy, verbose: bool) -> Page {
     let mut page = Page::default();
     let has_fault = report.findings().iter().any(|finding| finding.severity == Severity::Fault);
@@ -36,6 +37,9 @@ pub(crate) fn page(report: &Report, policy: &Policy, verbose: bool) -> Page {
         matrix(&mut page, report);
     }
     remarks(page.gap(), report);
+    if verbose && !report.pairs().is_empty() {
+        details::add(&mut page, report);
+    }
     rates::add(&mut page, report);
 
     let focused = !verbose && report.findings().iter().any(Finding::is_likely_cause);
