@@ -39,18 +39,11 @@ pub(super) fn run(source: &Source, flags: &SmiFlags) -> Outcome {
         let level = query.level(&machine.matrix(View::SmiPcie), gpus[0], gpus[1])?;
         query.text += &text::path(gpus[0], gpus[1], level);
     }
-    if !scope.p2p.is_empty() {
-        query.p2p(&scope.p2p)?;
-    }
     if let Some(cpu) = flags.cpu {
         query.near_cpu(cpu)?;
     }
-    if flags.matrix {
-        source::mention_nvlink(input.snapshot());
-        query.matrix(View::Smi);
-    }
-    if flags.matrix_pci {
-        query.matrix(View::SmiPcie);
+    if !scope.p2p.is_empty() {
+        query.p2p(&scope.p2p)?;
     }
     if flags.nearby_cpu {
         let topology = query.topology()?;
@@ -67,6 +60,13 @@ pub(super) fn run(source: &Source, flags: &SmiFlags) -> Outcome {
     }
     if flags.gpu_numa_id {
         query.gpu_numa_id(gpus[0]);
+    }
+    if flags.matrix {
+        source::mention_nvlink(input.snapshot());
+        query.matrix(View::Smi);
+    }
+    if flags.matrix_pci {
+        query.matrix(View::SmiPcie);
     }
     if flags.matrix_nvme {
         let matrix = Matrix::new(query.topology()?, View::SmiDisks);
