@@ -22,7 +22,7 @@ fn plain(character: char) -> Option<char> {
     match character {
         '\n' | '\r' => Some('\n'),
         '\t' | '|' | '\u{2500}'..='\u{257f}' => Some('\t'),
-        '*' | '`' | '"' | '\'' | '>' | '+' => Some(' '),
+        '*' | '`' | '"' | '\'' | '>' | '+' | '#' => Some(' '),
         '\u{2010}'..='\u{2015}' => Some('-'),
         '\u{200b}'..='\u{200f}' | '\u{feff}' => None,
         _ if character.is_whitespace() || character.is_control() => Some(' '),

@@ -29,8 +29,9 @@ pub(super) fn read(text: &str) -> Result<Paste, Refusal> {
     let (start, size) = (first.name.offset, first.cells.len());
     let heading = reader.heading(&first);
     let columns = heading.map_or(0, tail::columns_in);
+    let may_wrap = !text[..start].rsplit(['\n', '\r']).next().is_some_and(tail::is_numbered_line);
 
-    let mut lines = vec![(first, Tail::read(&mut reader.words, columns))];
+    let mut lines = vec![(first, Tail::read(&mut reader.words, columns, may_wrap))];
     let headed = heading.map_or(0, devices_in);
     if headed > size {
         let cause = format!("{} has {size} labels for {headed} headings", lines[0].0.name.text);
@@ -43,7 +44,7 @@ pub(super) fn read(text: &str) -> Result<Paste, Refusal> {
         };
         reader.check_place(&line, lines.len(), size)?;
         let columns = if is_numbered(line.name.text, "GPU") { columns } else { 0 };
-        lines.push((line, Tail::read(&mut reader.words, columns)));
+        lines.push((line, Tail::read(&mut reader.words, columns, may_wrap)));
     }
     reader.check_end(size)?;
     reader.check_symmetry(&lines)?;
@@ -59,7 +60,7 @@ pub(super) fn read(text: &str) -> Result<Paste, Refusal> {
     let last = lines[size - 1].0.name.offset;
     Ok(Paste {
         // Only the legend tells `-mp` from `-m`.
-        matrix: Matrix { rows, labels, knows_nvlink: shows_nvlink || !lacks("NV#") },
+        matrix: Matrix { rows, labels, knows_nvlink: shows_nvlink || !lacks("NV") },
         others,
         predates_node: lacks("NODE") || text[start..last].contains("SOC"),
     })
@@ -212,6 +213,13 @@ impl<'a> Reader<'a> {
             let cause =
                 format!("the row of {} is cut off before its {}", line.name.text, tail.missing());
             return Err(self.refusal(line.name.offset, cause));
+        }
+        let (last, tail) = &lines[lines.len() - 1];
+        if self.words.is_at_very_end() && gpus().any(|(_, other)| tail.ends_short_of(other)) {
+            return Err(self.refusal(
+                last.name.offset,
+                format!("the row of {} is cut off in its last value", last.name.text),
+            ));
         }
         let row = |(line, tail): &(Line<'a>, Tail<'a>)| -> Result<Row, Refusal> {
             let mut row = Row { name: line.name.text.into(), ..Row::default() };

@@ -20,15 +20,14 @@ fn is_value(word: &Word<'_>) -> bool {
 }
 
 impl<'a> Tail<'a> {
-    pub(super) fn read(words: &mut Words<'a>, columns: usize) -> Self {
+    pub(super) fn read(words: &mut Words<'a>, columns: usize, may_wrap: bool) -> Self {
         let mut found: Vec<Word<'a>> = Vec::new();
         while found.len() < COLUMNS.len() {
-            let wrapped = found.len() < columns && is_wrapped(words.clone(), columns - found.len());
-            let Some(word) =
-                words.next_if(|word| is_value(word) && (wrapped || !word.starts_line()))
-            else {
-                break;
+            let open = may_wrap && found.len() < columns && !starts_blank(&found);
+            let belongs = |word: &Word<'_>| {
+                if word.starts_line() { open && continues(word) } else { is_value(word) }
             };
+            let Some(word) = words.next_if(belongs) else { break };
             found.push(word);
         }
         let blanks = columns.saturating_sub(found.len());
@@ -39,6 +38,12 @@ impl<'a> Tail<'a> {
 
     pub(super) fn len(&self) -> usize {
         self.0.len()
+    }
+
+    /// Whether its last value is the start of the other's, and so may have been cut.
+    pub(super) fn ends_short_of(&self, other: &Self) -> bool {
+        let pair = self.0.iter().zip(&other.0).nth(self.len().wrapping_sub(1));
+        pair.is_some_and(|(own, other)| own != other && other.starts_with(own))
     }
 
     /// The first column that it lacks.
@@ -65,12 +70,16 @@ impl<'a> Tail<'a> {
     }
 }
 
-/// Whether the next line holds nothing but the rest of a row. A log's time stamp or a line number
-/// looks like a value too, but a row follows it on the same line.
-fn is_wrapped(words: Words<'_>, most: usize) -> bool {
-    let mut line = words.enumerate().take_while(|(n, word)| *n == 0 || !word.starts_line());
-    let mut values = line.by_ref().take(most).map(|(_, word)| word.text);
-    values.all(|text| text == "N/A" || text.parse::<IdSet>().is_ok()) && line.next().is_none()
+/// Whether a line starts with something like a value: a time stamp, a rank or a line number. Values
+/// at the start of such a text's lines are not the rest of the row before.
+pub(super) fn is_numbered_line(line: &str) -> bool {
+    Words::new(line).next().is_some_and(|word| is_value(&word))
+}
+
+/// Whether a word on a later line can be the rest of a row that was wrapped.
+fn continues(word: &Word<'_>) -> bool {
+    word.gap.matches(['\n', '\r']).count() == 1
+        && (word.text == "N/A" || word.text.parse::<IdSet>().is_ok())
 }
 
 /// Whether a short row lacks its first values rather than its last. An empty list prints nothing,

@@ -73,6 +73,15 @@ proptest! {
 }
 
 #[test]
+fn a_row_may_wrap_unless_the_lines_are_numbered() {
+    let nodes =
+        |text: &str| read(text).unwrap().matrix.rows[0].numa_nodes.known().map(IdSet::to_string);
+    let reflowed = "#GPU0 GPU1 CPU NUMA GPU0 X SYS 0-7\n#3 GPU1 SYS X\n#8-15 4";
+    assert_eq!(nodes(reflowed).as_deref(), Some("3"));
+    assert_eq!(nodes("1 GPU0 CPU NUMA\n2 GPU0 X 0-7\n3\n4 Legend:"), None);
+}
+
+#[test]
 fn an_empty_affinity_is_told_from_a_missing_one() {
     let cpus_and_nodes = |row: &str| {
         let paste =

@@ -46,6 +46,11 @@ impl<'a> Words<'a> {
         Self { text, position: 0 }
     }
 
+    /// Whether not even a line break is left.
+    pub(super) fn is_at_very_end(&self) -> bool {
+        self.position == self.text.len()
+    }
+
     pub(super) fn peek(&self) -> Option<Word<'a>> {
         self.clone().next()
     }

@@ -47,6 +47,10 @@ fn what_is_no_whole_matrix_is_refused_with_its_cause_and_line() {
             "line 3: \"0-\" cannot be a CPU Affinity",
         ),
         (
+            "GPU0 GPU1 CPU Affinity\nGPU0 X PIX 0-23\nGPU1 PIX X 0-2",
+            "line 3: the row of GPU1 is cut off in its last value",
+        ),
+        (
             " \tGPU0\tGPU1\t\n GPU0\tX\tOK\t\n GPU1\tOK\tX\t\n",
             "line 2: this is the table of `topo -p2p`",
         ),
