@@ -38,10 +38,10 @@ pub(super) fn find(
     }
 }
 
-/// Whether the cpuset leaves out some CPU.
-///
-/// Its memory nodes alone are no sign of that, as they never include a node without memory.
+/// Whether the cpuset leaves out a CPU or a NUMA node.
 fn is_confined(snapshot: &Snapshot) -> bool {
     let host = &snapshot.host;
+    let lacks_a_node = |allowed: &IdSet| snapshot.numa.keys().any(|&id| !allowed.contains(id));
     host.cpuset_cpus.known().is_some_and(|allowed| !host.cpus.without(allowed).is_empty())
+        || host.cpuset_nodes.known().is_some_and(lacks_a_node)
 }

@@ -56,6 +56,7 @@ fn a_known_difference_is_excused_only_with_its_cause() {
     let sys = "GPU0 X SYS\nGPU1 SYS X\n";
     let cases = [
         ("set cpuset=0-1", sys, Some("cpuset")),
+        ("set mems=1", sys, Some("cpuset")),
         ("node 2", sys, Some("CPU-less")),
         ("set module=535.104.05", sys, Some("driver 535")),
         ("", "GPU0 X SOC\nGPU1 SOC X\n", Some("too old")),

@@ -43,7 +43,7 @@ fn what_is_no_whole_matrix_is_refused_with_its_cause_and_line() {
             "line 3: the row of GPU1 is cut off before its NUMA",
         ),
         (
-            "GPU0 GPU1 CPU Affinity\nGPU0 X PIX 0-23\nGPU1 PIX X 0-",
+            "GPU0 GPU1 CPU Affinity\nGPU0 X PIX 0-23\nGPU1 PIX X 0-\n",
             "line 3: \"0-\" cannot be a CPU Affinity",
         ),
         (
