@@ -166,7 +166,7 @@ impl Report {
     pub(crate) fn untested_gpus(&self) -> impl Iterator<Item = (&Device, &Skip)> {
         let untested =
             self.controls.iter().filter(|control| control.verdict() == Verdict::Untested);
-        untested.filter_map(|control| Some((&*control.gpu, control.skip()?)))
+        untested.filter_map(|control| Some((&*control.gpu, control.trials.skip()?)))
     }
 
     /// The findings that make the check fail.

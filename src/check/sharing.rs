@@ -47,7 +47,7 @@ pub(super) fn shares(topology: &Topology<'_>, report: &Report) -> Vec<Share> {
             }
         };
     for control in &report.controls {
-        add(&control.gpu, None, &control.host, control.nominal);
+        add(&control.gpu, None, &control.trials.host, control.nominal);
     }
     for pair in report.pairs().iter().filter(|pair| !pair.trial.together.is_empty()) {
         add(&Arc::new(pair.from().clone()), Some(pair.to()), &pair.trial, pair.nominal);

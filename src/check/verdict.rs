@@ -147,9 +147,8 @@ impl Pair {
 pub(crate) struct Control {
     pub(crate) gpu: Arc<Device>,
     pub(crate) ordinal: Option<u32>,
-    pub(crate) own: Trial,
-    pub(crate) host: Trial,
-    pub(crate) host_node: Option<u32>,
+    /// Without the peers, which are the report's pairs.
+    pub(crate) trials: GpuTrials,
     /// What the route to the host allows, in GB/s.
     pub(crate) nominal: Option<f64>,
 }
@@ -161,19 +160,18 @@ impl Control {
         Self {
             gpu: Arc::clone(gpu),
             ordinal: in_cuda.map(|gpu| gpu.ordinal),
-            own: trials.map_or_else(|| not_run(topology), |trials| trials.own.clone()),
-            host: trials.map(|trials| trials.host.clone()).unwrap_or_default(),
-            host_node: trials.and_then(|trials| trials.host_node),
+            trials: GpuTrials {
+                own: trials.map_or_else(|| not_run(topology), |trials| trials.own.clone()),
+                host: trials.map(|trials| trials.host.clone()).unwrap_or_default(),
+                host_node: trials.and_then(|trials| trials.host_node),
+                peers: BTreeMap::new(),
+            },
             nominal: topology.host_gb_per_s(gpu),
         }
     }
 
     pub(crate) fn verdict(&self) -> Verdict {
-        Verdict::of(&self.own).max(Verdict::of(&self.host))
-    }
-
-    pub(crate) fn skip(&self) -> Option<&Skip> {
-        self.own.skipped.as_ref().or(self.host.skipped.as_ref())
+        Verdict::of(&self.trials.own).max(Verdict::of(&self.trials.host))
     }
 }
 

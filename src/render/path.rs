@@ -99,8 +99,8 @@ impl Path<'_> {
 
     fn nvlink_sentence(&self, label: Label) -> String {
         let [from, to] = self.ends;
-        let nvml = self.topology.nvml(from).into_iter().flat_map(|gpu| gpu.active_nvlinks());
-        let how = if { nvml }.any(|bundle| bundle.address == to.bus_id) {
+        let mut bundles = self.topology.nvml(from).into_iter().flat_map(|gpu| gpu.active_nvlinks());
+        let how = if bundles.any(|bundle| bundle.address == to.bus_id) {
             "directly"
         } else {
             "through NVSwitch"
@@ -123,9 +123,9 @@ impl Path<'_> {
             Some(port) => format!("they meet below the port {port}"),
             None => format!("they meet at {}", name(self.route.turn)),
         };
-        let homeless =
+        let mut buses =
             self.ends.iter().filter_map(|end| self.topology.snapshot.root_bus(end.bus_id?));
-        let homeless = { homeless }.find(|&bus| self.topology.snapshot.node_of(bus).is_none());
+        let homeless = buses.find(|&bus| self.topology.snapshot.node_of(bus).is_none());
         match (self.route.label(), homeless) {
             (Label::Pix, _) => format!("{meeting}, with at most one more bridge above either."),
             (Label::Pxb, _) if switches > 1 => {

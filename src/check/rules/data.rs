@@ -123,8 +123,8 @@ fn by_control<'a>(
     symptoms: impl Fn(&Trial) -> Symptoms,
 ) -> (Vec<&'a Device>, Vec<String>) {
     let mut lines: BTreeMap<String, Vec<&Device>> = BTreeMap::new();
-    for Control { gpu, own, host, .. } in &case.report.controls {
-        for (memory, trial) in [("own", own), ("host", host)] {
+    for Control { gpu, trials, .. } in &case.report.controls {
+        for (memory, trial) in [("own", &trials.own), ("host", &trials.host)] {
             for (what, steps) in symptoms(trial) {
                 lines
                     .entry(format!("{memory} memory, {}: {what}.", words::list(steps)))

@@ -26,7 +26,7 @@ impl<'a> Measured<'a> {
             Some(Self {
                 gpu: &control.gpu,
                 pair: None,
-                trial: &control.host,
+                trial: &control.trials.host,
                 nominal: control.nominal?,
             })
         });

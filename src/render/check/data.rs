@@ -35,9 +35,9 @@ fn control(control: &Control) -> Value {
         "description": control.gpu.description,
         "cuda_ordinal": control.ordinal,
         "verdict": control.verdict().to_string(),
-        "own": control.own,
-        "host": control.host,
-        "host_node": control.host_node,
+        "own": control.trials.own,
+        "host": control.trials.host,
+        "host_node": control.trials.host_node,
         "host_nominal_gb_per_s": rounded(control.nominal),
     })
 }
@@ -86,7 +86,7 @@ pub(crate) fn junit(report: &Report, policy: &Policy) -> String {
     let controls = report.controls.iter().map(|control| {
         let excused =
             excused(&|finding| control.gpu.bus_id.is_some_and(|id| finding.devices.contains(&id)));
-        case(control.gpu.to_string(), control.verdict(), excused, reason(control.skip()))
+        case(control.gpu.to_string(), control.verdict(), excused, reason(control.trials.skip()))
     });
     let pairs = report.pairs().iter().map(|pair| {
         let ids = pair.from().bus_id.zip(pair.to().bus_id);

@@ -6,8 +6,8 @@ use crate::snapshot::{Trial, Way};
 
 pub(super) fn add(page: &mut Page, report: &Report) {
     let hosts = report.controls.iter().map(|control| {
-        let node = control.host_node.map(|node| format!(" {node}")).unwrap_or_default();
-        (format!("{} host{node}", control.gpu), &control.host, control.nominal)
+        let node = control.trials.host_node.map(|node| format!(" {node}")).unwrap_or_default();
+        (format!("{} host{node}", control.gpu), &control.trials.host, control.nominal)
     });
     let pairs = report
         .pairs()
