@@ -25,43 +25,21 @@
 // Some helpers of the library's types serve only the command line.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
-mod answer;
-mod check;
-mod error;
-mod files;
-mod json;
-mod nccl;
-mod probe;
-mod snapshot;
-mod topology;
-mod words;
-
+mod answers;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "cli")]
-mod compare;
-#[cfg(feature = "cli")]
-mod diff;
-#[cfg(feature = "cli")]
-mod fleet;
-#[cfg(feature = "cli")]
 mod import;
-#[cfg(feature = "cli")]
-mod matrix;
-#[cfg(feature = "cli")]
-mod pick;
-#[cfg(feature = "cli")]
-mod query;
+mod probe;
 #[cfg(feature = "cli")]
 mod render;
-#[cfg(test)]
-mod testing;
-#[cfg(feature = "cli")]
-mod views;
+mod snapshot;
+mod topology;
+mod util;
 
-pub use check::{Finding, Pair, Report, Severity, Verdict};
-pub use error::Error;
+pub use answers::check::{Finding, Pair, Report, Severity, Verdict};
 pub use probe::{LiveTest, Probe, serve_live_test};
 pub use snapshot::{BusId, ParseBusIdError, Snapshot};
 pub use topology::{Device, DeviceKind, Label, Route, Topology};
+pub use util::error::Error;

@@ -11,13 +11,13 @@ use super::source::{Place, Source};
 use super::status::{CliError, Result};
 use super::{fleet, input, output, values};
 use crate::Error;
-use crate::check::{Checked, Code, Expectation, Policy, Report};
-use crate::fleet::{Assessment, Monitored, Survey, Tally};
+use crate::answers::check::{Checked, Code, Expectation, Policy, Report};
+use crate::answers::fleet::{Assessment, Monitored, Survey, Tally};
 use crate::probe::{Depth, Scope};
 use crate::render::{Format, Provenance};
 use crate::snapshot::{Capability, Fact, Snapshot};
 use crate::topology::Topology;
-use crate::words;
+use crate::util::words;
 
 const FORMATS: &[Format] = &[
     Format::Table,

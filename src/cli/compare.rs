@@ -9,7 +9,7 @@ use super::input::{self, AsPasted, Input};
 use super::source::{Place, Source};
 use super::status::{CliError, Result};
 use super::{output, values};
-use crate::compare::Comparison;
+use crate::answers::compare::Comparison;
 use crate::import::matrix::{self as smi, Paste};
 use crate::probe::{Depth, Scope, program};
 use crate::render::Format;

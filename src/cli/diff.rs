@@ -7,7 +7,7 @@ use clap::Args;
 use super::source::{Place, Source};
 use super::status::{CliError, Result};
 use super::{fleet, input, output, values};
-use crate::diff::{Census, Changes, Groups, Profile};
+use crate::answers::diff::{Census, Changes, Groups, Profile};
 use crate::probe::{Depth, Scope};
 use crate::render::{Format, Provenance};
 use crate::snapshot::Snapshot;

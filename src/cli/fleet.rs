@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::status::{CliError, Result};
-use crate::fleet::{NodeId, Roster};
+use crate::answers::fleet::{NodeId, Roster};
 use crate::snapshot::Snapshot;
 use crate::{Error, import};
 

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use super::output;
 use super::status::{CliError, Result};
+use crate::answers::matrix::Machine;
 use crate::import::Reading;
 use crate::import::matrix::Paste;
 pub(super) use crate::import::{is_stdin, title};
-use crate::matrix::Machine;
 use crate::snapshot::Snapshot;
 use crate::topology::Topology;
 
@@ -89,5 +89,5 @@ fn reading(paths: &[PathBuf]) -> Result<Reading> {
 
 /// What to call files in a message.
 pub(super) fn titles(paths: &[PathBuf]) -> String {
-    crate::words::list(paths.iter().map(|path| title(path)))
+    crate::util::words::list(paths.iter().map(|path| title(path)))
 }

@@ -9,9 +9,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::{output, source, values};
+use crate::Error;
 use crate::probe::{LiveTest, Probe, Progress, Scope};
 use crate::snapshot::Snapshot;
-use crate::{Error, words};
+use crate::util::words;
 
 #[derive(Args)]
 pub(super) struct LiveArgs {

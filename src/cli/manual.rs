@@ -10,9 +10,10 @@ use clap_mangen::Man;
 use super::args::Cli;
 use super::output;
 use super::status::{Result, Status};
+use crate::Error;
 use crate::render::{Page, Tone};
 use crate::snapshot::{EXAMPLES, Snapshot};
-use crate::{Error, files};
+use crate::util::files;
 
 pub(super) fn examples() -> Result {
     let mut rows = Vec::new();

@@ -7,7 +7,7 @@ use clap::Args;
 use super::source::Source;
 use super::status::{CliError, Result};
 use super::{job, output, values};
-use crate::nccl::{Job, Prediction};
+use crate::answers::nccl::{Job, Prediction};
 use crate::probe::{self, Depth, Scope};
 use crate::render::Format;
 use crate::snapshot::Capability;

@@ -7,9 +7,9 @@ use std::path::Path;
 use anstream::{AutoStream, ColorChoice};
 
 use super::status::{CliError, Result, Status};
-use crate::answer::Answer;
-use crate::files;
+use crate::answers::Answer;
 use crate::render::{Export, Format, Provenance, Terminal, printable};
+use crate::util::files;
 
 /// Prints an answer, and gives its status.
 pub(super) fn deliver(answer: &impl Export, format: Format, provenance: &Provenance) -> Result {

@@ -7,7 +7,7 @@ use clap::Args;
 use super::source::Source;
 use super::status::{CliError, Result};
 use super::{job, output, values};
-use crate::pick::{self, Pick, Request};
+use crate::answers::pick::{self, Pick, Request};
 use crate::probe::{Depth, Scope};
 use crate::render::Format;
 use crate::snapshot::Capability;

@@ -11,13 +11,13 @@ use super::input::AsPasted;
 use super::source::Source;
 use super::status::{CliError, Result, Status};
 use super::{output, values};
-use crate::check::Report;
-use crate::matrix::Overview;
+use crate::answers::check::Report;
+use crate::answers::matrix::Overview;
+use crate::answers::views::{self, Drawing, Recorded};
 use crate::probe::program::{self, RunError};
 use crate::probe::{Depth, Scope};
 use crate::render::{Format, Provenance, Terminal};
 use crate::topology::{Outline, Topology};
-use crate::views::{self, Drawing, Recorded};
 
 /// Large graphs take Graphviz a while.
 const DRAWING_DEADLINE: Duration = Duration::from_secs(120);

@@ -7,8 +7,8 @@ use super::input::AsPasted;
 use super::source::Source;
 use super::status::{CliError, Result, Status};
 use super::{output, values};
+use crate::answers::query::{self, Query, Replies, Table};
 use crate::probe::{Depth, Scope};
-use crate::query::{self, Query, Replies, Table};
 use crate::render;
 use crate::snapshot::{Capability, Snapshot};
 

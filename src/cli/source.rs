@@ -11,7 +11,7 @@ use super::status::{CliError, Result};
 use crate::probe::{Probe, Progress, Scope};
 use crate::render::Provenance;
 use crate::snapshot::Snapshot;
-use crate::words;
+use crate::util::words;
 
 const INFERRED: &str = "Inferred from a matrix: this is the simplest tree with its labels, and the real one may differ.";
 

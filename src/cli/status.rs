@@ -1,7 +1,7 @@
 //! The one place that decides the exit status.
 
 use crate::Error;
-use crate::answer::{Answer, Unknown};
+use crate::answers::{Answer, Unknown};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Status {

@@ -1,7 +1,7 @@
 //! Says why a text gives no machine.
 
 use crate::snapshot::Snapshot;
-use crate::words;
+use crate::util::words;
 
 /// Why a text cannot be read, and where.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
 
-use crate::{Error, files};
+use crate::Error;
+use crate::util::files;
 
 pub(crate) fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")

@@ -59,7 +59,7 @@ pub(crate) struct Reading {
 impl Reading {
     pub(crate) fn of_file(path: &Path) -> Result<Self, Error> {
         let (bytes, damage) = file::read(path)?;
-        let mut reading = Self::of_text(&crate::files::decode(&bytes), &title(path))?;
+        let mut reading = Self::of_text(&crate::util::files::decode(&bytes), &title(path))?;
         reading.doubts.extend(damage.map(|damage| format!("{}: {damage}", title(path))));
         Ok(reading)
     }
@@ -171,7 +171,7 @@ impl Reading {
     }
 
     fn error(&self, cause: impl std::fmt::Display) -> Error {
-        Error::BadSnapshot(format!("{}: {cause}", crate::words::list(&self.titles)))
+        Error::BadSnapshot(format!("{}: {cause}", crate::util::words::list(&self.titles)))
     }
 }
 

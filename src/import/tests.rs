@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::*;
-use crate::check::Report;
+use crate::answers::check::Report;
 use crate::topology::{Device, Topology};
 
 const FILES: [&str; 11] = [
@@ -167,7 +167,7 @@ const PIECES: [&str; 16] = [
 ];
 
 proptest! {
-    #![proptest_config(crate::testing::seeded(300))]
+    #![proptest_config(crate::util::testing::seeded(300))]
 
     /// Two files in one text, with words replaced and lines moved.
     #[test]

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::junit::{self, Case, Grade};
 use super::{Export, Format, Page, Tone, key, names, path};
-use crate::compare::{Comparison, Difference, Subject};
-use crate::json::Object;
-use crate::words;
+use crate::answers::compare::{Comparison, Difference, Subject};
+use crate::util::json::Object;
+use crate::util::words;
 
 impl Export for Comparison<'_> {
     fn page(&self) -> Page {

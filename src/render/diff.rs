@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::junit::{self, Case, Grade};
 use super::{Export, Format, Page, Tone, roster};
-use crate::answer::Answer;
-use crate::diff::{Change, Changes, Groups, Name, Topic, Value};
-use crate::fleet::NodeId;
-use crate::json::Object;
-use crate::words;
+use crate::answers::Answer;
+use crate::answers::diff::{Change, Changes, Groups, Name, Topic, Value};
+use crate::answers::fleet::NodeId;
+use crate::util::json::Object;
+use crate::util::words;
 
 /// How many devices a line lists before it only counts. JSON has them all.
 const MOST: usize = 8;

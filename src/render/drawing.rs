@@ -1,8 +1,8 @@
 //! The machine's shape: a tree for a terminal, a picture, or lists of nodes and edges.
 
 use super::{Export, Format, Page, graph, tree};
-use crate::json::Object;
-use crate::views::Drawing;
+use crate::answers::views::Drawing;
+use crate::util::json::Object;
 
 impl Export for Drawing<'_> {
     fn page(&self) -> Page {

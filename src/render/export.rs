@@ -3,8 +3,8 @@
 use clap::ValueEnum;
 
 use super::{Page, Terminal, Tone};
-use crate::answer::Answer;
-use crate::json::Object;
+use crate::answers::Answer;
+use crate::util::json::Object;
 
 /// Every format. A command offers those that its answer has.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

@@ -6,11 +6,11 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::{Export, Page, Span, Tone, key};
-use crate::json::Object;
-use crate::matrix::{Matrix, Overview, Row};
+use crate::answers::matrix::{Matrix, Overview, Row};
 use crate::snapshot::{Fact, IdSet};
 use crate::topology::{Label, Labels};
-use crate::words;
+use crate::util::json::Object;
+use crate::util::words;
 
 impl Export for Overview<'_> {
     /// Only the GPUs are columns, so that it stays narrow however many NICs there are.

@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::names::{self, id, kind, name};
 use super::{Export, Page, Tone, key_of, rounded};
-use crate::json::Object;
+use crate::answers::views::Path;
 use crate::snapshot::Fact;
 use crate::topology::{Device, Hop, Label, Labels, Node, Route, Topology};
-use crate::views::Path;
-use crate::words;
+use crate::util::json::Object;
+use crate::util::words;
 
 impl Export for Path<'_> {
     fn page(&self) -> Page {

@@ -5,9 +5,9 @@ use serde_json::{Map, Value, json};
 
 use super::shell::exports;
 use super::{Export, Format, Page, Span, Tone, key, key_of, rounded};
-use crate::json::Object;
-use crate::pick::{Optimality, Pick, Placement};
-use crate::words;
+use crate::answers::pick::{Optimality, Pick, Placement};
+use crate::util::json::Object;
+use crate::util::words;
 
 /// The order in which CUDA numbers the GPUs as `--indices` does.
 const BY_BUS: &str = "PCI_BUS_ID";

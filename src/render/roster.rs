@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::junit::{Case, Grade};
 use super::{Page, Tone};
-use crate::fleet::{NodeId, Roster};
-use crate::words;
+use crate::answers::fleet::{NodeId, Roster};
+use crate::util::words;
 
 /// How many nodes a line lists before it only counts. JSON has them all.
 pub(super) const MOST: usize = 16;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{Page, Span, Tone, names};
-use crate::check::{Severity, describe_pairs};
+use crate::answers::check::{Severity, describe_pairs};
+use crate::answers::views::Drawing;
 use crate::snapshot::{Function, FunctionId};
 use crate::topology::{Branch, Device, Hop, Node, Outline};
-use crate::views::Drawing;
-use crate::words;
+use crate::util::words;
 
 pub(super) fn page(drawing: &Drawing<'_>) -> Page {
     let outline = &drawing.outline;

@@ -12,7 +12,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Snapshot, format1};
-use crate::{Error, files, json};
+use crate::Error;
+use crate::util::{files, json};
 
 pub(crate) const FORMAT: &str = "topo-snapshot";
 pub(crate) const VERSION: u32 = 2;

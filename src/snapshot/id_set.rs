@@ -105,7 +105,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::testing::seeded(256))]
+        #![proptest_config(crate::util::testing::seeded(256))]
 
         #[test]
         fn it_behaves_as_a_set(a in btree_set(0..40u32, 0..30), b in btree_set(0..40u32, 0..30)) {

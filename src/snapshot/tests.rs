@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::Snapshot;
 use crate::Topology;
-use crate::check::{Report, Severity};
-use crate::diff::Changes;
-use crate::testing::random_snapshot;
+use crate::answers::check::{Report, Severity};
+use crate::answers::diff::Changes;
+use crate::util::testing::random_snapshot;
 
 /// Every place in a value, as a JSON pointer.
 fn places(value: &Value, at: &str) -> Vec<String> {
@@ -74,7 +74,7 @@ fn assert_nothing_is_invented(whole: &Snapshot, picks: &[[prop::sample::Index; 2
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded(12))]
+    #![proptest_config(crate::util::testing::seeded(12))]
 
     #[test]
     fn taking_out_a_fact_changes_no_label_and_adds_no_fault_or_difference(

@@ -4,8 +4,9 @@ use std::fmt;
 
 use itertools::Itertools;
 
+use crate::Error;
 use crate::snapshot::{BusId, FunctionId};
-use crate::{Error, words};
+use crate::util::words;
 
 /// What sort of thing a [`Device`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -96,7 +96,7 @@ impl Label {
             Self::Pxb => "through several PCIe switches, not the CPU".into(),
             Self::Pix => "through at most one PCIe switch".into(),
             Self::NvLink(count) => {
-                format!("over {}", crate::words::count(count as usize, "NVLink"))
+                format!("over {}", crate::util::words::count(count as usize, "NVLink"))
             }
         }
     }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::snapshot::Parent;
-use crate::testing::random_snapshot;
+use crate::util::testing::random_snapshot;
 
 /// The labelling rule as the manual states it, on chains of bridges and with no graph.
 fn by_the_book(snapshot: &Snapshot, ids: [FunctionId; 2]) -> Label {
@@ -27,7 +27,7 @@ fn by_the_book(snapshot: &Snapshot, ids: [FunctionId; 2]) -> Label {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded(48))]
+    #![proptest_config(crate::util::testing::seeded(48))]
 
     #[test]
     fn labels_are_symmetric_and_follow_the_rule(seed: u64) {

@@ -6,9 +6,9 @@ use std::iter;
 use itertools::Itertools;
 
 use super::Conflict;
-use crate::matrix::Matrix;
+use crate::answers::matrix::Matrix;
 use crate::topology::Label;
-use crate::words;
+use crate::util::words;
 
 pub(super) struct PcieLabels<'a>(pub(super) &'a Matrix);
 

@@ -14,13 +14,13 @@ use itertools::Itertools;
 use labels::PcieLabels;
 
 use super::build;
-use crate::matrix::{Matrix, Row};
+use crate::answers::matrix::{Matrix, Row};
 use crate::snapshot::{
     Fact, Function, FunctionId, Gpu, HostBridge, HostId, IdSet, MAX_DEVICES, MatrixRow, Nic,
     NumaNode, Parent, Snapshot, Source, UNNUMBERED_NODES,
 };
 use crate::topology::Label;
-use crate::words;
+use crate::util::words;
 
 /// The cells of a matrix that no machine has together.
 #[derive(Debug, thiserror::Error)]

@@ -17,7 +17,7 @@ mod tests;
 mod words;
 
 use super::ParseError;
-use crate::matrix::Matrix;
+use crate::answers::matrix::Matrix;
 use crate::snapshot::{IdSet, Snapshot};
 
 /// A matrix that was read from text.

@@ -5,7 +5,7 @@ use super::legend::Legend;
 use super::tail::{self, Tail};
 use super::words::{Cell, Word, Words, is_numbered};
 use super::{ParseError, Paste, p2p};
-use crate::matrix::{Matrix, Row};
+use crate::answers::matrix::{Matrix, Row};
 use crate::snapshot::MAX_DEVICES;
 use crate::topology::Label;
 

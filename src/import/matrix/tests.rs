@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::matrix::Row;
+use crate::answers::matrix::Row;
 use crate::render;
 use crate::snapshot::Fact;
 use crate::topology::Label;
@@ -52,7 +52,7 @@ const PIECES: [&str; 30] = [
 ];
 
 proptest! {
-    #![proptest_config(crate::testing::seeded(300))]
+    #![proptest_config(crate::util::testing::seeded(300))]
 
     #[test]
     fn reading_what_was_written_gives_the_matrix_back(matrix in any_matrix()) {

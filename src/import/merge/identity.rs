@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::source;
 use crate::snapshot::{Fact, Function, FunctionId, Gpu, Snapshot, Source};
 use crate::topology::{Device, Topology};
-use crate::words;
+use crate::util::words;
 
 type Names = BTreeMap<FunctionId, FunctionId>;
 

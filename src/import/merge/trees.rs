@@ -8,7 +8,7 @@ use super::source;
 use crate::import::build;
 use crate::snapshot::{Fact, FunctionId, Snapshot, Source};
 use crate::topology::{Device, Label, Labels, Node, Topology};
-use crate::words;
+use crate::util::words;
 
 pub(super) fn is_sketch(part: &Snapshot) -> bool {
     matches!(source(part), Source::Nccl | Source::SmiMatrix)

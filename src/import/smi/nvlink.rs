@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 use crate::import::build;
 use crate::snapshot::{Bundle, BusId, Fact, FunctionId, Gpu, LinkState, Remote, Snapshot, Source};
-use crate::words;
+use crate::util::words;
 
 const UUID: &str = " (UUID: ";
 const FIRST_LINK: &str = "Link 0: ";

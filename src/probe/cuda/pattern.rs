@@ -155,7 +155,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::testing::seeded(64))]
+        #![proptest_config(crate::util::testing::seeded(64))]
 
         #[test]
         fn one_flipped_bit_is_found_where_it_is(seed: u32, index in 0..4096usize, bit in 0..32) {

@@ -2,7 +2,7 @@
 
 use crate::snapshot::{Fact, Gpu, Skip, SkipReason};
 use crate::topology::{Device, Topology};
-use crate::words;
+use crate::util::words;
 
 /// A container lists no processes but its own, so this much memory in use counts as a job.
 const BUSY_MIB: u64 = 1024;

@@ -251,7 +251,7 @@ pub(super) fn warnings(gpus: &[Gpu]) -> Vec<String> {
         }
     }
     let line = |(reason, gpus): (&str, BTreeSet<usize>)| -> String {
-        format!("{}: {reason}", crate::words::gpus(gpus))
+        format!("{}: {reason}", crate::util::words::gpus(gpus))
     };
     by_reason.into_iter().map(line).collect()
 }

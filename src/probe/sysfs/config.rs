@@ -94,7 +94,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded(64))]
+        #![proptest_config(crate::util::testing::seeded(64))]
 
         #[test]
         fn acs_is_only_found_behind_its_header(space in prop::collection::vec(any::<u32>(), 1024)) {

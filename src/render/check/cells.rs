@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use crate::check::{Pair, Report, Verdict};
+use crate::answers::check::{Pair, Report, Verdict};
 use crate::render::{Page, Span, Tone};
 use crate::snapshot::P2pStatus;
 use crate::topology::Labels;
-use crate::words;
+use crate::util::words;
 
 /// Each verdict as a cell shows it, and what that means.
 const VERDICTS: [(Verdict, &str, Tone, &str); 6] = [

@@ -1,6 +1,6 @@
 //! The table of `--concurrent` for both directions at once.
 
-use crate::check::Report;
+use crate::answers::check::Report;
 use crate::render::{Page, Span, Tone};
 use crate::snapshot::{Trial, Way};
 

@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::trial_json;
-use crate::check::{Checked, Control, Finding, Pair, Policy, Report, Verdict};
-use crate::json::Object;
+use crate::answers::check::{Checked, Control, Finding, Pair, Policy, Report, Verdict};
 use crate::render::junit::{self, Case, Grade};
 use crate::render::{key_of, rounded};
 use crate::snapshot::{Mechanism, Skip};
+use crate::util::json::Object;
 
 pub(crate) fn json(checked: &Checked) -> Object {
     let Checked { report, policy, .. } = checked;
@@ -126,7 +126,7 @@ fn detail(pair: &Pair) -> String {
     let ways = pair.trial.ways.iter().filter(|(_, attempt)| !attempt.passed());
     let across = pair.failed_mechanisms().into_iter().filter(|&by| by != Mechanism::InProcess);
     let failed = ways.map(|(way, _)| way.to_string()).chain(across.map(|by| by.name().into()));
-    match crate::words::list(failed) {
+    match crate::util::words::list(failed) {
         failed if failed.is_empty() => reason(pair.skip()),
         failed => format!(" in {failed}"),
     }

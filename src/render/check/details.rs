@@ -1,6 +1,6 @@
 //! The table of `--verbose`: all that is claimed and known of each pair.
 
-use crate::check::{Pair, Report, Verdict};
+use crate::answers::check::{Pair, Report, Verdict};
 use crate::render::{Page, Span, Tone};
 use crate::snapshot::{Delivery, Failure, Mechanism, P2pStatus, Shape, Trial, Way};
 

@@ -12,12 +12,12 @@ mod trial_json;
 use std::collections::BTreeMap;
 
 use super::{Export, Format, Page, Tone};
-use crate::answer::Answer;
-use crate::check::{Checked, Finding, Report, Severity, Verdict, describe_pairs};
-use crate::json::Object;
+use crate::answers::Answer;
+use crate::answers::check::{Checked, Finding, Report, Severity, Verdict, describe_pairs};
 use crate::snapshot::{P2pStatus, Skip, SkipReason};
 use crate::topology::Device;
-use crate::words;
+use crate::util::json::Object;
+use crate::util::words;
 
 impl Export for Checked {
     const SHOWS_UNKNOWNS: bool = true;

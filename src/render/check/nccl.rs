@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::check::Outlook;
-use crate::nccl::{VLLM_ADVICE, VLLM_FLAG};
+use crate::answers::check::Outlook;
+use crate::answers::nccl::{VLLM_ADVICE, VLLM_FLAG};
 use crate::render::nccl::{summary, variables};
 use crate::render::{Page, Tone};
-use crate::words;
+use crate::util::words;
 
 const WHAT_NEXT: &str = "run it with NCCL_DEBUG=INFO, and look at the size of /dev/shm in a \
     container, at NCCL_SOCKET_IFNAME between machines, and at whether every rank makes the same calls.";

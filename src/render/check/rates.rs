@@ -3,10 +3,10 @@
 use itertools::Itertools;
 
 use super::cells;
-use crate::check::{Code, Pair, Report, Share};
+use crate::answers::check::{Code, Pair, Report, Share};
 use crate::render::{Page, Span, Tone};
 use crate::snapshot::{Trial, Way};
-use crate::words;
+use crate::util::words;
 
 /// The most GPUs whose routes each get a row, unless all is asked for.
 const LISTED_GPUS: usize = 3;

@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use crate::check::Report;
+use crate::answers::check::Report;
 use crate::render::{Page, Span, Tone};
 use crate::snapshot::{SoakTime, Trial};
 use crate::topology::Device;
-use crate::words;
+use crate::util::words;
 
 /// More rows than this are listed only if they have something to show.
 const MOST_QUIET_ROWS: usize = 16;

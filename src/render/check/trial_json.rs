@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::check::{Pair, Verdict};
+use crate::answers::check::{Pair, Verdict};
 use crate::snapshot::{
     Attempt, Damage, Delivery, FailedStep, Failure, Mechanism, Shape, Skip, SkipReason, Soak,
     SoakTime, Step, Trial, Way,

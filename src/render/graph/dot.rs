@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::figure::{self, Figure, Shape};
 use super::layout::{self, LEVEL, LINK_TEXT_SIZE, Placed, Point, TEXT_SIZE};
 use super::syntax::Dot;
-use crate::check::{Pair, Verdict, describe_pairs};
+use crate::answers::check::{Pair, Verdict, describe_pairs};
+use crate::answers::views::{Drawing, Spot};
 use crate::render::key_of;
 use crate::render::names::id;
 use crate::topology::{Node, Outline};
-use crate::views::{Drawing, Spot};
 
 const CLUSTER: &str = r##"style="filled,rounded", fillcolor="#f4f6f8", color="#9aa4af""##;
 const FABRIC: &str = r##"shape=component, fontsize=14, fillcolor="#8fd06f""##;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use crate::answers::views::{Drawing, Spot};
 use crate::render::key_of;
 use crate::render::names::{address, function_kind, id, name, via_switches};
 use crate::snapshot::IdSet;
 use crate::topology::{Branch, Device, DeviceKind, Hop, Node, Outline};
-use crate::views::{Drawing, Spot};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Shape {

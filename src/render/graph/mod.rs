@@ -11,9 +11,9 @@ pub(crate) use dot::dot;
 
 use super::names::{function_kind, id, kind};
 use super::rounded;
-use crate::check::Pair;
-use crate::json::Object;
+use crate::answers::check::Pair;
 use crate::topology::{Branch, DeviceKind, Hop, Node, Outline};
+use crate::util::json::Object;
 
 pub(crate) fn json(outline: &Outline<'_>, faults: &[&Pair]) -> Object {
     let mut graph = Lists { outline, nodes: Map::new(), edges: Vec::new() };

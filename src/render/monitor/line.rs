@@ -1,7 +1,7 @@
 //! One line that names the worst finding, fit to be Slurm's reason for draining a node.
 
-use crate::check::{Checked, Finding, Severity};
-use crate::fleet::Standing;
+use crate::answers::check::{Checked, Finding, Severity};
+use crate::answers::fleet::Standing;
 use crate::render::printable;
 
 /// The most bytes of a line, without its end.
@@ -59,7 +59,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::testing::seeded(256))]
+        #![proptest_config(crate::util::testing::seeded(256))]
 
         #[test]
         fn any_text_makes_one_short_line(head in any::<Vec<char>>(), rest in any::<Vec<char>>()) {

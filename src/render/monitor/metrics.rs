@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use itertools::Itertools;
 
 use super::exposition::{Exposition, Sample, seconds};
-use crate::check::{Checked, Report, Verdict};
-use crate::fleet::{Monitored, NotChecked, Standing, Vitals};
+use crate::answers::check::{Checked, Report, Verdict};
+use crate::answers::fleet::{Monitored, NotChecked, Standing, Vitals};
 use crate::topology::Device;
 
 pub(super) fn of_check(node: &Monitored) -> String {

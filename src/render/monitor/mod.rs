@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::junit::{self, Case, Grade};
 use super::{Export, Format, Page, Tone};
-use crate::check::Checked;
-use crate::fleet::{Monitored, NotChecked, Standing};
-use crate::json::Object;
+use crate::answers::check::Checked;
+use crate::answers::fleet::{Monitored, NotChecked, Standing};
+use crate::util::json::Object;
 
 impl Export for Monitored {
     const SHOWS_UNKNOWNS: bool = Checked::SHOWS_UNKNOWNS;

@@ -1,8 +1,8 @@
 //! What to set.
 
-use crate::nccl::{Prediction, VLLM_ADVICE};
+use crate::answers::nccl::{Prediction, VLLM_ADVICE};
 use crate::render::{Page, Tone};
-use crate::words;
+use crate::util::words;
 
 pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
     let advice = &prediction.advice;

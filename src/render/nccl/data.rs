@@ -4,14 +4,14 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::{pairs, settings};
-use crate::json::Object;
-use crate::nccl::{
+use crate::answers::nccl::{
     Change, Difference, FileCheck, Pair, Prediction, Reason, Support, Transport, Unread, VERSIONS,
     VLLM_FLAG,
 };
 use crate::render::key_of;
 use crate::snapshot::{Assignment, Variable};
 use crate::topology::Device;
+use crate::util::json::Object;
 
 pub(super) fn json(prediction: &Prediction<'_>) -> Object {
     let Prediction { job, advice, .. } = prediction;

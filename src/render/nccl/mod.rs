@@ -11,9 +11,9 @@ pub(super) use pairs::summary;
 
 use super::shell::exports;
 use super::{Export, Format, Page, Tone};
-use crate::answer::Answer;
-use crate::json::Object;
-use crate::nccl::{Prediction, VERSIONS};
+use crate::answers::Answer;
+use crate::answers::nccl::{Prediction, VERSIONS};
+use crate::util::json::Object;
 
 impl Export for Prediction<'_> {
     fn page(&self) -> Page {

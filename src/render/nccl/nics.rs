@@ -1,9 +1,9 @@
 //! The NICs that each GPU prefers, and GPUDirect RDMA.
 
-use crate::nccl::{PathType, Prediction, Preference, Support};
+use crate::answers::nccl::{PathType, Prediction, Preference, Support};
 use crate::render::{Page, Span, Tone};
 use crate::snapshot::Variable;
-use crate::words;
+use crate::util::words;
 
 pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
     let topology = prediction.topology();

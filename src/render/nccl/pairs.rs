@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::nccl::{Job, Pair, PathType, PathTypes, Prediction, Reason, Totals, Transport};
+use crate::answers::nccl::{Job, Pair, PathType, PathTypes, Prediction, Reason, Totals, Transport};
 use crate::render::{Page, Span, Tone};
 use crate::snapshot::{FunctionId, Variable};
-use crate::words;
+use crate::util::words;
 
 /// One sentence on what NCCL will do.
 pub(in crate::render) fn summary(totals: &Totals) -> String {

@@ -1,10 +1,10 @@
 //! The variables and the files that are in force.
 
-use crate::nccl::{Difference, FileCheck, Job, Prediction, Unread};
+use crate::answers::nccl::{Difference, FileCheck, Job, Prediction, Unread};
 use crate::render::{Page, Tone};
 use crate::snapshot::{Assignment, Variable};
 use crate::topology::Device;
-use crate::words;
+use crate::util::words;
 
 /// `NCCL_P2P_LEVEL=PHB`.
 pub(super) fn assignment(job: &Job<'_>, variable: Variable) -> String {

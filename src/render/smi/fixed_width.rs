@@ -6,7 +6,7 @@
 use itertools::Itertools;
 
 use super::{LEGEND, NVLINK_LEGEND, gpu_numa_id};
-use crate::matrix::{Matrix, Row};
+use crate::answers::matrix::{Matrix, Row};
 use crate::render::printable;
 use crate::snapshot::{Fact, IdSet};
 

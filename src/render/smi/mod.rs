@@ -5,8 +5,8 @@ mod fixed_width;
 use std::fmt::Write;
 
 use super::printable;
-use crate::matrix::Matrix;
-use crate::query::{Reply, Table};
+use crate::answers::matrix::Matrix;
+use crate::answers::query::{Reply, Table};
 use crate::snapshot::{IdSet, P2pStatus};
 
 const UNDERLINE: &str = "\x1b[4m";

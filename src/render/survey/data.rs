@@ -6,12 +6,12 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::fleet::{NodeId, Standing, Survey};
-use crate::json::Object;
+use crate::answers::fleet::{NodeId, Standing, Survey};
 use crate::render::junit::{self, Case, Grade};
 use crate::render::monitor::exposition::{Exposition, seconds};
 use crate::render::{monitor, roster};
-use crate::words;
+use crate::util::json::Object;
+use crate::util::words;
 
 pub(super) fn json(survey: &Survey) -> Object {
     let (roster, tally) = (&survey.roster, &survey.tally);

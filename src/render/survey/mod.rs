@@ -7,10 +7,10 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::{Export, Format, Page, Tone, roster};
-use crate::check::Severity;
-use crate::fleet::{Complaint, Concerned, NodeId, Standing, Survey};
-use crate::json::Object;
-use crate::words;
+use crate::answers::check::Severity;
+use crate::answers::fleet::{Complaint, Concerned, NodeId, Standing, Survey};
+use crate::util::json::Object;
+use crate::util::words;
 
 impl Export for Survey {
     const SHOWS_UNKNOWNS: bool = true;

@@ -100,7 +100,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded(64))]
+        #![proptest_config(crate::util::testing::seeded(64))]
 
         #[test]
         fn one_bad_gpu_costs_three_hangs_and_no_healthy_pair(count in 3..17usize, bad in 0..16usize) {

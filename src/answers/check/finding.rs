@@ -1,0 +1,253 @@
+//! What a finding is made of.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::Pair;
+use crate::snapshot::{BusId, FunctionId};
+use crate::topology::Device;
+
+macro_rules! codes {
+    ($($variant:ident $name:literal,)*) => {
+        /// A finding's stable name. `docs/findings.md` describes each.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub(crate) enum Code {
+            $($variant,)*
+        }
+
+        impl Code {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub(crate) fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    P2pBroken "p2p-broken",
+    P2pMirror "p2p-mirror",
+    P2pHang "p2p-hang",
+    P2pError "p2p-error",
+    GpuFaulty "gpu-faulty",
+    GpuLost "gpu-lost",
+    FabricNotReady "fabric-not-ready",
+    NvlinkWithoutPeerAccess "nvlink-without-peer-access",
+    NotAsExpected "not-as-expected",
+    DriverFailed "driver-failed",
+    AcsRedirect "acs-redirect",
+    IommuTranslating "iommu-translating",
+    NvlinkDown "nvlink-down",
+    FabricUnhealthy "fabric-unhealthy",
+    FabricSplit "fabric-split",
+    KernelReports "kernel-reports",
+    LinkErrors "link-errors",
+    LinkDegraded "link-degraded",
+    NarrowHop "narrow-hop",
+    SlowPair "slow-pair",
+    DriversDisagree "drivers-disagree",
+    RankContradictsLabel "rank-contradicts-label",
+    NumaUnknown "numa-unknown",
+    SmallBar1 "small-bar1",
+    AcsUnknown "acs-unknown",
+    FlatVirtualTopology "flat-virtual-topology",
+    GpuWithoutDriver "gpu-without-driver",
+    GpuHidden "gpu-hidden",
+    OrderDiffers "order-differs",
+    MigEnabled "mig-enabled",
+    MechanismUnavailable "mechanism-unavailable",
+    RateAboveNominal "rate-above-nominal",
+}
+
+impl Code {
+    /// Whether it is one of the ways in which the live test of a pair can fail.
+    pub(crate) fn is_of_the_live_test(self) -> bool {
+        matches!(self, Self::P2pBroken | Self::P2pMirror | Self::P2pHang | Self::P2pError)
+    }
+}
+
+/// How much a finding matters. A greater severity is a graver one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Severity {
+    /// It limits what could be checked.
+    Note,
+    /// It costs speed, or is a known cause of faults.
+    Warning,
+    /// Something was seen to be broken.
+    Fault,
+}
+
+/// One cause, with everything that it concerns.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub(crate) code: Code,
+    pub(crate) severity: Severity,
+    pub(crate) likely_cause: bool,
+    pub(crate) summary: String,
+    pub(crate) devices: BTreeSet<FunctionId>,
+    /// Those devices in few words, such as `GPU0-3 and mlx5_0`.
+    pub(crate) concerns: String,
+    /// The bridges at which it lies.
+    pub(crate) ports: BTreeSet<FunctionId>,
+    /// Ordered pairs: accessor, then owner.
+    pub(crate) pairs: BTreeSet<(FunctionId, FunctionId)>,
+    /// The GPUs whose way to host memory it concerns.
+    pub(crate) to_host: BTreeSet<FunctionId>,
+    pub(crate) evidence: Vec<String>,
+    pub(crate) advice: Vec<Advice>,
+    /// Whether keeping NCCL off peer access would get round it.
+    pub(super) avoidable: bool,
+}
+
+/// Something to do, with what it costs.
+#[derive(Clone, Debug)]
+pub(crate) struct Advice {
+    pub(crate) remedy: Remedy,
+    pub(crate) text: String,
+    /// To be typed. It holds nothing but our own words and addresses, and is never run.
+    pub(crate) command: Option<String>,
+}
+
+/// Advice is given in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Remedy {
+    Lasting,
+    /// Works at once, and may not survive a reboot.
+    Now,
+    /// Avoids the fault without curing it.
+    Workaround,
+    /// A way to learn more.
+    Next,
+}
+
+impl Finding {
+    pub(super) fn new(code: Code, severity: Severity, summary: impl Into<String>) -> Self {
+        Self {
+            code,
+            severity,
+            likely_cause: false,
+            summary: summary.into(),
+            devices: BTreeSet::new(),
+            concerns: String::new(),
+            ports: BTreeSet::new(),
+            pairs: BTreeSet::new(),
+            to_host: BTreeSet::new(),
+            evidence: Vec::new(),
+            advice: Vec::new(),
+            avoidable: false,
+        }
+    }
+
+    /// Its stable name, such as `acs-redirect`. Later releases may add more.
+    pub fn code(&self) -> &'static str {
+        self.code.name()
+    }
+
+    /// How much it matters.
+    pub fn severity(&self) -> Severity {
+        self.severity
+    }
+
+    /// One sentence for people.
+    pub fn summary(&self) -> &str {
+        &self.summary
+    }
+
+    /// Whether it fits the pairs that failed.
+    pub fn is_likely_cause(&self) -> bool {
+        self.likely_cause
+    }
+
+    /// The GPUs and NICs that it concerns.
+    pub fn devices(&self) -> impl Iterator<Item = BusId> {
+        self.devices.iter().filter_map(|id| id.address())
+    }
+
+    pub(super) fn precedence(&self) -> impl Ord + use<> {
+        (Reverse(self.severity), !self.likely_cause, self.code)
+    }
+
+    pub(super) fn on<'a>(mut self, devices: impl IntoIterator<Item = &'a Device>) -> Self {
+        self.devices.extend(devices.into_iter().map(|device| device.id));
+        self
+    }
+
+    pub(super) fn on_pairs<'a>(mut self, pairs: impl IntoIterator<Item = &'a Pair>) -> Self {
+        self.pairs.extend(pairs.into_iter().map(Pair::ids));
+        self.devices.extend(self.pairs.iter().flat_map(|&(from, to)| [from, to]));
+        self
+    }
+
+    /// Names the devices at fault in place of all that it concerns, which include their partners.
+    pub(super) fn blaming(self, ids: impl IntoIterator<Item = FunctionId>) -> Self {
+        Self { devices: ids.into_iter().collect(), ..self }
+    }
+
+    pub(super) fn at(mut self, ports: impl IntoIterator<Item = FunctionId>) -> Self {
+        self.ports.extend(ports);
+        self
+    }
+
+    pub(super) fn because(mut self, evidence: impl IntoIterator<Item = String>) -> Self {
+        self.evidence.extend(evidence);
+        self
+    }
+
+    pub(super) fn advise(mut self, remedy: Remedy, text: impl Into<String>) -> Self {
+        self.advice.push(Advice { remedy, text: text.into(), command: None });
+        self
+    }
+
+    /// Gives the last advice a command.
+    pub(super) fn run(mut self, command: impl Into<String>) -> Self {
+        if let Some(advice) = self.advice.last_mut() {
+            advice.command = Some(command.into());
+        }
+        self
+    }
+
+    pub(super) fn or_avoid_peer_access(self) -> Self {
+        Self { avoidable: true, ..self }
+    }
+}
+
+impl Remedy {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Now => "now",
+            Self::Lasting => "lasting",
+            Self::Workaround => "workaround",
+            Self::Next => "next",
+        }
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Note => "note",
+            Self::Warning => "warning",
+            Self::Fault => "fault",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_code_and_no_other() {
+        let page = include_str!("../../../docs/findings.md");
+        let listed =
+            page.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once('`')?.0));
+        let listed = listed.filter(|word| !word.starts_with("--"));
+        let codes = Code::ALL.iter().map(|code| code.name());
+        assert_eq!(listed.collect::<Vec<_>>(), codes.collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,169 @@
+//! The faults that the live test saw, grouped by what they share.
+
+use std::collections::BTreeMap;
+
+use super::mechanisms::whom_it_affects;
+use super::{Case, names, non_empty};
+use crate::answers::check::symptom::{Site, Sites, Symptom, damages, failures};
+use crate::answers::check::{Code, Control, Finding, Pair, Remedy, Severity, describe_pairs};
+use crate::snapshot::{Failure, Mechanism, Trial};
+use crate::topology::Device;
+use crate::util::words;
+
+/// Picks the symptoms of one kind from a trial.
+type Diagnosis<'a> = &'a dyn Fn(&Trial) -> Vec<(Site, Symptom)>;
+
+pub(super) fn broken(case: &Case<'_>) -> Option<Finding> {
+    let pairs = wrong_pairs(case, false)?;
+    let summary = format!("Wrong data arrives {}.", whereabouts(&pairs));
+    let evidence = by_pair(&pairs, &|trial| wrong_data(case, trial));
+    Some(Finding::new(Code::P2pBroken, Severity::Fault, summary).on_pairs(pairs).because(evidence))
+}
+
+pub(super) fn mirror(case: &Case<'_>) -> Option<Finding> {
+    const ADVICE: &str = "The GPUs have a private copy of each other's memory, as some VMs arrange. \
+        The host's operator must enable real peer access, or stop the guest from claiming it.";
+    let pairs = wrong_pairs(case, true)?;
+    let summary = format!(
+        "The writer reads its data back, but the owner never sees it, {}.",
+        whereabouts(&pairs)
+    );
+    let finding = Finding::new(Code::P2pMirror, Severity::Fault, summary)
+        .because(by_pair(&pairs, &|trial| wrong_data(case, trial)))
+        .on_pairs(pairs)
+        .advise(Remedy::Lasting, ADVICE);
+    Some(finding.or_avoid_peer_access())
+}
+
+pub(super) fn hang(case: &Case<'_>) -> Option<Finding> {
+    unfinished(case, Code::P2pHang, "The test hung", |failure| {
+        matches!(failure, Failure::Hang { .. })
+    })
+}
+
+pub(super) fn error(case: &Case<'_>) -> Option<Finding> {
+    const MEANING: &str = "Error 711 is the limit of eight peers that a GPU has without NVSwitch. \
+        topo uses two at most, so other processes have used them up. The hardware is not at fault.";
+    const NOW: &str = "End the processes that hold peer access, and check again. To find them:";
+    const LASTING: &str = "Give each job no more than nine GPUs that reach each other, with \
+        CUDA_VISIBLE_DEVICES.";
+
+    let finding = unfinished(case, Code::P2pError, "The test failed", |failure| {
+        matches!(failure, Failure::Error { .. })
+    })?;
+    if !case.report.pairs().iter().any(Pair::has_too_many_peers) {
+        return Some(finding);
+    }
+    let finding = finding.because([MEANING.into()]).advise(Remedy::Now, NOW);
+    Some(finding.run("sudo fuser -v /dev/nvidia*").advise(Remedy::Lasting, LASTING))
+}
+
+pub(super) fn faulty_gpu(case: &Case<'_>) -> Option<Finding> {
+    const LASTING: &str =
+        "If only host memory is wrong, suspect the slot or the IOMMU; otherwise replace the GPU.";
+    let (gpus, evidence) = by_control(case, &|trial| wrong_data(case, trial));
+    let gpus = non_empty(gpus)?;
+    let summary = format!("{} gave wrong data with no peer involved.", names(&gpus));
+    let finding = Finding::new(Code::GpuFaulty, Severity::Fault, summary)
+        .on(gpus)
+        .because(evidence)
+        .advise(Remedy::Now, "Keep jobs off it, and look for memory errors:")
+        .run("nvidia-smi -q -d ECC,ROW_REMAPPER")
+        .advise(Remedy::Lasting, LASTING);
+    Some(finding)
+}
+
+fn wrong_pairs<'a>(case: &Case<'a>, mirrored: bool) -> Option<Vec<&'a Pair>> {
+    non_empty(case.report.pairs().iter().filter(|pair| {
+        let damages = pair.trials().flat_map(|(_, trial)| damages(trial));
+        damages.map(|(_, damage)| damage.mirrored).max() == Some(mirrored)
+    }))
+}
+
+/// The steps that gave no result, for pairs and for controls.
+fn unfinished(
+    case: &Case<'_>,
+    code: Code,
+    lead: &str,
+    wanted: fn(&Failure) -> bool,
+) -> Option<Finding> {
+    const RESET: &str = "may need a reset. See what the driver logged:";
+    let symptoms = |trial: &Trial| -> Vec<(Site, Symptom)> {
+        let found = failures(trial).filter(|(_, failure)| wanted(failure));
+        found.map(|(site, failure)| (site, Symptom::of_failure(failure))).collect()
+    };
+    let has_symptoms = |pair: &&Pair| pair.trials().any(|(_, trial)| !symptoms(trial).is_empty());
+    let pairs: Vec<&Pair> = case.report.pairs().iter().filter(has_symptoms).collect();
+    let (gpus, evidence) = by_control(case, &symptoms);
+    let places = [
+        (!pairs.is_empty()).then(|| whereabouts(&pairs)),
+        (!gpus.is_empty()).then(|| format!("in the control of {}", names(&gpus))),
+    ];
+    let summary = format!("{lead} {}.", words::list(non_empty(places.into_iter().flatten())?));
+    let mut finding = Finding::new(code, Severity::Fault, summary)
+        .because(by_pair(&pairs, &symptoms))
+        .because(evidence);
+    if !gpus.is_empty() {
+        finding = finding
+            .advise(Remedy::Next, format!("A GPU that fails with no peer involved {RESET}"))
+            .run("sudo dmesg | grep Xid");
+    }
+    Some(finding.on(gpus).on_pairs(pairs))
+}
+
+fn whereabouts(pairs: &[&Pair]) -> String {
+    format!("in {}: {}", words::count(pairs.len(), "pair"), describe_pairs(pairs.iter().copied()))
+}
+
+/// One line for each symptom, which names its pairs only if it is not common to them all. Then
+/// the mechanisms.
+fn by_pair(pairs: &[&Pair], diagnose: Diagnosis<'_>) -> Vec<String> {
+    let mut groups: BTreeMap<(Sites, Symptom), Vec<&Pair>> = BTreeMap::new();
+    for &pair in pairs {
+        let mut symptoms: BTreeMap<Symptom, Sites> = BTreeMap::new();
+        for (mechanism, trial) in pair.trials() {
+            for (site, symptom) in diagnose(trial) {
+                let site = if pair.is_claimed() { site } else { Site::ThroughHost };
+                symptoms.entry(symptom).or_default().insert(mechanism, site);
+            }
+        }
+        for (symptom, sites) in symptoms {
+            groups.entry((sites.without_repeats(), symptom)).or_default().push(pair);
+        }
+    }
+    let mut lines = Vec::new();
+    for ((sites, symptom), own) in groups {
+        let is_common = own.len() == pairs.len();
+        let which = if is_common { String::new() } else { describe_pairs(own) + ", " };
+        lines.push(words::capitalised(&format!("{which}{sites}: {symptom}.")));
+    }
+    lines.extend(whom_it_affects(pairs));
+    lines
+}
+
+/// The GPUs whose control has symptoms, and a line for each symptom.
+fn by_control<'a>(case: &Case<'a>, diagnose: Diagnosis<'_>) -> (Vec<&'a Device>, Vec<String>) {
+    let mut groups: BTreeMap<(bool, Sites, Symptom), Vec<&Device>> = BTreeMap::new();
+    for Control { gpu, trials, .. } in &case.report.controls {
+        for (on_host, trial) in [(false, &trials.own), (true, &trials.host)] {
+            let mut symptoms: BTreeMap<Symptom, Sites> = BTreeMap::new();
+            for (site, symptom) in diagnose(trial) {
+                symptoms.entry(symptom).or_default().insert(Mechanism::InProcess, site);
+            }
+            for (symptom, sites) in symptoms {
+                groups.entry((on_host, sites, symptom)).or_default().push(gpu);
+            }
+        }
+    }
+    let evidence = groups.iter().map(|((on_host, sites, symptom), gpus)| {
+        let memory = if *on_host { "host" } else { "own" };
+        format!("{}, {memory} memory, {sites}: {symptom}.", names(gpus))
+    });
+    let evidence = evidence.collect();
+    (groups.into_values().flatten().collect(), evidence)
+}
+
+fn wrong_data(case: &Case<'_>, trial: &Trial) -> Vec<(Site, Symptom)> {
+    let words = case.topology.live().known().map_or(0, |live| live.buffer_bytes / 4);
+    damages(trial).map(|(site, damage)| (site, Symptom::of_damage(damage, words))).collect()
+}

@@ -1,0 +1,98 @@
+//! A driver that is installed, has GPUs, and does not start.
+
+use super::{Case, names, non_empty};
+use crate::answers::check::{Code, Finding, Remedy, Severity};
+use crate::snapshot::{Cause, ReadError};
+use crate::topology::Topology;
+use crate::util::words;
+
+const REBOOT: &str = "Reboot, so that the kernel module is the one that is installed. In a container, \
+    remove any driver libraries that the image brings.";
+const LOG: &str = "Find the cause in the kernel's log, and reboot if a GPU failed to start.";
+
+/// What a failure means, and what to do about it. The two drivers number their results apart.
+fn meaning(driver: &str, error: &ReadError) -> (&'static str, &'static str) {
+    match (driver, error.code) {
+        _ if error.cause == Cause::Timeout => (
+            "It is slow to start or hung.",
+            "Turn on persistence mode with nvidia-persistenced. If it hangs all the same, reboot.",
+        ),
+        _ if error.cause == Cause::Permission => (
+            "This user may not open the driver's files.",
+            "Allow access to /dev/nvidiactl and /dev/nvidia0 and on, also in the job's cgroup.",
+        ),
+        ("NVML", Some(18)) | ("CUDA", Some(803)) => {
+            ("The library and the kernel module are of different versions.", REBOOT)
+        }
+        ("NVML", Some(9)) => (
+            "It cannot reach the kernel module.",
+            "Load the module and create /dev/nvidiactl, with nvidia-modprobe. Start a container with its GPUs.",
+        ),
+        ("NVML", Some(12)) => (
+            "Only a part of the driver is installed.",
+            "Install the driver again. Start a container with the capability utility.",
+        ),
+        ("CUDA", Some(3)) => (
+            "The driver could not initialise, often since nvidia-uvm failed to.",
+            "Load nvidia-uvm again, or reboot. If the kernel's log shows that HMM failed, load it with uvm_disable_hmm=1.",
+        ),
+        ("CUDA", Some(34)) => (
+            "The libcuda that was found is the toolkit's stub.",
+            "Take the toolkit's stubs folder out of LD_LIBRARY_PATH.",
+        ),
+        ("CUDA", Some(101)) => (
+            "That is what CUDA answers when CUDA_VISIBLE_DEVICES names a GPU twice.",
+            "Name each GPU once in CUDA_VISIBLE_DEVICES.",
+        ),
+        ("CUDA", Some(804)) => (
+            "A forward-compatibility libcuda was found, which this GPU does not support.",
+            "Remove the cuda-compat package, or take its folder off the library path.",
+        ),
+        ("CUDA", Some(999)) => (
+            "That is the driver's unknown error: often nvidia-uvm is not loaded, or did not survive a suspend.",
+            "Load nvidia-uvm again, or reboot.",
+        ),
+        ("NVML", Some(999)) => (
+            "That is the driver's unknown error: a GPU has failed, or a container has lost its devices.",
+            "Start the container again. If the host fails too, find the cause in the kernel's log.",
+        ),
+        _ => ("", LOG),
+    }
+}
+
+/// Each driver that failed. A fabric that is not ready has its own finding.
+pub(in crate::answers::check) fn failures<'a>(
+    topology: &Topology<'a>,
+) -> Vec<(&'static str, &'a ReadError)> {
+    // Whoever sends the error of nvidia-smi has a driver installed, whatever else the file shows.
+    let is_bound = topology.nvml().known().is_some()
+        || topology.origin().is_imported()
+        || topology.gpu_functions().any(|(_, gpu)| gpu.has_nvidia_driver());
+    let errors = [("NVML", topology.nvml().error()), ("CUDA", topology.cuda().error())];
+    let errors = errors.into_iter().filter_map(|(driver, error)| Some((driver, error?)));
+    errors
+        .filter(|(_, error)| {
+            is_bound && !matches!(error.cause, Cause::FabricNotReady | Cause::Interrupted)
+        })
+        .collect()
+}
+
+pub(super) fn failed(case: &Case<'_>) -> Option<Finding> {
+    let failures = non_empty(failures(case.topology))?;
+    let gpus: Vec<_> = case.gpus().collect();
+    let drivers = words::list(failures.iter().map(|(driver, _)| driver));
+    let summary = format!("{drivers} did not start, so {} could not be checked.", names(&gpus));
+    let mut finding = Finding::new(Code::DriverFailed, Severity::Warning, summary).on(gpus);
+    for (driver, error) in failures {
+        let (meaning, advice) = meaning(driver, error);
+        finding.evidence.push(format!("{}. {meaning}", error.reason).trim_end().into());
+        if finding.advice.iter().all(|given| given.text != advice) {
+            finding = finding.advise(Remedy::Lasting, advice);
+        }
+    }
+    Some(
+        finding
+            .advise(Remedy::Next, "See what the driver logged:")
+            .run("sudo dmesg | grep -iE 'NVRM|uvm'"),
+    )
+}

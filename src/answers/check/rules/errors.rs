@@ -1,0 +1,175 @@
+//! Errors that the machine noticed itself: in the kernel's log, and in its links' counters.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::{Case, abridged, non_empty};
+use crate::answers::Unknown;
+use crate::answers::check::{Code, Finding, Pair, Remedy, Severity};
+use crate::snapshot::{BusId, Event, Fact, FunctionId, Logged};
+use crate::topology::Device;
+use crate::util::words;
+
+/// The checked GPUs that are a function, or lie below it.
+fn gpus_at<'a>(case: &Case<'a>, id: FunctionId) -> Vec<&'a Device> {
+    case.gpus().filter(|gpu| case.topology.chain(gpu.id).contains(&id)).collect()
+}
+
+/// The pairs whose traffic may pass a function, over NVLink or over PCIe.
+fn pairs_through<'a>(case: &Case<'a>, id: FunctionId, nvlink: bool) -> Vec<&'a Pair> {
+    if nvlink {
+        let is_switch = case.topology.function(id).is_some_and(|function| function.is_nvswitch());
+        let pairs = case.report.pairs().iter().filter(|pair| pair.is_nvlink());
+        return pairs
+            .filter(|pair| is_switch || pair.from().id == id || pair.to().id == id)
+            .collect();
+    }
+    let passing = case
+        .pcie_pairs()
+        .filter(|(_, route)| route.hops().any(|hop| hop.function == id || hop.port == Some(id)));
+    passing.map(|(pair, _)| pair).collect()
+}
+
+/// A logged event as evidence.
+pub(super) fn quote(case: &Case<'_>, logged: &Logged) -> String {
+    let what = match logged.event {
+        Event::Xid(code) => format!("Xid {code}"),
+        Event::SwitchXid(code) => format!("SXid {code}"),
+        Event::FellOffBus => "it fell off the bus".into(),
+        Event::StartFailed => "it failed to start".into(),
+        Event::IommuFault => "an IOMMU fault".into(),
+        Event::UncorrectedAer => "an uncorrected PCIe error".into(),
+    };
+    let times = if logged.times > 1 { format!(", {} times", logged.times) } else { String::new() };
+    let line = logged.line.as_ref().map_or(".".into(), |line| format!(": {line}"));
+    format!("{}, {what}{times}{line}", case.name(&[logged.function.into()].into()))
+}
+
+pub(super) fn in_kernel_log(case: &Case<'_>) -> Option<Finding> {
+    const IOMMU: &str = "For the IOMMU's faults, boot with iommu=pt (on Arm, iommu.passthrough=1).";
+    const LINK: &str = "A link or a GPU has failed since the boot. Drain the machine and power it off and \
+        on; if that comes back, have the card, its slot or the board serviced.";
+
+    let topology = case.topology;
+    let matters = |logged: &&Logged| {
+        let id = logged.function.into();
+        let gpus = gpus_at(case, id);
+        // `gpu-lost` quotes all that was logged of a lost GPU.
+        let is_lost = gpus.iter().any(|gpu| gpu.id == id && topology.is_off_the_bus(gpu));
+        let is_nvswitch = topology.function(id).is_some_and(|function| function.is_nvswitch());
+        logged.event.is_of_a_link() && !is_lost && (is_nvswitch || !gpus.is_empty())
+    };
+    let logged = non_empty(topology.kernel_log().items().iter().filter(matters))?;
+    let (mut devices, mut pairs) = (BTreeSet::new(), Vec::new());
+    for one in &logged {
+        let gpus = non_empty(gpus_at(case, one.function.into()).iter().map(|gpu| gpu.id));
+        devices.extend(gpus.unwrap_or_else(|| vec![one.function.into()]));
+        pairs.extend(pairs_through(case, one.function.into(), one.event.is_nvlink()));
+    }
+    let summary = format!("The kernel has logged errors for {} in this boot.", case.name(&devices));
+    let advice = logged
+        .iter()
+        .map(|one| if one.event == Event::IommuFault { IOMMU } else { LINK })
+        .unique()
+        .join(" ");
+    let finding = Finding::new(Code::KernelReports, Severity::Warning, summary)
+        .because(abridged(logged.iter().map(|one| quote(case, one))))
+        .on_pairs(pairs)
+        .blaming(devices)
+        .advise(Remedy::Lasting, advice)
+        .advise(Remedy::Next, "See when they were logged:")
+        .run("sudo dmesg -T | grep -E 'Xid|DMAR|AMD-Vi|AER'");
+    Some(finding)
+}
+
+pub(super) fn log_in_doubt(case: &Case<'_>) -> Option<Unknown> {
+    let text = match case.topology.kernel_log() {
+        Fact::Unreadable(error) => format!("what the kernel has logged ({})", error.reason),
+        Fact::NotCollected if case.topology.origin().is_imported() => {
+            "what the kernel has logged".into()
+        }
+        Fact::Known(logged) => return unplaced(case, logged),
+        _ => return None,
+    };
+    Some(Unknown::limit("kernel-log", text))
+}
+
+/// The errors of functions that may or may not lie on a GPU's way to the host, where the source
+/// does not give that way by its addresses.
+fn unplaced(case: &Case<'_>, logged: &[Logged]) -> Option<Unknown> {
+    let topology = case.topology;
+    let is_traced = |gpu: &Device| {
+        topology.host_bridge_of(gpu).is_some()
+            && topology.chain(gpu.id).iter().all(|id| id.address().is_some())
+    };
+    if !topology.origin().is_imported() || case.gpus().all(is_traced) {
+        return None;
+    }
+    let may_be_on_the_way = |id: &BusId| {
+        let function = topology.any_function((*id).into());
+        function.is_none_or(|function| function.is_bridge() || function.class.known().is_none())
+    };
+    let grave =
+        logged.iter().filter(|one| matches!(one.event, Event::IommuFault | Event::UncorrectedAer));
+    let functions = non_empty(grave.map(|one| one.function).unique().filter(may_be_on_the_way))?;
+    let text = format!(
+        "the kernel's log has errors of {}, and no source says whether that is a GPU or a port above one",
+        words::some(functions, 4)
+    );
+    Some(Unknown::gap("kernel-log", text))
+}
+
+/// The Xids that are neither a link's nor an application's, such as those of memory or firmware.
+/// No rule judges them, but a report that found nothing must not seem to have cleared them.
+pub(super) fn other_xids(case: &Case<'_>) -> Option<Unknown> {
+    let topology = case.topology;
+    let (mut codes, mut gpus) = (BTreeSet::new(), BTreeSet::new());
+    for gpu in case.gpus().filter(|gpu| !topology.is_off_the_bus(gpu)) {
+        let log = topology.kernel_log().items();
+        let own = log.iter().filter(|one| gpu.id == one.function.into()).collect_vec();
+        let is_judged =
+            |code| own.iter().any(|one| one.event == Event::Xid(code) && one.event.is_of_a_link());
+        let xids = own.iter().filter(|one| !one.is_an_applications());
+        for code in xids.filter_map(|one| one.first_xid()).filter(|&code| !is_judged(code)) {
+            codes.insert(code);
+            gpus.insert(gpu.id);
+        }
+    }
+    let codes = words::some(non_empty(codes)?, 6);
+    let text = format!(
+        "how grave the logged Xid {codes} of {} is (NVIDIA's Xid catalog says)",
+        case.name(&gpus)
+    );
+    Some(Unknown::limit("xid", text))
+}
+
+pub(super) fn on_links(case: &Case<'_>) -> Option<Finding> {
+    const RESEAT: &str = "A link is marginal. With the power off, reseat the card and any riser, cable \
+        or bridge. If the errors stay, have it serviced.";
+
+    let risen =
+        case.topology.risen_counters().filter(|count| !gpus_at(case, count.function).is_empty());
+    let risen = non_empty(risen)?;
+    let (mut devices, mut pairs, mut evidence) = (BTreeSet::new(), Vec::new(), Vec::new());
+    for count in &risen {
+        devices.extend(gpus_at(case, count.function).iter().map(|gpu| gpu.id));
+        pairs.extend(pairs_through(case, count.function, count.counter.is_nvlink()));
+        let (place, what) = (case.name(&[count.function].into()), count.counter.in_words());
+        evidence.push(format!("{place}: {what} rose by {}, from {}.", count.rise(), count.before));
+    }
+    let summary = format!(
+        "{} of the links of {} rose during the live test.",
+        words::count(risen.len(), "error counter"),
+        case.name(&devices)
+    );
+    let ports =
+        risen.iter().map(|count| count.function).filter(|id| !devices.contains(id)).collect_vec();
+    let finding = Finding::new(Code::LinkErrors, Severity::Warning, summary)
+        .because(abridged(evidence))
+        .on_pairs(pairs)
+        .blaming(devices)
+        .at(ports)
+        .advise(Remedy::Lasting, RESEAT);
+    Some(finding)
+}

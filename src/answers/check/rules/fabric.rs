@@ -1,0 +1,137 @@
+//! The NVSwitch fabric: whether the GPUs have joined it, in one piece and in good health.
+
+use std::collections::BTreeMap;
+
+use super::{Case, names, non_empty};
+use crate::answers::check::{Code, Finding, Remedy, Severity};
+use crate::snapshot::{Cause, Fabric, FabricState, HealthField};
+use crate::topology::Device;
+use crate::util::words;
+
+/// The GPUs, grouped by something about their fabric.
+fn grouped<'a, K: Ord>(
+    case: &Case<'a>,
+    keys: impl Fn(Fabric) -> Vec<K>,
+) -> BTreeMap<K, Vec<&'a Device>> {
+    let mut groups: BTreeMap<K, Vec<&Device>> = BTreeMap::new();
+    for gpu in case.gpus() {
+        let fabric = case.topology.gpu(gpu).and_then(|gpu| gpu.fabric.get());
+        for key in fabric.into_iter().flat_map(&keys) {
+            groups.entry(key).or_default().push(gpu);
+        }
+    }
+    groups
+}
+
+pub(super) fn not_ready(case: &Case<'_>) -> Option<Finding> {
+    /// NVML's "not supported", with which the fabric manager marks a GPU that it has left out.
+    const DEGRADED: u32 = 3;
+    let groups = grouped(case, |fabric| match fabric.state {
+        _ if fabric.is_ready() => Vec::new(),
+        FabricState::Completed => vec![(fabric.state, fabric.status)],
+        state => vec![(state, 0)],
+    });
+    let states = groups.iter().map(|(&(state, status), gpus)| {
+        let what = match state {
+            FabricState::NotStarted => "has not started".into(),
+            FabricState::InProgress => "is still under way".into(),
+            FabricState::Completed if status == DEGRADED => {
+                "ended with status 3, which marks a degraded GPU".into()
+            }
+            FabricState::Completed => format!("failed with NVML error {status}"),
+        };
+        format!("The registration of {} {what}.", names(gpus))
+    });
+    let from_cuda =
+        case.topology.cuda().error().filter(|error| error.cause == Cause::FabricNotReady);
+    let evidence = non_empty(states.chain(from_cuda.map(|error| format!("{}.", error.reason))))?;
+    // CUDA's error is about them all.
+    let gpus = non_empty(groups.into_values().flatten()).unwrap_or_else(|| case.gpus().collect());
+    let summary =
+        format!("The NVSwitch fabric is not ready for {}, so CUDA cannot use it.", names(&gpus));
+    Some(advise(
+        case,
+        Finding::new(Code::FabricNotReady, Severity::Fault, summary).on(gpus).because(evidence),
+    ))
+}
+
+/// What is wrong by NVML's health mask.
+fn complaints(mask: u32) -> Vec<&'static str> {
+    use HealthField::*;
+    let is_true = |field: HealthField| field.of(mask) == HealthField::TRUE;
+    let complaints = [
+        (is_true(DegradedBandwidth), "its bandwidth is degraded"),
+        (is_true(RouteRecovery), "a route is being recovered"),
+        (is_true(RouteUnhealthy), "a route is unhealthy"),
+        (is_true(AccessTimeoutRecovery), "it is recovering from an access timeout"),
+        (IncorrectConfiguration.of(mask) > HealthField::CORRECT, "its configuration is wrong"),
+        (PartitionAssigned.of(mask) == HealthField::FALSE, "it has no partition"),
+    ];
+    complaints.into_iter().filter(|&(is_so, _)| is_so).map(|(_, words)| words).collect()
+}
+
+pub(super) fn unhealthy(case: &Case<'_>) -> Option<Finding> {
+    let groups = grouped(case, |fabric| {
+        Vec::from_iter(fabric.health.filter(|&mask| !complaints(mask).is_empty()))
+    });
+    let gpus = non_empty(groups.values().flatten().copied())?;
+    let line = |(&mask, gpus): (&u32, &Vec<&Device>)| {
+        format!("{}: {} (health mask {mask:#x}).", names(gpus), words::list(complaints(mask)))
+    };
+    let summary = format!("The driver calls the fabric of {} unhealthy.", names(&gpus));
+    let finding = Finding::new(Code::FabricUnhealthy, Severity::Warning, summary);
+    Some(advise(case, finding.on(gpus).because(groups.iter().map(line))))
+}
+
+pub(super) fn split(case: &Case<'_>) -> Option<Finding> {
+    let cliques =
+        grouped(case, |fabric| Vec::from_iter(fabric.is_ready().then_some(fabric.clique)));
+    if cliques.len() < 2 {
+        return None;
+    }
+    let parts = cliques.iter().map(|(clique, gpus)| format!("{} in {clique}", names(gpus)));
+    let summary = format!(
+        "The GPUs are in different fabric cliques, which NVLink does not join: {}.",
+        words::some(parts, 4)
+    );
+    let finding = Finding::new(Code::FabricSplit, Severity::Warning, summary)
+        .on(cliques.into_values().flatten())
+        .advise(
+            Remedy::Lasting,
+            "Unless that is meant, put the machine's GPUs in one NVLink partition.",
+        )
+        .advise(Remedy::Workaround, "Keep each job within one clique, as `topo pick` does.");
+    Some(finding)
+}
+
+fn advise(case: &Case<'_>, finding: Finding) -> Finding {
+    const RACK: &str = "A tray of this kind runs no fabric manager of its own. Have the rack's operator \
+        check its NVLink partition and the switch trays, then reset the GPUs.";
+    const INSTALL: &str =
+        "Install the fabric manager of exactly the driver's version, and enable it at boot.";
+    const MODULES: &str = "On these GPUs it also needs the modules mlx5_ib and ib_umad.";
+    const GUEST: &str = "In a VM without the NVSwitches, it runs on the host: ask the operator.";
+    const RESTART: &str =
+        "Stop all jobs. Then stop the fabric manager, reset the GPUs, and start it:";
+
+    let product = case.gpus().find_map(|gpu| case.topology.product(gpu));
+    let look = |finding: Finding| {
+        finding
+            .advise(Remedy::Next, "See the fabric's state:")
+            .run("nvidia-smi -q | grep -A 12 Fabric")
+    };
+    if case.gpus().any(|gpu| case.topology.bypasses_pcie(gpu)) {
+        return look(finding.advise(Remedy::Lasting, RACK));
+    }
+    let mut lasting = vec![INSTALL];
+    if product.is_some_and(|product| product.name.starts_with('B')) {
+        lasting.push(MODULES);
+    }
+    if case.topology.is_virtual() {
+        lasting.push(GUEST);
+    }
+    let finding = finding.advise(Remedy::Lasting, lasting.join(" ")).advise(Remedy::Now, RESTART).run(
+        "sudo systemctl stop nvidia-fabricmanager; sudo nvidia-smi -r; sudo systemctl start nvidia-fabricmanager",
+    );
+    look(finding)
+}

@@ -1,0 +1,154 @@
+//! The findings. Each is a small pure rule over the graph and the verdicts.
+
+pub(super) mod acs;
+mod claims;
+mod data;
+pub(super) mod driver;
+mod errors;
+mod expected;
+mod fabric;
+pub(super) mod iommu;
+mod mechanisms;
+mod nvlink;
+mod pcie;
+mod presence;
+mod refusals;
+mod speed;
+
+use std::collections::BTreeSet;
+
+use super::{Expectation, Finding, Pair, Report};
+use crate::answers::Unknown;
+use crate::snapshot::{Function, FunctionId, P2pStatus};
+use crate::topology::{Device, Route, Topology};
+use crate::util::words;
+
+/// What the rules look at.
+pub(super) struct Case<'a> {
+    pub(super) topology: &'a Topology<'a>,
+    /// It has its verdicts, but no findings yet.
+    pub(super) report: &'a Report,
+    pub(super) expected: Expectation,
+}
+
+/// The three answers of a rule.
+pub(super) enum Ruling {
+    Fine,
+    Found(Box<Finding>),
+    CouldNotTell(Unknown),
+}
+
+/// A rule, and what would keep it from seeing.
+struct Rule {
+    find: fn(&Case<'_>) -> Option<Finding>,
+    doubt: fn(&Case<'_>) -> Option<Unknown>,
+}
+
+/// A rule that is about something which either was seen or did not happen, or whose doubt another
+/// rule gives.
+const fn rule(find: fn(&Case<'_>) -> Option<Finding>) -> Rule {
+    Rule { find, doubt: |_| None }
+}
+
+const RULES: &[Rule] = &[
+    rule(data::broken),
+    rule(data::mirror),
+    rule(data::hang),
+    rule(data::error),
+    rule(data::faulty_gpu),
+    rule(mechanisms::unavailable),
+    rule(presence::lost),
+    rule(fabric::not_ready),
+    Rule { find: refusals::over_nvlink, doubt: refusals::in_doubt },
+    Rule { find: expected::differs, doubt: expected::in_doubt },
+    rule(driver::failed),
+    Rule { find: acs::on_switches, doubt: acs::in_doubt },
+    rule(acs::on_root_ports),
+    rule(acs::on_direct_paths),
+    Rule { find: iommu::translating, doubt: iommu::in_doubt },
+    Rule { find: nvlink::down, doubt: nvlink::in_doubt },
+    rule(fabric::unhealthy),
+    rule(fabric::split),
+    Rule { find: errors::in_kernel_log, doubt: errors::log_in_doubt },
+    Rule { find: |_| None, doubt: errors::other_xids },
+    rule(errors::on_links),
+    Rule { find: pcie::degraded, doubt: pcie::in_doubt },
+    rule(pcie::narrow_hop),
+    rule(speed::slow),
+    rule(claims::disagreement),
+    rule(claims::rank),
+    rule(presence::numa_unknown),
+    rule(iommu::small_bar1),
+    rule(acs::unknown),
+    rule(presence::flat_vm),
+    rule(presence::without_driver),
+    rule(presence::hidden),
+    rule(claims::order),
+    rule(presence::mig),
+    rule(speed::above_nominal),
+];
+
+pub(super) fn apply(case: &Case<'_>) -> impl Iterator<Item = Ruling> {
+    RULES.iter().map(|rule| match (rule.find)(case) {
+        Some(finding) => Ruling::Found(finding.into()),
+        None => (rule.doubt)(case).map_or(Ruling::Fine, Ruling::CouldNotTell),
+    })
+}
+
+impl<'a> Case<'a> {
+    /// The GPUs that are being checked.
+    fn gpus(&self) -> impl Iterator<Item = &'a Device> + use<'a> {
+        self.report.controls.iter().map(|control| &*control.gpu)
+    }
+
+    fn function(&self, device: &Device) -> Option<&'a Function> {
+        self.topology.function(device.id)
+    }
+
+    /// The pairs whose peer traffic goes over PCIe, and their routes.
+    pub(super) fn pcie_pairs(&self) -> impl Iterator<Item = (&'a Pair, Route<'a>)> + use<'a> {
+        let topology = self.topology;
+        let pairs =
+            self.report.pairs().iter().filter(|pair| !pair.is_nvlink() && !is_refused(pair));
+        let answering = pairs.filter(|pair| topology.labels(pair.from(), pair.to()).is_some());
+        answering.filter_map(|pair| Some((pair, topology.route_with_gaps(pair.from(), pair.to())?)))
+    }
+
+    /// Functions in few words: GPUs and NICs by name, and others by address.
+    pub(super) fn name(&self, ids: &BTreeSet<FunctionId>) -> String {
+        let devices = self.topology.gpus().iter().chain(self.topology.nics());
+        let devices: Vec<&Device> = devices.filter(|device| ids.contains(&device.id)).collect();
+        let others = ids.iter().filter(|&&id| devices.iter().all(|device| device.id != id));
+        words::some(Device::titles(&devices).into_iter().chain(others.map(ToString::to_string)), 6)
+    }
+}
+
+/// Whether a pair is known to lack peer access. CUDA's word counts, or else NVML's.
+fn is_refused(pair: &Pair) -> bool {
+    pair.claim.known().map_or_else(|| is_refused_by_nvml(pair), |claim| !claim.access)
+}
+
+fn is_refused_by_nvml(pair: &Pair) -> bool {
+    pair.status.get().is_some_and(P2pStatus::is_refusal)
+}
+
+/// `GPU0-3 and mlx5_0`.
+fn names(devices: &[&Device]) -> String {
+    words::some(Device::titles(devices), 6)
+}
+
+/// A list, unless it is empty. Rules start with it, and stop there if all is well.
+fn non_empty<T>(items: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
+    Some(Vec::from_iter(items)).filter(|items| !items.is_empty())
+}
+
+/// At most a screenful of evidence.
+fn abridged(lines: impl IntoIterator<Item = String>) -> Vec<String> {
+    const MOST: usize = 8;
+    let mut lines = Vec::from_iter(lines);
+    if lines.len() > MOST + 1 {
+        let more = lines.drain(MOST..).count();
+        lines.push(format!("And {more} more."));
+    }
+    lines
+}

@@ -1,0 +1,238 @@
+//! NVLinks that are down. What is due is known from the product, the driver and a GPU's siblings.
+
+use itertools::Itertools;
+
+use super::{Case, abridged, names, non_empty};
+use crate::answers::Unknown;
+use crate::answers::check::{Code, Finding, Remedy, Severity};
+use crate::snapshot::{Function, Gpu, IdSet, LinkState};
+use crate::topology::{Attach, Device, Product};
+
+/// Where a GPU's due number of links is known from.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Due {
+    Siblings,
+    /// The GPUs at the far ends of its links have more up towards it.
+    FarEnds,
+    Driver,
+    Product {
+        name: &'static str,
+        confirmed: bool,
+    },
+}
+
+/// A GPU with fewer links up than are due.
+struct Short<'a> {
+    gpu: &'a Device,
+    up: u32,
+    due: (u32, Due),
+    inactive: IdSet,
+}
+
+pub(super) fn down(case: &Case<'_>) -> Option<Finding> {
+    let short = non_empty(case.gpus().filter_map(|gpu| shortfall(case, gpu)))?;
+    let gpus = short.iter().map(|short| short.gpu).collect_vec();
+    let mut evidence = Vec::new();
+    for alike in short.chunk_by(|a, b| (a.up, a.due, &a.inactive) == (b.up, b.due, &b.inactive)) {
+        let Short { up, due: (due, source), inactive, .. } = &alike[0];
+        let whole = match source {
+            Due::Product { name, confirmed: true } => format!("a whole {name} has {due}"),
+            Due::Product { name, .. } => {
+                format!("a whole {name} should have {due}, by a figure that is unconfirmed")
+            }
+            Due::Driver => format!("the driver counts {due} to the switches"),
+            Due::FarEnds => format!("its peers have {due} up towards it"),
+            Due::Siblings => format!("another of its model has {due}"),
+        };
+        let which =
+            if inactive.is_empty() { String::new() } else { format!("; inactive: {inactive}") };
+        let gpus = names(&alike.iter().map(|short| short.gpu).collect_vec());
+        evidence.push(format!("{gpus}: {up} up, where {whole}{which}."));
+    }
+    let may_be_in_mig =
+        |gpu: &Device| case.topology.gpu(gpu).is_some_and(|gpu| !gpu.mig.is_settled());
+    if short.iter().any(|short| short.up == 0 && may_be_in_mig(short.gpu)) {
+        evidence.push(
+            "MIG turns a GPU's links off too, and the source does not tell whether it is on."
+                .into(),
+        );
+    }
+    let pairs = case.report.pairs().iter().filter(|pair| pair.is_nvlink());
+    let pairs = pairs.filter(|pair| gpus.contains(&pair.from()) || gpus.contains(&pair.to()));
+    let first = gpus[0].number;
+    let finding = Finding::new(
+        Code::NvlinkDown,
+        Severity::Warning,
+        format!("NVLinks are down on {}.", names(&gpus)),
+    )
+    .on_pairs(pairs)
+    .blaming(gpus.iter().map(|gpu| gpu.id))
+    .because(abridged(evidence))
+    .advise(Remedy::Lasting, cure(case, &short))
+    .advise(Remedy::Next, "See the links' state and errors:")
+    .run(format!(
+        "nvidia-smi nvlink --status -i {first}; nvidia-smi nvlink --errorcounters -i {first}"
+    ));
+    Some(finding)
+}
+
+/// With no finding, the links that a board's GPU lacks were excused by a guess: that the GPUs at
+/// their far ends are not this machine's.
+pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
+    let is_excused = |gpu: &&Device| {
+        let Some((product, up)) = case.topology.product(gpu).zip(links_up(case, gpu)) else {
+            return false;
+        };
+        product.attach == Attach::Board
+            && (1..product.links).contains(&up)
+            && !inactive(case, gpu).is_empty()
+    };
+    let gpus = names(&non_empty(case.gpus().filter(is_excused))?);
+    let text = format!(
+        "whether the inactive NVLinks of {gpus} are down, or lead to GPUs that this machine was not given"
+    );
+    Some(Unknown::limit("nvlink", text))
+}
+
+fn cure(case: &Case<'_>, short: &[Short<'_>]) -> &'static str {
+    let attach = case.topology.product(short[0].gpu).map(|product| product.attach);
+    let switched = case.gpus().any(|gpu| case.topology.switch_links(gpu) > 0);
+    let all_alike =
+        short.len() == case.topology.gpus().len() && short.iter().map(|short| short.up).all_equal();
+    match attach {
+        _ if case.topology.is_virtual() && short.iter().all(|short| short.up == 0) => {
+            "This VM has the GPUs without their NVLinks. Its operator must pass the NVSwitches through \
+             too, or set up a partition with the fabric manager."
+        }
+        _ if case.topology.is_virtual() => {
+            "This is a VM, so give its operator this report, or move to another host."
+        }
+        Some(Attach::Bridge) => {
+            "With the power off, reseat each NVLink bridge, and see that none is missing."
+        }
+        _ if switched && all_alike => {
+            "Every GPU has lost as many, which points to one NVSwitch. Drain the machine and power it \
+             off and on. If the links stay down, have the switch serviced."
+        }
+        None if !switched => {
+            "Drain the machine and power it off and on, so that the links train again. If they stay \
+             down, reseat the bridge or have the board serviced."
+        }
+        _ => {
+            "Drain the machine and power it off and on, so that the links train again. If they stay \
+             down, have the board serviced."
+        }
+    }
+}
+
+/// How many links a GPU has up. MIG shows them all as down, and a lost GPU has its own finding.
+pub(super) fn links_up(case: &Case<'_>, device: &Device) -> Option<u32> {
+    let gpu = case.topology.gpu(device).filter(|gpu| !gpu.is_unresponsive())?;
+    if case.topology.is_in_mig(device) { None } else { gpu.nvlinks_up() }
+}
+
+fn shortfall<'a>(case: &Case<'a>, device: &'a Device) -> Option<Short<'a>> {
+    let (gpu, up) = (case.topology.gpu(device)?, links_up(case, device)?);
+    let due = due(case, device, gpu, up).into_iter().max().filter(|&(due, _)| up < due)?;
+    Some(Short { gpu: device, up, due, inactive: inactive(case, device) })
+}
+
+fn inactive(case: &Case<'_>, device: &Device) -> IdSet {
+    let bundles = case.topology.gpu(device).into_iter().flat_map(|gpu| gpu.nvlinks.items());
+    let down = bundles.filter(|bundle| bundle.state == LinkState::Down);
+    down.fold(IdSet::default(), |all, bundle| all.union(&bundle.links))
+}
+
+/// All that says how many links a GPU should have up.
+fn due(case: &Case<'_>, device: &Device, gpu: &Gpu, up: u32) -> Vec<(u32, Due)> {
+    let topology = case.topology;
+    let mut due = vec![(topology.links_towards(device), Due::FarEnds)];
+    let equals = topology.gpus().iter().filter(|other| other.description == device.description);
+    let equals = equals.filter(|other| links_up(case, other).is_some()).collect_vec();
+    let switched = equals.iter().any(|other| topology.switch_links(other) > 0);
+    let most = equals.iter().filter_map(|other| links_up(case, other)).max().unwrap_or(0);
+    let product = topology.product(device).filter(|product| is_really(product, gpu));
+
+    // A GPU alone has nothing to be linked to, unless it shows that it has switches.
+    if !switched
+        && (installed(case, device) < 2 || may_be_part_of_a_mesh(case, device, product, most))
+    {
+        return due;
+    }
+    // With no link at all, a card merely has no bridge. A GPU on a board has no such excuse.
+    if up > 0 || switched || product.is_some_and(|product| is_always_wired(case, device, product)) {
+        due.push((most, Due::Siblings));
+        due.extend(gpu.switch_links.get().map(|links| (links, Due::Driver)));
+        if let Some(Product { links, name, confirmed, .. }) = product {
+            due.push((links, Due::Product { name, confirmed }));
+        }
+    }
+    due
+}
+
+/// A virtual GPU has the PCI id of the real one and no NVLinks, and only its name tells. So a GPU
+/// whose driver knows of no link at all must be named as the product too.
+fn is_really(product: &Product, gpu: &Gpu) -> bool {
+    let first_word = product.name.split([' ', '-']).next();
+    let is_named = |name: &String| {
+        let is_profile = name.ends_with(['C', 'Q']) && name.contains('-');
+        !is_profile && name.split([' ', '-']).any(|word| Some(word) == first_word)
+    };
+    gpu.nvlinks.known().is_some() || gpu.name.known().is_some_and(is_named)
+}
+
+/// How many GPUs of a device's model the driver has, whether or not NVML lists them.
+fn installed(case: &Case<'_>, device: &Device) -> usize {
+    let model = case.function(device).map(|function| &function.device);
+    let usable = |(id, function): &(_, &Function)| {
+        let listed = case.topology.gpus().iter().find(|gpu| gpu.id == *id);
+        Some(&function.device) == model
+            && listed.map_or(function.has_nvidia_driver(), |gpu| !case.topology.is_in_mig(gpu))
+    };
+    case.topology.functions().filter(usable).count() + left_out(case, device)
+}
+
+/// A text may show only the GPU in question. Its number then tells of the others on its board.
+fn left_out(case: &Case<'_>, device: &Device) -> usize {
+    if case.topology.product(device).is_none_or(|product| product.attach != Attach::Board) {
+        return 0;
+    }
+    let gpus = case.topology.gpus();
+    gpus.last().map_or(0, |last| (last.number + 1).saturating_sub(gpus.len()))
+}
+
+fn is_always_wired(case: &Case<'_>, device: &Device, product: Product) -> bool {
+    // P100 and V100 modules are also put on adapter cards, one or two to a machine.
+    let is_on_adapter = product.links <= 6 && installed(case, device) < 4;
+    product.attach == Attach::Board && !is_on_adapter
+}
+
+/// Whether some of a directly linked board's GPUs may be out of reach, so that the links to them
+/// are rightly inactive: in a VM, under MIG, or given to a guest.
+fn may_be_part_of_a_mesh(
+    case: &Case<'_>,
+    device: &Device,
+    product: Option<Product>,
+    most: u32,
+) -> bool {
+    /// The links and GPUs of a V100 board, the largest mesh that clouds divide.
+    const CUBE_MESH: (u32, usize) = (6, 8);
+    let topology = case.topology;
+    let size = match product {
+        // Later modules sit on NVSwitch boards too, where having no link at all is a fault.
+        Some(product) if most == 0 && product.links > CUBE_MESH.0 => return false,
+        Some(product) => product.mesh.unwrap_or(0),
+        None if topology.gpus().iter().any(|gpu| topology.direct_peers(gpu) > 1) => CUBE_MESH.1,
+        None => 0,
+    };
+    let model = case.function(device).map(|function| &function.device);
+    let present =
+        topology.gpu_functions().filter(|(_, other)| Some(&other.device) == model).count();
+    let usable = installed(case, device);
+    let divided = match topology.host().virtual_machine.get() {
+        Some(is_virtual) => is_virtual,
+        // Clouds give half a board at most. A container may have more, but its links stay active.
+        None => most <= CUBE_MESH.0 && (usable <= size / 2 || inactive(case, device).is_empty()),
+    };
+    usable < size && (divided || usable < present)
+}

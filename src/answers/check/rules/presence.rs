@@ -1,0 +1,181 @@
+//! GPUs that are missing, hidden, or not where they seem to be.
+
+use itertools::Itertools;
+
+use super::errors::quote;
+use super::{Case, abridged, names, non_empty};
+use crate::answers::check::{Code, Finding, Remedy, Severity};
+use crate::snapshot::{Event, Fact, Function, FunctionId, Parent};
+use crate::topology::Device;
+use crate::util::words;
+
+pub(super) fn lost(case: &Case<'_>) -> Option<Finding> {
+    const POWER: &str = "Drain the machine and power it off and on. If it happens again, check the \
+        GPU's power cables, cooling and seating.";
+    const GUEST: &str = "This is a VM: give its operator this report, and move to another host.";
+
+    let gpus = non_empty(case.gpus().filter(|gpu| case.topology.is_off_the_bus(gpu)))?;
+    let mut evidence = Vec::new();
+    for &gpu in &gpus {
+        let error = case.topology.gpu(gpu).and_then(|gpu| gpu.errors().next());
+        let place = gpu.bus_id().map(|id| format!(" ({id})")).unwrap_or_default();
+        evidence.extend(error.map(|error| format!("{gpu}{place}: {}.", error.reason)));
+        evidence.extend(case.topology.logged_of(gpu.id).map(|logged| quote(case, logged)));
+    }
+    let finding = Finding::new(
+        Code::GpuLost,
+        Severity::Fault,
+        format!("The driver has lost {}.", names(&gpus)),
+    )
+    .on(gpus)
+    .because(abridged(evidence))
+    .advise(Remedy::Lasting, if case.topology.is_virtual() { GUEST } else { POWER })
+    .advise(
+        Remedy::Next,
+        "Before that, save the driver's log. Xid 79 means that it fell off the bus.",
+    )
+    .run("sudo dmesg | grep Xid");
+    Some(finding)
+}
+
+pub(super) fn numa_unknown(case: &Case<'_>) -> Option<Finding> {
+    let nodes = case.topology.cpu_nodes().count();
+    if nodes < 2 {
+        return None;
+    }
+    let unplaced = |device: &&Device| {
+        case.function(device).is_some_and(|function| function.numa_node == Fact::Absent)
+    };
+    let devices = non_empty(case.gpus().chain(case.topology.nics()).filter(unplaced))?;
+    let (severity, advice) = if case.topology.is_virtual() {
+        (
+            Severity::Note,
+            "Have the hypervisor give each device a NUMA node, or keep the VM within one node.",
+        )
+    } else {
+        (
+            Severity::Warning,
+            "Turn on NUMA in the firmware (and node interleaving off), or update the firmware.",
+        )
+    };
+    let summary = format!(
+        "The firmware does not say which of the {nodes} NUMA nodes is near {}, so jobs cannot be placed well.",
+        names(&devices)
+    );
+    Some(
+        Finding::new(Code::NumaUnknown, severity, summary)
+            .on(devices)
+            .advise(Remedy::Lasting, advice),
+    )
+}
+
+pub(super) fn flat_vm(case: &Case<'_>) -> Option<Finding> {
+    let gpus = case.topology.gpus();
+    let on_root_bus = |gpu: &Device| {
+        case.function(gpu).is_some_and(|gpu| matches!(gpu.parent, Fact::Known(Parent::Host(_))))
+    };
+    let summary = "This is a VM with every GPU on a root bus: the PCIe labels are the hypervisor's, not the hardware's.";
+    (case.topology.is_virtual() && gpus.len() > 1 && gpus.iter().all(on_root_bus))
+        .then(|| Finding::new(Code::FlatVirtualTopology, Severity::Note, summary).on(gpus))
+}
+
+pub(super) fn without_driver(case: &Case<'_>) -> Option<Finding> {
+    let gpus = || case.topology.gpu_functions();
+    let unbound =
+        non_empty(gpus().filter(|(_, gpu)| gpu.driver.is_settled() && !gpu.has_nvidia_driver()))?;
+    // One that is meant for a guest has vfio-pci. One that has nothing was dropped by the driver.
+    let was_dropped = |gpu: &Function| {
+        gpu.driver == Fact::Absent
+            && gpus().any(|(_, other)| other.has_nvidia_driver() && other.device == gpu.device)
+    };
+    let (severity, remark) = if unbound.iter().any(|(_, gpu)| was_dropped(gpu)) {
+        (Severity::Warning, ", although it has others of that model")
+    } else {
+        (Severity::Note, "")
+    };
+    let drivers = unbound.iter().map(|(id, gpu)| {
+        format!("{id} ({})", gpu.driver.known().map_or("no driver", String::as_str))
+    });
+    let summary = format!("The nvidia driver does not have {}{remark}.", words::some(drivers, 8));
+    let finding = Finding::new(Code::GpuWithoutDriver, severity, summary)
+        .blaming(unbound.iter().map(|&(id, _)| id))
+        .advise(Remedy::Next, "Unless it is meant for a guest, see why the driver did not take it:")
+        .run("sudo dmesg | grep -E 'NVRM|nouveau'");
+    Some(finding)
+}
+
+pub(super) fn hidden(case: &Case<'_>) -> Option<Finding> {
+    let topology = case.topology;
+    let is_unlisted = |&(id, function): &(FunctionId, &Function)| match topology
+        .gpus()
+        .iter()
+        .find(|gpu| gpu.id == id)
+    {
+        Some(gpu) => topology.failed_to_start(gpu),
+        None => function.has_nvidia_driver(),
+    };
+    let unlisted = topology.gpu_functions().filter(is_unlisted).collect_vec();
+    let is_hidden_from_cuda = |gpu: &&Device| {
+        let unseen = gpu
+            .bus_id()
+            .zip(topology.cuda().known())
+            .is_some_and(|(id, cuda)| !cuda.gpus.contains_key(&id));
+        unseen && !topology.is_off_the_bus(gpu) && !case.topology.is_in_mig(gpu)
+    };
+    let from_cuda = case.gpus().filter(is_hidden_from_cuda).collect_vec();
+
+    let mut evidence = Vec::new();
+    for &(id, gpu) in &unlisted {
+        if gpu.device_node == Some(true) {
+            evidence.push(format!(
+                "{id} has a device node that this process may use, so nothing hides it."
+            ));
+        }
+        let failures = case
+            .topology
+            .logged_of(id)
+            .filter(|logged| logged.event == Event::StartFailed || logged.event.is_loss());
+        evidence.extend(failures.map(|logged| quote(case, logged)));
+    }
+    let mut sentences = Vec::new();
+    if !unlisted.is_empty() {
+        let ids = words::some(unlisted.iter().map(|(id, _)| id), 8);
+        sentences.push(if evidence.is_empty() {
+            format!("NVML does not list {ids}. In a container or a Slurm job that is as meant; otherwise a GPU has failed to start.")
+        } else {
+            format!("NVML does not list {ids}, and a GPU has failed to start.")
+        });
+    }
+    if !from_cuda.is_empty() {
+        let variable = topology.cuda().known().and_then(|cuda| cuda.visible_devices.known());
+        let variable = variable.map(|list| format!(" (CUDA_VISIBLE_DEVICES is {list:?})"));
+        sentences.push(format!(
+            "CUDA does not see {}{}.",
+            names(&from_cuda),
+            variable.unwrap_or_default()
+        ));
+    }
+    let severity = if evidence.is_empty() { Severity::Note } else { Severity::Warning };
+    let mut finding = Finding::new(Code::GpuHidden, severity, non_empty(sentences)?.join(" "))
+        .because(abridged(evidence))
+        .blaming(unlisted.iter().map(|&(id, _)| id))
+        .on(from_cuda);
+    if !unlisted.is_empty() {
+        finding = finding
+            .advise(
+                Remedy::Next,
+                "`--expect gpus=N` makes a missing GPU a fault. The driver logs why one failed:",
+            )
+            .run("sudo dmesg | grep NVRM");
+    }
+    Some(finding)
+}
+
+pub(super) fn mig(case: &Case<'_>) -> Option<Finding> {
+    let gpus = non_empty(case.gpus().filter(|gpu| case.topology.is_in_mig(gpu)))?;
+    let summary = format!(
+        "MIG is enabled on {}. Its slices have no peer access, and share one bus id.",
+        names(&gpus)
+    );
+    Some(Finding::new(Code::MigEnabled, Severity::Note, summary).on(gpus))
+}

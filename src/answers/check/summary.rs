@@ -1,0 +1,113 @@
+//! The first sentences of a report, which are its verdict.
+
+use super::{Code, Finding, Pair, Policy, Report, Severity, Verdict, describe_pairs};
+use crate::util::words;
+
+/// What fails the check comes first, then what keeps it from passing. Only where there is neither
+/// does it say that anything works.
+pub(super) fn of(report: &Report, policy: &Policy) -> String {
+    let findings = || report.findings().iter();
+    let mut sentences = Vec::from_iter(failed_pairs(report));
+    // The faults of the live test in pairs have just been counted.
+    let is_counted = |fault: &&Finding| fault.code.is_of_the_live_test() && !fault.pairs.is_empty();
+    let faults = findings().filter(|finding| finding.severity == Severity::Fault);
+    sentences.extend(faults.filter(|fault| !is_counted(fault)).map(|fault| fault.summary.clone()));
+
+    let (failed_drivers, warnings): (Vec<&Finding>, Vec<&Finding>) = findings()
+        .filter(|finding| finding.severity == Severity::Warning && !policy.allows(finding))
+        .partition(|warning| warning.code == Code::DriverFailed);
+    if sentences.is_empty() && policy.strict && !warnings.is_empty() {
+        sentences.push(format!("The strict check fails on {}.", list(&warnings)));
+    }
+    sentences.extend(failed_drivers.iter().map(|warning| warning.summary.clone()));
+
+    let has_lost_gpu = findings().any(|finding| finding.code == Code::GpuLost);
+    if let Some(gap) = report.gap()
+        && failed_drivers.is_empty()
+        && !(gap.topic == "gpu" && has_lost_gpu)
+    {
+        let lead = if sentences.is_empty() { "This is not a pass: " } else { "" };
+        sentences.push(words::capitalised(&format!("{lead}{}.", gap.text)));
+    }
+    if sentences.is_empty() {
+        sentences.push(success(report));
+        if !warnings.is_empty() {
+            sentences.push(format!("The machine has {}.", list(&warnings)));
+        }
+    } else if !report.live && failed_drivers.is_empty() {
+        sentences.push("No data was tested.".into());
+    }
+    sentences.join(" ")
+}
+
+/// `2 warnings: nvlink-down (GPU3) and link-degraded (mlx5_0)`.
+fn list(warnings: &[&Finding]) -> String {
+    let named = warnings.iter().map(|warning| match warning.concerns.as_str() {
+        "" => warning.code().into(),
+        devices => format!("{} ({devices})", warning.code()),
+    });
+    format!("{}: {}", words::count(warnings.len(), "warning"), words::some(named, 3))
+}
+
+fn failed_pairs(report: &Report) -> Option<String> {
+    let failed: Vec<&Pair> =
+        report.pairs().iter().filter(|pair| pair.verdict().is_fault()).collect();
+    if failed.is_empty() {
+        return None;
+    }
+    let gpus = words::gpus(failed.iter().flat_map(|pair| [pair.from().number, pair.to().number]));
+    let share =
+        format!("{} of {} ordered GPU pairs, on {gpus}", failed.len(), report.pairs().len());
+    if failed.iter().all(|pair| pair.is_claimed() && !pair.has_failure()) {
+        return Some(format!(
+            "Peer access is broken for {share}: CUDA claims it and no call fails, yet the data is wrong."
+        ));
+    }
+    let kinds = [
+        (Verdict::Broken, "with wrong data"),
+        (Verdict::Hang, "hung"),
+        (Verdict::Error, "with an error"),
+    ];
+    let counted = kinds.into_iter().map(|(verdict, words)| (report.count(verdict), words));
+    let kinds =
+        counted.filter(|&(count, _)| count > 0).map(|(count, words)| format!("{count} {words}"));
+    Some(format!("The live test failed for {share}: {}.", words::list(kinds)))
+}
+
+/// What the live test left out, as a clause.
+pub(super) fn untested(report: &Report) -> Option<String> {
+    let gpus: Vec<usize> = report.untested_gpus().map(|(gpu, _)| gpu.number).collect();
+    let pairs = || report.pairs().iter().filter(|pair| pair.verdict() == Verdict::Untested);
+    let share = format!("{} of {}", pairs().count(), words::count(report.pairs().len(), "pair"));
+    match (gpus.is_empty(), pairs().next().is_none()) {
+        (true, true) => None,
+        (true, false) => Some(format!("{share} went untested ({})", describe_pairs(pairs()))),
+        (false, true) => Some(format!("{} went untested", words::gpus(gpus))),
+        (false, false) => Some(format!("{} and {share} went untested", words::gpus(gpus))),
+    }
+}
+
+fn success(report: &Report) -> String {
+    if !report.live {
+        return "No fault was found, but no data was tested.".into();
+    }
+    match (report.count(Verdict::Ok), report.count(Verdict::Unsupported)) {
+        (0, 0) => {
+            "The GPU passed its control, on its own memory and on host memory; there is no pair \
+                   to test."
+                .into()
+        }
+        (0, _) => {
+            "No fault was found: no pair claims peer access, and copies go through the host.".into()
+        }
+        (ok, 0) => format!("Peer access works for all {ok} ordered GPU pairs."),
+        (ok, rest) => {
+            let working = match ok {
+                1 => "the one ordered GPU pair that claims it".into(),
+                _ => format!("all {ok} ordered GPU pairs that claim it"),
+            };
+            let others = if rest == 1 { "one does".into() } else { format!("{rest} do") };
+            format!("Peer access works for {working}; the other {others} not support it.")
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! What NCCL will do on a checked machine, and how to run in spite of a finding.
+
+use itertools::Itertools;
+
+use super::rules::Case;
+use super::{Finding, Remedy, Report, results};
+use crate::answers::nccl::{Advice, Change, Job, PathType, Results, Totals};
+use crate::snapshot::Variable;
+use crate::topology::{Device, Topology};
+
+/// What the report says of a job on all the checked GPUs.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Outlook {
+    pub(crate) totals: Totals,
+    /// How many failing pairs NCCL will or may use.
+    pub(crate) exposed: usize,
+    /// What to set, if the job is in trouble without it.
+    pub(crate) needed: Option<Change>,
+    pub(crate) to_measure: Option<Change>,
+    pub(crate) breaks_vllm: bool,
+    /// The numbers of the GPUs that no setting helps.
+    pub(crate) beyond_help: Vec<usize>,
+}
+
+impl Outlook {
+    pub(super) fn new(topology: &Topology<'_>, report: &Report) -> Self {
+        let (job, results) = plan(topology, report);
+        let advice = Advice::new(&job, &results);
+        Self {
+            totals: job.totals(),
+            exposed: advice.exposed.len(),
+            needed: if advice.is_needed { advice.remedies.into_iter().next() } else { None },
+            to_measure: advice.to_measure,
+            breaks_vllm: advice.breaks_vllm,
+            beyond_help: advice.beyond_help.iter().map(|gpu| gpu.number).collect(),
+        }
+    }
+}
+
+fn plan<'a>(topology: &'a Topology<'a>, report: &Report) -> (Job<'a>, Results) {
+    let job = Job::new(topology, topology.selected_gpus().collect());
+    (job, results::of_pairs(topology, report.pairs()))
+}
+
+/// Adds the narrowest settings that keep NCCL off the routes of a finding.
+pub(super) fn advise(case: &Case<'_>, finding: Finding) -> Finding {
+    let (job, results) = plan(case.topology, case.report);
+    let texts = [between_gpus(&job, &results, &finding), towards_nics(&job, &finding)];
+    texts
+        .into_iter()
+        .flatten()
+        .fold(finding, |finding, text| finding.advise(Remedy::Workaround, text))
+}
+
+/// A pair that passed its test needs no workaround, whatever the finding says of it.
+fn between_gpus(job: &Job<'_>, results: &Results, finding: &Finding) -> Option<String> {
+    let concerned = job.pairs.iter().filter(|pair| finding.pairs.contains(&pair.ids()));
+    let suspects = concerned.filter(|pair| !results.passed(pair.from, pair.to)).collect_vec();
+    if suspects.iter().any(|pair| results.is_faulty(pair.from, pair.to)) {
+        let remedy = Advice::new(job, results).remedies.into_iter().next()?;
+        return Some(format!("{remedy} keeps NCCL off every failing pair. {}", remedy.cost()));
+    }
+    let level = job.level_avoiding(suspects.iter().map(|pair| (pair.from, pair.to)))?;
+    // Nothing was seen to fail or to work, so this is no occasion to go beyond the default.
+    let change = Change::to_level(job, results, level.min(PathType::Pxb));
+    if suspects.iter().any(|pair| pair.may_be_direct()) {
+        return Some(format!("{change} keeps NCCL off these pairs. {}", change.cost()));
+    }
+    Some(format!(
+        "NCCL does not use these pairs as it is set, and {change} keeps it so in any job."
+    ))
+}
+
+/// No setting of peer access changes the way to a NIC.
+fn towards_nics(job: &Job<'_>, finding: &Finding) -> Option<String> {
+    let is_concerned = |device: &&Device| finding.devices.contains(&device.id);
+    let gpus = job.gpus.iter().copied().filter(is_concerned);
+    let nics = job.topology().nics().filter(is_concerned).collect_vec();
+    let level = job.gdr_level_avoiding(gpus.cartesian_product(nics))?;
+    Some(format!(
+        "{}={level} sends the data of these NICs through host memory, more slowly, and leaves peer \
+         access between GPUs alone.",
+        Variable::NetGdrLevel.name()
+    ))
+}

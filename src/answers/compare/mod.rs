@@ -1,0 +1,216 @@
+//! Holds `nvidia-smi`'s matrix against ours, cell by cell.
+
+mod excuses;
+
+use std::collections::BTreeSet;
+
+use crate::answers::matrix::{Machine, Matrix, Row, View};
+use crate::answers::{Answer, Unknown};
+use crate::import::matrix::{self as smi, Paste};
+use crate::snapshot::{Fact, Gpu, IdSet};
+use crate::topology::{Device, Topology};
+use crate::util::words;
+
+/// One thing on which the two disagree.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Difference {
+    pub(crate) subject: Subject,
+    pub(crate) theirs: String,
+    pub(crate) ours: String,
+    /// Why `nvidia-smi` is known to say that on this machine.
+    pub(crate) excuse: Option<&'static str>,
+}
+
+/// Numbers are rows of our matrix.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Subject {
+    /// A device that only one side lists.
+    Presence(String),
+    Label(usize, usize),
+    Affinity(usize, &'static str),
+}
+
+/// The result for the output of `-m`, of `-mp`, or of both.
+pub(crate) struct Comparison<'a> {
+    pub(crate) ours: Matrix,
+    /// The same rows, without NVLink.
+    ours_pcie: Matrix,
+    /// What can give evidence for our side.
+    pub(crate) topology: Option<&'a Topology<'a>>,
+    /// Known differences fail too.
+    strict: bool,
+    pub(crate) compared: usize,
+    /// The cells of theirs for which we have no value.
+    pub(crate) not_compared: usize,
+    /// One that shows in both outputs is here once.
+    pub(crate) differences: BTreeSet<Difference>,
+}
+
+impl<'a> Comparison<'a> {
+    pub(crate) fn new(machine: &'a Machine<'a>, strict: bool) -> Self {
+        Self {
+            ours: machine.matrix(View::Compared),
+            ours_pcie: machine.matrix(View::PeoplePcie),
+            topology: machine.topology(),
+            strict,
+            compared: 0,
+            not_compared: 0,
+            differences: BTreeSet::new(),
+        }
+    }
+
+    pub(crate) fn fails(&self, difference: &Difference) -> bool {
+        self.strict || difference.excuse.is_none()
+    }
+
+    pub(crate) fn failures(&self) -> usize {
+        self.differences.iter().filter(|difference| self.fails(difference)).count()
+    }
+
+    pub(crate) fn add(&mut self, paste: &Paste) {
+        let theirs = &paste.matrix.rows;
+        let ours = self.pair_up(theirs);
+        let gpu_memory: IdSet = theirs.iter().filter_map(|row| row.gpu_numa_id.get()).collect();
+        for (a, row) in theirs.iter().enumerate() {
+            if let Some(gpu) = ours[a]
+                && row.is_gpu()
+            {
+                self.add_affinities(row, gpu, &gpu_memory);
+            }
+            for (b, other) in theirs.iter().enumerate().filter(|&(b, _)| b != a) {
+                match ours[a].zip(ours[b]) {
+                    Some(pair) => self.add_label(paste, (a, b), pair),
+                    None if is_data_direct(row) || is_data_direct(other) => self.not_compared += 1,
+                    None => {}
+                }
+            }
+        }
+    }
+
+    /// Finds our row for each of theirs, and notes those that one side lacks. NICs are matched by
+    /// name, and by number only where a legend is missing.
+    fn pair_up(&mut self, theirs: &[Row]) -> Vec<Option<usize>> {
+        // Another tool's file may lack NICs, or list them in another order.
+        let knows_nics = self
+            .topology
+            .is_none_or(|machine| machine.knows_nics() && !machine.origin().is_imported());
+        let same = |a: &Row, b: &Row| match (&a.description, &b.description) {
+            (Some(first), Some(second)) if !a.is_gpu() => {
+                first == second && is_data_direct(a) == is_data_direct(b)
+            }
+            _ => a.name == b.name && (a.is_gpu() || knows_nics),
+        };
+        let find = |row: &Row| self.ours.rows.iter().position(|ours| same(ours, row));
+        let found: Vec<Option<usize>> = theirs.iter().map(find).collect();
+
+        let only_theirs =
+            theirs.iter().zip(&found).filter(|(row, ours)| ours.is_none() && !is_data_direct(row));
+        let only_theirs = only_theirs.map(|(row, _)| (row, "listed", "not found"));
+        let only_ours = (0..self.ours.rows.len())
+            .filter(|&row| !self.is_left_out(row) && !found.contains(&Some(row)));
+        let only_ours: Vec<_> =
+            only_ours.map(|row| (&self.ours.rows[row], "not listed", "found")).collect();
+        for (row, theirs, ours) in only_theirs.chain(only_ours) {
+            if !row.is_gpu() && !knows_nics {
+                continue;
+            }
+            let name = row.title();
+            let subject = Subject::Presence(name.into());
+            self.differences.insert(Difference {
+                subject,
+                theirs: theirs.into(),
+                ours: ours.into(),
+                excuse: None,
+            });
+        }
+        found
+    }
+
+    fn add_label(&mut self, paste: &Paste, (a, b): (usize, usize), (from, to): (usize, usize)) {
+        let matrix = if paste.matrix.knows_nvlink { &self.ours } else { &self.ours_pcie };
+        let theirs =
+            paste.matrix.labels[a][b].filter(|label| matrix.knows_nvlink || !label.is_nvlink());
+        let Some((theirs, ours)) = theirs.zip(matrix.labels[from][to]) else {
+            self.not_compared += 1;
+            return;
+        };
+        self.compared += 1;
+        if theirs == ours {
+            return;
+        }
+        // A pair whose two cells differ in the same way is one difference.
+        let mirrored =
+            paste.matrix.labels[b][a] == Some(theirs) && matrix.labels[to][from] == Some(ours);
+        let (row, column) = if mirrored { (from.min(to), from.max(to)) } else { (from, to) };
+        let pair = self.device(row).zip(self.device(column));
+        let excuse = excuses::find(self.topology, paste, pair, theirs, ours);
+        let (subject, theirs, ours) =
+            (Subject::Label(row, column), theirs.to_string(), ours.to_string());
+        self.differences.insert(Difference { subject, theirs, ours, excuse });
+    }
+
+    /// The device of one of our rows, which are the graph's first devices.
+    pub(crate) fn device(&self, row: usize) -> Option<&'a Device> {
+        self.topology?.devices().get(row)
+    }
+
+    /// Whether `nvidia-smi` is right to leave out one of our rows.
+    fn is_left_out(&self, row: usize) -> bool {
+        let gpu = self.device(row).and_then(|device| self.topology?.gpu(device));
+        self.ours.rows[row].foreign || gpu.is_some_and(Gpu::is_lost)
+    }
+
+    fn add_affinities(&mut self, theirs: &Row, gpu: usize, gpu_memory: &IdSet) {
+        let ours = &self.ours.rows[gpu];
+        let single = |id: &Fact<u32>| match id {
+            Fact::Absent => Some(IdSet::default()),
+            id => id.get().map(|id| [id].into_iter().collect()),
+        };
+        // Without NVML only their text says which nodes are the GPUs' own memory.
+        let own_memory = if self.ours.knows_nvlink { &IdSet::default() } else { gpu_memory };
+        let nodes = ours.numa_nodes.known().map(|nodes| nodes.without(own_memory));
+        let cells = [
+            ("CPU Affinity", theirs.cpus.known().cloned(), ours.cpus.known().cloned()),
+            ("NUMA Affinity", theirs.numa_nodes.known().cloned(), nodes),
+            ("GPU NUMA ID", single(&theirs.gpu_numa_id), single(&ours.gpu_numa_id)),
+        ];
+        for (column, theirs, ours) in cells {
+            let Some(theirs) = theirs else { continue };
+            let Some(ours) = ours else {
+                self.not_compared += usize::from(!theirs.is_empty());
+                continue;
+            };
+            self.compared += 1;
+            if theirs != ours && theirs != smi::clip(&ours) {
+                let [theirs, ours] = [theirs, ours]
+                    .map(|list| if list.is_empty() { "N/A".into() } else { list.to_string() });
+                self.differences.insert(Difference {
+                    subject: Subject::Affinity(gpu, column),
+                    theirs,
+                    ours,
+                    excuse: None,
+                });
+            }
+        }
+    }
+}
+
+impl Answer for Comparison<'_> {
+    fn found(&self) -> bool {
+        self.failures() > 0
+    }
+
+    fn unknowns(&self) -> Vec<Unknown> {
+        let mut unknowns = self.topology.map(Unknown::of_machine).unwrap_or_default();
+        if self.not_compared > 0 {
+            let cells = words::count(self.not_compared, "cell");
+            unknowns.push(Unknown::gap("cells", format!("{cells} could not be compared")));
+        }
+        unknowns
+    }
+}
+
+/// A NIC's second, DMA-only function. Sysfs does not say which NIC it belongs to.
+fn is_data_direct(row: &Row) -> bool {
+    row.name.starts_with("DD")
+}

@@ -1,0 +1,90 @@
+//! Takes in a fleet's nodes, and keeps each distinct set of facts once.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+use std::mem;
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::Reason;
+use super::facts::{Facts, Subject};
+use super::layout::Layout;
+use super::profile::{Names, Profile};
+use super::rates::{Gaps, Yardstick};
+use crate::answers::fleet::NodeId;
+
+#[derive(Default)]
+pub(crate) struct Census {
+    /// The machine whose ids name the slots of all.
+    template: Option<Layout>,
+    yardstick: Yardstick,
+    /// The nodes with a rate that too few others have shown yet.
+    waiting: Vec<(NodeId, Profile)>,
+    kinds: HashMap<Condition, Members>,
+}
+
+/// All that decides how a node is grouped.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Condition {
+    pub(super) facts: Facts,
+    pub(super) slow_routes: BTreeSet<Subject>,
+    pub(super) reason: Option<(Reason, String)>,
+}
+
+/// The nodes that are in one condition.
+#[derive(Default)]
+pub(super) struct Members {
+    /// The least comes first.
+    pub(super) nodes: Vec<NodeId>,
+    /// Those of the first node.
+    pub(super) names: Names,
+    /// Those of the first node.
+    pub(super) shortfalls: Gaps,
+}
+
+impl Census {
+    /// The first nodes that are added stand for the fleet, so they should come from all over it.
+    pub(crate) fn add(&mut self, mut batch: Vec<(NodeId, Profile)>) {
+        if self.template.is_none() {
+            self.template = commonest(batch.iter().map(|(_, profile)| &profile.layout)).cloned();
+        }
+        let Some(template) = &self.template else { return };
+        batch.par_iter_mut().for_each(|(_, profile)| profile.align_with(template));
+        batch.iter().for_each(|(_, profile)| self.yardstick.learn(&profile.rates));
+        for (node, profile) in mem::take(&mut self.waiting).into_iter().chain(batch) {
+            if self.yardstick.is_final_for(&profile.rates) {
+                self.file(node, profile);
+            } else {
+                self.waiting.push((node, profile));
+            }
+        }
+    }
+
+    /// Each condition with its nodes, in the order of their first nodes.
+    pub(super) fn finish(mut self) -> Vec<(Condition, Members)> {
+        for (node, profile) in mem::take(&mut self.waiting) {
+            self.file(node, profile);
+        }
+        self.kinds.into_iter().sorted_by_key(|(_, members)| members.nodes[0]).collect()
+    }
+
+    fn file(&mut self, node: NodeId, profile: Profile) {
+        let Profile { facts, rates, names, reason, .. } = profile;
+        let shortfalls = self.yardstick.shortfalls(&rates);
+        let slow_routes = shortfalls.keys().copied().collect();
+        let members = self.kinds.entry(Condition { facts, slow_routes, reason }).or_default();
+        members.nodes.push(node);
+        if node <= members.nodes[0] {
+            let last = members.nodes.len() - 1;
+            members.nodes.swap(0, last);
+            (members.names, members.shortfalls) = (names, shortfalls);
+        }
+    }
+}
+
+/// The first layout of the commonest shape; of equals, the one with most devices.
+fn commonest<'a>(layouts: impl Iterator<Item = &'a Layout> + Clone) -> Option<&'a Layout> {
+    let counts = layouts.clone().map(Layout::shape).counts();
+    layouts.min_by_key(|layout| Reverse((counts[&layout.shape()], layout.places.len())))
+}

@@ -1,0 +1,204 @@
+//! The facts on which two machines should agree, and how two sets of them differ.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use crate::answers::check::Verdict;
+use crate::snapshot::FunctionId;
+use crate::topology::Label;
+
+/// What a fact tells. Differences are listed in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Topic {
+    Gpu,
+    Nic,
+    State,
+    Control,
+    Verdict,
+    Driver,
+    KernelDriver,
+    Cpus,
+    PciId,
+    Model,
+    Fabric,
+    NvlinksUp,
+    Nvlink,
+    LinkWidth,
+    LinkTopSpeed,
+    LinkSpeedUnderLoad,
+    NicPort,
+    NicRate,
+    Bandwidth,
+    Acs,
+    Iommu,
+    Bar1,
+    Mig,
+    NumaNode,
+    PcieLabel,
+    RdmaName,
+}
+
+/// A function, under the name by which it is compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Slot {
+    /// Its own id, or that of its counterpart in the machine that it is held against.
+    At(FunctionId),
+    /// It has no counterpart, and its own id may mean something else there.
+    Extra(u32),
+}
+
+/// What a fact is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Subject {
+    Machine,
+    Function(Slot),
+    /// The lesser comes first.
+    Pair(Slot, Slot),
+    /// The accessing GPU, then the owner.
+    Access(Slot, Slot),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Value {
+    Word(&'static str),
+    Text(String),
+    Width(u8),
+    Generation(u8),
+    Label(Label),
+    Verdict(Verdict),
+    /// In MB/s.
+    Rate(u32),
+}
+
+pub(super) type Key = (Topic, Subject);
+/// A fact, as it is before and after.
+pub(super) type Difference<'a> = (Key, &'a Value, &'a Value);
+
+/// Equal machines have equal facts, once their slots are named alike.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Facts {
+    pub(super) values: BTreeMap<Key, Value>,
+    /// The GPUs, the NICs and the bridges above them.
+    pub(super) functions: BTreeSet<Slot>,
+    /// Whether a NIC that it lacks is missing, rather than unknown.
+    pub(super) knows_nics: bool,
+    /// The functions that may or may not be GPUs.
+    pub(super) unidentified: BTreeSet<FunctionId>,
+}
+
+impl Facts {
+    /// The facts that both know and on which they differ, and the devices that only one has.
+    pub(super) fn differences<'a>(&'a self, after: &'a Self) -> Vec<Difference<'a>> {
+        let keys = itertools::merge_join_by(self.values.keys(), after.values.keys(), Ord::cmp);
+        let keys = keys.map(|key| *key.into_left());
+        let known = keys.filter_map(|key| Some((key, self.value(key)?, after.value(key)?)));
+        known.filter(|(_, old, new)| old != new).collect()
+    }
+
+    /// Whether it has what a fact is about, and could not read the fact. An RDMA name is left out
+    /// on purpose where addresses differ.
+    pub(super) fn lacks(&self, key: &Key) -> bool {
+        let (topic, subject) = key;
+        !topic.is_presence()
+            && *topic != Topic::RdmaName
+            && !self.values.contains_key(key)
+            && subject.slots().all(|slot| self.functions.contains(&slot))
+    }
+
+    /// What another machine could read and this one could not.
+    pub(super) fn unread(&self, other: &Self) -> BTreeSet<Topic> {
+        other.values.keys().filter(|key| self.lacks(key)).map(|&(topic, _)| topic).collect()
+    }
+
+    fn value(&self, key: Key) -> Option<&Value> {
+        static MISSING: Value = Value::Word("missing");
+        let would_be_known = match key {
+            (Topic::Gpu, Subject::Function(Slot::At(id))) => !self.unidentified.contains(&id),
+            (Topic::Gpu, _) => true,
+            (Topic::Nic, _) => self.knows_nics,
+            _ => false,
+        };
+        self.values.get(&key).or(would_be_known.then_some(&MISSING))
+    }
+}
+
+impl Topic {
+    /// Its stable name.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Gpu => "gpu",
+            Self::Nic => "nic",
+            Self::State => "state",
+            Self::Control => "control",
+            Self::Verdict => "verdict",
+            Self::Driver => "driver",
+            Self::KernelDriver => "kernel-driver",
+            Self::Cpus => "cpus",
+            Self::PciId => "pci-id",
+            Self::Model => "model",
+            Self::Fabric => "fabric",
+            Self::NvlinksUp => "nvlinks-up",
+            Self::Nvlink => "nvlink",
+            Self::LinkWidth => "link-width",
+            Self::LinkTopSpeed => "link-top-speed",
+            Self::LinkSpeedUnderLoad => "link-speed-under-load",
+            Self::NicPort => "nic-port",
+            Self::NicRate => "nic-rate",
+            Self::Bandwidth => "bandwidth",
+            Self::Acs => "acs",
+            Self::Iommu => "iommu",
+            Self::Bar1 => "bar1",
+            Self::Mig => "mig",
+            Self::NumaNode => "numa-node",
+            Self::PcieLabel => "pcie-label",
+            Self::RdmaName => "rdma-name",
+        }
+    }
+
+    /// Whether a machine without such a fact lacks the device.
+    pub(super) fn is_presence(self) -> bool {
+        matches!(self, Self::Gpu | Self::Nic)
+    }
+}
+
+impl Subject {
+    pub(super) fn of(id: FunctionId) -> Self {
+        Self::Function(Slot::At(id))
+    }
+
+    pub(super) fn pair(a: Slot, b: Slot) -> Self {
+        Self::Pair(a.min(b), a.max(b))
+    }
+
+    pub(super) fn slots(self) -> impl Iterator<Item = Slot> {
+        let slots = match self {
+            Self::Machine => [None, None],
+            Self::Function(slot) => [Some(slot), None],
+            Self::Pair(a, b) | Self::Access(a, b) => [Some(a), Some(b)],
+        };
+        slots.into_iter().flatten()
+    }
+
+    pub(super) fn renamed(self, rename: impl Fn(Slot) -> Slot) -> Self {
+        match self {
+            Self::Machine => self,
+            Self::Function(slot) => Self::Function(rename(slot)),
+            Self::Pair(a, b) => Self::pair(rename(a), rename(b)),
+            Self::Access(a, b) => Self::Access(rename(a), rename(b)),
+        }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Word(word) => f.write_str(word),
+            Self::Text(text) => f.write_str(text),
+            Self::Width(lanes) => write!(f, "x{lanes}"),
+            Self::Generation(generation) => write!(f, "Gen{generation}"),
+            Self::Label(label) => label.fmt(f),
+            Self::Verdict(verdict) => verdict.fmt(f),
+            Self::Rate(mb_per_s) => write!(f, "{:.1} GB/s", f64::from(*mb_per_s) / 1e3),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! What changed between two snapshots, and which nodes of a fleet are odd.
+
+mod census;
+mod facts;
+mod groups;
+mod layout;
+mod matching;
+mod profile;
+mod rates;
+mod reason;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+pub(crate) use census::Census;
+use facts::{Difference, Slot, Subject};
+pub(crate) use facts::{Topic, Value};
+pub(crate) use groups::Groups;
+use profile::Names;
+pub(crate) use profile::{Name, Profile};
+use rates::Gaps;
+use reason::Reason;
+
+use crate::answers::{Answer, Unknown};
+use crate::topology::Topology;
+
+/// Two machines, or one on two days, held against each other.
+pub(crate) struct Changes {
+    pub(crate) before: String,
+    pub(crate) after: String,
+    pub(crate) changes: Vec<Change>,
+    /// What only one side could read.
+    pub(crate) one_sided: BTreeSet<Topic>,
+    unknowns: Vec<Unknown>,
+}
+
+/// One fact that differs.
+#[derive(Clone, Debug)]
+pub(crate) struct Change {
+    pub(crate) topic: Topic,
+    /// None for the machine, one function, or a pair.
+    pub(crate) functions: Vec<Name>,
+    pub(crate) before: Value,
+    pub(crate) after: Value,
+}
+
+impl Changes {
+    /// Each side has its name for people.
+    pub(crate) fn new(sides: [(String, &Topology<'_>); 2]) -> Self {
+        let [(before, old), (after, mut new)] =
+            sides.map(|(name, side)| (name, Profile::new(side)));
+        new.align_with(&old.layout);
+        let mut unknowns = Vec::new();
+        for (name, side) in [(&before, &old), (&after, &new)] {
+            if let Some((reason, details)) = &side.reason {
+                unknowns.push(Unknown::gap(reason.name(), format!("{name}: {details}")));
+            }
+        }
+        let mut one_sided = &old.facts.unread(&new.facts) | &new.facts.unread(&old.facts);
+        if old.rates.is_apart_from(&new.rates) {
+            one_sided.insert(Topic::Bandwidth);
+        }
+        let (differences, gaps) = (old.facts.differences(&new.facts), old.rates.gaps(&new.rates));
+        let changes = named(&differences, &gaps, [&old.names, &new.names]);
+        Self { before, after, changes, one_sided, unknowns }
+    }
+}
+
+impl Answer for Changes {
+    fn found(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    fn unknowns(&self) -> Vec<Unknown> {
+        self.unknowns.clone()
+    }
+}
+
+/// Names the functions as the second machine does, where that has them. At an unchanged address
+/// the first one's alias stands, since a missing GPU shifts the numbers of the rest.
+fn named(differences: &[Difference<'_>], gaps: &Gaps, [before, after]: [&Names; 2]) -> Vec<Change> {
+    let name = |slot: Slot| match (before.get(&slot), after.get(&slot), slot) {
+        (Some(old), Some(new), _) if old.id == new.id && old.alias.is_some() => Some(old.clone()),
+        (_, Some(name), _) | (Some(name), ..) => Some(name.clone()),
+        (.., Slot::At(id)) => Some(Name { id, alias: None }),
+        (.., Slot::Extra(_)) => None,
+    };
+    let change = |topic: Topic, subject: Subject, before: Value, after: Value| {
+        let mut functions: Vec<Name> = subject.slots().filter_map(name).collect();
+        if matches!(subject, Subject::Pair(..)) {
+            functions.sort_by_key(|name| name.id);
+        }
+        Change { topic, functions, before, after }
+    };
+    let mut changes = Vec::new();
+    for &((topic, subject), old, new) in differences {
+        changes.push(change(topic, subject, old.clone(), new.clone()));
+    }
+    for (&route, &(old, new)) in gaps {
+        changes.push(change(Topic::Bandwidth, route, Value::Rate(old), Value::Rate(new)));
+    }
+    changes.sort_by_key(|change| change.topic);
+    changes
+}

@@ -1,0 +1,92 @@
+//! Measured rates. They are never equal, so only one that is far under another is a difference.
+
+use std::collections::BTreeMap;
+
+use super::facts::{Slot, Subject};
+use crate::answers::check::Report;
+use crate::snapshot::Trial;
+
+/// The share of a rate below which another is far under it. On a shared host, a healthy GPU has
+/// read at three quarters of the usual rate.
+const FAR_UNDER: f64 = 0.7;
+/// How many nodes' rates make the fleet's.
+const ENOUGH: usize = 63;
+
+/// A GPU's route to host memory or to a peer, and the size of the buffer that timed it.
+type Route = (Subject, u64);
+
+/// The MB/s of each route that was timed.
+#[derive(Default)]
+pub(super) struct Rates(BTreeMap<Route, u32>);
+
+/// The MB/s of a route in one place, and in another.
+pub(super) type Gaps = BTreeMap<Subject, (u32, u32)>;
+
+impl Rates {
+    pub(super) fn new(report: &Report, buffer_bytes: u64) -> Self {
+        let hosts =
+            report.controls.iter().map(|c| (Subject::of(c.gpu.id), mb_per_s(&c.trials.host)));
+        let peers = report.pairs().iter().filter(|pair| pair.is_claimed()).map(|pair| {
+            let (from, to) = pair.ids();
+            (Subject::Access(Slot::At(from), Slot::At(to)), mb_per_s(&pair.trial))
+        });
+        let timed = hosts.chain(peers).filter_map(|(at, rate)| Some(((at, buffer_bytes), rate?)));
+        Self(timed.collect())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn rename(&mut self, rename: impl Fn(Slot) -> Slot) {
+        let renamed = self.0.iter().map(|(&(at, size), &rate)| ((at.renamed(&rename), size), rate));
+        self.0 = renamed.collect();
+    }
+
+    /// Whether both have rates, and none that can be compared.
+    pub(super) fn is_apart_from(&self, other: &Self) -> bool {
+        let shares_a_route = self.0.keys().any(|route| other.0.contains_key(route));
+        !self.is_empty() && !other.is_empty() && !shares_a_route
+    }
+
+    /// The routes on which either is far under the other.
+    pub(super) fn gaps(&self, after: &Self) -> Gaps {
+        let both = self.0.iter().filter_map(|(at, &old)| Some((at.0, (old, *after.0.get(at)?))));
+        both.filter(|&(_, (old, new))| is_far_under(old.min(new), old.max(new))).collect()
+    }
+}
+
+/// The fleet's rate for each route: the median of the first nodes that timed it.
+#[derive(Default)]
+pub(super) struct Yardstick(BTreeMap<Route, Vec<u32>>);
+
+impl Yardstick {
+    pub(super) fn learn(&mut self, rates: &Rates) {
+        for (&route, &rate) in &rates.0 {
+            let sorted = self.0.entry(route).or_default();
+            if sorted.len() < ENOUGH {
+                sorted.insert(sorted.partition_point(|&lower| lower < rate), rate);
+            }
+        }
+    }
+
+    /// Whether no further node can change how these rates are judged. It must have learnt them.
+    pub(super) fn is_final_for(&self, rates: &Rates) -> bool {
+        rates.0.keys().all(|route| self.0[route].len() == ENOUGH)
+    }
+
+    /// The routes that are far under the fleet's. It must have learnt them.
+    pub(super) fn shortfalls(&self, rates: &Rates) -> Gaps {
+        let median = |route: &Route| self.0[route][self.0[route].len() / 2];
+        let both = rates.0.iter().map(|(route, &rate)| (route.0, (median(route), rate)));
+        both.filter(|&(_, (usual, rate))| is_far_under(rate, usual)).collect()
+    }
+}
+
+fn is_far_under(rate: u32, usual: u32) -> bool {
+    f64::from(rate) < FAR_UNDER * f64::from(usual)
+}
+
+fn mb_per_s(trial: &Trial) -> Option<u32> {
+    trial.slower_gb_per_s().map(|rate| (rate * 1e3).round() as u32)
+}

@@ -1,0 +1,62 @@
+//! The reasons for setting a machine apart, as one that could not be compared in full.
+
+use super::facts::{Facts, Key, Topic};
+use crate::answers::Unknown;
+use crate::topology::Topology;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Reason {
+    DriverFailed,
+    SourceDamaged,
+    DriverUnread,
+    LinksUnread,
+    Untested,
+}
+
+impl Reason {
+    /// What went wrong in reading a machine, with the details.
+    pub(super) fn met_in(topology: &Topology<'_>) -> Option<(Self, String)> {
+        if let Some(error) = topology.nvml().error().or(topology.cuda().error()) {
+            return Some((Self::DriverFailed, error.reason.clone()));
+        }
+        if let Some(doubt) = topology.origin().doubts.first() {
+            return Some((Self::SourceDamaged, doubt.clone()));
+        }
+        let gap = Unknown::of_machine(topology).into_iter().find(|unknown| unknown.incomplete);
+        gap.map(|gap| (Self::DriverFailed, gap.text))
+    }
+
+    /// What a node did not tell, of the facts that its fleet did. A fact that only takes root, or a
+    /// newer driver, sets no node apart.
+    pub(super) fn among(facts: &Facts, widely_known: &[Key]) -> Option<Self> {
+        let lacking = widely_known.iter().filter(|key| facts.lacks(key));
+        let reasons = lacking.filter_map(|(topic, _)| match topic {
+            Topic::State => Some(Self::DriverUnread),
+            Topic::LinkWidth => Some(Self::LinksUnread),
+            Topic::Control | Topic::Verdict => Some(Self::Untested),
+            _ => None,
+        });
+        reasons.min()
+    }
+
+    /// Its stable name.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::DriverFailed => "driver-failed",
+            Self::SourceDamaged => "source-damaged",
+            Self::DriverUnread => "driver-unread",
+            Self::LinksUnread => "links-unread",
+            Self::Untested => "untested",
+        }
+    }
+
+    pub(crate) fn in_words(self) -> &'static str {
+        match self {
+            Self::DriverFailed => "a driver failed",
+            Self::SourceDamaged => "the file is cut off or contradicts itself",
+            Self::DriverUnread => "NVML was not read, or does not list every GPU",
+            Self::LinksUnread => "the PCIe links were not read",
+            Self::Untested => "the live test was not run, or not on every GPU and pair",
+        }
+    }
+}

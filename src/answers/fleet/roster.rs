@@ -1,0 +1,105 @@
+//! The files of a fleet, and how they are read on every core.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use crate::answers::Unknown;
+
+/// A node's position in its roster.
+pub(crate) type NodeId = usize;
+
+/// How many nodes, from all over the fleet, are read first.
+const SAMPLE: usize = 64;
+
+/// The nodes of a fleet. Nothing else grows with the number of those that are alike.
+pub(crate) struct Roster {
+    files: Vec<PathBuf>,
+    naming: Naming,
+    /// Each with the cause.
+    unreadable: BTreeMap<NodeId, String>,
+}
+
+enum Naming {
+    Stem,
+    FileName,
+    Path,
+}
+
+impl Roster {
+    /// Nodes that are named by their paths.
+    pub(crate) fn of_files(files: Vec<PathBuf>) -> Self {
+        Self { files, naming: Naming::Path, unreadable: BTreeMap::new() }
+    }
+
+    /// Nodes that are named by their files, without the extension if that still tells them apart.
+    pub(crate) fn of_folder(files: Vec<PathBuf>) -> Self {
+        let stems_differ = files.iter().map(|file| file.file_stem()).all_unique();
+        let naming = if stems_differ { Naming::Stem } else { Naming::FileName };
+        Self { naming, ..Self::of_files(files) }
+    }
+
+    /// Examines every file, and hands over the results batch by batch, so that few are held at once.
+    /// Their order does not depend on the number of cores.
+    pub(crate) fn read<T: Send>(
+        &mut self,
+        examine: impl Fn(&Path) -> Result<T, String> + Sync,
+        mut take: impl FnMut(Vec<(NodeId, T)>),
+    ) {
+        let count = self.files.len();
+        let stride = count.div_ceil(SAMPLE).max(1);
+        let mut order = (0..stride).flat_map(|start| (start..count).step_by(stride)).peekable();
+        let mut size = count.div_ceil(stride);
+        while order.peek().is_some() {
+            let batch = order.by_ref().take(size).collect_vec();
+            let results: Vec<Result<T, String>> =
+                batch.par_iter().map(|&node| examine(&self.files[node])).collect();
+            let mut read = Vec::new();
+            for (node, result) in batch.into_iter().zip(results) {
+                match result {
+                    Ok(value) => read.push((node, value)),
+                    Err(cause) => _ = self.unreadable.insert(node, cause),
+                }
+            }
+            take(read);
+            size = SAMPLE.max(4 * rayon::current_num_threads());
+        }
+    }
+
+    /// How many files could be read.
+    pub(crate) fn readable(&self) -> usize {
+        self.files.len() - self.unreadable.len()
+    }
+
+    pub(crate) fn name(&self, node: NodeId) -> Cow<'_, str> {
+        let file = &self.files[node];
+        let short = match self.naming {
+            Naming::Stem => file.file_stem(),
+            Naming::FileName => file.file_name(),
+            Naming::Path => None,
+        };
+        short.unwrap_or(file.as_os_str()).to_string_lossy()
+    }
+
+    pub(crate) fn names(&self, nodes: &[NodeId]) -> impl Iterator<Item = Cow<'_, str>> {
+        nodes.iter().map(|&node| self.name(node))
+    }
+
+    pub(crate) fn file(&self, node: NodeId) -> Cow<'_, str> {
+        self.files[node].to_string_lossy()
+    }
+
+    /// The nodes whose files could not be read, each with the cause.
+    pub(crate) fn unreadable(&self) -> impl ExactSizeIterator<Item = (NodeId, &str)> {
+        self.unreadable.iter().map(|(&node, cause)| (node, cause.as_str()))
+    }
+
+    pub(crate) fn unknowns(&self) -> impl Iterator<Item = Unknown> {
+        self.unreadable().map(|(node, cause)| {
+            Unknown::gap(Unknown::UNREADABLE_INPUT, format!("{}: {cause}", self.file(node)))
+        })
+    }
+}

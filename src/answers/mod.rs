@@ -1,0 +1,137 @@
+//! The answers, as plain data. Each says what it found, and what it could not tell.
+
+pub(crate) mod check;
+#[cfg(feature = "cli")]
+pub(crate) mod compare;
+#[cfg(feature = "cli")]
+pub(crate) mod diff;
+#[cfg(feature = "cli")]
+pub(crate) mod fleet;
+#[cfg(feature = "cli")]
+pub(crate) mod matrix;
+pub(crate) mod nccl;
+#[cfg(feature = "cli")]
+pub(crate) mod pick;
+#[cfg(feature = "cli")]
+pub(crate) mod query;
+#[cfg(feature = "cli")]
+pub(crate) mod views;
+
+use serde::Serialize;
+
+use crate::snapshot::{Cause, Fact};
+use crate::topology::{Device, Topology};
+use crate::util::words;
+
+/// The result of a command, as plain data. The exit status follows from these two alone.
+pub(crate) trait Answer {
+    /// Whether it found a fault or a difference.
+    fn found(&self) -> bool {
+        false
+    }
+
+    /// What it could not tell.
+    fn unknowns(&self) -> Vec<Unknown>;
+}
+
+/// Something that an answer could not tell.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Unknown {
+    /// A stable word for programs, such as `nvlink`.
+    pub(crate) topic: &'static str,
+    /// A clause for people, with the reason.
+    pub(crate) text: String,
+    /// Whether the question went unanswered because of it, so that finding nothing is no pass.
+    pub(crate) incomplete: bool,
+}
+
+impl Unknown {
+    /// The topic of one file among several that could not be read.
+    pub(crate) const UNREADABLE_INPUT: &str = "input";
+
+    /// What the source cannot hold, or the user ruled out. It is said, and fails nothing.
+    pub(crate) fn limit(topic: &'static str, text: impl Into<String>) -> Self {
+        Self { topic, text: text.into(), incomplete: false }
+    }
+
+    /// What was asked for, and could not be had.
+    pub(crate) fn gap(topic: &'static str, text: impl Into<String>) -> Self {
+        Self { topic, text: text.into(), incomplete: true }
+    }
+
+    /// What the file that the machine was read from leaves in doubt, as when it is cut off.
+    pub(crate) fn of_source(topology: &Topology<'_>) -> Vec<Self> {
+        topology.origin().doubts.iter().map(|doubt| Self::gap("source", doubt)).collect()
+    }
+
+    /// Those of some GPUs about which the driver did not answer.
+    pub(crate) fn of_silent<'a>(
+        topology: &Topology<'_>,
+        gpus: impl Iterator<Item = &'a Device>,
+    ) -> Option<Self> {
+        let silent = gpus.filter(|gpu| topology.is_unresponsive(gpu));
+        let silent: Vec<usize> = silent.map(|gpu| gpu.number).collect();
+        if silent.is_empty() {
+            return None;
+        }
+        Some(Self::gap(
+            "gpu",
+            format!("the driver gave no full answer about {}", words::gpus(silent)),
+        ))
+    }
+
+    /// What any answer about a machine lacks, since a driver or a GPU did not answer.
+    pub(crate) fn of_machine(topology: &Topology<'_>) -> Vec<Self> {
+        let mut unknowns = Self::of_source(topology);
+        let unplaced = topology.gpus().iter().filter(|gpu| !topology.is_placed(gpu));
+        let unplaced: Vec<usize> = unplaced.map(|gpu| gpu.number).collect();
+        if !unplaced.is_empty() {
+            let gpus = words::gpus(unplaced);
+            let text =
+                format!("{gpus} cannot be found in sysfs, so PCIe labels and CPUs are unknown");
+            unknowns.push(Self::limit("place", text));
+        }
+        match topology.nvml() {
+            Fact::Unreadable(error) => {
+                let text = format!("{}, so NVLink is unknown", error.reason);
+                unknowns.push(Self {
+                    topic: "nvml",
+                    text,
+                    incomplete: matches!(error.cause, Cause::Timeout | Cause::Interrupted),
+                });
+            }
+            Fact::Absent => {
+                let text = "the NVIDIA driver is not loaded or NVML is not installed, so NVLink is unknown";
+                unknowns.push(Self::limit("nvml", text));
+            }
+            Fact::NotCollected if is_unbound(topology) => {
+                unknowns.push(Self::limit("nvml", "no GPU is bound to the nvidia driver"));
+            }
+            _ => {}
+        }
+        unknowns.extend(Self::of_silent(topology, topology.gpus().iter()));
+        unknowns
+    }
+
+    /// The same, for an answer that NVLink would change.
+    pub(crate) fn of_machine_and_nvlink(topology: &Topology<'_>) -> Vec<Self> {
+        let mut unknowns = Self::of_machine(topology);
+        let is_said = matches!(topology.nvml(), Fact::Absent | Fact::Unreadable(_));
+        if topology.knows_nvlink() || is_said {
+            return unknowns;
+        }
+        if topology.origin().is_imported() && topology.gpus().len() > 1 {
+            let text = "the source does not tell of NVLink, so the labels are those of PCIe";
+            unknowns.push(Self::limit("nvlink", text));
+        } else if topology.nvml().is_not_collected() && !topology.origin().is_imported() {
+            let text = "no driver was read, so NVLink is unknown and the labels are those of PCIe";
+            unknowns.push(Self::limit("nvlink", text));
+        }
+        unknowns
+    }
+}
+
+fn is_unbound(topology: &Topology<'_>) -> bool {
+    let mut gpus = topology.gpu_functions().map(|(_, gpu)| gpu).peekable();
+    gpus.peek().is_some() && gpus.all(|gpu| gpu.driver.is_settled() && !gpu.has_nvidia_driver())
+}

@@ -1,0 +1,145 @@
+//! Variables to set, and what that costs. `topo nccl` and `topo check` say it in the same words.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use itertools::Itertools;
+
+use super::advice::level_variables;
+use super::{Job, PathType, PathTypes, Results, Transport};
+use crate::snapshot::{Mechanism, Variable};
+use crate::util::words;
+
+/// vLLM's own all-reduce opens its peers' memory by legacy IPC, and by default takes the driver's
+/// claim on trust.
+pub(crate) const VLLM_ADVICE: &str = "On two GPUs or over NVLink, vLLM's own all-reduce uses the \
+    failing peer access whatever NCCL is told: start vLLM with --disable-custom-all-reduce.";
+pub(crate) const VLLM_FLAG: &str = "--disable-custom-all-reduce";
+
+/// Variables to set, and what that does to the pairs that do not fail.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Change {
+    pub(crate) variables: Vec<(Variable, String)>,
+    /// Those that have peer access now, and would lose it.
+    pub(crate) lost: PairCount,
+    /// Those that would get it.
+    pub(crate) gained: PairCount,
+    /// How many of those were not tested.
+    pub(crate) untested: usize,
+    /// Those that passed their test, and would still be without peer access.
+    pub(crate) idle: PairCount,
+    /// How many pairs would have peer access.
+    pub(crate) kept: usize,
+}
+
+/// Some ordered pairs, and the types of their paths.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PairCount {
+    pub(crate) count: usize,
+    pub(crate) paths: BTreeSet<PathType>,
+}
+
+impl Change {
+    pub(crate) fn to_level(job: &Job<'_>, results: &Results, level: PathType) -> Self {
+        Self::new(job, results, level_variables(job, level), &Mechanism::ACROSS_PROCESSES)
+    }
+
+    pub(super) fn new(
+        job: &Job<'_>,
+        results: &Results,
+        variables: Vec<(Variable, String)>,
+        sharing: &[Mechanism],
+    ) -> Self {
+        let after = job.pairs_under(&job.settings.with(&variables));
+        let mut change = Self { variables, ..Self::default() };
+        for (before, after) in job.pairs.iter().zip(after) {
+            // A relayed pair's own result does not count: both GPUs use the relay's memory.
+            let works = match after.relay {
+                Some(relay) => results.works(after.from, relay, sharing),
+                None => results.works(after.from, after.to, sharing),
+            };
+            let [had, has] = [before, &after].map(|pair| pair.transport == Transport::Peer);
+            change.kept += usize::from(has);
+            match (had, has, works) {
+                (true, false, Some(true) | None) => change.lost.add(after.path),
+                (false, false, Some(true)) => change.idle.add(after.path),
+                (false, true, _) => {
+                    change.gained.add(after.path);
+                    change.untested += usize::from(works.is_none());
+                }
+                _ => {}
+            }
+        }
+        change
+    }
+
+    /// What it does and what it costs, in a few sentences.
+    pub(crate) fn cost(&self) -> String {
+        let mut sentences = Vec::new();
+        for (variable, value) in &self.variables {
+            sentences.extend(effect(*variable, value).map(String::from));
+        }
+        if self.kept == 0 {
+            sentences.push("No pair is left with peer access.".into());
+        }
+        if self.lost.count > 0 {
+            sentences.push(format!("It takes peer access from {} that did not fail.", self.lost));
+        } else if self.kept > 0 && self.gained.count == 0 {
+            sentences.push("It slows no pair that works now.".into());
+        }
+        if self.gained.count > 0 {
+            let untested = match self.untested {
+                0 => String::new(),
+                count => format!(", of which {count} went untested"),
+            };
+            sentences.push(format!("It gives peer access to {}{untested}.", self.gained));
+        }
+        if self.idle.count > 0 {
+            sentences.push(format!(
+                "It rules out {} that passed, which NCCL does not use now either.",
+                self.idle
+            ));
+        }
+        sentences.join(" ")
+    }
+}
+
+/// What a variable other than a level does.
+fn effect(variable: Variable, value: &str) -> Option<&'static str> {
+    match (variable, value) {
+        (Variable::CumemEnable, "0") => Some(
+            "Processes then share memory by legacy IPC, which works here. NCCL's features that \
+             need cuMem, such as NVLink between machines, are lost.",
+        ),
+        (Variable::CumemEnable, _) => Some(
+            "Processes then share memory by cuMem, which works here. That is NCCL's default, but \
+             some frameworks turn it off.",
+        ),
+        (Variable::IgnoreDisabledP2p, _) => {
+            Some("NCCL then starts, and uses host memory for the pairs that NVML denies.")
+        }
+        _ => None,
+    }
+}
+
+impl PairCount {
+    fn add(&mut self, path: Option<PathTypes>) {
+        self.count += 1;
+        self.paths.extend(path.into_iter().flat_map(PathTypes::iter));
+    }
+}
+
+/// `12 pairs (PIX, PXB)`.
+impl fmt::Display for PairCount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", words::count(self.count, "pair"), self.paths.iter().format(", "))
+    }
+}
+
+/// `NCCL_P2P_LEVEL=NVL NCCL_CUMEM_ENABLE=0`.
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let variables = self.variables.iter();
+        variables.map(|(variable, value)| format!("{}={value}", variable.name())).format(" ").fmt(f)
+    }
+}

@@ -1,0 +1,95 @@
+//! The answer of `topo nccl`.
+
+use super::file::{FileCheck, Unread};
+use super::{Advice, Job, PathType, Preference, Reason, Results, Support, Transport, nics, rates};
+use crate::answers::{Answer, Unknown};
+use crate::snapshot::Variable;
+use crate::topology::Topology;
+use crate::util::words;
+
+/// What NCCL will do in a job, and what to set.
+pub(crate) struct Prediction<'a> {
+    pub(crate) job: Job<'a>,
+    pub(crate) preferences: Vec<Preference<'a>>,
+    pub(crate) support: Support,
+    pub(crate) topology_file: Option<FileCheck<'a>>,
+    pub(crate) results: Results,
+    pub(crate) advice: Advice<'a>,
+}
+
+impl<'a> Prediction<'a> {
+    pub(crate) fn new(job: Job<'a>, results: Results) -> Self {
+        let preferences = nics::preferences(&job.machine, &job.gpus, &job.pairs, &job.settings);
+        Self {
+            preferences,
+            support: Support::of(job.topology()),
+            topology_file: job.check_file(),
+            advice: Advice::new(&job, &results),
+            results,
+            job,
+        }
+    }
+
+    pub(crate) fn topology(&self) -> &'a Topology<'a> {
+        self.job.topology()
+    }
+
+    /// The level for GPUDirect RDMA, if one was set.
+    pub(crate) fn gdr_level(&self) -> Option<PathType> {
+        self.job.settings.level(Variable::NetGdrLevel)
+    }
+
+    /// Before 2.23 the default level was `SYS` on every AMD CPU, however many the GPUs.
+    pub(crate) fn older_releases_go_further(&self) -> bool {
+        self.job.level().set_by.is_none()
+            && rates::is_amd(&self.topology().host().cpu) == Some(true)
+            && self.job.pairs.iter().any(|pair| pair.reason == Reason::BeyondLevel)
+    }
+
+    fn file_is_wrong(&self) -> bool {
+        match self.topology_file.as_ref().map(|file| &file.outcome) {
+            Some(Ok(differences)) => differences.iter().any(|one| one.is_fault(self.topology())),
+            Some(Err(unread)) => *unread == Unread::Missing,
+            None => false,
+        }
+    }
+
+    fn undecided_pairs(&self) -> Vec<Unknown> {
+        let causes = [
+            (Reason::PathUnknown, "path", "the source does not tell their path"),
+            (Reason::VendorUnknown, "cpu", "the source does not tell whether the CPU is AMD's"),
+        ];
+        let is_all = self.job.count(Transport::Unknown) == self.job.pairs.len();
+        let mut unknowns = Vec::new();
+        for (reason, topic, cause) in causes {
+            let count = self.job.pairs.iter().filter(|pair| pair.reason == reason).count();
+            if count > 0 {
+                let pairs = words::count(count, "pair");
+                let text = format!("what NCCL does with {pairs} is unknown: {cause}");
+                unknowns.push(Unknown { topic, text, incomplete: is_all });
+            }
+        }
+        unknowns
+    }
+}
+
+impl Answer for Prediction<'_> {
+    fn found(&self) -> bool {
+        self.advice.is_needed || !self.advice.beyond_help.is_empty() || self.file_is_wrong()
+    }
+
+    fn unknowns(&self) -> Vec<Unknown> {
+        let topology = self.topology();
+        let mut unknowns = Unknown::of_machine_and_nvlink(topology);
+        unknowns.extend(self.undecided_pairs());
+        if !topology.knows_nics() {
+            unknowns.push(Unknown::limit("nics", "the source does not list the RDMA NICs"));
+        }
+        if let Some(FileCheck { path, outcome: Err(Unread::Unreadable(why)) }) = &self.topology_file
+        {
+            let text = format!("the topology file {path} is left out of the prediction: {why}");
+            unknowns.push(Unknown::gap("topology-file", text));
+        }
+        unknowns
+    }
+}

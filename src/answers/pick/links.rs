@@ -1,0 +1,69 @@
+//! How good each pair of GPUs is for a job.
+
+use super::pairs;
+use super::search::Weight;
+use crate::answers::nccl::Results;
+use crate::topology::{Device, Label, Labels, Topology};
+
+/// The rates assumed where the machine does not tell them.
+const NVLINK_GB_PER_S: f64 = 25.0;
+const PCIE_GB_PER_S: f64 = 16.0;
+
+/// One more than the closeness of any PCIe label.
+const STEPS: u32 = Label::PCIE.len() as u32;
+
+pub(super) struct Links<'a> {
+    pub(super) topology: &'a Topology<'a>,
+    pub(super) results: &'a Results,
+}
+
+impl Links<'_> {
+    /// Whether NVML or CUDA denies peer access in either direction.
+    pub(super) fn is_refused(&self, a: &Device, b: &Device) -> bool {
+        [(a, b), (b, a)].into_iter().any(|(from, to)| {
+            self.topology.nvml_refusal(from, to).is_some()
+                || self.results.unclaimed.contains(&(from.id, to.id))
+        })
+    }
+
+    /// A pair without peer access gets nothing like the nominal rate of its link.
+    pub(super) fn gb_per_s(&self, a: &Device, b: &Device) -> Option<f64> {
+        if self.is_refused(a, b) { None } else { self.topology.gb_per_s(a, b) }
+    }
+
+    /// The labels that the worst link of a set may have.
+    pub(super) fn worst(&self, gpus: &[&Device]) -> Option<Labels> {
+        let all: Option<Vec<Labels>> =
+            pairs(gpus).map(|(a, b)| self.topology.labels(a, b)).collect();
+        all?.into_iter().reduce(|a, b| Labels {
+            farthest: a.farthest.min(b.farthest),
+            closest: a.closest.min(b.closest),
+        })
+    }
+
+    /// There is no weight for a pair that must not be chosen. An open label counts as the worst that
+    /// it may be. `local` is how many of the two have CPUs in the cpuset.
+    pub(super) fn weigh(&self, a: &Device, b: &Device, local: u64) -> Option<Weight> {
+        if a.number == b.number || self.results.is_faulty(a, b) {
+            return None;
+        }
+        let label = self.topology.labels(a, b).map(|labels| labels.farthest);
+        let on_pcie = closeness(self.topology.pcie_labels(a, b).map(|labels| labels.farthest));
+        let preference = local * u64::from(STEPS) + u64::from(on_pcie);
+        let links = label.map_or(0, Label::nvlinks);
+        if self.is_refused(a, b) {
+            // A refusal in spite of NVLink is the worst of all: it stops NCCL.
+            let tier = if links > 0 { 0 } else { 1 + on_pcie };
+            return Some(Weight { tier, bandwidth: 0, preference });
+        }
+        let assumed = if links > 0 { NVLINK_GB_PER_S * f64::from(links) } else { PCIE_GB_PER_S };
+        let bandwidth = (self.topology.gb_per_s(a, b).unwrap_or(assumed) * 1e3) as u64;
+        Some(Weight { tier: 1 + STEPS + closeness(label), bandwidth, preference })
+    }
+}
+
+/// 0 for `SYS` or no label, and one more for each step closer and each NVLink.
+fn closeness(label: Option<Label>) -> u32 {
+    let Some(label) = label else { return 0 };
+    Label::PCIE.iter().filter(|&&other| other < label).count() as u32 + label.nvlinks()
+}

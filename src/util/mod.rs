@@ -1,0 +1,8 @@
+//! Helpers that any module may use.
+
+pub(crate) mod error;
+pub(crate) mod files;
+pub(crate) mod json;
+#[cfg(test)]
+pub(crate) mod testing;
+pub(crate) mod words;
