@@ -13,7 +13,7 @@ const TWO_NODES: &str = "package 0 cpus=0-3\npackage 1 cpus=4-7\nnode 0 cpus=0-3
 fn against(rig: &Rig, script: &str, status: i32) -> Run {
     // `sh topo -m` runs the script named topo.
     fs::write(rig.path("topo"), script).unwrap();
-    rig.live("compare --nvidia-smi /bin/sh --deadline 1.5").gives(status)
+    rig.live(&format!("compare --nvidia-smi /bin/sh {IMPATIENT}")).gives(status)
 }
 
 #[test]

@@ -64,7 +64,6 @@ const SECOND_NODE: &str = "package 1 cpus=4-7\nnode 1 cpus=4-7\n";
 const ROOT_PORTS: &str = "package 0 cpus=0-3\nroot 0000:00\n  0000:00:01.0 root-port acs=0x001d\n    0000:01:00.0 gpu bar1=131072\n  \
                           0000:00:02.0 root-port acs=0x001d\n    0000:02:00.0 gpu bar1=131072\n";
 const TIMED: &str = "check --bandwidth --buffer-size 64K";
-const IMPATIENT: &str = "check --deadline 1.5 --buffer-size 64K";
 const CLAIMS: &str = "check --no-live";
 const H100: &str = "id=10de:2330 name=NVIDIA_H100_80GB_HBM3";
 const V100: &str = "id=10de:1db5 name=Tesla_V100-SXM2-32GB";
@@ -79,8 +78,8 @@ cases! {
         plain(2, "fault 0 1 mirror").live(CHECK) => ["p2p-mirror:fault"],
         plain(2, "fault 0 1 drop").live(CHECK) => ["p2p-broken:fault"];
     p2p_hang:
-        plain(2, "fault 0 1 hang").live(IMPATIENT) => ["p2p-hang:fault"],
-        plain(2, "driver init-ms=2000").live(IMPATIENT) => [];
+        plain(2, "fault 0 1 hang").live(&format!("{CHECK} {IMPATIENT}")) => ["p2p-hang:fault"],
+        plain(2, "driver init-ms=5000").live(&format!("{CHECK} {IMPATIENT}")) => [];
     p2p_error:
         plain(2, "fault 0 1 error=719").live(CHECK) => ["p2p-error:fault"],
         plain(2, "peers 0 1 enable-error=2").live(CHECK) => ["incomplete"];

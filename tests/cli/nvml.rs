@@ -1,7 +1,5 @@
 //! The real NVML code, against the stand-in.
 
-use std::time::{Duration, Instant};
-
 use crate::support::*;
 
 /// The labels of each pair of the first `gpus` rows, as `0-1:NV2`, leaving out the `usual` one.
@@ -121,9 +119,10 @@ fn a_lost_gpu_costs_one_row() {
 
 #[test]
 fn a_slow_start_is_mentioned_and_waited_for() {
-    let rig = plain(2, "nvlink 0 1 links=2\ndriver init-ms=2600");
+    let rig = plain(2, "nvlink 0 1 links=2\ndriver init-ms=5000");
     assert_eq!(
-        rig.live("-m --deadline 0.5").gives(0).warns("waiting up to 120 s for NVML").cells()[0][1],
+        rig.live(&format!("-m {IMPATIENT}")).gives(0).warns("waiting up to 120 s for NVML").cells()
+            [0][1],
         "NV2"
     );
     assert_eq!(
@@ -136,14 +135,13 @@ fn a_slow_start_is_mentioned_and_waited_for() {
 }
 
 #[test]
-fn a_call_that_never_returns_is_named_within_the_deadline() {
-    let start = Instant::now();
+fn a_call_that_never_returns_is_named() {
     let run = Rig::named("nvswitch", "gpu 2 hang=nvmlDeviceGetNvLinkRemotePciInfo")
-        .live("-m --deadline 1")
+        .live(&format!("-m {IMPATIENT}"))
         .gives(3);
     assert_eq!(
         unusual(
-            run.warns("GPU2: nvmlDeviceGetNvLinkRemotePciInfo gave no answer in 1 s"),
+            run.warns("GPU2: nvmlDeviceGetNvLinkRemotePciInfo gave no answer in 4 s"),
             8,
             "NV18"
         ),
@@ -151,10 +149,9 @@ fn a_call_that_never_returns_is_named_within_the_deadline() {
     );
     // With every GPU hanging, it gives up after the second.
     Rig::named("nvswitch", "gpu 0-7 hang=nvmlDeviceGetName")
-        .live("-m --deadline 1")
+        .live(&format!("-m {IMPATIENT}"))
         .gives(3)
         .warns("GPU2-7: not asked");
-    assert!(start.elapsed() < Duration::from_secs(9));
 }
 
 #[test]

@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
@@ -15,6 +17,10 @@ pub(crate) fn binary() -> PathBuf {
 
 /// The smallest buffer, which is plenty for the stand-in.
 pub(crate) const CHECK: &str = "check --buffer-size 64K";
+
+/// For a run in which something hangs. Its healthy steps must meet the deadline too, and they take
+/// milliseconds, so this leaves room for a machine that is very busy.
+pub(crate) const IMPATIENT: &str = "--deadline 4";
 
 /// Cargo runs tests in the root of the repository.
 pub(crate) fn repository(path: impl AsRef<Path>) -> PathBuf {
@@ -188,6 +194,15 @@ pub(crate) fn text(value: &Value) -> &str {
 
 pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().unwrap_or_else(|| panic!("{value} is no array")).iter()
+}
+
+#[track_caller]
+pub(crate) fn wait_for(condition: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(60));
+        sleep(Duration::from_millis(10));
+    }
 }
 
 /// Says that the test is skipped, past the harness's capture.

@@ -54,8 +54,8 @@ fn a_program_that_timed_out_takes_its_children_with_it() {
     let rig = plain(1, "");
     // `sh topo -m` runs the script named topo.
     fs::write(rig.path("topo"), "sleep 60 & echo $! >pid; wait").unwrap();
-    rig.sysfs("compare --nvidia-smi /bin/sh --deadline 1.5").gives(3).warns("no answer");
+    rig.sysfs(&format!("compare --nvidia-smi /bin/sh {IMPATIENT}")).gives(3).warns("no answer");
     let stat = format!("/proc/{}/stat", fs::read_to_string(rig.path("pid")).unwrap().trim());
     let is_asleep = || fs::read_to_string(&stat).is_ok_and(|stat| stat.contains("(sleep) S"));
-    assert!(!is_asleep());
+    wait_for(|| !is_asleep());
 }

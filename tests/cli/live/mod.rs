@@ -27,7 +27,7 @@ const NO_CACHE: &str = "gpu 0-2 l2-mib=0";
 /// Injects a fault into one way of the pair 1 to 2, and asserts that it alone is blamed.
 fn outcome_of(fault: &str, way: &str, verdict: &str) -> Value {
     let rig = plain(3, &format!("driver stage-one-way=yes\nfault 1 2 {fault} way={way}"));
-    let run = check(&rig, "--deadline 1.5", 1);
+    let run = check(&rig, IMPATIENT, 1);
     assert_eq!(
         (run.with_verdict(verdict), run.with_verdict("ok").len()),
         (vec![(1, 2)], 5),

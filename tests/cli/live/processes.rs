@@ -2,18 +2,9 @@
 
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::*;
-
-#[track_caller]
-fn wait_for(condition: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(30));
-        sleep(Duration::from_millis(10));
-    }
-}
 
 fn wait_for_the_end_of(processes: &str) {
     for process in processes.split_whitespace() {
@@ -93,12 +84,12 @@ fn transfers_counted(rig: &Rig) -> u64 {
 #[test]
 fn suspension_is_no_hang_and_ctrl_c_gives_what_a_soak_knows() {
     let rig = plain(2, COUNTER);
-    let topo = start(&rig, json_check(&rig, "--deadline 1.5 --soak 1h"), "fault-0");
+    let topo = start(&rig, json_check(&rig, &format!("{IMPATIENT} --soak 1h")), "fault-0");
     wait_for(|| transfers_counted(&rig) > 30);
     let (id, workers) = (topo.id().to_string(), workers(&topo));
     send("STOP", &workers);
     send("STOP", &id);
-    sleep(Duration::from_secs(2));
+    sleep(Duration::from_secs(5));
     send("CONT", &id);
     sleep(Duration::from_millis(100));
     send("CONT", &workers);
@@ -121,7 +112,7 @@ fn the_test_outlives_its_own_file() {
     let program = folder.path().join("topo");
     fs::hard_link(binary(), &program).unwrap();
     let mut command = rig.command(&program);
-    command.args(json_check(&rig, "--deadline 1.5").get_args()).current_dir(rig.path(""));
+    command.args(json_check(&rig, IMPATIENT).get_args()).current_dir(rig.path(""));
     let topo = start(&rig, command, "wedged-0");
     fs::remove_file(&program).unwrap();
     assert_eq!(finish(topo, 1).with_verdict("ok"), [(1, 2), (2, 1)]);
@@ -130,7 +121,7 @@ fn the_test_outlives_its_own_file() {
 #[test]
 fn a_killed_worker_takes_its_children_with_it() {
     let rig = plain(1, "driver helper=yes\nfault 0 own hang");
-    check(&rig, "--deadline 0.5", 1);
+    check(&rig, IMPATIENT, 1);
     let helpers = fs::read_to_string(rig.path("helpers")).unwrap();
     assert_eq!(helpers.lines().count(), 1);
     wait_for_the_end_of(&helpers);

@@ -77,7 +77,7 @@ proptest! {
         }
 
         let rig = Rig::new(&machine);
-        let output = rig.live(&format!("{CHECK} --format json --deadline 1.5 {flags}")).output().unwrap();
+        let output = rig.live(&format!("{CHECK} --format json {IMPATIENT} {flags}")).output().unwrap();
         let run = Run { out: String::from_utf8(output.stdout).unwrap(), err: String::new() };
         let lines: Vec<&str> = machine.lines().filter(|line| line.starts_with("fault")).collect();
         for ((from, to), pair) in run.pairs() {
