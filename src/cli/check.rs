@@ -144,7 +144,7 @@ impl CheckArgs {
             snapshot.selected = Topology::of_any(snapshot).selection(&self.id)?;
         }
         if self.no_live {
-            snapshot.live = Fact::NotCollected;
+            (snapshot.live, snapshot.results) = (Fact::NotCollected, Vec::new());
         }
         Ok(())
     }

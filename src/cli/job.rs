@@ -6,8 +6,6 @@ use std::path::Path;
 use super::input;
 use super::source::{Place, Source};
 use super::status::{CliError, Result};
-use crate::answers::check;
-use crate::answers::nccl::Results;
 use crate::answers::pick::Visibility;
 use crate::probe::{LiveTest, Scope};
 use crate::snapshot::Snapshot;
@@ -35,23 +33,17 @@ pub(super) fn snapshot(
     Ok(snapshot)
 }
 
-/// What is known of the machine's health: from a saved check, or else from the source itself.
-pub(super) fn results(checked: Option<&Path>, machine: &Topology<'_>) -> Result<Results> {
-    let Some(path) = checked else { return Ok(check::results(machine)) };
+/// Reads a saved check of this machine.
+pub(super) fn saved_check(path: &Path, machine: &Topology<'_>) -> Result<Snapshot> {
     let saved: Snapshot = input::snapshot(&[path.into()])?;
     let refuse = |why: &str| Err(CliError::usage(format!("{} {why}", input::title(path))));
-    if saved.live.known().is_none() {
+    if saved.results.is_empty() {
         return refuse("holds no results; make it with `topo check --save`");
     }
-    let topology = Topology::new(&saved)?;
-    topology.ensure_pairs_fit()?;
     let same =
         |a: &Device, b: &Device| a.id == b.id && a.uuid().zip(b.uuid()).is_none_or(|(a, b)| a == b);
-    if !topology.gpus().iter().any(|a| machine.gpus().iter().any(|b| same(a, b))) {
+    if !Topology::new(&saved)?.gpus().iter().any(|a| machine.gpus().iter().any(|b| same(a, b))) {
         return refuse("is a check of other GPUs than this machine's");
     }
-    let mut results = check::results(&topology);
-    // A GPU may have been lost since.
-    results.unusable.extend(check::results(machine).unusable);
-    Ok(results)
+    Ok(saved)
 }

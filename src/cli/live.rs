@@ -51,8 +51,7 @@ impl LiveArgs {
 
     /// For a machine that cannot be tested: warns if its snapshot lacks what the flags ask for.
     pub(super) fn warn_of_missing_results(&self, snapshot: &Snapshot) {
-        let gpus = snapshot.live.known().into_iter().flat_map(|live| live.gpus.values());
-        let mut attempts = gpus.flat_map(|gpu| gpu.host.ways.values());
+        let mut attempts = snapshot.results.iter().flat_map(|record| record.outcome.ways.values());
         let timed = attempts.any(|attempt| attempt.gb_per_s.is_some());
         if (self.bandwidth || self.concurrent) && !timed {
             output::warn("bandwidth can only be measured on a live machine with its drivers");

@@ -49,7 +49,9 @@ pub(super) fn run(source: &Source, args: &NcclArgs) -> Result {
     if gpus.is_empty() {
         return Err(CliError::unanswered("CUDA_VISIBLE_DEVICES leaves the job no GPU"));
     }
-    let results = job::results(args.checked.as_deref(), &topology)?;
-    let prediction = Prediction::new(Job::new(&topology, gpus), results);
+    let saved =
+        args.checked.as_deref().map(|path| job::saved_check(path, &topology)).transpose()?;
+    let checked = Topology::of_any(saved.as_ref().unwrap_or(&snapshot));
+    let prediction = Prediction::new(Job::new(&topology, gpus), &checked);
     output::deliver(&prediction, args.format, &source.provenance(Some(&snapshot)))
 }

@@ -56,7 +56,9 @@ pub(super) fn run(source: &Source, args: &PickArgs) -> Result {
     })?;
     let topology = Topology::new(&snapshot)?;
     topology.ensure_pairs_fit()?;
-    let results = job::results(args.checked.as_deref(), &topology)?;
-    let pick = Pick::new(&topology, &request, &results).map_err(CliError::unanswered)?;
+    let saved =
+        args.checked.as_deref().map(|path| job::saved_check(path, &topology)).transpose()?;
+    let checked = Topology::of_any(saved.as_ref().unwrap_or(&snapshot));
+    let pick = Pick::new(&topology, &request, &checked).map_err(CliError::unanswered)?;
     output::deliver(&pick, args.format, &source.provenance(Some(&snapshot)))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::iter;
 
-use super::{Bundle, Function, FunctionId, IdSet, MAX_DEPTH, Parent, Snapshot};
+use super::{Bundle, Function, FunctionId, IdSet, MAX_DEPTH, Memory, Parent, Snapshot};
 use crate::Error;
 
 /// The most GPUs, NICs and disks together.
@@ -103,9 +103,12 @@ impl Snapshot {
         if self.selected.as_ref().is_some_and(Vec::is_empty) {
             return Err("its check selects no GPU".into());
         }
-        let mut checked = self.selected.clone().unwrap_or_default();
-        for (&id, trials) in self.live.known().into_iter().flat_map(|live| &live.gpus) {
-            checked.extend(trials.peers.keys().copied().chain([id]).map(FunctionId::from));
+        let mut checked = BTreeSet::from_iter(self.selected.iter().flatten().copied());
+        for record in &self.results {
+            checked.insert(record.from);
+            if let Memory::Gpu(owner) = record.to {
+                checked.insert(owner);
+            }
         }
         let is_other = |id: &FunctionId| {
             !gpus.contains(id) && !self.pci.get(id).is_some_and(Function::is_unidentified)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BusId, Fact};
+use super::{Fact, FunctionId};
 
 /// CUDA's view of the machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,8 +13,8 @@ use super::{BusId, Fact};
 pub(crate) struct Cuda {
     /// `CUDA_VISIBLE_DEVICES`; absent if it was not set.
     pub(crate) visible_devices: Fact<String>,
-    /// The GPUs that CUDA sees. It numbers them its own way, so they are keyed by address.
-    pub(crate) gpus: BTreeMap<BusId, CudaGpu>,
+    /// The GPUs that CUDA sees. It numbers them its own way, so they are keyed by function.
+    pub(crate) gpus: BTreeMap<FunctionId, CudaGpu>,
     /// The error of each device that did not tell its address.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) unidentified: Vec<String>,
@@ -29,7 +29,7 @@ pub(crate) struct CudaGpu {
     /// 0 if CUDA did not tell.
     pub(crate) l2_bytes: u32,
     /// Its claim about each other GPU's memory.
-    pub(crate) peers: BTreeMap<BusId, Fact<Claim>>,
+    pub(crate) peers: BTreeMap<FunctionId, Fact<Claim>>,
 }
 
 /// What CUDA says of one GPU's access to another's memory.
@@ -44,7 +44,7 @@ pub(crate) struct Claim {
 }
 
 impl Cuda {
-    pub(crate) fn claim(&self, from: BusId, to: BusId) -> Fact<Claim> {
+    pub(crate) fn claim(&self, from: FunctionId, to: FunctionId) -> Fact<Claim> {
         let claim = self.gpus.get(&from).and_then(|gpu| gpu.peers.get(&to));
         claim.cloned().unwrap_or(Fact::Absent)
     }

@@ -11,12 +11,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Snapshot, format1};
+use super::{Snapshot, format1, format2};
 use crate::Error;
 use crate::util::{files, json};
 
 pub(crate) const FORMAT: &str = "topo-snapshot";
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 
 /// What every version begins with.
 #[derive(Deserialize)]
@@ -83,16 +83,17 @@ fn bad(message: impl Into<String>) -> Error {
     Error::BadSnapshot(message.into())
 }
 
-/// Every format but the first has an `origin`, near its start.
+/// Format 2 added `origin`, and format 3 `results`.
 fn likely_version(text: &str) -> u32 {
-    let has_origin = memchr::memmem::find(text.as_bytes(), b"\"origin\"").is_some();
-    if has_origin { VERSION } else { 1 }
+    let has = |key: &str| memchr::memmem::find(text.as_bytes(), key.as_bytes()).is_some();
+    if has("\"results\"") { VERSION } else { 1 + u32::from(has("\"origin\"")) }
 }
 
 /// Reads a file that must be of this version, and returns the text after it too.
 fn read_as(version: u32, text: &str) -> Result<(Snapshot, &str), Error> {
     let (snapshot, rest) = match version {
         1 => first_value(text).map(|(old, rest)| (format1::File::upgraded(old), rest))?,
+        2 => first_value(text).map(|(old, rest)| (format2::File::upgraded(old), rest))?,
         _ => first_value(text)?,
     };
     if snapshot.format != FORMAT || snapshot.version != version {

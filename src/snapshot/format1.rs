@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::format2::OldLive;
 use super::{
     Acs, Bundle, Capability, Cuda, Disk, Fabric, Fact, Function, FunctionId, Gpu, Hex, Host,
-    HostBridge, HostId, LinkEnd, Live, Nic, NumaNode, Nvml, Origin, P2pStatus, Parent, Snapshot,
+    HostBridge, HostId, LinkEnd, Nic, NumaNode, Nvml, Origin, P2pStatus, Parent, Snapshot,
 };
 
 #[derive(Deserialize)]
@@ -23,7 +24,7 @@ pub(super) struct File {
     nvml: Fact<OldNvml>,
     selected: Option<Vec<FunctionId>>,
     cuda: Fact<Cuda>,
-    live: Fact<Live>,
+    live: Fact<OldLive>,
     warnings: Vec<String>,
 }
 
@@ -87,10 +88,10 @@ impl File {
             host_bridges: self.host_bridges,
             selected: self.selected,
             cuda: self.cuda,
-            live: self.live,
             warnings: self.warnings,
             ..Snapshot::blank(Origin::default())
         };
+        snapshot.live = self.live.map(|old| old.upgraded(&mut snapshot));
         snapshot.nvml = self.nvml.map(|OldNvml { driver, confidential_computing, gpus }| {
             snapshot.gpus = Fact::Known(gpus.into_iter().zip(0..).map(upgraded_gpu).collect());
             Nvml { driver, confidential_computing }

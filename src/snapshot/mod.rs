@@ -16,7 +16,7 @@ macro_rules! stored_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                deserializer.deserialize_str(crate::util::json::Parsed::default())
             }
         }
 
@@ -42,16 +42,17 @@ mod fabric;
 mod fact;
 mod file;
 mod format1;
+mod format2;
 mod gpu;
 mod host;
 mod id;
 mod id_set;
-mod live;
 mod log;
 mod members;
 mod nccl;
 mod origin;
 mod pci;
+mod results;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
 
@@ -70,15 +71,15 @@ pub(crate) use gpu::{Bundle, Capability, Gpu, LinkState, Nvml, P2pStatus, Remote
 pub(crate) use host::{Architecture, Cpu, Host, NumaNode, UNNUMBERED_NODES};
 pub(crate) use id::{FunctionId, HostId, Parent};
 pub(crate) use id_set::IdSet;
-pub(crate) use live::{
-    Attempt, Damage, Delivery, FailedStep, Failure, GpuTrials, Live, Mechanism, Shape, Skip,
-    SkipReason, Soak, SoakTime, Step, Trial, Way,
-};
 pub(crate) use log::{Event, Logged};
 pub(crate) use members::{Disk, Nic, Port};
 pub(crate) use nccl::{Assignment, Nccl, TopologyFile, Variable};
 pub(crate) use origin::{MatrixRow, Origin, Source};
 pub(crate) use pci::{Acs, BROADCOM, Function, Hex, HostBridge, Link, LinkEnd, MAX_DEPTH, NVIDIA};
+pub(crate) use results::{
+    Attempt, Damage, Delivery, FailedStep, Failure, Live, Mechanism, Memory, Program, Record,
+    Shape, Skip, SkipReason, SoakTime, Step, Trial, Way,
+};
 use serde::{Deserialize, Serialize};
 
 /// Everything observed about one machine.
@@ -121,13 +122,11 @@ pub struct Snapshot {
     pub(crate) selected: Option<Vec<FunctionId>>,
     pub(crate) cuda: Fact<Cuda>,
     pub(crate) live: Fact<Live>,
-    #[serde(default)]
+    pub(crate) results: Vec<Record>,
     pub(crate) nccl: Nccl,
     /// The links' error counters, before and after the live test.
-    #[serde(default)]
     pub(crate) counters: Fact<Vec<Count>>,
     /// What the kernel logged in this boot about the GPUs, the NICs and the bridges above them.
-    #[serde(default)]
     pub(crate) kernel_log: Fact<Vec<Logged>>,
     /// What could not be read.
     pub(crate) warnings: Vec<String>,
@@ -152,6 +151,7 @@ impl Snapshot {
             selected: None,
             cuda: Fact::NotCollected,
             live: Fact::NotCollected,
+            results: Vec::new(),
             nccl: Nccl::default(),
             counters: Fact::NotCollected,
             kernel_log: Fact::NotCollected,

@@ -15,6 +15,7 @@ mod outline;
 mod pcie;
 mod peers;
 mod product;
+mod results;
 mod roster;
 mod route;
 mod state;
@@ -38,7 +39,7 @@ pub(crate) use product::{Attach, Product};
 pub use route::Route;
 
 use crate::Error;
-use crate::snapshot::{Function, FunctionId, Gpu, Nic, Snapshot};
+use crate::snapshot::{Function, FunctionId, Gpu, Nic, Record, Snapshot};
 
 /// The graph of a [`Snapshot`]: NUMA nodes, host bridges, switches and devices.
 #[derive(Debug)]
@@ -50,6 +51,8 @@ pub struct Topology<'a> {
     devices: Vec<Device>,
     /// What is known of each NIC, by its number.
     nic_facts: BTreeMap<usize, &'a Nic>,
+    /// The results, sorted for looking up.
+    records: Vec<&'a Record>,
 }
 
 impl<'a> Topology<'a> {
@@ -69,7 +72,9 @@ impl<'a> Topology<'a> {
             numa: Numa::new(snapshot),
             devices: Vec::new(),
             nic_facts: BTreeMap::new(),
+            records: snapshot.results.iter().collect(),
         };
+        topology.records.sort_by_key(|one| (one.from, one.to, one.mechanism, one.program));
         topology.add_pcie_tree();
         for (device, gpu) in roster::gpus(snapshot) {
             let known = topology.index_of(device.id);

@@ -66,7 +66,8 @@ impl Topology<'_> {
             return None;
         }
         let (a, b) = (self.index_of(a.id)?, self.index_of(b.id)?);
-        if let (Some((ours, from_a)), Some((theirs, from_b))) = (self.fabric(a), self.fabric(b))
+        if let (Some((ours, from_a)), Some((theirs, from_b))) =
+            (self.clique_and_links(a), self.clique_and_links(b))
             && (ours == theirs || ours.is_none() || theirs.is_none())
         {
             return Some(NvLinkRoute { switched: true, ends: [from_a, from_b] });
@@ -86,7 +87,9 @@ impl Topology<'_> {
 
     /// How many links a GPU has up to the switches.
     pub(crate) fn switch_links(&self, gpu: &Device) -> u32 {
-        self.index_of(gpu.id).and_then(|gpu| self.fabric(gpu)).map_or(0, |(_, links)| links)
+        self.index_of(gpu.id)
+            .and_then(|gpu| self.clique_and_links(gpu))
+            .map_or(0, |(_, links)| links)
     }
 
     /// How many links other GPUs have up directly towards a GPU.
@@ -111,7 +114,7 @@ impl Topology<'_> {
     }
 
     /// A GPU's clique, and its links to the switches.
-    fn fabric(&self, gpu: NodeIndex) -> Option<(Option<u32>, u32)> {
+    fn clique_and_links(&self, gpu: NodeIndex) -> Option<(Option<u32>, u32)> {
         self.graph.edges(gpu).find_map(|edge| {
             match (self.graph[edge.target()].node, edge.weight()) {
                 (Node::Fabric(clique), &Edge::NvLink(links)) => Some((clique, links)),

@@ -1,7 +1,7 @@
 //! What the snapshot says of the things that decide whether a job uses peer access.
 
 use super::{Device, Topology};
-use crate::snapshot::{Capability, Function, FunctionId, Hex, Nccl, P2pStatus, Source};
+use crate::snapshot::{Function, FunctionId, Hex, Nccl, Source};
 
 impl<'a> Topology<'a> {
     pub(crate) fn nccl(&self) -> &'a Nccl {
@@ -23,19 +23,5 @@ impl<'a> Topology<'a> {
     /// Whether a NIC's port is known not to be active.
     pub(crate) fn is_down(&self, nic: &Device) -> bool {
         self.nic(nic).and_then(|nic| nic.port.known()).is_some_and(|port| !port.active)
-    }
-
-    /// Why NVML denies one GPU to read or write another's memory, if it is known to.
-    pub(crate) fn nvml_refusal(&self, from: &Device, to: &Device) -> Option<P2pStatus> {
-        let gpu = self.gpu(from)?;
-        let statuses =
-            [Capability::Read, Capability::Write].map(|to_do| gpu.p2p_status(to_do, to.id));
-        statuses.iter().filter_map(|status| status.get()).find(|&status| status != P2pStatus::Ok)
-    }
-
-    /// Whether CUDA is known to deny one GPU access to another's memory.
-    pub(crate) fn cuda_refuses(&self, from: &Device, to: &Device) -> bool {
-        let claim = || self.cuda().known()?.claim(from.bus_id()?, to.bus_id()?).get();
-        claim().is_some_and(|claim| !claim.access)
     }
 }

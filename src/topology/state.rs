@@ -1,7 +1,7 @@
 //! Whether a GPU can be used, by the word of its driver or of the kernel's log.
 
 use super::{Device, Topology};
-use crate::snapshot::{Event, Fact, FunctionId, Gpu, Logged};
+use crate::snapshot::{Event, Fabric, Fact, FunctionId, Gpu, Logged};
 
 impl Topology<'_> {
     /// Whether the driver has lost it.
@@ -12,6 +12,15 @@ impl Topology<'_> {
     /// Whether it is lost, or a call about it never returned.
     pub(crate) fn is_unresponsive(&self, gpu: &Device) -> bool {
         self.gpu(gpu).is_some_and(Gpu::is_unresponsive)
+    }
+
+    pub(crate) fn fabric(&self, gpu: &Device) -> Fact<Fabric> {
+        self.gpu(gpu).map_or(Fact::NotCollected, |gpu| gpu.fabric.clone())
+    }
+
+    /// CUDA's number for it, if CUDA sees it.
+    pub(crate) fn cuda_ordinal(&self, gpu: &Device) -> Option<u32> {
+        Some(self.cuda().known()?.gpus.get(&gpu.id)?.ordinal)
     }
 
     pub(crate) fn is_in_mig(&self, gpu: &Device) -> bool {

@@ -39,7 +39,7 @@ fn an_nvidia_smi_that_gives_no_matrix_is_status_3() {
     rig.live("compare --nvidia-smi /nonexistent").gives(3).warns("was not found");
     against(&rig, "echo Failed to initialize NVML; exit 9", 3).warns("Failed to initialize NVML");
     against(&rig, "echo hello", 3).warns("printed no matrix");
-    against(&rig, "exec sleep 60", 3).warns("no answer in 1.5 s");
+    against(&rig, "exec sleep 60", 3).warns("no answer in 4 s");
 }
 
 #[test]

@@ -9,13 +9,38 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// Asserts that every value of a released file is in today's form of it, where format 2 moved it.
+/// Asserts that every value of a released file is in today's form of it, wherever a later format moved it.
 fn assert_kept(old: &Value, at: &str, new: &Value) {
     if let Some(members) = old.as_object() {
         return members.iter().for_each(|(key, old)| assert_kept(old, &format!("{at}/{key}"), new));
     }
     match at.split('/').collect::<Vec<_>>()[1..] {
         ["version"] => {}
+        ["live", "gpus", gpu, "host_node"] => {
+            assert_eq!(new["live"]["host_nodes"][gpu], *old, "{at}")
+        }
+        ["live", "gpus", gpu, "withdrawn", key] => {
+            assert_eq!(new["live"]["withdrawn"][gpu][key], *old)
+        }
+        ["live", "gpus", from, ref path @ ..] => {
+            let (to, mechanisms, within) = match *path {
+                ["own", ref within @ ..] => (from, "in-process", within),
+                ["host", ref within @ ..] => ("host", "in-process", within),
+                ["peers", to, ref within @ ..] => (to, "in-process through-host", within),
+                [mechanism, to, ref within @ ..] => (to, mechanism, within),
+                _ => panic!("{at}"),
+            };
+            let record = items(&new["results"]).find(|record| {
+                record["from"] == from
+                    && record["to"] == to
+                    && mechanisms.contains(text(&record["mechanism"]))
+            });
+            assert_eq!(
+                record.unwrap()["outcome"].pointer(&format!("/{}", within.join("/"))),
+                Some(old),
+                "{at}"
+            );
+        }
         ["nvml", "gpus"] => {
             for (number, gpu) in items(old).enumerate() {
                 assert_eq!(new["gpus"][number]["number"], number);
@@ -69,6 +94,22 @@ fn a_released_snapshot_gives_the_answers_that_it_gave() {
         };
         let expected = expected.lines().filter(stands).map(String::from).collect();
         assert_eq!(lines, expected, "{}", path.display());
+    }
+}
+
+/// `check` gives the snapshot's own trials, and this file has every word that those can hold.
+#[test]
+fn the_results_in_a_check_keep_their_released_names() {
+    let path = repository("tests/fixtures/released/v2-every-result.json");
+    let old: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    let json = topo("check --format json --from").arg(&path).gives(1).json();
+    assert_eq!(json["soak"], old["live"]["soak"]);
+    for pair in items(&json["pairs"]) {
+        let (trials, to) = (&old["live"]["gpus"][text(&pair["from"])], text(&pair["to"]));
+        assert_eq!(pair["test"], trials["peers"][to]);
+        for mechanism in ["ipc", "export"] {
+            assert_eq!(pair["across_processes"][mechanism]["test"], trials[mechanism][to]);
+        }
     }
 }
 

@@ -98,7 +98,7 @@ fn best_fit<'a>(
 fn next_step(case: &Case<'_>, findings: &[Finding], unexplained: &Pairs) -> &'static str {
     let pairs = || case.report.pairs().iter().filter(|pair| unexplained.contains(&pair.ids()));
     let has = |code: Code| findings.iter().any(|finding| finding.code == code);
-    if pairs().all(|pair| Verdict::of(&pair.trial) == Verdict::Ok) {
+    if pairs().all(|pair| Verdict::of(pair.results.trial()) == Verdict::Ok) {
         "These pairs work within one process, so their route is sound. Try another driver version, and \
          outside any container."
     } else if pairs().all(Pair::is_nvlink) {

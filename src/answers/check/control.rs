@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Verdict;
-use super::pair::{not_run, trials_of};
-use crate::snapshot::{Count, GpuTrials, Trial};
+use super::{Results, Verdict};
+use crate::snapshot::{Count, Memory, Skip};
 use crate::topology::{Device, Topology};
 
 /// One GPU's test on its own memory and on host memory.
@@ -12,8 +11,10 @@ use crate::topology::{Device, Topology};
 pub(crate) struct Control {
     pub(crate) gpu: Arc<Device>,
     pub(crate) ordinal: Option<u32>,
-    /// Without the peers, which are the report's pairs.
-    pub(crate) trials: GpuTrials,
+    pub(crate) own: Results,
+    pub(crate) host: Results,
+    /// The NUMA node on which that host memory lay.
+    pub(crate) host_node: Option<u32>,
     /// What the route to the host allows, in GB/s.
     pub(crate) nominal: Option<f64>,
     /// Its own error counters, and those of the links above it.
@@ -22,26 +23,27 @@ pub(crate) struct Control {
 
 impl Control {
     pub(super) fn new(topology: &Topology<'_>, gpu: &Arc<Device>) -> Self {
-        let trials = trials_of(topology, gpu);
-        let in_cuda = gpu.bus_id().and_then(|id| topology.cuda().known()?.gpus.get(&id));
         Self {
             gpu: Arc::clone(gpu),
-            ordinal: in_cuda.map(|gpu| gpu.ordinal),
-            trials: GpuTrials {
-                own: trials
-                    .map_or_else(|| Trial::clone(not_run(topology)), |trials| trials.own.clone()),
-                host: trials.map(|trials| trials.host.clone()).unwrap_or_default(),
-                host_node: trials.and_then(|trials| trials.host_node),
-                withdrawn: trials.and_then(|trials| trials.withdrawn.clone()),
-                ..GpuTrials::default()
-            },
+            ordinal: topology.cuda_ordinal(gpu),
+            own: Results::new(topology, gpu, Memory::Gpu(gpu.id)),
+            host: Results::new(topology, gpu, Memory::Host),
+            host_node: topology
+                .live()
+                .known()
+                .and_then(|live| live.host_nodes.get(&gpu.id).copied()),
             nominal: topology.host_gb_per_s(gpu),
             counts: topology.counters_above(gpu.id),
         }
     }
 
     pub(crate) fn verdict(&self) -> Verdict {
-        Verdict::of(&self.trials.own).max(Verdict::of(&self.trials.host))
+        self.own.verdict().max(self.host.verdict())
+    }
+
+    /// Why it was not run, or not finished.
+    pub(crate) fn skip(&self) -> Option<&Skip> {
+        if self.verdict().is_fault() { None } else { self.own.skip().or(self.host.skip()) }
     }
 
     /// How far the error counters on its way to the host rose, if any could be read.

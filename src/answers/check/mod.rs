@@ -8,13 +8,11 @@ mod gaps;
 mod pair;
 mod pattern;
 mod policy;
-mod rates;
 mod results;
 mod rules;
 mod sharing;
 mod summary;
 mod symptom;
-mod verdict;
 mod workaround;
 
 use std::sync::Arc;
@@ -27,10 +25,10 @@ pub use finding::{Finding, Severity};
 pub use pair::Pair;
 pub(crate) use pair::describe_pairs;
 pub(crate) use policy::{Checked, Policy};
-pub(crate) use results::results;
+pub(crate) use results::Results;
+pub use results::Verdict;
 use rules::Ruling;
 pub(crate) use sharing::Share;
-pub use verdict::Verdict;
 pub(crate) use workaround::Outlook;
 
 use crate::answers::Unknown;
@@ -88,7 +86,7 @@ impl Report {
             soak: topology.live().known().and_then(|live| live.soak),
         };
         report.shares = sharing::shares(topology, &report);
-        report.nccl = Outlook::new(topology, &report);
+        report.nccl = Outlook::new(topology);
         report.unknowns = gaps::of(topology, &report);
 
         let case = rules::Case { topology, report: &report, expected };
@@ -140,7 +138,7 @@ impl Report {
     pub(crate) fn untested_gpus(&self) -> impl Iterator<Item = (&Device, &Skip)> {
         let untested =
             self.controls.iter().filter(|control| control.verdict() == Verdict::Untested);
-        untested.filter_map(|control| Some((&*control.gpu, control.trials.skip()?)))
+        untested.filter_map(|control| Some((&*control.gpu, control.skip()?)))
     }
 
     /// The findings that make the check fail.

@@ -1,66 +1,130 @@
-//! What a check hands to those who plan a job: `topo pick` and `topo nccl`.
+//! From the records of an access to its verdict.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::fmt;
+use std::sync::LazyLock;
 
-use itertools::Itertools;
-
-use super::{Control, Pair};
-use crate::answers::nccl::Results;
-use crate::snapshot::{Cause, Mechanism, Skip, SkipReason};
+use crate::snapshot::{Delivery, Failure, Mechanism, Memory, Record, Skip, SkipReason, Trial};
 use crate::topology::{Device, Topology};
 
-/// What a snapshot tells of the GPUs' health, with or without a live test.
-pub(crate) fn results(topology: &Topology<'_>) -> Results {
-    if topology.cuda().known().is_none() {
-        return of_pairs(topology, &[]);
-    }
-    let gpus = topology.gpus().iter().cloned().map(Arc::new).collect_vec();
-    let ends = gpus.iter().cartesian_product(&gpus).filter(|(from, to)| from.number != to.number);
-    of_pairs(topology, &ends.map(|(from, to)| Pair::new(topology, from, to)).collect_vec())
+/// The trial of all that has no record, where there was no live test and where there was one.
+static NOT_RUN: LazyLock<[Trial; 2]> = LazyLock::new(|| {
+    let details = ["the live test was not run", "left out of the live test"];
+    details.map(|detail| Skip::new(SkipReason::NotRun, detail).into())
+});
+
+/// The records of one GPU's access to one memory.
+// There are as many as the square of the GPUs, so one that was not tested allocates nothing.
+#[derive(Clone, Debug)]
+pub(crate) struct Results {
+    records: Box<[Record]>,
+    not_run: &'static Trial,
 }
 
-pub(super) fn of_pairs(topology: &Topology<'_>, pairs: &[Pair]) -> Results {
-    let unusable = topology.gpus().iter().filter(|gpu| is_unusable(topology, gpu));
-    let mut results =
-        Results { unusable: unusable.map(|gpu| gpu.id).collect(), ..Results::default() };
-    for pair in pairs {
-        if topology.cuda_refuses(pair.from(), pair.to()) {
-            results.unclaimed.insert(pair.ids());
-        }
-        let tried = outcomes(pair);
-        if pair.is_claimed() && !tried.is_empty() {
-            results.pairs.insert(pair.ids(), tried);
-        } else if pair.verdict().is_fault() {
-            results.broken_copies.insert(pair.ids());
+impl Results {
+    pub(super) fn new(topology: &Topology<'_>, from: &Device, to: Memory) -> Self {
+        Self {
+            records: topology.records(from, to).iter().copied().cloned().collect(),
+            not_run: &NOT_RUN[usize::from(topology.live().known().is_some())],
         }
     }
-    results
+
+    /// The trial of each record.
+    pub(crate) fn trials(&self) -> impl Iterator<Item = (Mechanism, &Trial)> {
+        self.records.iter().map(|record| (record.mechanism, &record.outcome))
+    }
+
+    pub(crate) fn by(&self, mechanism: Mechanism) -> Option<&Trial> {
+        self.trials().find(|(by, _)| *by == mechanism).map(|(_, trial)| trial)
+    }
+
+    /// The trial within one process, which alone is timed.
+    pub(crate) fn trial(&self) -> &Trial {
+        self.by(Mechanism::InProcess).or(self.by(Mechanism::ThroughHost)).unwrap_or(self.not_run)
+    }
+
+    /// The worst of all. A mechanism that the platform lacks has no say.
+    pub(super) fn verdict(&self) -> Verdict {
+        let verdicts = self.trials().map(|(_, trial)| Verdict::of(trial));
+        verdicts
+            .filter(|&verdict| verdict != Verdict::Unsupported)
+            .max()
+            .unwrap_or(Verdict::Untested)
+    }
+
+    /// The mechanisms that gave wrong data, hung or failed. One that is not listed may have gone
+    /// untested: a pair that hangs within one process is not tried across processes.
+    pub(crate) fn failed_mechanisms(&self) -> Vec<Mechanism> {
+        self.trials().filter(|(_, trial)| trial.failed()).map(|(mechanism, _)| mechanism).collect()
+    }
+
+    /// Why it went untested, by the first mechanism that did.
+    pub(crate) fn skip(&self) -> Option<&Skip> {
+        let trials = self.trials().map(|(_, trial)| trial).chain([self.trial()]);
+        let mut untested = trials.filter(|trial| Verdict::of(trial) == Verdict::Untested);
+        untested.find_map(|trial| trial.skipped.as_ref())
+    }
+
+    /// Each step that hung or failed, by any mechanism.
+    pub(super) fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.trials().flat_map(|(_, trial)| trial.failures())
+    }
 }
 
-/// Whether each mechanism that was tried to its end worked.
-fn outcomes(pair: &Pair) -> BTreeMap<Mechanism, bool> {
-    let passed = pair.trials().filter(|(_, trial)| trial.passed());
-    let failed = pair.failed_mechanisms().into_iter().map(|mechanism| (mechanism, false));
-    passed.map(|(mechanism, _)| (mechanism, true)).chain(failed).collect()
+/// What became of a pair. The label never predicts it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Peer access is claimed, and every word arrived in all four ways. So it did across
+    /// processes, by each mechanism that the platform has.
+    Ok,
+    /// Peer access is not claimed.
+    Unsupported,
+    /// It was not tested, or not to the end.
+    Untested,
+    /// A call failed, or the test process crashed.
+    Error,
+    /// A step gave no answer within its deadline.
+    Hang,
+    /// The data was wrong.
+    Broken,
 }
 
-/// Whether a GPU is lost, wedged, failing by itself, not opening, or waiting for the fabric.
-fn is_unusable(topology: &Topology<'_>, gpu: &Device) -> bool {
-    let fabric = topology.gpu(gpu).and_then(|told| told.fabric.get());
-    topology.is_unresponsive(gpu)
-        || !topology.is_running(gpu)
-        || fabric.is_some_and(|fabric| !fabric.is_ready())
-        || topology.cuda().failed_with(Cause::FabricNotReady)
-        || Control::new(topology, &Arc::new(gpu.clone())).verdict().is_fault()
-        || was_given_up(topology, gpu)
+impl Verdict {
+    /// Whether something was seen to be broken.
+    pub fn is_fault(self) -> bool {
+        matches!(self, Self::Error | Self::Hang | Self::Broken)
+    }
+
+    pub(crate) fn of(trial: &Trial) -> Self {
+        let faults = trial.deliveries().filter_map(|delivery| match delivery {
+            Delivery::Ok => None,
+            Delivery::Wrong(_) => Some(Self::Broken),
+            Delivery::Failed(failure) => Some(Self::of_failure(failure)),
+        });
+        let reads = trial.latency_damage.iter().map(|_| Self::Broken);
+        let step = trial.failed_step.iter().map(|step| Self::of_failure(&step.failure));
+        match faults.chain(reads).chain(step).max() {
+            Some(fault) => fault,
+            None if trial.passed() => Self::Ok,
+            None if trial.is_unavailable() => Self::Unsupported,
+            None => Self::Untested,
+        }
+    }
+
+    fn of_failure(failure: &Failure) -> Self {
+        if matches!(failure, Failure::Hang { .. }) { Self::Hang } else { Self::Error }
+    }
 }
 
-/// Whether the live test could not open a GPU, or had to stop using it.
-fn was_given_up(topology: &Topology<'_>, gpu: &Device) -> bool {
-    let trials = topology.live().known().and_then(|live| live.gpus.get(&gpu.bus_id()?));
-    let is_grave = |skip: &Skip| {
-        matches!(skip.reason, SkipReason::Unusable | SkipReason::Wedged | SkipReason::FailedControl)
-    };
-    trials.is_some_and(|trials| trials.skip().into_iter().chain(&trials.withdrawn).any(is_grave))
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ok => "ok",
+            Self::Unsupported => "unsupported",
+            Self::Untested => "untested",
+            Self::Error => "error",
+            Self::Hang => "hang",
+            Self::Broken => "broken",
+        })
+    }
 }

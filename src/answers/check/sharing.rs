@@ -47,10 +47,10 @@ pub(super) fn shares(topology: &Topology<'_>, report: &Report) -> Vec<Share> {
             }
         };
     for control in &report.controls {
-        add(&control.gpu, None, &control.trials.host, control.nominal);
+        add(&control.gpu, None, control.host.trial(), control.nominal);
     }
-    for pair in report.pairs().iter().filter(|pair| !pair.trial.together.is_empty()) {
-        add(&Arc::new(pair.from().clone()), Some(pair.to()), &pair.trial, pair.nominal);
+    for pair in report.pairs().iter().filter(|pair| !pair.results.trial().together.is_empty()) {
+        add(&Arc::new(pair.from().clone()), Some(pair.to()), pair.results.trial(), pair.nominal);
     }
 
     // Transfers to the host and to peers ran in separate rounds, as did each way.

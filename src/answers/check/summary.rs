@@ -58,7 +58,7 @@ fn failed_pairs(report: &Report) -> Option<String> {
     let gpus = words::gpus(failed.iter().flat_map(|pair| [pair.from().number, pair.to().number]));
     let share =
         format!("{} of {} ordered GPU pairs, on {gpus}", failed.len(), report.pairs().len());
-    if failed.iter().all(|pair| pair.is_claimed() && !pair.has_failure()) {
+    if failed.iter().all(|pair| pair.is_claimed() && pair.results.failures().next().is_none()) {
         return Some(format!(
             "Peer access is broken for {share}: CUDA claims it and no call fails, yet the data is wrong."
         ));

@@ -18,8 +18,6 @@ pub(super) enum Site {
     Together(Way),
     Soak(Way),
     Step(Step),
-    /// Any transfer of a pair without peer access.
-    ThroughHost,
 }
 
 /// What went wrong, less the details that differ from one pattern to the next.
@@ -146,6 +144,7 @@ impl fmt::Display for Sites {
 pub(super) fn how(mechanism: Mechanism) -> &'static str {
     match mechanism {
         Mechanism::InProcess => "within one process",
+        Mechanism::ThroughHost => "through the host",
         Mechanism::Ipc => "by legacy IPC",
         Mechanism::Export => "by cuMem export",
     }
@@ -171,7 +170,6 @@ impl Site {
             Self::Together(way) => (way.to_string(), " with all GPUs at work"),
             Self::Soak(way) => (way.to_string(), " in the soak"),
             Self::Step(step) => (step.to_string(), ""),
-            Self::ThroughHost => ("copy through the host".into(), ""),
         }
     }
 }

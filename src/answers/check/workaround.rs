@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use super::rules::Case;
-use super::{Finding, Remedy, Report, results};
-use crate::answers::nccl::{Advice, Change, Job, PathType, Results, Totals};
+use super::{Finding, Remedy};
+use crate::answers::nccl::{Advice, Change, Job, PathType, Totals};
 use crate::snapshot::Variable;
 use crate::topology::{Device, Topology};
 
@@ -23,9 +23,9 @@ pub(crate) struct Outlook {
 }
 
 impl Outlook {
-    pub(super) fn new(topology: &Topology<'_>, report: &Report) -> Self {
-        let (job, results) = plan(topology, report);
-        let advice = Advice::new(&job, &results);
+    pub(super) fn new(topology: &Topology<'_>) -> Self {
+        let job = job_on(topology);
+        let advice = Advice::new(&job, topology);
         Self {
             totals: job.totals(),
             exposed: advice.exposed.len(),
@@ -37,15 +37,14 @@ impl Outlook {
     }
 }
 
-fn plan<'a>(topology: &'a Topology<'a>, report: &Report) -> (Job<'a>, Results) {
-    let job = Job::new(topology, topology.selected_gpus().collect());
-    (job, results::of_pairs(topology, report.pairs()))
+fn job_on<'a>(topology: &'a Topology<'a>) -> Job<'a> {
+    Job::new(topology, topology.selected_gpus().collect())
 }
 
 /// Adds the narrowest settings that keep NCCL off the routes of a finding.
 pub(super) fn advise(case: &Case<'_>, finding: Finding) -> Finding {
-    let (job, results) = plan(case.topology, case.report);
-    let texts = [between_gpus(&job, &results, &finding), towards_nics(&job, &finding)];
+    let job = job_on(case.topology);
+    let texts = [between_gpus(&job, &finding), towards_nics(&job, &finding)];
     texts
         .into_iter()
         .flatten()
@@ -53,16 +52,17 @@ pub(super) fn advise(case: &Case<'_>, finding: Finding) -> Finding {
 }
 
 /// A pair that passed its test needs no workaround, whatever the finding says of it.
-fn between_gpus(job: &Job<'_>, results: &Results, finding: &Finding) -> Option<String> {
+fn between_gpus(job: &Job<'_>, finding: &Finding) -> Option<String> {
+    let checked = job.topology();
     let concerned = job.pairs.iter().filter(|pair| finding.pairs.contains(&pair.ids()));
-    let suspects = concerned.filter(|pair| !results.passed(pair.from, pair.to)).collect_vec();
-    if suspects.iter().any(|pair| results.is_faulty(pair.from, pair.to)) {
-        let remedy = Advice::new(job, results).remedies.into_iter().next()?;
+    let suspects = concerned.filter(|pair| !checked.pair_passed(pair.from, pair.to)).collect_vec();
+    if suspects.iter().any(|pair| checked.is_faulty_pair(pair.from, pair.to)) {
+        let remedy = Advice::new(job, checked).remedies.into_iter().next()?;
         return Some(format!("{remedy} keeps NCCL off every failing pair. {}", remedy.cost()));
     }
     let level = job.level_avoiding(suspects.iter().map(|pair| (pair.from, pair.to)))?;
     // Nothing was seen to fail or to work, so this is no occasion to go beyond the default.
-    let change = Change::to_level(job, results, level.min(PathType::Pxb));
+    let change = Change::to_level(job, checked, level.min(PathType::Pxb));
     if suspects.iter().any(|pair| pair.may_be_direct()) {
         return Some(format!("{change} keeps NCCL off these pairs. {}", change.cost()));
     }

@@ -48,7 +48,7 @@ impl Profile {
         if let Some(live) = topology.live().known() {
             let report = Report::new(topology);
             notes.add_verdicts(&report);
-            rates = Rates::new(&report, live.buffer_bytes);
+            rates = Rates::new(topology, live.buffer_bytes);
             let measured = (!rates.is_empty()).then_some(Value::Word("measured"));
             notes.set(Topic::Bandwidth, Subject::Machine, measured);
         }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::facts::{Slot, Subject};
-use crate::answers::check::Report;
-use crate::snapshot::Trial;
+use crate::snapshot::{Mechanism, Memory, Record};
+use crate::topology::Topology;
 
 /// The share of a rate below which another is far under it. On a shared host, a healthy GPU has
 /// read at three quarters of the usual rate.
@@ -23,15 +23,17 @@ pub(super) struct Rates(BTreeMap<Route, u32>);
 pub(super) type Gaps = BTreeMap<Subject, (u32, u32)>;
 
 impl Rates {
-    pub(super) fn new(report: &Report, buffer_bytes: u64) -> Self {
-        let hosts =
-            report.controls.iter().map(|c| (Subject::of(c.gpu.id), mb_per_s(&c.trials.host)));
-        let peers = report.pairs().iter().filter(|pair| pair.is_claimed()).map(|pair| {
-            let (from, to) = pair.ids();
-            (Subject::Access(Slot::At(from), Slot::At(to)), mb_per_s(&pair.trial))
-        });
-        let timed = hosts.chain(peers).filter_map(|(at, rate)| Some(((at, buffer_bytes), rate?)));
-        Self(timed.collect())
+    pub(super) fn new(topology: &Topology<'_>, buffer_bytes: u64) -> Self {
+        let timed = |record: &&Record| -> Option<(Route, u32)> {
+            let route = match record.to {
+                _ if record.mechanism != Mechanism::InProcess => return None,
+                Memory::Host => Subject::of(record.from),
+                Memory::Gpu(owner) => Subject::Access(Slot::At(record.from), Slot::At(owner)),
+            };
+            let mb_per_s = (record.outcome.slower_gb_per_s()? * 1e3).round() as u32;
+            Some(((route, buffer_bytes), mb_per_s))
+        };
+        Self(topology.all_records().iter().filter_map(timed).collect())
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -85,8 +87,4 @@ impl Yardstick {
 
 fn is_far_under(rate: u32, usual: u32) -> bool {
     f64::from(rate) < FAR_UNDER * f64::from(usual)
-}
-
-fn mb_per_s(trial: &Trial) -> Option<u32> {
-    trial.slower_gb_per_s().map(|rate| (rate * 1e3).round() as u32)
 }

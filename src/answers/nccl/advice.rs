@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Change, Job, Pair, PathType, Reason, Results, Transport, communicator, nics};
+use super::{Change, Job, Pair, PathType, Reason, Transport, communicator, nics};
 use crate::snapshot::{Mechanism, Variable};
-use crate::topology::Device;
+use crate::topology::{Device, Topology};
 
 /// What to set, given the results of a check.
 #[derive(Debug, Default)]
@@ -26,23 +26,26 @@ pub(crate) struct Advice<'a> {
 }
 
 impl<'a> Advice<'a> {
-    pub(crate) fn new(job: &Job<'a>, results: &Results) -> Self {
+    pub(crate) fn new(job: &Job<'a>, checked: &Topology<'_>) -> Self {
         let sharing = [job.sharing()];
-        let is_exposed =
-            |pair: &&Pair<'a>| pair.may_be_direct() && results.fails(pair.from, pair.to, &sharing);
+        let is_exposed = |pair: &&Pair<'a>| {
+            pair.may_be_direct() && checked.pair_fails(pair.from, pair.to, &sharing)
+        };
         let exposed: Vec<Pair<'a>> = job.pairs.iter().filter(is_exposed).cloned().collect();
         let mut beyond_help = job.gpus.clone();
         beyond_help.retain(|gpu| {
-            results.unusable.contains(&gpu.id)
-                || job.gpus.iter().any(|other| results.copy_fails(gpu, other))
+            checked.is_unusable(gpu)
+                || job.topology().is_unusable(gpu)
+                || job.gpus.iter().any(|other| checked.copy_fails(gpu, other))
         });
 
-        let remedies = remedies(job, results);
-        let fails_for_vllm = |pair: &Pair<'_>| results.fails(pair.from, pair.to, &[Mechanism::Ipc]);
+        let remedies = remedies(job, checked);
+        let fails_for_vllm =
+            |pair: &Pair<'_>| checked.pair_fails(pair.from, pair.to, &[Mechanism::Ipc]);
         Self {
             is_needed: !exposed.is_empty() || job.count(Transport::Stops) > 0,
             exposed,
-            to_measure: if remedies.is_empty() { level_to_measure(job, results) } else { None },
+            to_measure: if remedies.is_empty() { level_to_measure(job, checked) } else { None },
             remedies,
             breaks_vllm: job.pairs.iter().any(fails_for_vllm),
             beyond_help,
@@ -57,9 +60,10 @@ impl<'a> Advice<'a> {
 
 /// A level alone always does. Where pairs fail with only one way of sharing memory, choosing the
 /// other may allow a higher level.
-fn remedies(job: &Job<'_>, results: &Results) -> Vec<Change> {
+fn remedies(job: &Job<'_>, checked: &Topology<'_>) -> Vec<Change> {
     let limit = |sharing: &[Mechanism]| -> Option<PathType> {
-        let failing = job.pairs.iter().filter(|pair| results.fails(pair.from, pair.to, sharing));
+        let failing =
+            job.pairs.iter().filter(|pair| checked.pair_fails(pair.from, pair.to, sharing));
         let level = job.level_avoiding(failing.map(|pair| (pair.from, pair.to)))?;
         // Where NVLink is unknown, a failing pair may be using it.
         Some(if job.topology().knows_nvlink() { level } else { PathType::Loc })
@@ -71,7 +75,7 @@ fn remedies(job: &Job<'_>, results: &Results) -> Vec<Change> {
         if pairs.iter().any(|pair| pair.transport == Transport::Stops) {
             variables.push((Variable::IgnoreDisabledP2p, "1".into()));
         }
-        Change::new(job, results, variables, sharing)
+        Change::new(job, checked, variables, sharing)
     };
 
     let any = Mechanism::ACROSS_PROCESSES;
@@ -96,14 +100,14 @@ fn remedies(job: &Job<'_>, results: &Results) -> Vec<Change> {
 }
 
 /// The lowest level that wins the most pairs, all of which passed their test.
-fn level_to_measure(job: &Job<'_>, results: &Results) -> Option<Change> {
+fn level_to_measure(job: &Job<'_>, checked: &Topology<'_>) -> Option<Change> {
     let mut worthwhile = BTreeSet::new();
     for pair in job.pairs.iter().filter(|pair| pair.reason == Reason::BeyondLevel) {
-        if results.passed(pair.from, pair.to) {
+        if checked.pair_passed(pair.from, pair.to) {
             worthwhile.extend(pair.path.map(|types| types.farthest));
         }
     }
-    let change = |level: PathType| Change::to_level(job, results, level);
+    let change = |level: PathType| Change::to_level(job, checked, level);
     let is_sound = |change: &Change| change.untested == 0 && change.gained.count > 0;
     worthwhile.into_iter().rev().map(change).find(is_sound)
 }

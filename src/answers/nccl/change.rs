@@ -6,8 +6,9 @@ use std::fmt;
 use itertools::Itertools;
 
 use super::advice::level_variables;
-use super::{Job, PathType, PathTypes, Results, Transport};
+use super::{Job, PathType, PathTypes, Transport};
 use crate::snapshot::{Mechanism, Variable};
+use crate::topology::Topology;
 use crate::util::words;
 
 /// vLLM's own all-reduce opens its peers' memory by legacy IPC, and by default takes the driver's
@@ -40,13 +41,13 @@ pub(crate) struct PairCount {
 }
 
 impl Change {
-    pub(crate) fn to_level(job: &Job<'_>, results: &Results, level: PathType) -> Self {
-        Self::new(job, results, level_variables(job, level), &Mechanism::ACROSS_PROCESSES)
+    pub(crate) fn to_level(job: &Job<'_>, checked: &Topology<'_>, level: PathType) -> Self {
+        Self::new(job, checked, level_variables(job, level), &Mechanism::ACROSS_PROCESSES)
     }
 
     pub(super) fn new(
         job: &Job<'_>,
-        results: &Results,
+        checked: &Topology<'_>,
         variables: Vec<(Variable, String)>,
         sharing: &[Mechanism],
     ) -> Self {
@@ -55,8 +56,8 @@ impl Change {
         for (before, after) in job.pairs.iter().zip(after) {
             // A relayed pair's own result does not count: both GPUs use the relay's memory.
             let works = match after.relay {
-                Some(relay) => results.works(after.from, relay, sharing),
-                None => results.works(after.from, after.to, sharing),
+                Some(relay) => checked.pair_works(after.from, relay, sharing),
+                None => checked.pair_works(after.from, after.to, sharing),
             };
             let [had, has] = [before, &after].map(|pair| pair.transport == Transport::Peer);
             change.kept += usize::from(has);

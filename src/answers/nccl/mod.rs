@@ -1,7 +1,8 @@
 //! A model of how NCCL will move data on a machine, and of what to set so that it avoids trouble.
 //!
 //! It follows the rules of NCCL's `src/graph/paths.cc`, `topo.cc` and `xml.cc`, and is a pure
-//! function of the snapshot. It knows nothing of `check`, which hands it [`Results`].
+//! function of the snapshot. Where it advises, `checked` is the machine that has the results
+//! of a test: the job's own, or a saved check of it.
 
 mod advice;
 mod change;
@@ -15,7 +16,6 @@ mod place;
 mod prediction;
 mod pxn;
 mod rates;
-mod results;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -28,7 +28,6 @@ pub(crate) use nics::{Preference, Support};
 pub(crate) use pairs::{Level, Pair, Reason, Totals, Transport};
 pub(crate) use path::{PathType, PathTypes};
 pub(crate) use prediction::Prediction;
-pub(crate) use results::Results;
 pub(crate) use settings::Settings;
 
 use crate::snapshot::Snapshot;

@@ -1,7 +1,7 @@
 //! The answer of `topo nccl`.
 
 use super::file::{FileCheck, Unread};
-use super::{Advice, Job, PathType, Preference, Reason, Results, Support, Transport, nics, rates};
+use super::{Advice, Job, Pair, PathType, Preference, Reason, Support, Transport, nics, rates};
 use crate::answers::{Answer, Unknown};
 use crate::snapshot::Variable;
 use crate::topology::Topology;
@@ -13,25 +13,31 @@ pub(crate) struct Prediction<'a> {
     pub(crate) preferences: Vec<Preference<'a>>,
     pub(crate) support: Support,
     pub(crate) topology_file: Option<FileCheck<'a>>,
-    pub(crate) results: Results,
+    pub(crate) checked: &'a Topology<'a>,
     pub(crate) advice: Advice<'a>,
 }
 
 impl<'a> Prediction<'a> {
-    pub(crate) fn new(job: Job<'a>, results: Results) -> Self {
+    pub(crate) fn new(job: Job<'a>, checked: &'a Topology<'a>) -> Self {
         let preferences = nics::preferences(&job.machine, &job.gpus, &job.pairs, &job.settings);
         Self {
             preferences,
             support: Support::of(job.topology()),
             topology_file: job.check_file(),
-            advice: Advice::new(&job, &results),
-            results,
+            advice: Advice::new(&job, checked),
+            checked,
             job,
         }
     }
 
     pub(crate) fn topology(&self) -> &'a Topology<'a> {
         self.job.topology()
+    }
+
+    /// Whether the peer access of any of the job's pairs was tried to its end.
+    pub(crate) fn is_tested(&self) -> bool {
+        let result = |pair: &Pair<'_>| self.checked.pair_works(pair.from, pair.to, &[]);
+        self.job.pairs.iter().any(|pair| result(pair).is_some())
     }
 
     /// The level for GPUDirect RDMA, if one was set.

@@ -6,12 +6,10 @@ use itertools::Itertools;
 use proptest::prelude::*;
 
 use super::*;
-use crate::snapshot::{Bundle, Fact, FunctionId, Gpu, LinkState, Mechanism, Remote, Variable};
+use crate::snapshot::*;
 use crate::util::testing::snapshot_of;
 
 type Ends = (FunctionId, FunctionId);
-
-const MECHANISMS: [Mechanism; 3] = [Mechanism::InProcess, Mechanism::Ipc, Mechanism::Export];
 
 /// A random tree, with an NVLink between the GPUs whose numbers are a pair of `links`.
 fn machine(seed: u64, is_amd: bool, links: &[(usize, usize)]) -> Snapshot {
@@ -68,13 +66,20 @@ proptest! {
             job.pairs = job.pairs_under(&job.settings);
         }
         let fault = |&(pair, mechanism): &(usize, usize)| {
-            (job.pairs[pair % job.pairs.len()].ids(), MECHANISMS[mechanism])
+            (job.pairs[pair % job.pairs.len()].ids(), Mechanism::DIRECT[mechanism])
         };
         let faults = faults.iter().map(fault).collect_vec();
-        let tried = |ids| MECHANISMS.map(|by| (by, !faults.contains(&(ids, by)))).into();
-        let pairs = job.pairs.iter().map(|pair| (pair.ids(), tried(pair.ids()))).collect();
+        let mut checked = snapshot.clone();
+        for (pair, mechanism) in job.pairs.iter().cartesian_product(Mechanism::DIRECT) {
+            let error = Failure::Error { code: None, message: String::new() };
+            let fails = faults.contains(&(pair.ids(), mechanism));
+            let delivery = if fails { Delivery::Failed(error) } else { Delivery::Ok };
+            let outcome = Trial { ways: [(Way::KernelRead, delivery.into())].into(), ..Trial::default() };
+            let (from, to) = (pair.from.id, Memory::Gpu(pair.to.id));
+            checked.results.push(Record { from, to, mechanism, program: Program::Topo, outcome });
+        }
 
-        let advice = Advice::new(&job, &Results { pairs, ..Results::default() });
+        let advice = Advice::new(&job, &Topology::of_any(&checked));
         assert!(!advice.remedies.is_empty());
         for change in &advice.remedies {
             let advised = job.settings.with(&change.variables);

@@ -1,7 +1,6 @@
 //! The GPUs from which a set is chosen.
 
 use super::Request;
-use crate::answers::nccl::Results;
 use crate::topology::{Device, Topology};
 use crate::util::words;
 
@@ -10,12 +9,12 @@ use crate::util::words;
 pub(super) fn candidates<'a>(
     topology: &'a Topology<'_>,
     request: &Request,
-    results: &Results,
+    checked: &Topology<'_>,
 ) -> Result<Vec<&'a Device>, String> {
     let visible = request.visibility.gpus(topology)?;
-    let (unfit, mut gpus): (Vec<&Device>, Vec<&Device>) = visible
-        .iter()
-        .partition(|gpu| results.unusable.contains(&gpu.id) || topology.is_in_mig(gpu));
+    let (unfit, mut gpus): (Vec<&Device>, Vec<&Device>) = visible.iter().partition(|gpu| {
+        checked.is_unusable(gpu) || topology.is_unusable(gpu) || topology.is_in_mig(gpu)
+    });
     if gpus.len() >= request.count {
         gpus.sort_by_cached_key(|gpu| !is_local(topology, gpu));
         return Ok(gpus);

@@ -2,7 +2,6 @@
 
 use super::pairs;
 use super::search::Weight;
-use crate::answers::nccl::Results;
 use crate::topology::{Device, Label, Labels, Topology};
 
 /// The rates assumed where the machine does not tell them.
@@ -14,15 +13,14 @@ const STEPS: u32 = Label::PCIE.len() as u32;
 
 pub(super) struct Links<'a> {
     pub(super) topology: &'a Topology<'a>,
-    pub(super) results: &'a Results,
+    pub(super) checked: &'a Topology<'a>,
 }
 
 impl Links<'_> {
     /// Whether NVML or CUDA denies peer access in either direction.
     pub(super) fn is_refused(&self, a: &Device, b: &Device) -> bool {
         [(a, b), (b, a)].into_iter().any(|(from, to)| {
-            self.topology.nvml_refusal(from, to).is_some()
-                || self.results.unclaimed.contains(&(from.id, to.id))
+            self.topology.nvml_refusal(from, to).is_some() || self.checked.cuda_refuses(from, to)
         })
     }
 
@@ -44,7 +42,7 @@ impl Links<'_> {
     /// There is no weight for a pair that must not be chosen. An open label counts as the worst that
     /// it may be. `local` is how many of the two have CPUs in the cpuset.
     pub(super) fn weigh(&self, a: &Device, b: &Device, local: u64) -> Option<Weight> {
-        if a.number == b.number || self.results.is_faulty(a, b) {
+        if a.number == b.number || self.checked.is_faulty_pair(a, b) {
             return None;
         }
         let label = self.topology.labels(a, b).map(|labels| labels.farthest);

@@ -13,7 +13,7 @@ pub(crate) use placement::Placement;
 use search::Weights;
 pub(crate) use visible::{Visibility, index};
 
-use crate::answers::nccl::{Advice, Change, Job, Results, Transport, VLLM_ADVICE};
+use crate::answers::nccl::{Advice, Change, Job, Transport, VLLM_ADVICE};
 use crate::answers::{Answer, Unknown};
 use crate::snapshot::IdSet;
 use crate::topology::{Device, Labels, Topology};
@@ -72,12 +72,12 @@ impl<'a> Pick<'a> {
     pub(crate) fn new(
         topology: &'a Topology<'a>,
         request: &Request,
-        results: &Results,
+        checked: &Topology<'_>,
     ) -> Result<Self, String> {
-        let gpus = candidates(topology, request, results)?;
-        let links = Links { topology, results };
+        let gpus = candidates(topology, request, checked)?;
+        let links = Links { topology, checked };
         let choice = search::best(&weights(&links, &gpus), request.count)
-            .ok_or_else(|| no_sound_set(topology, request.count, &gpus, results))?;
+            .ok_or_else(|| no_sound_set(topology, request.count, &gpus, checked))?;
         let members = choice.members.iter().map(|&index| gpus[index]);
         let chosen = members.sorted_by_key(|gpu| gpu.number).collect_vec();
 
@@ -104,7 +104,7 @@ impl<'a> Pick<'a> {
             refused,
             to_start: if refused > 0 { to_start(topology, &chosen) } else { None },
             candidates: gpus.len(),
-            avoided: pairs(&gpus).filter(|(a, b)| results.is_faulty(a, b)).count(),
+            avoided: pairs(&gpus).filter(|(a, b)| checked.is_faulty_pair(a, b)).count(),
             optimality: optimality(topology, request.count, &gpus, choice.exact),
             nics_are_down: topology.nics().map(|nic| topology.is_down(nic)).all_equal_value()
                 == Ok(true),
@@ -164,7 +164,7 @@ fn to_start(topology: &Topology<'_>, gpus: &[&Device]) -> Option<Change> {
     if job.count(Transport::Stops) == 0 {
         return None;
     }
-    Advice::new(&job, &Results::default()).remedies.pop()
+    Advice::new(&job, topology).remedies.pop()
 }
 
 /// Why there is no set, and how to run on faulty pairs all the same.
@@ -172,11 +172,11 @@ fn no_sound_set(
     topology: &Topology<'_>,
     count: usize,
     gpus: &[&Device],
-    results: &Results,
+    checked: &Topology<'_>,
 ) -> String {
     let mut message = format!("no {count} GPUs were found without a faulty pair among them");
     let job = Job::new(topology, gpus.to_vec());
-    let advice = Advice::new(&job, results);
+    let advice = Advice::new(&job, checked);
     if let Some(change) = advice.remedies.first()
         && advice.beyond_help.is_empty()
     {

@@ -22,10 +22,7 @@ impl Visibility {
         if let Some(cuda) = topology.cuda().known()
             && cuda.visible_devices.known() == Some(list)
         {
-            return Ok(gpus
-                .iter()
-                .filter(|gpu| gpu.bus_id().is_some_and(|id| cuda.gpus.contains_key(&id)))
-                .collect());
+            return Ok(gpus.iter().filter(|gpu| topology.cuda_ordinal(gpu).is_some()).collect());
         }
         let by_uuids = uuid_digits(list).is_some();
         let mut visible = Vec::new();
@@ -58,12 +55,8 @@ impl Visibility {
         };
         if self.by_bus || gpus.iter().all(|gpu| model(gpu) == model(gpus[0])) {
             gpus.sort_by_key(|gpu| gpu.bus_id());
-        } else if let Some(cuda) =
-            topology.cuda().known().filter(|cuda| cuda.visible_devices == Fact::Absent)
-        {
-            gpus.sort_by_key(|gpu| {
-                gpu.bus_id().and_then(|id| cuda.gpus.get(&id)).map_or(u32::MAX, |gpu| gpu.ordinal)
-            });
+        } else if topology.cuda().known().is_some_and(|cuda| cuda.visible_devices == Fact::Absent) {
+            gpus.sort_by_key(|gpu| topology.cuda_ordinal(gpu).unwrap_or(u32::MAX));
         } else {
             return Err("only CUDA knows how it numbers GPUs of different models; put UUIDs in \
                         CUDA_VISIBLE_DEVICES, or set CUDA_DEVICE_ORDER=PCI_BUS_ID"
@@ -106,9 +99,9 @@ pub(crate) fn index(topology: &Topology<'_>, gpu: &Device) -> Result<usize, Stri
     let unknown = |why: &str| format!("CUDA's number for {gpu} is unknown, since {why}");
     let address = gpu.bus_id().ok_or_else(|| unknown("its address is"))?;
     if let Some(cuda) = topology.cuda().known().filter(|cuda| cuda.visible_devices == Fact::Absent)
-        && cuda.gpus.contains_key(&address)
+        && cuda.gpus.contains_key(&gpu.id)
     {
-        return Ok(cuda.gpus.range(..address).count());
+        return Ok(cuda.gpus.range(..gpu.id).count());
     }
     let is_before = |other: &&Device| other.bus_id().is_none_or(|other| other < address);
     let before: Vec<&Device> = topology.gpus().iter().filter(is_before).collect();

@@ -28,7 +28,7 @@ pub(super) fn objection(topology: &Topology<'_>, gpu: &Device, include_busy: boo
         let reason = topology.cuda().error().map_or("libcuda was not found", |error| &error.reason);
         return skip(SkipReason::NoCuda, reason);
     };
-    if gpu.bus_id().is_none_or(|id| !cuda.gpus.contains_key(&id)) {
+    if topology.cuda_ordinal(gpu).is_none() {
         return match cuda.unidentified.first() {
             Some(error) => skip(SkipReason::Unusable, error),
             None => skip(SkipReason::Hidden, "hidden from CUDA"),

@@ -17,7 +17,7 @@ pub(super) fn plan(topology: &Topology<'_>, test: &LiveTest) -> Plan {
     let mut pairings = BTreeMap::new();
     for &from in &gpus {
         for &to in gpus.iter().filter(|to| to.0 != from.0) {
-            pairings.insert((from.0, to.0), pairing(topology, from, to));
+            pairings.insert((from.0, to.0), pairing(topology, from.1, to.1));
         }
     }
     let usual = if test.soak.is_some() { LOADING_BYTES } else { USUAL_BYTES };
@@ -54,13 +54,13 @@ fn subject(topology: &Topology<'_>, id: BusId, gpu: &Device, test: &LiveTest) ->
     }
 }
 
-fn pairing(topology: &Topology<'_>, from: (BusId, &Device), to: (BusId, &Device)) -> Pairing {
-    let claim = match topology.cuda().as_ref().and_then(|cuda| cuda.claim(from.0, to.0)) {
+fn pairing(topology: &Topology<'_>, from: &Device, to: &Device) -> Pairing {
+    let claim = match topology.claim(from, to) {
         Fact::Known(claim) => Ok(claim),
         Fact::Unreadable(error) => Err(Skip::new(SkipReason::Unusable, error.reason)),
         _ => Err(Skip::new(SkipReason::Unusable, "CUDA made no claim")),
     };
-    let class = match topology.label(from.1, to.1) {
+    let class = match topology.label(from, to) {
         Some(Label::NvLink(_)) => RouteClass::NvLink,
         Some(Label::Pix | Label::Pxb) => RouteClass::Switch,
         Some(Label::Phb | Label::Node) => RouteClass::Cpu,

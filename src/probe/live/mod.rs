@@ -22,7 +22,7 @@ pub use worker::serve_live_test;
 use super::sysfs::Sysfs;
 use super::{Probe, Scope};
 use crate::Error;
-use crate::snapshot::{Fact, Snapshot};
+use crate::snapshot::Snapshot;
 use crate::topology::Topology;
 
 pub(super) fn run(probe: &Probe, test: &LiveTest, scope: &Scope) -> Result<Snapshot, Error> {
@@ -39,19 +39,9 @@ pub(super) fn run(probe: &Probe, test: &LiveTest, scope: &Scope) -> Result<Snaps
 
     snapshot.cuda = survey::ask(&mut crew);
     if !test.claims_only {
-        move_data(&mut crew, test, &mut snapshot, &Sysfs::open(&probe.root)?);
+        let plan = input::plan(&Topology::of_any(&snapshot), test);
+        run::all(&plan, &mut crew, &Sysfs::open(&probe.root)?, &mut snapshot);
     }
     crew.close();
     Ok(snapshot)
-}
-
-fn move_data(crew: &mut Crew<'_>, test: &LiveTest, snapshot: &mut Snapshot, sysfs: &Sysfs) {
-    let plan = input::plan(&Topology::of_any(snapshot), test);
-    let (live, loaded) = run::all(&plan, crew, sysfs);
-    snapshot.live = Fact::Known(live);
-    for (id, link) in loaded {
-        if let Some(end) = snapshot.pci.get_mut(&id.into()).and_then(|f| f.link.known_mut()) {
-            end.loaded = Some(link);
-        }
-    }
 }

@@ -52,11 +52,12 @@ pub(super) enum RouteClass {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Flow {
     pub(super) gpu: BusId,
-    pub(super) memory: Memory,
+    pub(super) reach: Reach,
 }
 
+/// Which memory, and for a peer's, how it is reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Memory {
+pub(super) enum Reach {
     Own,
     Host,
     /// Where no access is claimed, the driver takes an in-process copy through the host.
@@ -65,23 +66,23 @@ pub(super) enum Memory {
 
 impl Flow {
     pub(super) fn own(gpu: BusId) -> Self {
-        Self { gpu, memory: Memory::Own }
+        Self { gpu, reach: Reach::Own }
     }
 
     pub(super) fn host(gpu: BusId) -> Self {
-        Self { gpu, memory: Memory::Host }
+        Self { gpu, reach: Reach::Host }
     }
 
     pub(super) fn between(gpu: BusId, peer: BusId, mechanism: Mechanism) -> Self {
-        Self { gpu, memory: Memory::Peer(peer, mechanism) }
+        Self { gpu, reach: Reach::Peer(peer, mechanism) }
     }
 
     pub(super) fn peer(self) -> Option<BusId> {
-        if let Memory::Peer(peer, _) = self.memory { Some(peer) } else { None }
+        if let Reach::Peer(peer, _) = self.reach { Some(peer) } else { None }
     }
 
     pub(super) fn mechanism(self) -> Mechanism {
-        if let Memory::Peer(_, mechanism) = self.memory { mechanism } else { Mechanism::InProcess }
+        if let Reach::Peer(_, mechanism) = self.reach { mechanism } else { Mechanism::InProcess }
     }
 
     pub(super) fn crosses_processes(self) -> bool {
@@ -113,6 +114,12 @@ impl Plan {
     /// CUDA's claim, if it is one of access.
     pub(super) fn access(&self, flow: Flow) -> Option<Claim> {
         self.pairing(flow)?.claim.as_ref().ok().copied().filter(|claim| claim.access)
+    }
+
+    /// Whether CUDA is known to claim no access.
+    pub(super) fn is_refused(&self, flow: Flow) -> bool {
+        self.pairing(flow)
+            .is_some_and(|pairing| pairing.claim.as_ref().is_ok_and(|claim| !claim.access))
     }
 
     /// Those of the GPUs that claim access to another of them, or that another claims access to.

@@ -22,16 +22,19 @@ fn survey(crew: &mut Crew<'_>) -> Result<Fact<Cuda>, StepError> {
     for listing in listings {
         match listing {
             // MIG slices share an address. The first stands for the GPU.
-            Ok(listing) if cuda.gpus.contains_key(&listing.id) => {}
+            Ok(listing) if cuda.gpus.contains_key(&listing.id.into()) => {}
             Ok(listing) => {
                 let claims: Vec<(BusId, Result<Option<Access>, CallError>)> =
                     crew.ask(Role::Main, &Request::Claims(listing.id))?;
                 let gpu = CudaGpu {
                     ordinal: listing.ordinal,
                     l2_bytes: listing.l2_bytes.unwrap_or(0),
-                    peers: claims.into_iter().map(|(peer, answer)| (peer, claim(answer))).collect(),
+                    peers: claims
+                        .into_iter()
+                        .map(|(peer, answer)| (peer.into(), claim(answer)))
+                        .collect(),
                 };
-                cuda.gpus.insert(listing.id, gpu);
+                cuda.gpus.insert(listing.id.into(), gpu);
             }
             Err(error) => cuda.unidentified.push(error.message),
         }

@@ -7,15 +7,17 @@ use crate::snapshot::{Trial, Way};
 pub(super) fn add(page: &mut Page, report: &Report) {
     let mut rows = Vec::new();
     for control in &report.controls {
-        let host = &control.trials.host;
+        let host = control.host.trial();
         let directions = [(host, Way::CopyWrite), (host, Way::CopyRead)];
         rows.extend(row(format!("{} and host", control.gpu), directions));
     }
-    let timed = || report.pairs().iter().filter(|pair| !pair.trial.both_directions.is_empty());
+    let timed =
+        || report.pairs().iter().filter(|pair| !pair.results.trial().both_directions.is_empty());
     for out in timed().filter(|pair| pair.from().number < pair.to().number) {
         let (from, to) = out.ids();
         if let Some(back) = timed().find(|pair| pair.ids() == (to, from)) {
-            let directions = [(&*out.trial, Way::CopyWrite), (&*back.trial, Way::CopyWrite)];
+            let directions =
+                [(out.results.trial(), Way::CopyWrite), (back.results.trial(), Way::CopyWrite)];
             rows.extend(row(format!("{} and {}", out.from(), out.to()), directions));
         }
     }

@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use super::trial_json;
 use crate::answers::check::{Checked, Control, Finding, Pair, Policy, Report, Verdict};
 use crate::render::junit::{self, Case, Grade};
 use crate::render::{key_of, rounded};
@@ -15,7 +14,7 @@ pub(crate) fn json(checked: &Checked) -> Object {
         json!({
             "from": key_of(&share.gpu),
             "to": share.peer.as_ref().map_or("host".into(), key_of),
-            "way": trial_json::way(share.way),
+            "way": share.way,
             "alone_gb_per_s": share.alone,
             "together_gb_per_s": share.together,
             "nominal_gb_per_s": rounded(share.nominal),
@@ -25,7 +24,7 @@ pub(crate) fn json(checked: &Checked) -> Object {
     Object::default()
         .with("summary", checked.summary())
         .with("live", report.live)
-        .with("soak", report.soak.map(trial_json::soak_time))
+        .with("soak", report.soak)
         .with("complete", report.is_complete())
         .with_map("gpus", report.controls.iter().map(|c| (c.gpu.id, control(c))))
         .with_list("pairs", report.pairs().iter().map(pair))
@@ -40,14 +39,25 @@ fn control(control: &Control) -> Value {
         "description": control.gpu.description,
         "cuda_ordinal": control.ordinal,
         "verdict": control.verdict().to_string(),
-        "own": trial_json::trial(&control.trials.own),
-        "host": trial_json::trial(&control.trials.host),
-        "host_node": control.trials.host_node,
+        "own": control.own.trial(),
+        "host": control.host.trial(),
+        "host_node": control.host_node,
         "host_nominal_gb_per_s": rounded(control.nominal),
     })
 }
 
 fn pair(pair: &Pair) -> Value {
+    let across = Mechanism::ACROSS_PROCESSES.into_iter().filter_map(|mechanism| {
+        let trial = pair.results.by(mechanism)?;
+        Some((
+            mechanism.name(),
+            json!({ "verdict": Verdict::of(trial).to_string(), "test": trial }),
+        ))
+    });
+    // The promised names do not tell a copy through the host from the rest of one process.
+    let failed = pair.results.failed_mechanisms().into_iter();
+    let failed =
+        failed.map(|by| if by == Mechanism::ThroughHost { Mechanism::InProcess } else { by });
     json!({
         "from": key_of(pair.from()),
         "to": key_of(pair.to()),
@@ -55,9 +65,9 @@ fn pair(pair: &Pair) -> Value {
         "nvml": pair.status,
         "cuda": pair.claim,
         "verdict": pair.verdict().to_string(),
-        "test": trial_json::trial(&pair.trial),
-        "across_processes": trial_json::across_processes(pair),
-        "failed_mechanisms": pair.failed_mechanisms().into_iter().map(Mechanism::name).collect::<Value>(),
+        "test": pair.results.trial(),
+        "across_processes": Value::from_iter(across),
+        "failed_mechanisms": Vec::from_iter(failed),
         "nominal_gb_per_s": rounded(pair.nominal),
     })
 }
@@ -92,7 +102,7 @@ pub(crate) fn junit(report: &Report, policy: &Policy) -> String {
     };
     let controls = report.controls.iter().map(|control| {
         let excused = excused(&|finding| finding.devices.contains(&control.gpu.id));
-        case(control.gpu.to_string(), control.verdict(), excused, reason(control.trials.skip()))
+        case(control.gpu.to_string(), control.verdict(), excused, reason(control.skip()))
     });
     let pairs = report.pairs().iter().map(|pair| {
         let excused = excused(&|finding| finding.pairs.contains(&pair.ids()));
@@ -123,11 +133,15 @@ fn reason(skip: Option<&Skip>) -> String {
 }
 
 fn detail(pair: &Pair) -> String {
-    let ways = pair.trial.ways.iter().filter(|(_, attempt)| !attempt.passed());
-    let across = pair.failed_mechanisms().into_iter().filter(|&by| by != Mechanism::InProcess);
+    let ways = pair.results.trial().ways.iter().filter(|(_, attempt)| !attempt.passed());
+    let across = pair
+        .results
+        .failed_mechanisms()
+        .into_iter()
+        .filter(|by| Mechanism::ACROSS_PROCESSES.contains(by));
     let failed = ways.map(|(way, _)| way.to_string()).chain(across.map(|by| by.name().into()));
     match crate::util::words::list(failed) {
-        failed if failed.is_empty() => reason(pair.skip()),
+        failed if failed.is_empty() => reason(pair.results.skip()),
         failed => format!(" in {failed}"),
     }
 }

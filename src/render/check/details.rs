@@ -22,17 +22,21 @@ fn row(pair: &Pair) -> Vec<Span> {
     ];
     let mut row = vec![Tone::Strong.of(format!("{} {}", pair.from(), pair.to()))];
     row.extend(claims.map(|claim| claim.unwrap_or("-".into()).into()));
-    row.push(match (&pair.trial.atomics, claim) {
+    row.push(match (&pair.results.trial().atomics, claim) {
         (Some(delivery), _) => delivery_cell(delivery),
         (None, claim) => claim.map_or("-".into(), |claim| answer(claim.atomics)).into(),
     });
     row.extend(Way::ALL.map(|way| {
-        pair.trial.ways.get(&way).map_or("-".into(), |attempt| delivery_cell(&attempt.delivery))
+        pair.results
+            .trial()
+            .ways
+            .get(&way)
+            .map_or("-".into(), |attempt| delivery_cell(&attempt.delivery))
     }));
-    row.extend(Mechanism::ACROSS_PROCESSES.map(|mechanism| {
-        let tried = pair.trials().find(|(by, _)| *by == mechanism);
-        tried.map_or("-".into(), |(_, trial)| trial_cell(trial))
-    }));
+    row.extend(
+        Mechanism::ACROSS_PROCESSES
+            .map(|mechanism| pair.results.by(mechanism).map_or("-".into(), trial_cell)),
+    );
     row.push(pair.status.get().map_or("-", status_cell).into());
     row
 }

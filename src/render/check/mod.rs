@@ -7,7 +7,6 @@ mod details;
 mod nccl;
 mod rates;
 mod soak;
-mod trial_json;
 
 use std::collections::BTreeMap;
 
@@ -113,7 +112,7 @@ fn remarks(page: &mut Page, report: &Report) {
 
     let unsupported = report.pairs().iter().filter(|pair| pair.verdict() == Verdict::Unsupported);
     for ((status, copied), pairs) in
-        grouped(unsupported, |pair| (pair.status.get(), pair.trial.passed()))
+        grouped(unsupported, |pair| (pair.status.get(), pair.results.trial().passed()))
     {
         let why = match status {
             Some(P2pStatus::TopologyNotSupported) => " NVML says \"topology not supported\": the link between their host bridges does not carry peer traffic, and no firmware setting changes that.".into(),
@@ -146,7 +145,7 @@ fn remarks(page: &mut Page, report: &Report) {
     let untested = report.pairs().iter().filter(|pair| pair.verdict() == Verdict::Untested);
     let untested =
         untested.filter(|pair| !idle.contains(&pair.from()) && !idle.contains(&pair.to()));
-    for (skip, pairs) in grouped(untested, |pair| pair.skip()) {
+    for (skip, pairs) in grouped(untested, |pair| pair.results.skip()) {
         let why = skip.map_or("no result", |skip| &skip.detail);
         page.lead(Tone::Caution.of("Untested:"), format!("{}: {why}.", describe_pairs(pairs)));
     }

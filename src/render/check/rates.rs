@@ -26,7 +26,7 @@ fn best(trial: &Trial) -> Option<f64> {
 
 /// Each route's best way. One that `slow-pair` names is marked.
 fn add_matrix(page: &mut Page, report: &Report) {
-    if report.controls.iter().all(|control| best(&control.trials.host).is_none()) {
+    if report.controls.iter().all(|control| best(control.host.trial()).is_none()) {
         return;
     }
     let slow = report.findings().iter().find(|finding| finding.code == Code::SlowPair);
@@ -36,10 +36,11 @@ fn add_matrix(page: &mut Page, report: &Report) {
         Some(rate) => format!("{rate:.0}").into(),
         None => "-".into(),
     };
-    let of_pair =
-        |pair: &Pair| cell(&pair.trial, slow.is_some_and(|slow| slow.pairs.contains(&pair.ids())));
+    let of_pair = |pair: &Pair| {
+        cell(pair.results.trial(), slow.is_some_and(|slow| slow.pairs.contains(&pair.ids())))
+    };
     let hosts = report.controls.iter().map(|control| {
-        cell(&control.trials.host, slow.is_some_and(|slow| slow.to_host.contains(&control.gpu.id)))
+        cell(control.host.trial(), slow.is_some_and(|slow| slow.to_host.contains(&control.gpu.id)))
     });
     let hosts = [Tone::Strong.of("host")].into_iter().chain(hosts).collect();
     cells::grid(page.gap(), report, "GB/s", of_pair, vec![hosts]);
@@ -84,13 +85,13 @@ const SHARE_HEADING: [&str; 5] =
 
 fn add_rows(page: &mut Page, report: &Report) {
     let hosts = report.controls.iter().map(|control| {
-        let node = control.trials.host_node.map(|node| format!(" {node}")).unwrap_or_default();
-        (format!("{} host{node}", control.gpu), &control.trials.host, control.nominal)
+        let node = control.host_node.map(|node| format!(" {node}")).unwrap_or_default();
+        (format!("{} host{node}", control.gpu), control.host.trial(), control.nominal)
     });
     let pairs = report
         .pairs()
         .iter()
-        .map(|pair| (format!("{} {}", pair.from(), pair.to()), &*pair.trial, pair.nominal));
+        .map(|pair| (format!("{} {}", pair.from(), pair.to()), pair.results.trial(), pair.nominal));
     let rows: Vec<Vec<Span>> =
         hosts.chain(pairs).filter_map(|(name, trial, nominal)| row(name, trial, nominal)).collect();
     if !rows.is_empty() {

@@ -25,12 +25,12 @@ struct Row {
 pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
     let Some(time) = report.soak else { return };
     let controls = report.controls.iter().map(|control| {
-        let trials = [("own memory", &control.trials.own), ("host memory", &control.trials.host)];
+        let trials = [("own memory", control.own.trial()), ("host memory", control.host.trial())];
         Row::new(format!("{} alone", control.gpu), trials, control.errors_to_host())
     });
     let control_of = |gpu: &Device| report.controls.iter().find(|control| control.gpu.id == gpu.id);
     let pairs = report.pairs().iter().map(|pair| {
-        let trials = pair.trials().map(|(mechanism, trial)| (mechanism.name(), trial));
+        let trials = pair.results.trials().map(|(mechanism, trial)| (mechanism.name(), trial));
         let ends = control_of(pair.from()).zip(control_of(pair.to()));
         let link_errors = ends.and_then(|(from, to)| from.errors_to(to, pair.is_nvlink()));
         Row::new(format!("{} {}", pair.from(), pair.to()), trials, link_errors)

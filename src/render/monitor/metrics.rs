@@ -90,7 +90,7 @@ fn results(out: &mut Exposition, report: &Report) {
     let mut to_host = Vec::new();
     for control in &report.controls {
         for (direction, reading) in [("read", true), ("write", false)] {
-            if let Some(rate) = control.trials.host.best_gb_per_s(reading) {
+            if let Some(rate) = control.host.trial().best_gb_per_s(reading) {
                 let (mut labels, value) = sample(&control.gpu, bytes_per_second(rate));
                 labels.push(("direction", direction.into()));
                 to_host.push((labels, value));
@@ -102,7 +102,7 @@ fn results(out: &mut Exposition, report: &Report) {
 
     let by_gpu = report.pairs().iter().filter(|pair| pair.is_claimed()).chunk_by(|p| p.from());
     let slowest = by_gpu.into_iter().filter_map(|(gpu, pairs)| {
-        let rates = pairs.filter_map(|pair| pair.trial.slower_gb_per_s());
+        let rates = pairs.filter_map(|pair| pair.results.trial().slower_gb_per_s());
         Some(sample(gpu, bytes_per_second(rates.min_by(f64::total_cmp)?)))
     });
     let help = "The lowest measured rate between a GPU and any peer that it may access.";

@@ -43,9 +43,7 @@ pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
     if advice.breaks_vllm {
         page.gap().text(VLLM_ADVICE);
     }
-    if prediction.results.pairs.is_empty()
-        && prediction.job.pairs.iter().any(|pair| pair.is_direct())
-    {
+    if !prediction.is_tested() && prediction.job.pairs.iter().any(|pair| pair.is_direct()) {
         page.gap().text(
             "No data was tested. For advice on what to set, run `topo check --save FILE` and add \
              `--checked FILE` here.",

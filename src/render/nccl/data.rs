@@ -85,7 +85,7 @@ fn pair(prediction: &Prediction<'_>, pair: &Pair<'_>) -> Value {
             Reason::VendorUnknown => "vendor-unknown",
         },
         "may_use_network": pair.may_use_network,
-        "works": prediction.results.works(pair.from, pair.to, &sharing),
+        "works": prediction.checked.pair_works(pair.from, pair.to, &sharing),
     })
 }
 

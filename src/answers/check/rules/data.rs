@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use super::mechanisms::whom_it_affects;
 use super::{Case, names, non_empty};
 use crate::answers::check::symptom::{Site, Sites, Symptom, damages, failures};
-use crate::answers::check::{Code, Control, Finding, Pair, Remedy, Severity, describe_pairs};
-use crate::snapshot::{Failure, Mechanism, Trial};
+use crate::answers::check::{
+    Code, Control, Finding, Pair, Remedy, Results, Severity, describe_pairs,
+};
+use crate::snapshot::{Failure, Trial};
 use crate::topology::Device;
 use crate::util::words;
 
@@ -75,7 +77,7 @@ pub(super) fn faulty_gpu(case: &Case<'_>) -> Option<Finding> {
 
 fn wrong_pairs<'a>(case: &Case<'a>, mirrored: bool) -> Option<Vec<&'a Pair>> {
     non_empty(case.report.pairs().iter().filter(|pair| {
-        let damages = pair.trials().flat_map(|(_, trial)| damages(trial));
+        let damages = pair.results.trials().flat_map(|(_, trial)| damages(trial));
         damages.map(|(_, damage)| damage.mirrored).max() == Some(mirrored)
     }))
 }
@@ -92,7 +94,8 @@ fn unfinished(
         let found = failures(trial).filter(|(_, failure)| wanted(failure));
         found.map(|(site, failure)| (site, Symptom::of_failure(failure))).collect()
     };
-    let has_symptoms = |pair: &&Pair| pair.trials().any(|(_, trial)| !symptoms(trial).is_empty());
+    let has_symptoms =
+        |pair: &&Pair| pair.results.trials().any(|(_, trial)| !symptoms(trial).is_empty());
     let pairs: Vec<&Pair> = case.report.pairs().iter().filter(has_symptoms).collect();
     let (gpus, evidence) = by_control(case, &symptoms);
     let places = [
@@ -120,14 +123,7 @@ fn whereabouts(pairs: &[&Pair]) -> String {
 fn by_pair(pairs: &[&Pair], diagnose: Diagnosis<'_>) -> Vec<String> {
     let mut groups: BTreeMap<(Sites, Symptom), Vec<&Pair>> = BTreeMap::new();
     for &pair in pairs {
-        let mut symptoms: BTreeMap<Symptom, Sites> = BTreeMap::new();
-        for (mechanism, trial) in pair.trials() {
-            for (site, symptom) in diagnose(trial) {
-                let site = if pair.is_claimed() { site } else { Site::ThroughHost };
-                symptoms.entry(symptom).or_default().insert(mechanism, site);
-            }
-        }
-        for (symptom, sites) in symptoms {
+        for (symptom, sites) in symptoms_of(&pair.results, diagnose) {
             groups.entry((sites.without_repeats(), symptom)).or_default().push(pair);
         }
     }
@@ -144,13 +140,9 @@ fn by_pair(pairs: &[&Pair], diagnose: Diagnosis<'_>) -> Vec<String> {
 /// The GPUs whose control has symptoms, and a line for each symptom.
 fn by_control<'a>(case: &Case<'a>, diagnose: Diagnosis<'_>) -> (Vec<&'a Device>, Vec<String>) {
     let mut groups: BTreeMap<(bool, Sites, Symptom), Vec<&Device>> = BTreeMap::new();
-    for Control { gpu, trials, .. } in &case.report.controls {
-        for (on_host, trial) in [(false, &trials.own), (true, &trials.host)] {
-            let mut symptoms: BTreeMap<Symptom, Sites> = BTreeMap::new();
-            for (site, symptom) in diagnose(trial) {
-                symptoms.entry(symptom).or_default().insert(Mechanism::InProcess, site);
-            }
-            for (symptom, sites) in symptoms {
+    for Control { gpu, own, host, .. } in &case.report.controls {
+        for (on_host, results) in [(false, own), (true, host)] {
+            for (symptom, sites) in symptoms_of(results, diagnose) {
                 groups.entry((on_host, sites, symptom)).or_default().push(gpu);
             }
         }
@@ -166,4 +158,14 @@ fn by_control<'a>(case: &Case<'a>, diagnose: Diagnosis<'_>) -> (Vec<&'a Device>,
 fn wrong_data(case: &Case<'_>, trial: &Trial) -> Vec<(Site, Symptom)> {
     let words = case.topology.live().known().map_or(0, |live| live.buffer_bytes / 4);
     damages(trial).map(|(site, damage)| (site, Symptom::of_damage(damage, words))).collect()
+}
+
+fn symptoms_of(results: &Results, diagnose: Diagnosis<'_>) -> BTreeMap<Symptom, Sites> {
+    let mut symptoms: BTreeMap<Symptom, Sites> = BTreeMap::new();
+    for (mechanism, trial) in results.trials() {
+        for (site, symptom) in diagnose(trial) {
+            symptoms.entry(symptom).or_default().insert(mechanism, site);
+        }
+    }
+    symptoms
 }

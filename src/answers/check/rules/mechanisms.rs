@@ -12,7 +12,7 @@ use crate::util::words;
 
 fn users(mechanism: Mechanism) -> &'static str {
     match mechanism {
-        Mechanism::InProcess => {
+        Mechanism::InProcess | Mechanism::ThroughHost => {
             "programs that drive several GPUs themselves, such as PyTorch's copies between devices"
         }
         Mechanism::Ipc => "vLLM's own all-reduce, and NCCL with NCCL_CUMEM_ENABLE=0",
@@ -25,9 +25,9 @@ fn users(mechanism: Mechanism) -> &'static str {
 pub(super) fn whom_it_affects(pairs: &[&Pair]) -> Vec<String> {
     let mut groups: BTreeMap<(Vec<Mechanism>, Vec<Mechanism>), Vec<&Pair>> = BTreeMap::new();
     for &pair in pairs {
-        let working = pair.trials().filter(|(_, trial)| Verdict::of(trial) == Verdict::Ok);
+        let working = pair.results.trials().filter(|(_, trial)| Verdict::of(trial) == Verdict::Ok);
         let working: Vec<Mechanism> = working.map(|(mechanism, _)| mechanism).collect();
-        let failed = pair.failed_mechanisms();
+        let failed = pair.results.failed_mechanisms();
         if failed.len() + working.len() > 1 {
             groups.entry((failed, working)).or_default().push(pair);
         }
@@ -40,7 +40,7 @@ pub(super) fn whom_it_affects(pairs: &[&Pair]) -> Vec<String> {
             "it".into()
         };
         let ways = |mechanisms: &[Mechanism]| words::list(mechanisms.iter().copied().map(how));
-        let line = if failed == Mechanism::ALL {
+        let line = if failed == Mechanism::DIRECT {
             format!("{it} fails within one process and across processes, so any job can meet it.")
         } else {
             let but = if working.is_empty() {
@@ -59,7 +59,8 @@ pub(super) fn whom_it_affects(pairs: &[&Pair]) -> Vec<String> {
 pub(super) fn unavailable(case: &Case<'_>) -> Option<Finding> {
     let mut lacking: BTreeMap<Mechanism, (&str, Vec<&Pair>)> = BTreeMap::new();
     for pair in case.report.pairs() {
-        for (mechanism, trial) in pair.trials().filter(|(_, trial)| trial.is_unavailable()) {
+        for (mechanism, trial) in pair.results.trials().filter(|(_, trial)| trial.is_unavailable())
+        {
             let detail = trial.skipped.as_ref().map_or("", |skip| &skip.detail);
             lacking.entry(mechanism).or_insert((detail, Vec::new())).1.push(pair);
         }

@@ -116,10 +116,9 @@ pub(super) fn hidden(case: &Case<'_>) -> Option<Finding> {
     };
     let unlisted = topology.gpu_functions().filter(is_unlisted).collect_vec();
     let is_hidden_from_cuda = |gpu: &&Device| {
-        let unseen = gpu
-            .bus_id()
-            .zip(topology.cuda().known())
-            .is_some_and(|(id, cuda)| !cuda.gpus.contains_key(&id));
+        let unseen = topology.cuda().known().is_some()
+            && gpu.bus_id().is_some()
+            && topology.cuda_ordinal(gpu).is_none();
         unseen && !topology.is_off_the_bus(gpu) && !case.topology.is_in_mig(gpu)
     };
     let from_cuda = case.gpus().filter(is_hidden_from_cuda).collect_vec();

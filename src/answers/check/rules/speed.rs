@@ -51,16 +51,15 @@ impl<'a> Measured<'a> {
         };
         for control in &case.report.controls {
             // A cpuset can keep the test's host memory off the GPU's own node.
-            let nodes =
-                control.trials.host_node.zip(case.topology.numa_node_of(&control.gpu).get());
+            let nodes = control.host_node.zip(case.topology.numa_node_of(&control.gpu).get());
             let is_far = nodes.is_some_and(|(memory, gpu)| memory != gpu);
-            add(&control.gpu, None, &control.trials.host, control.nominal, is_far);
+            add(&control.gpu, None, control.host.trial(), control.nominal, is_far);
         }
         for pair in case.report.pairs().iter().filter(|pair| pair.is_claimed()) {
             add(
                 pair.from(),
                 Some(pair),
-                &pair.trial,
+                pair.results.trial(),
                 pair.nominal,
                 pair.label() == Some(Label::Sys),
             );

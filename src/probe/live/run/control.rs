@@ -39,7 +39,7 @@ pub(super) fn all(runner: &mut Runner<'_, '_>, sysfs: &Sysfs) -> BTreeMap<BusId,
             Some(skip) => runner.results.skip(Flow::own(subject.id), skip.clone()),
             None => control(runner, subject.id),
         }
-        if runner.results.gpus[&subject.id].passed() {
+        if runner.results.passed_control(subject.id) {
             loaded.extend(sample_links(runner, subject, sysfs));
         }
         runner.results.judge_control(subject.id);
@@ -50,7 +50,7 @@ pub(super) fn all(runner: &mut Runner<'_, '_>, sysfs: &Sysfs) -> BTreeMap<BusId,
 fn control(runner: &mut Runner<'_, '_>, gpu: BusId) {
     let own = Flow::own(gpu);
     match runner.open(Role::Main, gpu) {
-        Ok(node) => runner.results.gpus.entry(gpu).or_default().host_node = node,
+        Ok(node) => runner.results.live.host_nodes.extend(node.map(|node| (gpu.into(), node))),
         // A GPU that cannot be used has not been shown to be faulty.
         Err(error @ StepError::Call(_)) if error.excuse().is_none() => {
             return runner.results.skip(own, Skip::new(SkipReason::Unusable, error.to_string()));

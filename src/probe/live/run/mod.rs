@@ -22,14 +22,10 @@ use super::plan::{Flow, Plan};
 use crate::probe::Progress;
 use crate::probe::cuda::Pattern;
 use crate::probe::sysfs::Sysfs;
-use crate::snapshot::{BusId, Link, Live, Skip, Way};
+use crate::snapshot::{BusId, Fact, Skip, Snapshot, Way};
 
-/// Returns the results, and each link as it was under load.
-pub(super) fn all(
-    plan: &Plan,
-    crew: &mut Crew<'_>,
-    sysfs: &Sysfs,
-) -> (Live, BTreeMap<BusId, Link>) {
+/// Adds the results to a snapshot, and each link as it was under load.
+pub(super) fn all(plan: &Plan, crew: &mut Crew<'_>, sysfs: &Sysfs, snapshot: &mut Snapshot) {
     let mut runner = Runner::new(plan, crew);
     control::open_all(&mut runner);
     // The ranks make their contexts during the next stages, unless that would disturb a measurement.
@@ -42,9 +38,16 @@ pub(super) fn all(
         concurrent::all(&mut runner);
     }
     pairs::across_processes(&mut runner);
-    let soak = plan.soak.map(|duration| soak::run(&mut runner, duration));
+    runner.results.live.soak = plan.soak.map(|duration| soak::run(&mut runner, duration));
     runner.disconnect();
-    (Live { buffer_bytes: plan.bytes as u64, gpus: runner.results.gpus, soak }, loaded)
+
+    let (live, records) = runner.results.finish(plan);
+    (snapshot.live, snapshot.results) = (Fact::Known(live), records);
+    for (id, link) in loaded {
+        if let Some(end) = snapshot.pci.get_mut(&id.into()).and_then(|f| f.link.known_mut()) {
+            end.loaded = Some(link);
+        }
+    }
 }
 
 /// What the stages of a run share.

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use super::transfer::Transfer;
 use crate::probe::live::crew::StepError;
-use crate::probe::live::plan::{Flow, Memory};
+use crate::probe::live::plan::{Flow, Plan, Reach};
 use crate::snapshot::{
-    Attempt, BusId, Delivery, FailedStep, GpuTrials, Mechanism, Skip, SkipReason, Step, Trial,
+    Attempt, BusId, Delivery, FailedStep, Live, Mechanism, Memory, Program, Record, Skip,
+    SkipReason, Step, Trial,
 };
 
 /// Where in its trial the result of a transfer belongs.
@@ -21,11 +22,10 @@ pub(super) enum Slot {
 }
 
 pub(super) struct Results {
-    pub(super) gpus: BTreeMap<BusId, GpuTrials>,
+    trials: BTreeMap<Flow, Trial>,
+    pub(super) live: Live,
     /// The GPUs that take no further part, and why.
     absent: BTreeMap<BusId, Skip>,
-    /// The size that damage is counted against, unless it names another.
-    buffer_bytes: usize,
     pub(super) soaking: bool,
     pub(super) soak_transfers: u64,
     pub(super) soak_failures: u64,
@@ -33,28 +33,36 @@ pub(super) struct Results {
 
 impl Results {
     pub(super) fn new(buffer_bytes: usize) -> Self {
-        let (gpus, absent) = Default::default();
-        Self { gpus, absent, buffer_bytes, soaking: false, soak_transfers: 0, soak_failures: 0 }
+        let (trials, absent) = Default::default();
+        let live = Live { buffer_bytes: buffer_bytes as u64, ..Live::default() };
+        Self { trials, live, absent, soaking: false, soak_transfers: 0, soak_failures: 0 }
+    }
+
+    pub(super) fn finish(self, plan: &Plan) -> (Live, Vec<Record>) {
+        let record = |(flow, outcome): (Flow, Trial)| {
+            let (to, mechanism) = match flow.reach {
+                Reach::Own => (Memory::Gpu(flow.gpu.into()), Mechanism::InProcess),
+                Reach::Host => (Memory::Host, Mechanism::InProcess),
+                Reach::Peer(peer, _) if plan.is_refused(flow) => {
+                    (Memory::Gpu(peer.into()), Mechanism::ThroughHost)
+                }
+                Reach::Peer(peer, mechanism) => (Memory::Gpu(peer.into()), mechanism),
+            };
+            Record { from: flow.gpu.into(), to, mechanism, program: Program::Topo, outcome }
+        };
+        (self.live, self.trials.into_iter().map(record).collect())
     }
 
     pub(super) fn get(&self, flow: Flow) -> Option<&Trial> {
-        let trials = self.gpus.get(&flow.gpu)?;
-        match flow.memory {
-            Memory::Own => Some(&trials.own),
-            Memory::Host => Some(&trials.host),
-            Memory::Peer(peer, mechanism) => trials.peers_by(mechanism).get(&peer),
-        }
+        self.trials.get(&flow)
     }
 
     pub(super) fn trial(&mut self, flow: Flow) -> &mut Trial {
-        let trials = self.gpus.entry(flow.gpu).or_default();
-        match flow.memory {
-            Memory::Own => &mut trials.own,
-            Memory::Host => &mut trials.host,
-            Memory::Peer(peer, Mechanism::InProcess) => trials.peers.entry(peer).or_default(),
-            Memory::Peer(peer, Mechanism::Ipc) => trials.ipc.entry(peer).or_default(),
-            Memory::Peer(peer, Mechanism::Export) => trials.export.entry(peer).or_default(),
-        }
+        self.trials.entry(flow).or_default()
+    }
+
+    pub(super) fn passed_control(&self, gpu: BusId) -> bool {
+        self.passed(Flow::own(gpu)) && self.passed(Flow::host(gpu))
     }
 
     pub(super) fn passed(&self, flow: Flow) -> bool {
@@ -79,7 +87,7 @@ impl Results {
     pub(super) fn record(&mut self, transfer: &Transfer, slot: Slot, mut attempt: Attempt) {
         let bytes = transfer.pattern.bytes;
         if let Delivery::Wrong(damage) = &mut attempt.delivery
-            && bytes != self.buffer_bytes
+            && bytes as u64 != self.live.buffer_bytes
         {
             damage.of_words = Some(bytes as u64 / 4);
         }
@@ -126,19 +134,19 @@ impl Results {
 
     /// Keeps a GPU out of the rest of the test.
     pub(super) fn withdraw(&mut self, gpu: BusId, skip: Skip) {
-        let trials = self.gpus.entry(gpu).or_default();
-        if trials.passed() && skip.reason != SkipReason::Interrupted {
-            trials.withdrawn.get_or_insert(skip.clone());
+        if self.passed_control(gpu) && skip.reason != SkipReason::Interrupted {
+            self.live.withdrawn.entry(gpu.into()).or_insert(skip.clone());
         }
         self.absent.entry(gpu).or_insert(skip);
     }
 
     /// Withdraws a GPU whose control has not passed.
     pub(super) fn judge_control(&mut self, gpu: BusId) {
-        let trials = self.gpus.entry(gpu).or_default();
-        if !trials.passed() {
-            let failed = || Skip::new(SkipReason::FailedControl, "it failed its control");
-            let skip = trials.skip().cloned().unwrap_or_else(failed);
+        if !self.passed_control(gpu) {
+            let skipped = |flow: Flow| self.get(flow)?.skipped.clone();
+            let skip = skipped(Flow::own(gpu)).or(skipped(Flow::host(gpu)));
+            let skip =
+                skip.unwrap_or(Skip::new(SkipReason::FailedControl, "it failed its control"));
             self.withdraw(gpu, skip);
         }
     }

@@ -49,7 +49,7 @@ fn rounds(runner: &Runner<'_, '_>) -> Vec<Vec<Flow>> {
     gpus.retain(|&gpu| runner.results.is_present(gpu));
     let mut rounds: Vec<Vec<Flow>> =
         [Flow::own, Flow::host].map(|flow| gpus.iter().copied().map(flow).collect()).into();
-    for (distance, mechanism) in (1..gpus.len()).cartesian_product(Mechanism::ALL) {
+    for (distance, mechanism) in (1..gpus.len()).cartesian_product(Mechanism::DIRECT) {
         let pairs = plan::rotation(&gpus, distance).into_iter();
         rounds.push(pairs.map(|(gpu, peer)| Flow::between(gpu, peer, mechanism)).collect());
     }

@@ -4,7 +4,7 @@
 
 use crate::probe::cuda::{Buffer, Chase, Fill, Motion, Movement, Pattern, SAMPLES, Tally};
 use crate::probe::live::crew::{Crew, Role, StepError};
-use crate::probe::live::plan::{Flow, Memory};
+use crate::probe::live::plan::{Flow, Reach};
 use crate::probe::live::protocol::{Request, Target};
 use crate::snapshot::{Attempt, BusId, Damage, Delivery, Mechanism, Way};
 
@@ -200,21 +200,21 @@ impl Transfer {
 
     /// The far buffer, as its owner knows it.
     fn far(&self) -> End {
-        let (gpu, buffer) = match self.flow.memory {
-            Memory::Own => (self.flow.gpu, Buffer::Shared),
-            Memory::Host => (self.flow.gpu, Buffer::Host(self.lane)),
-            Memory::Peer(peer, Mechanism::Export) => (peer, Buffer::Exported),
-            Memory::Peer(peer, _) => (peer, Buffer::Shared),
+        let (gpu, buffer) = match self.flow.reach {
+            Reach::Own => (self.flow.gpu, Buffer::Shared),
+            Reach::Host => (self.flow.gpu, Buffer::Host(self.lane)),
+            Reach::Peer(peer, Mechanism::Export) => (peer, Buffer::Exported),
+            Reach::Peer(peer, _) => (peer, Buffer::Shared),
         };
         End { role: role(self.flow, gpu), gpu, buffer }
     }
 
     /// The far buffer, as the accessor knows it.
     fn target(&self) -> Target {
-        match self.flow.memory {
-            Memory::Own | Memory::Host => Target::Own(self.far().buffer),
-            Memory::Peer(peer, Mechanism::InProcess) => Target::Peer(peer),
-            Memory::Peer(..) => Target::Mapped,
+        match self.flow.reach {
+            Reach::Own | Reach::Host => Target::Own(self.far().buffer),
+            Reach::Peer(peer, Mechanism::InProcess) => Target::Peer(peer),
+            Reach::Peer(..) => Target::Mapped,
         }
     }
 }

@@ -1,24 +1,56 @@
-//! What the live test saw. Verdicts are drawn from it later.
+//! What came of moving data, whichever program moved it. Verdicts are drawn from it later.
 
 mod attempt;
 mod unfinished;
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::BusId;
+use super::{FunctionId, ParseBusIdError};
 pub(crate) use attempt::{Attempt, Damage, Delivery, Shape, Way};
 pub(crate) use unfinished::{FailedStep, Failure, Skip, SkipReason, Step};
 
-/// The results of one run.
+/// One GPU's access to one memory, and what came of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Record {
+    pub(crate) from: FunctionId,
+    pub(crate) to: Memory,
+    pub(crate) mechanism: Mechanism,
+    pub(crate) program: Program,
+    pub(crate) outcome: Trial,
+}
+
+/// Whose memory is accessed. A GPU's control is its access to its own and to the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Memory {
+    Host,
+    Gpu(FunctionId),
+}
+
+/// The program that says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Program {
+    Topo,
+}
+
+/// How topo's own live test was run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Live {
     /// How much each way moved.
     pub(crate) buffer_bytes: u64,
-    pub(crate) gpus: BTreeMap<BusId, GpuTrials>,
+    /// The NUMA node on which each GPU's host memory lay.
+    pub(crate) host_nodes: BTreeMap<FunctionId, u32>,
+    /// The GPUs that took no further part, although they had passed their control.
+    pub(crate) withdrawn: BTreeMap<FunctionId, Skip>,
     /// Present if a soak was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) soak: Option<SoakTime>,
@@ -35,47 +67,26 @@ pub(crate) struct SoakTime {
     pub(crate) finished: bool,
 }
 
-/// Everything tried with one GPU as the accessing side.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// How a GPU comes to reach a memory. Each is another path through the driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields)]
-pub(crate) struct GpuTrials {
-    /// The control on its own memory.
-    pub(crate) own: Trial,
-    /// The control on pinned host memory.
-    pub(crate) host: Trial,
-    /// The NUMA node on which that host memory lay.
-    pub(crate) host_node: Option<u32>,
-    /// Its access to each other GPU, within one process.
-    pub(crate) peers: BTreeMap<BusId, Trial>,
-    /// Its access to memory that another process shared by a legacy IPC handle.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) ipc: BTreeMap<BusId, Trial>,
-    /// Its access to memory that another process exported as a file descriptor.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) export: BTreeMap<BusId, Trial>,
-    /// Why it took no further part, although it had passed its control.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) withdrawn: Option<Skip>,
-}
-
-/// How a GPU comes to reach a peer's memory. Each is another path through the driver.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum Mechanism {
-    /// `cuCtxEnablePeerAccess`, as a program that drives several GPUs itself does.
+    /// Directly. A peer takes `cuCtxEnablePeerAccess`, as in a program that drives several GPUs.
     InProcess,
+    /// Without peer access: the driver copies by way of host memory, within one process.
+    ThroughHost,
     /// `cuIpcOpenMemHandle`, as vLLM's own all-reduce does, and NCCL without cuMem.
     Ipc,
     /// A file descriptor from `cuMemExportToShareableHandle`, as NCCL does with cuMem.
     Export,
 }
 
-/// One GPU's access to one memory.
+/// The transfers of one record. The JSON of `topo check` has it as it is, so its names are promised.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Trial {
-    /// Where no peer access is claimed, `copy-read` stands for the copy through the host.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) ways: BTreeMap<Way, Attempt>,
     /// The ways that were repeated while the other GPUs did the same.
@@ -114,36 +125,16 @@ pub(crate) struct Soak {
 }
 
 impl Mechanism {
-    pub(crate) const ALL: [Self; 3] = [Self::InProcess, Self::Ipc, Self::Export];
+    pub(crate) const DIRECT: [Self; 3] = [Self::InProcess, Self::Ipc, Self::Export];
     pub(crate) const ACROSS_PROCESSES: [Self; 2] = [Self::Ipc, Self::Export];
 
     /// Its stable name.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::InProcess => "in-process",
+            Self::ThroughHost => "through-host",
             Self::Ipc => "ipc",
             Self::Export => "export",
-        }
-    }
-}
-
-impl GpuTrials {
-    /// Whether both halves of its control passed.
-    pub(crate) fn passed(&self) -> bool {
-        self.own.passed() && self.host.passed()
-    }
-
-    /// Why its control was not run, or not finished.
-    pub(crate) fn skip(&self) -> Option<&Skip> {
-        self.own.skipped.as_ref().or(self.host.skipped.as_ref())
-    }
-
-    /// Its access to each peer by one mechanism.
-    pub(crate) fn peers_by(&self, mechanism: Mechanism) -> &BTreeMap<BusId, Trial> {
-        match mechanism {
-            Mechanism::InProcess => &self.peers,
-            Mechanism::Ipc => &self.ipc,
-            Mechanism::Export => &self.export,
         }
     }
 }
@@ -151,11 +142,26 @@ impl GpuTrials {
 impl Trial {
     /// Whether it ran to its end, with the right data every time.
     pub(crate) fn passed(&self) -> bool {
-        !self.ways.is_empty()
-            && self.skipped.is_none()
-            && self.failed_step.is_none()
-            && self.latency_damage.is_none()
-            && self.deliveries().all(|delivery| *delivery == Delivery::Ok)
+        !self.ways.is_empty() && self.skipped.is_none() && !self.failed()
+    }
+
+    /// Whether it gave wrong data, hung or failed.
+    pub(crate) fn failed(&self) -> bool {
+        self.failed_step.is_some()
+            || self.latency_damage.is_some()
+            || self.deliveries().any(|delivery| *delivery != Delivery::Ok)
+    }
+
+    /// The faster engine's rate in one direction. One slow engine says more about the GPU than
+    /// about the route.
+    pub(crate) fn best_gb_per_s(&self, reading: bool) -> Option<f64> {
+        let ways = self.ways.iter().filter(|(way, _)| way.is_read() == reading);
+        ways.filter_map(|(_, attempt)| attempt.gb_per_s).reduce(f64::max)
+    }
+
+    /// That of the slower direction.
+    pub(crate) fn slower_gb_per_s(&self) -> Option<f64> {
+        Some(self.best_gb_per_s(true)?.min(self.best_gb_per_s(false)?))
     }
 
     /// Whether the platform lacks its mechanism, which is neither a fault nor a gap in the test.
@@ -186,3 +192,22 @@ impl From<Skip> for Trial {
         Self { skipped: Some(skip), ..Self::default() }
     }
 }
+
+impl FromStr for Memory {
+    type Err = ParseBusIdError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text == "host" { Ok(Self::Host) } else { text.parse().map(Self::Gpu) }
+    }
+}
+
+impl fmt::Display for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host => f.write_str("host"),
+            Self::Gpu(id) => id.fmt(f),
+        }
+    }
+}
+
+stored_as_text!(Memory, r"^(host|[0-9a-f]{4,8}:[0-9a-f]{2}:[01][0-9a-f]\.[0-7]|GPU[0-9]+)$");

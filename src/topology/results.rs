@@ -1,0 +1,122 @@
+//! What is claimed of each pair's peer access, and what came of trying it.
+
+use super::{Device, Topology};
+use crate::snapshot::{
+    Capability, Cause, Claim, Fact, Mechanism, Memory, P2pStatus, Record, Skip, SkipReason,
+};
+
+impl<'a> Topology<'a> {
+    /// CUDA's claim about one GPU's access to another's memory.
+    pub(crate) fn claim(&self, from: &Device, to: &Device) -> Fact<Claim> {
+        self.cuda().as_ref().and_then(|cuda| cuda.claim(from.id, to.id))
+    }
+
+    /// Whether CUDA is known to deny that access.
+    pub(crate) fn cuda_refuses(&self, from: &Device, to: &Device) -> bool {
+        self.claim(from, to).get().is_some_and(|claim| !claim.access)
+    }
+
+    /// NVML's answer about one kind of access.
+    pub(crate) fn p2p_status(
+        &self,
+        kind: Capability,
+        from: &Device,
+        to: &Device,
+    ) -> Fact<P2pStatus> {
+        self.gpu(from).map_or(Fact::NotCollected, |gpu| gpu.p2p_status(kind, to.id))
+    }
+
+    /// Why NVML denies one GPU to read or write another's memory, if it is known to.
+    pub(crate) fn nvml_refusal(&self, from: &Device, to: &Device) -> Option<P2pStatus> {
+        let statuses =
+            [Capability::Read, Capability::Write].map(|kind| self.p2p_status(kind, from, to));
+        statuses.iter().filter_map(Fact::get).find(|&status| status != P2pStatus::Ok)
+    }
+
+    /// Every result.
+    pub(crate) fn all_records(&self) -> &[&'a Record] {
+        &self.records
+    }
+
+    /// The results of a GPU's access to one memory, by mechanism and then by program.
+    pub(crate) fn records(&self, from: &Device, to: Memory) -> &[&'a Record] {
+        let ends = |record: &Record| (record.from, record.to);
+        let rest = &self.records[self.records.partition_point(|one| ends(one) < (from.id, to))..];
+        &rest[..rest.iter().take_while(|one| ends(one) == (from.id, to)).count()]
+    }
+
+    /// Whether a GPU was tested on its own memory and on the host's, and passed on both.
+    pub(crate) fn passed_control(&self, gpu: &Device) -> bool {
+        [Memory::Gpu(gpu.id), Memory::Host].into_iter().all(|memory| {
+            let records = self.records(gpu, memory);
+            !records.is_empty() && records.iter().all(|record| record.outcome.passed())
+        })
+    }
+
+    /// Whether peer access between two GPUs works for processes that share memory in any of these
+    /// ways. Each maps the other's memory, so both directions count.
+    pub(crate) fn pair_works(&self, a: &Device, b: &Device, sharing: &[Mechanism]) -> Option<bool> {
+        match (self.access_works(a, b, sharing), self.access_works(b, a, sharing)) {
+            (Some(false), _) | (_, Some(false)) => Some(false),
+            (Some(true), Some(true)) => Some(true),
+            _ => None,
+        }
+    }
+
+    /// A failure within one process counts against every way. So does a failure of another way,
+    /// unless this one was seen to work.
+    fn access_works(&self, from: &Device, to: &Device, sharing: &[Mechanism]) -> Option<bool> {
+        let records = self.records(from, Memory::Gpu(to.id));
+        let by =
+            |mechanism: Mechanism| records.iter().filter(move |one| one.mechanism == mechanism);
+        let failed = |mechanism: Mechanism| by(mechanism).any(|one| one.outcome.failed());
+        let works = |&mechanism: &Mechanism| {
+            !failed(mechanism) && by(mechanism).any(|one| one.outcome.passed())
+        };
+        if Mechanism::DIRECT.into_iter().any(failed) {
+            return Some([Mechanism::InProcess].iter().chain(sharing).all(works));
+        }
+        works(&Mechanism::InProcess).then_some(true)
+    }
+
+    /// Whether peer access between two GPUs was tested, and nothing failed.
+    pub(crate) fn pair_passed(&self, a: &Device, b: &Device) -> bool {
+        self.pair_works(a, b, &Mechanism::ACROSS_PROCESSES) == Some(true)
+    }
+
+    pub(crate) fn pair_fails(&self, a: &Device, b: &Device, sharing: &[Mechanism]) -> bool {
+        self.pair_works(a, b, sharing) == Some(false)
+    }
+
+    /// Whether a copy through the host failed between two GPUs, in either direction.
+    pub(crate) fn copy_fails(&self, a: &Device, b: &Device) -> bool {
+        let both =
+            self.records(a, Memory::Gpu(b.id)).iter().chain(self.records(b, Memory::Gpu(a.id)));
+        both.filter(|one| one.mechanism == Mechanism::ThroughHost).any(|one| one.outcome.failed())
+    }
+
+    /// Whether anything failed between two GPUs.
+    pub(crate) fn is_faulty_pair(&self, a: &Device, b: &Device) -> bool {
+        self.copy_fails(a, b) || self.pair_fails(a, b, &Mechanism::ACROSS_PROCESSES)
+    }
+
+    /// Whether no job can use a GPU: it is lost, wedged, failing by itself, not opening, or waiting
+    /// for the fabric.
+    pub(crate) fn is_unusable(&self, gpu: &Device) -> bool {
+        use SkipReason::{FailedControl, Unusable, Wedged};
+        let control = || {
+            [Memory::Gpu(gpu.id), Memory::Host]
+                .into_iter()
+                .flat_map(|memory| self.records(gpu, memory))
+        };
+        let withdrawn = self.live().known().and_then(|live| live.withdrawn.get(&gpu.id));
+        let mut skips =
+            control().filter_map(|record| record.outcome.skipped.as_ref()).chain(withdrawn);
+        self.is_unresponsive(gpu)
+            || !self.is_running(gpu)
+            || self.fabric(gpu).get().is_some_and(|fabric| !fabric.is_ready())
+            || self.cuda().failed_with(Cause::FabricNotReady)
+            || control().any(|record| record.outcome.failed())
+            || skips.any(|skip: &Skip| matches!(skip.reason, Unusable | Wedged | FailedControl))
+    }
+}
