@@ -19,10 +19,13 @@ pub(crate) enum Fact<T> {
 }
 
 /// Why reading a fact failed.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
 pub(crate) struct ReadError {
     pub(crate) cause: Cause,
     /// The driver's result code, if a call gave one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) code: Option<u32>,
     /// For people. It names the file or call.
     pub(crate) reason: String,
@@ -47,12 +50,7 @@ pub(crate) enum Cause {
 #[serde(deny_unknown_fields, tag = "missing", rename_all = "kebab-case")]
 enum Missing {
     Absent,
-    Unreadable {
-        cause: Cause,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        code: Option<u32>,
-        reason: String,
-    },
+    Unreadable(ReadError),
     NotCollected,
 }
 
@@ -138,7 +136,7 @@ impl<T> From<Missing> for Fact<T> {
     fn from(missing: Missing) -> Self {
         match missing {
             Missing::Absent => Self::Absent,
-            Missing::Unreadable { cause, code, reason } => ReadError { cause, code, reason }.into(),
+            Missing::Unreadable(error) => error.into(),
             Missing::NotCollected => Self::NotCollected,
         }
     }
@@ -155,10 +153,7 @@ impl<T: Serialize> Serialize for Fact<T> {
         match self {
             Self::Known(value) => value.serialize(serializer),
             Self::Absent => Missing::Absent.serialize(serializer),
-            Self::Unreadable(error) => {
-                let ReadError { cause, code, reason } = ReadError::clone(error);
-                Missing::Unreadable { cause, code, reason }.serialize(serializer)
-            }
+            Self::Unreadable(error) => Missing::Unreadable(*error.clone()).serialize(serializer),
             Self::NotCollected => Missing::NotCollected.serialize(serializer),
         }
     }

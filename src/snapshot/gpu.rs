@@ -23,6 +23,9 @@ pub(crate) struct Gpu {
     pub(crate) function: Fact<FunctionId>,
     /// Its index in NVML and `nvidia-smi`.
     pub(crate) number: Fact<u32>,
+    /// Why nothing more could be learnt of it: it is lost, or a call never returned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) error: Option<ReadError>,
     pub(crate) name: Fact<String>,
     pub(crate) uuid: Fact<String>,
     pub(crate) serial: Fact<String>,
@@ -117,6 +120,7 @@ impl Gpu {
     pub(crate) fn errors(&self) -> impl Iterator<Item = &ReadError> {
         let facts = [
             self.function.error(),
+            self.error.as_ref(),
             self.name.error(),
             self.uuid.error(),
             self.serial.error(),

@@ -12,7 +12,8 @@ use std::collections::BTreeMap;
 
 use super::build;
 use crate::snapshot::{
-    BusId, Cause, Fact, Function, FunctionId, Gpu, HostBridge, Nic, Parent, Snapshot, Source,
+    BusId, Cause, Fact, Function, FunctionId, Gpu, HostBridge, Nic, Parent, ReadError, Snapshot,
+    Source,
 };
 
 /// What the text says of one function.
@@ -51,7 +52,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
             let mut gpu = Gpu { function: Fact::Known(id), ..Gpu::default() };
             if entry.is_dead {
                 let reason = format!("lspci reads only ones from {id}");
-                gpu.processes = Fact::unreadable(Cause::GpuLost, reason);
+                gpu.error = Some(ReadError { cause: Cause::GpuLost, code: None, reason });
             }
             gpus.push(gpu);
         } else if entry.function.can_do_rdma() {

@@ -184,9 +184,7 @@ impl Merger {
         fill(&mut ours.nvlink_mb_per_s, theirs.nvlink_mb_per_s);
         fill(&mut ours.memory_mib, theirs.memory_mib);
         fill(&mut ours.mig, theirs.mig);
-        if theirs.processes.failed_with(Cause::GpuLost) {
-            ours.processes = theirs.processes;
-        }
+        ours.error = ours.error.take().or(theirs.error);
         for (capability, statuses) in theirs.p2p {
             let what = format!("the peer access of {id}");
             self.agree(what, ours.p2p.entry(capability).or_default(), statuses);

@@ -51,6 +51,6 @@ fn lost_gpu(message: &str) -> Option<(FunctionId, Gpu)> {
         fields.next_if(|field| !field.contains(':')).and_then(|number| number.parse().ok());
     let id = FunctionId::Address(fields.next()?.parse::<BusId>().ok()?);
     let reason = format!("nvidia-smi cannot attach to {id}: {words}");
-    let processes = ReadError { cause: Cause::GpuLost, code: Some(code), reason }.into();
-    Some((id, Gpu { function: Fact::Known(id), number: told(number), processes, ..Gpu::default() }))
+    let error = Some(ReadError { cause: Cause::GpuLost, code: Some(code), reason });
+    Some((id, Gpu { function: Fact::Known(id), number: told(number), error, ..Gpu::default() }))
 }

@@ -107,21 +107,21 @@ fn read_gpu(
         return (Gpu { function: found.and_then(|_| Fact::Absent), ..Gpu::default() }, None);
     };
     let mut gpu = Gpu { function: bus_id.into(), ..Gpu::default() };
-    let mut stages = vec![IDENTITY];
+    let mut stages: Vec<fn(&Calls, &Device<'_>, &mut Gpu)> = vec![read_identity];
     if scope.nvlinks {
-        stages.push(NVLINKS);
+        stages.push(read_nvlinks);
     }
     if scope.depth >= Depth::Health {
-        stages.push(STATE);
+        stages.push(read_state);
     }
-    for Stage { read, fail } in stages {
+    for read in stages {
         let (device, mut draft) = (Arc::clone(&handle), gpu.clone());
         match watchdog.run(move |calls| {
             read(calls, &device, &mut draft);
             Fact::Known(draft)
         }) {
             Fact::Known(draft) => gpu = draft,
-            failure => fail(&mut gpu, failure.map(drop)),
+            failure => gpu.error = failure.error().cloned(),
         }
         if gpu.is_unresponsive() {
             break;
@@ -130,60 +130,40 @@ fn read_gpu(
     (gpu, Some(handle))
 }
 
-/// Some facts about a GPU: how to read them, and where to note that this never ended.
-struct Stage {
-    read: fn(&Calls, &Device<'_>, &mut Gpu),
-    fail: fn(&mut Gpu, Fact<()>),
+fn read_identity(calls: &Calls, device: &Device<'_>, gpu: &mut Gpu) {
+    gpu.name = calls.make("nvmlDeviceGetName", || device.name());
+    gpu.uuid = calls.make("nvmlDeviceGetUUID", || device.uuid());
+    gpu.numa_node = calls.make("nvmlDeviceGetNumaNodeId", || device.numa_node_id());
+    let shared = calls.make("nvmlDeviceGetMultiGpuBoard", || device.is_multi_gpu_board());
+    gpu.board = shared.and_then(|shared| {
+        if shared { calls.make("nvmlDeviceGetBoardId", || device.board_id()) } else { Fact::Absent }
+    });
 }
 
-const IDENTITY: Stage = Stage {
-    read: |calls, device, gpu| {
-        gpu.name = calls.make("nvmlDeviceGetName", || device.name());
-        gpu.uuid = calls.make("nvmlDeviceGetUUID", || device.uuid());
-        gpu.numa_node = calls.make("nvmlDeviceGetNumaNodeId", || device.numa_node_id());
-        let shared = calls.make("nvmlDeviceGetMultiGpuBoard", || device.is_multi_gpu_board());
-        gpu.board = shared.and_then(|shared| {
-            if shared {
-                calls.make("nvmlDeviceGetBoardId", || device.board_id())
-            } else {
-                Fact::Absent
-            }
-        });
-    },
-    fail: |gpu, failure| gpu.numa_node = failure.and_then(|()| Fact::Absent),
-};
+fn read_nvlinks(calls: &Calls, device: &Device<'_>, gpu: &mut Gpu) {
+    gpu.nvlinks = links::bundles(calls, device);
+    gpu.nvlink_mb_per_s = gpu.nvlinks.as_ref().and_then(|_| links::speed(calls, device));
+    gpu.fabric = calls
+        .make("nvmlDeviceGetGpuFabricInfoV", || raw::fabric(device))
+        .or_else(|| calls.make("nvmlDeviceGetGpuFabricInfo", || raw::older_fabric(device)));
+}
 
-const NVLINKS: Stage = Stage {
-    read: |calls, device, gpu| {
-        gpu.nvlinks = links::bundles(calls, device);
-        gpu.nvlink_mb_per_s = gpu.nvlinks.as_ref().and_then(|_| links::speed(calls, device));
-        gpu.fabric = calls
-            .make("nvmlDeviceGetGpuFabricInfoV", || raw::fabric(device))
-            .or_else(|| calls.make("nvmlDeviceGetGpuFabricInfo", || raw::older_fabric(device)));
-    },
-    fail: |gpu, failure| gpu.nvlinks = failure.and_then(|()| Fact::Absent),
-};
-
-const STATE: Stage = Stage {
-    read: |calls, device, gpu| {
-        gpu.serial = calls.make("nvmlDeviceGetSerial", || device.serial());
-        gpu.mig = calls.make("nvmlDeviceGetMigMode", || Ok(device.mig_mode()?.current != 0));
-        gpu.processes = calls.make("nvmlDeviceGetComputeRunningProcesses", || {
-            device.running_compute_processes_count()
-        });
-        let memory = calls
-            .make("nvmlDeviceGetMemoryInfo_v2", || {
-                device.memory_info().map(|info| (info.total, info.used))
-            })
-            .or_else(|| calls.make("nvmlDeviceGetMemoryInfo", || raw::older_memory(device)));
-        gpu.memory_mib = memory.clone().map(|(total, _)| total >> 20);
-        gpu.memory_used_mib = memory.map(|(_, used)| used >> 20);
-        gpu.c2c_links = links::count(calls, device, field::NVML_FI_DEV_C2C_LINK_COUNT);
-        gpu.switch_links =
-            links::count(calls, device, field::NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT);
-    },
-    fail: |gpu, failure| gpu.processes = failure.and_then(|()| Fact::Absent),
-};
+fn read_state(calls: &Calls, device: &Device<'_>, gpu: &mut Gpu) {
+    gpu.serial = calls.make("nvmlDeviceGetSerial", || device.serial());
+    gpu.mig = calls.make("nvmlDeviceGetMigMode", || Ok(device.mig_mode()?.current != 0));
+    gpu.processes = calls
+        .make("nvmlDeviceGetComputeRunningProcesses", || device.running_compute_processes_count());
+    let memory = calls
+        .make("nvmlDeviceGetMemoryInfo_v2", || {
+            device.memory_info().map(|info| (info.total, info.used))
+        })
+        .or_else(|| calls.make("nvmlDeviceGetMemoryInfo", || raw::older_memory(device)));
+    gpu.memory_mib = memory.clone().map(|(total, _)| total >> 20);
+    gpu.memory_used_mib = memory.map(|(_, used)| used >> 20);
+    gpu.c2c_links = links::count(calls, device, field::NVML_FI_DEV_C2C_LINK_COUNT);
+    gpu.switch_links =
+        links::count(calls, device, field::NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT);
+}
 
 fn add_p2p(
     watchdog: &mut Watchdog<'_>,
