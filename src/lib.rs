@@ -29,7 +29,6 @@ mod answers;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-#[cfg(feature = "cli")]
 mod import;
 mod probe;
 #[cfg(feature = "cli")]

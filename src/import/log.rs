@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use memchr::memmem;
 
-use super::build;
+use super::{build, kernel_lines};
 use crate::snapshot::{BusId, Event, Fact, Function, Logged, Snapshot, Source};
 
 /// Every line that tells of an event has one of these.
@@ -30,7 +30,7 @@ pub(super) fn events(text: &str) -> Vec<Logged> {
     if MARKS.iter().all(|mark| memmem::find(text.as_bytes(), mark.as_bytes()).is_none()) {
         return Vec::new();
     }
-    Logged::gather(text.lines())
+    kernel_lines::events(text.lines())
 }
 
 /// What the driver logs of a function makes it a GPU or an NVSwitch, even if it has since left the

@@ -11,6 +11,7 @@ mod file;
 mod fragments;
 mod hwloc;
 mod infer;
+pub(crate) mod kernel_lines;
 mod log;
 mod lspci;
 pub(crate) mod matrix;

@@ -68,16 +68,10 @@ pub(super) fn read(file: &TopologyFile) -> Result<Snapshot, Unread> {
     }
 }
 
-#[cfg(feature = "cli")]
 fn parse(text: &str) -> Result<Snapshot, String> {
     let snapshot = crate::import::nccl::read(text).map_err(|error| error.to_string())?;
     snapshot.validate().map_err(|error| error.to_string())?;
     Ok(snapshot)
-}
-
-#[cfg(not(feature = "cli"))]
-fn parse(_: &str) -> Result<Snapshot, String> {
-    Err("the library reads XML only with its `cli` feature".into())
 }
 
 pub(super) fn differences<'a>(

@@ -1,0 +1,162 @@
+//! Finds the events in lines of the kernel's log, for the probe and for files alike.
+
+use std::collections::HashMap;
+
+use crate::snapshot::{BusId, Event, Logged};
+
+/// The longest line that is kept.
+const LONGEST: usize = 200;
+
+/// The events in some lines of a log, in the order of their first appearance.
+pub(crate) fn events<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Logged> {
+    let (mut all, mut places) = (Vec::<Logged>::new(), HashMap::new());
+    let mut subject = None;
+    for line in lines {
+        // Some of the driver's messages name their GPU two lines before they come to the point.
+        if let Some((_, rest)) = line.split_once("The NVIDIA GPU ") {
+            subject = addresses(rest).next();
+        }
+        let Some((function, event, line)) = parse(line, subject) else { continue };
+        let place = *places.entry((function, event)).or_insert_with(|| {
+            let line = Some(line.trim().chars().take(LONGEST).collect());
+            all.push(Logged { function, event, times: 0, line });
+            all.len() - 1
+        });
+        all[place].times = all[place].times.saturating_add(1);
+    }
+    all
+}
+
+/// The function, the event, and the line from where the kernel's own words begin. Prefixes vary
+/// from dmesg to the journal and syslog, so it searches within the line.
+fn parse(line: &str, subject: Option<BusId>) -> Option<(BusId, Event, &str)> {
+    let from = |marker: &str| line.find(marker).map(|start| &line[start..]);
+    if let Some(text) = from("SXid (PCI:") {
+        let (function, code) = xid(text)?;
+        text.contains(", Fatal").then_some((function, Event::SwitchXid(code), text))
+    } else if let Some(text) = from("Xid (PCI:") {
+        let (function, code) = xid(text)?;
+        Some((function, Event::Xid(code), text))
+    } else if line.contains("RmInitAdapter failed") {
+        Some((addresses(line).next()?, Event::StartFailed, from("NVRM")?))
+    } else if line.contains("fallen off the bus") {
+        Some((addresses(line).next().or(subject)?, Event::FellOffBus, from("NVRM")?))
+    } else if let Some(text) = from("DMAR: [DMA") {
+        let (device, _) = text.split_once("device [")?.1.split_once(']')?;
+        Some((device.replace("0x", "").parse().ok()?, Event::IommuFault, text))
+    } else if let Some(text) = from("AMD-Vi: Event logged [IO_PAGE_FAULT") {
+        Some((addresses(line).last()?, Event::IommuFault, text))
+    } else if let Some(text) = from("AER: can't recover") {
+        // The kernel says this of each function below a port that had an uncorrected error.
+        Some((addresses(line).next()?, Event::UncorrectedAer, text))
+    } else if line.contains("Uncorrect") {
+        // The line in which a root port only says that it received one names the sender last.
+        let text = from("PCIe Bus Error: severity=Uncorrect")
+            .or_else(|| from("AER: ").filter(|text| text.contains("received")))?;
+        Some((addresses(line).last()?, Event::UncorrectedAer, text))
+    } else {
+        None
+    }
+}
+
+/// Reads `Xid (PCI:0000:41:00): 79,`. A GPU's address has no function, and MIG adds words to it.
+fn xid(text: &str) -> Option<(BusId, u32)> {
+    let (inside, rest) = text.split_once("(PCI:")?.1.split_once("):")?;
+    let address = inside.split(' ').next()?;
+    let function = address.parse().or_else(|_| format!("{address}.0").parse()).ok()?;
+    Some((function, rest.split(',').next()?.trim().parse().ok()?))
+}
+
+/// The PCI addresses in a line. A time stamp such as `10:11:12.0` is none: it has a short domain.
+/// `/dev/kmsg` writes a break within a message as `\x0a`.
+fn addresses(line: &str) -> impl Iterator<Item = BusId> {
+    let words = line.split([' ', '=', '[', ']', ',', '\\']).map(|word| word.trim_end_matches(':'));
+    words
+        .filter(|word| word.find(':') != Some(2) || word.len() == 7)
+        .filter_map(|word| word.parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_form_gives_its_device_and_event() {
+        let cases = [
+            (
+                "[ 9.1] DMAR: [DMA Write] Request device [41:00.0] fault addr c0139000",
+                Event::IommuFault,
+            ),
+            (
+                "DMAR: [DMA Read NO_PASID] Request device [0x41:0x00.0] fault addr 0x1",
+                Event::IommuFault,
+            ),
+            (
+                "nvidia 0000:41:00.0: AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x0003]",
+                Event::IommuFault,
+            ),
+            (
+                "AMD-Vi: Event logged [IO_PAGE_FAULT device=0000:41:00.0 domain=0x000a]",
+                Event::IommuFault,
+            ),
+            (
+                "déc. 25 10:11:12 a kernel: NVRM: Xid (PCI:0000:41:00): 79, pid=0, GPU",
+                Event::Xid(79),
+            ),
+            ("NVRM: Xid (PCI:0000:41:00 GPU-I:05): 94, pid=7194, Contained", Event::Xid(94)),
+            (
+                "NVRM: Xid (PCI:0000:41:00): 45, pid=1, Ch 00000008 caused by previous Xid 79",
+                Event::Xid(45),
+            ),
+            (
+                "nvidia-nvswitch0: SXid (PCI:0000:41:00.0): 20034, Fatal, Link 30",
+                Event::SwitchXid(20034),
+            ),
+            (
+                "10:11:12.0 NVRM: GPU 0000:41:00.0: RmInitAdapter failed! (0x26:0x56:1474)",
+                Event::StartFailed,
+            ),
+            ("NVRM: GPU 0000:41:00.0: GPU has fallen off the bus.", Event::FellOffBus),
+            (
+                "pcieport 0000:41:00.0: PCIe Bus Error: severity=Uncorrectable (Fatal)",
+                Event::UncorrectedAer,
+            ),
+            (
+                "pcieport 0000:40:01.1: AER: Uncorrected (Fatal) error received: 0000:41:00.0",
+                Event::UncorrectedAer,
+            ),
+            (
+                "nvidia 0000:41:00.0: AER: can't recover (no error_detected callback)",
+                Event::UncorrectedAer,
+            ),
+        ];
+        for (line, event) in cases {
+            let logged = events([line, line]);
+            let read = logged.iter().map(|one| (one.function.to_string(), one.event, one.times));
+            assert_eq!(Vec::from_iter(read), [("0000:41:00.0".into(), event, 2)], "{line}");
+        }
+    }
+
+    #[test]
+    fn a_message_of_several_lines_is_about_the_gpu_in_its_first() {
+        let message = "NVRM: The NVIDIA GPU 0000:41:00.0\n\
+            NVRM: (PCI ID: 10de:26b5) installed in this system has\n\
+            NVRM: fallen off the bus and is not responding to commands.";
+        for text in [message.into(), message.replace('\n', "\\x0a")] {
+            let logged = events(text.lines());
+            let read = logged.iter().map(|one| (one.function.to_string(), one.event));
+            assert_eq!(Vec::from_iter(read), [("0000:41:00.0".into(), Event::FellOffBus)]);
+        }
+    }
+
+    #[test]
+    fn harmless_lines_give_nothing() {
+        let lines = [
+            "pcieport 0000:40:01.1: AER: enabled with IRQ 26",
+            "pcieport 0000:40:01.1: PCIe Bus Error: severity=Corrected, type=Physical Layer",
+            "pci 0000:41:00.0: 32.000 Gb/s available PCIe bandwidth, limited by 2.5 GT/s",
+            "nvidia-nvswitch0: SXid (PCI:0000:41:00.0): 12028, Non-fatal, Link 32",
+        ];
+        assert_eq!(events(lines), []);
+    }
+}
