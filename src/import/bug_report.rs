@@ -9,9 +9,9 @@ use std::ops::Range;
 use memchr::memmem;
 
 use super::build::{self, told};
-use super::clean::{clean, unquoted};
 use super::{log, lspci};
 use crate::snapshot::{Cpu, Fact, FunctionId, Host, IdSet, NumaNode, Snapshot, Source};
+use crate::util::clean::{clean, unquoted};
 
 const START: &str = "Start of NVIDIA bug report log file";
 const END: &str = "End of NVIDIA bug report log file";

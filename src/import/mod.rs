@@ -5,7 +5,6 @@
 
 mod bug_report;
 mod build;
-mod clean;
 mod error;
 mod file;
 mod fragments;
@@ -68,11 +67,10 @@ impl Reading {
     fn of_text(text: &str, title: &str) -> Result<Self, Error> {
         let mut reading = Self { titles: vec![title.into()], ..Self::default() };
         let as_snapshot = || {
-            let text = if text.contains('\0') { &text.replace('\0', "") } else { text };
             Snapshot::from_json(text)
                 .map_err(|error| Error::BadSnapshot(format!("{title}: {error}")))
         };
-        if memchr::memmem::find(text.as_bytes(), b"\"topo-snapshot\"").is_some() {
+        if Snapshot::is_in(text) {
             return Ok(Self { snapshot: Some(as_snapshot()?), ..reading });
         }
         reading.add_text(text);

@@ -6,10 +6,10 @@ use std::ops::Range;
 use itertools::Itertools;
 use memchr::memmem;
 
-use super::clean::{clean, lines_from};
 use super::xml::Format;
 use super::{ParseError, Reading, bug_report, fragments, hwloc, log, lspci, matrix, nccl, smi};
 use crate::snapshot::Snapshot;
+use crate::util::clean::{clean, lines_from};
 
 impl Reading {
     pub(super) fn add_text(&mut self, text: &str) {
@@ -28,7 +28,7 @@ impl Reading {
         let rest = self.take_xml(rest, nccl::FORMAT, nccl::read);
         self.parts.extend(lspci::read(&rest));
         self.parts.extend(log::read(&rest));
-        self.add_smi(text, &rest);
+        self.add_smi(&rest);
         self.fragments.extend(fragments::find(&rest, &self.parts));
     }
 
@@ -38,7 +38,7 @@ impl Reading {
         let report = bug_report::read(report);
         self.parts.push(report.machine);
         self.parts.extend(report.log);
-        self.add_smi(&report.smi, &report.smi);
+        self.add_smi(&report.smi);
 
         let mut after = &text[span.end..];
         if let Some(second) = bug_report::find(after) {
@@ -72,7 +72,7 @@ impl Reading {
     }
 
     /// The reader of tables cleans the text in its own way, which keeps the user's line numbers.
-    fn add_smi(&mut self, text: &str, cleaned: &str) {
+    fn add_smi(&mut self, cleaned: &str) {
         self.parts.extend(smi::errors::read(cleaned));
         self.parts.extend(smi::query::read(cleaned));
         self.parts.extend(smi::nvlink::read(cleaned));
@@ -80,7 +80,7 @@ impl Reading {
         let bytes = cleaned.as_bytes();
         let names_a_gpu = |start: usize| bytes.get(start + 3).is_some_and(u8::is_ascii_digit);
         if memmem::find_iter(bytes, "GPU").any(names_a_gpu) {
-            let (pastes, p2p) = matrix::read_tables(text);
+            let (pastes, p2p) = matrix::read_tables(cleaned);
             match pastes {
                 Ok(pastes) => self.pastes.extend(pastes),
                 Err(error) => {

@@ -111,6 +111,11 @@ fn each_format_survives_saving_and_pasting() {
             ("mail", format!("On Monday, the admin wrote:\n{}\nAny idea?\n", prefixed("> > "))),
             ("Markdown", format!("It is slow:\n\n```\n{}```\n", prefixed("    "))),
             ("a log", prefixed("2026-01-05T09:40:05Z node7 | ")),
+            ("syslog", text.replace('\t', "#011").replace('\n', "#012")),
+            (
+                "JSON in JSON",
+                serde_json::json!(serde_json::json!(format!("\n{text}")).to_string()).to_string(),
+            ),
             ("a patch", prefixed("+")),
             ("colour", prefixed("\x1b[0m\x1b[K")),
             ("JSON", serde_json::json!({ "stdout": format!("\n{text}") }).to_string()),

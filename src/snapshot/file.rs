@@ -3,17 +3,15 @@
 //! A new format version must still read every older one. `tests/fixtures/released` keeps a file
 //! of each, which is never edited.
 
-use std::borrow::Cow;
 use std::path::Path;
 
-use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Snapshot, format1, format2};
 use crate::Error;
-use crate::util::{files, json};
+use crate::util::{clean, files, json};
 
 pub(crate) const FORMAT: &str = "topo-snapshot";
 pub(crate) const VERSION: u32 = 3;
@@ -43,11 +41,14 @@ impl Snapshot {
 
     /// Reads JSON, also where it was quoted in a mail or fenced in Markdown.
     pub fn from_json(text: &str) -> Result<Self, Error> {
-        let text = unwrapped(text)?;
-        let (snapshot, rest) = match read_as(likely_version(&text), &text) {
+        Self::from_bare_json(text).or_else(|_| Self::from_bare_json(&unwrapped(text)?))
+    }
+
+    fn from_bare_json(text: &str) -> Result<Self, Error> {
+        let (snapshot, rest) = match read_as(likely_version(text), text) {
             Ok(read) => read,
             // The header takes a pass of its own, which is spared where the guess was right.
-            Err(_) => read_as(first_value::<Header>(&text)?.0.version()?, &text)?,
+            Err(_) => read_as(first_value::<Header>(text)?.0.version()?, text)?,
         };
         if Self::is_in(rest) {
             return Err(bad("it holds several snapshots; give each a file of its own"));
@@ -59,7 +60,7 @@ impl Snapshot {
     /// Whether a text holds a snapshot, or the start of one.
     pub(crate) fn is_in(text: &str) -> bool {
         let quoted = format!("\"{FORMAT}\"");
-        text.contains(&quoted) || text.contains(&quoted.chars().join("\0"))
+        memchr::memmem::find(clean::without_nul(text).as_bytes(), quoted.as_bytes()).is_some()
     }
 }
 
@@ -115,29 +116,18 @@ fn first_value<T: DeserializeOwned>(text: &str) -> Result<(T, &str), Error> {
     }
 }
 
-/// Takes off what mail and web pages put around JSON, keeping the line numbers.
-fn unwrapped(text: &str) -> Result<Cow<'_, str>, Error> {
-    if text.trim().is_empty() || text.starts_with('{') && text.is_ascii() && !text.contains('\0') {
-        return Ok(text.into());
-    }
-    let mut started = false;
-    let mut clean = String::with_capacity(text.len());
-    for line in text.lines() {
-        // UTF-16 without its mark leaves NULs, and a non-breaking space in Latin-1 leaves U+FFFD.
-        let is_space = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{fffd}');
-        let line = line.replace('\0', "").replace(is_space, " ");
-        let line = line.trim_start_matches([' ', '>']);
-        started |= line.starts_with('{');
-        if started {
-            clean += line;
+/// Takes off what mail and Markdown put around JSON, keeping the line numbers.
+fn unwrapped(text: &str) -> Result<String, Error> {
+    let text = clean::plain_characters(text);
+    let mut lines: Vec<&str> = text.lines().map(clean::unquoted).collect();
+    match lines.iter().position(|line| line.starts_with('{')) {
+        Some(start) => lines[..start].fill(""),
+        None if text.trim().is_empty() => {}
+        None => {
+            return Err(bad("it is not a snapshot, which is the JSON that `topo snapshot` writes"));
         }
-        clean.push('\n');
     }
-    if !started {
-        return Err(bad("it is not a snapshot, which is the JSON that `topo snapshot` writes"));
-    }
-    clean.pop();
-    Ok(clean.into())
+    Ok(lines.join("\n"))
 }
 
 #[cfg(test)]

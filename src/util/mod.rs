@@ -1,5 +1,6 @@
 //! Helpers that any module may use.
 
+pub(crate) mod clean;
 pub(crate) mod error;
 pub(crate) mod files;
 pub(crate) mod json;

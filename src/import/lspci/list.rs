@@ -2,8 +2,8 @@
 
 use super::details::Details;
 use super::{Entries, Entry, names};
-use crate::import::clean::{after_words, unquoted};
 use crate::snapshot::{BusId, Function};
+use crate::util::clean::{after_words, unquoted};
 
 /// How many words a log or a prompt may put before an address.
 const MAX_PREFIX: usize = 8;

@@ -6,7 +6,6 @@
 //! columns follow the labels.
 
 mod checks;
-mod clean;
 mod heading;
 mod legend;
 mod p2p;
@@ -19,6 +18,7 @@ mod words;
 use super::ParseError;
 use crate::answers::matrix::Matrix;
 use crate::snapshot::{IdSet, Snapshot};
+use crate::util::clean::clean;
 
 /// A matrix that was read from text.
 #[derive(Debug)]
@@ -36,14 +36,14 @@ pub(crate) struct Paste {
 
 /// Reads the first matrix in a text, which must be whole.
 pub(crate) fn read(text: &str) -> Result<Paste, ParseError> {
-    let text = clean::clean(text);
+    let text = words::spaced(&clean(text));
     let mut paste = rows::read(&text)?.ok_or_else(|| rows::absence(&text))?;
     paste.cut.take().map_or(Ok(paste), Err)
 }
 
 /// Reads the matrices of one machine, and the tables of `-p2p`.
 pub(super) fn read_tables(text: &str) -> (Result<Vec<Paste>, ParseError>, Option<Snapshot>) {
-    let text = clean::clean(text);
+    let text = words::spaced(text);
     (pastes(&text), p2p::read(&text))
 }
 

@@ -125,7 +125,7 @@ impl<'a> Reader<'a> {
             let cause = format!("{} has {size} labels for {headed} headings", name.text);
             return Err(self.error(name.offset, format!("the matrix is cut off: {cause}")));
         }
-        let margin = self.text[..name.offset].rsplit(['\n', '\r']).next();
+        let margin = self.text[..name.offset].rsplit('\n').next();
         let may_wrap = !margin.is_some_and(tail::is_numbered_line);
 
         let mut lines = vec![(first, Tail::read(&mut self.words, &heading.columns, may_wrap))];

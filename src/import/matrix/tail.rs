@@ -77,7 +77,7 @@ pub(super) fn is_numbered_line(line: &str) -> bool {
 
 /// Whether a word on a later line can be the rest of a row that was wrapped.
 fn continues(word: &Word<'_>) -> bool {
-    word.gap.matches(['\n', '\r']).count() == 1
+    word.gap.matches('\n').count() == 1
         && (word.text == "N/A" || word.text.parse::<IdSet>().is_ok())
 }
 

@@ -2,6 +2,18 @@
 
 use crate::topology::Label;
 
+/// A cleaned text with tabs for the rules of a table, and spaces for the marks of quotes and lists.
+pub(super) fn spaced(text: &str) -> String {
+    let space = |character: char| match character {
+        '\n' => '\n',
+        '\t' | '|' | '\u{2500}'..='\u{257f}' => '\t',
+        '*' | '`' | '"' | '\'' | '>' | '+' | '#' | '\\' => ' ',
+        _ if character.is_control() => ' ',
+        _ => character,
+    };
+    text.chars().map(space).collect()
+}
+
 /// What a cell of the matrix can hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Cell {
@@ -33,7 +45,7 @@ pub(super) struct Word<'a> {
 
 impl Word<'_> {
     pub(super) fn starts_line(&self) -> bool {
-        self.gap.contains(['\n', '\r'])
+        self.gap.contains('\n')
     }
 
     pub(super) fn end(&self) -> usize {

@@ -1,8 +1,9 @@
 //! Reads `nvidia-smi -q`: for each GPU its address and identity, MIG, and the fabric.
 
 use super::fabric;
-use crate::import::{build, clean};
+use crate::import::build;
 use crate::snapshot::{BusId, Fact, FunctionId, Gpu, Nvml, Snapshot, Source};
+use crate::util::clean;
 
 pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     let start = text[..text.find("NVSMI LOG")?].trim_end_matches('=').len();
