@@ -120,10 +120,11 @@ impl Unknown {
         if topology.knows_nvlink() || is_said {
             return unknowns;
         }
-        if topology.origin().is_imported() && topology.gpus().len() > 1 {
+        let has_sysfs = topology.origin().has_sysfs();
+        if !has_sysfs && topology.gpus().len() > 1 {
             let text = "the source does not tell of NVLink, so the labels are those of PCIe";
             unknowns.push(Self::limit("nvlink", text));
-        } else if topology.nvml().is_not_collected() && !topology.origin().is_imported() {
+        } else if topology.nvml().is_not_collected() && has_sysfs {
             let text = "no driver was read, so NVLink is unknown and the labels are those of PCIe";
             unknowns.push(Self::limit("nvlink", text));
         }

@@ -4,6 +4,7 @@ use crate::Error;
 use crate::answers::check::{Code, Pair, Report, Severity};
 use crate::answers::{Answer, Unknown};
 use crate::topology::{Branch, Device, Node, Outline, Route, Topology};
+use crate::util::words;
 
 /// The answer of `topo tree` and `topo graph`.
 pub(crate) struct Drawing<'a> {
@@ -79,7 +80,14 @@ impl Drawing<'_> {
 
 impl Answer for Drawing<'_> {
     fn unknowns(&self) -> Vec<Unknown> {
-        Unknown::of_machine_and_nvlink(self.outline.topology)
+        let topology = self.outline.topology;
+        let mut unknowns = Unknown::of_machine_and_nvlink(topology);
+        let rows = topology.paste().known().into_iter().flat_map(|paste| &paste.matrix.rows);
+        let rows = words::some(rows.filter(|row| row.is_data_direct()).map(|row| &row.name), 4);
+        if !rows.is_empty() {
+            unknowns.push(Unknown::limit("place", format!("the tree leaves out the rows {rows}")));
+        }
+        unknowns
     }
 }
 

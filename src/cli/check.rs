@@ -7,9 +7,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::destination::Destination;
 use super::live::{self, LiveArgs};
-use super::source::{Place, Source};
+use super::source::{self, Place, Source};
 use super::status::{CliError, Result};
-use super::{fleet, input, output, values};
+use super::{fleet, output, values};
 use crate::Error;
 use crate::answers::check::{Checked, Code, Expectation, Policy, Report};
 use crate::answers::fleet::{Assessment, Monitored, Survey, Tally};
@@ -98,7 +98,7 @@ fn check_one(source: &Source, args: &CheckArgs, destination: &Destination<'_>) -
     // Neither the file nor the report may be lost to a failure of the other.
     let save = args.save.as_deref();
     let saved = save.map_or(Ok(()), |path| output::write(Some(path), snapshot.to_json()));
-    let status = destination.deliver(&answer, &source.provenance(Some(&snapshot)))?;
+    let status = destination.deliver(&answer, &source.provenance_of_tree(&snapshot))?;
     saved.map(|()| status)
 }
 
@@ -159,7 +159,7 @@ fn gather(source: &Source, args: &CheckArgs) -> Result<Snapshot> {
     let scope = Scope { p2p, ..Scope::of(Depth::Health) };
     if let Place::Machine { probe, drivers: true, .. } = &source.place {
         let test = args.live.test().gpus(&args.id).claims_only(args.no_live);
-        return Ok(input::with_warnings(live::run(probe.clone(), &test, &scope)?));
+        return Ok(source::with_warnings(live::run(probe.clone(), &test, &scope)?));
     }
     let mut snapshot = source.snapshot(&scope)?;
     args.narrow(&mut snapshot)?;

@@ -5,14 +5,15 @@ use std::process::Command;
 
 use clap::Args;
 
-use super::input::{self, AsPasted, Input};
-use super::source::{Place, Source};
+use super::source::{self, Place, Source};
 use super::status::{CliError, Result};
 use super::{output, values};
 use crate::answers::compare::Comparison;
-use crate::import::matrix::{self as smi, Paste};
+use crate::import;
 use crate::probe::{Depth, Scope, program};
 use crate::render::Format;
+use crate::snapshot::Paste;
+use crate::topology::Topology;
 
 #[derive(Args)]
 pub(super) struct CompareArgs {
@@ -31,9 +32,9 @@ pub(super) struct CompareArgs {
 
 pub(super) fn run(source: &Source, args: &CompareArgs) -> Result {
     let saved = args.file.as_deref().map(|path| read(source, path)).transpose()?;
-    let input = source.input(&Scope::of(Depth::Names), AsPasted::IfAloneAndWhole)?;
-    let machine = input.machine()?;
-    let mut comparison = Comparison::new(&machine, args.strict);
+    let snapshot = source.snapshot(&Scope::of(Depth::Names))?;
+    let topology = Topology::new(&snapshot)?;
+    let mut comparison = Comparison::new(&topology, args.strict);
     match saved {
         Some(paste) => comparison.add(&paste),
         // NVLink hides the PCIe labels in -m.
@@ -43,23 +44,24 @@ pub(super) fn run(source: &Source, args: &CompareArgs) -> Result {
             }
         }
     }
-    output::deliver(&comparison, args.format, &source.provenance(input.snapshot()))
+    output::deliver(&comparison, args.format, &source.provenance(&snapshot))
 }
 
 fn read(source: &Source, path: &Path) -> Result<Paste> {
-    if input::is_stdin(path)
-        && matches!(&source.place, Place::Files(from) if from.iter().any(|path| input::is_stdin(path)))
+    if import::is_stdin(path)
+        && matches!(&source.place, Place::Files(from) if from.iter().any(|path| import::is_stdin(path)))
     {
         return Err(CliError::usage(
             "standard input cannot be both the machine and the text to compare",
         ));
     }
-    match Input::read(&[path.into()], AsPasted::Always)? {
-        Input::Paste(paste) => Ok(paste),
-        Input::Snapshot(_) => Err(CliError::usage(format!(
-            "{} holds a machine, not nvidia-smi's matrix; `topo diff` compares machines",
-            input::title(path)
+    let (title, theirs) = (import::title(path), source::load(path)?);
+    match theirs.paste.whole() {
+        Ok(Some(paste)) => Ok(paste.clone()),
+        Ok(None) => Err(CliError::usage(format!(
+            "{title} holds a machine, not nvidia-smi's matrix; `topo diff` compares machines"
         ))),
+        Err(cause) => Err(CliError::usage(format!("{title}, {cause}"))),
     }
 }
 
@@ -69,6 +71,6 @@ fn ask(source: &Source, nvidia_smi: &Path, flag: &str) -> Result<Paste> {
     let name = format!("`{} topo {flag}`", nvidia_smi.display());
     let output = program::run(command, &[], source.deadline)
         .map_err(|error| CliError::unanswered(format!("{name} {error}")))?;
-    smi::read(&String::from_utf8_lossy(&output))
+    import::matrix::read_output(&String::from_utf8_lossy(&output))
         .map_err(|error| CliError::unanswered(format!("{name} printed no matrix: {error}")))
 }

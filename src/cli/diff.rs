@@ -1,13 +1,14 @@
 //! `topo diff`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 
-use super::source::{Place, Source};
+use super::source::{self, Place, Source};
 use super::status::{CliError, Result};
-use super::{fleet, input, output, values};
+use super::{fleet, output, values};
 use crate::answers::diff::{Census, Changes, Groups, Profile};
+use crate::import;
 use crate::probe::{Depth, Scope};
 use crate::render::{Format, Provenance};
 use crate::snapshot::Snapshot;
@@ -30,29 +31,24 @@ pub(super) fn run(source: &Source, args: &DiffArgs) -> Result {
     let is_default = matches!(source.place, Place::Machine { is_default: true, .. });
     match paths {
         [before] if !has_folder => {
-            let old = load(before)?;
-            let name = match &source.place {
-                Place::Machine { .. } => "this machine".into(),
-                Place::Files(paths) => input::titles(paths),
-                Place::Example(name) => format!("the example {name}"),
-            };
+            let old = source::load(before)?;
+
             let new = source.snapshot(&Scope::of(Depth::Health))?;
-            two(source, [(&input::title(before), &old), (&name, &new)], format)
+            two(source, [(&import::title(before), &old), (&source.title(), &new)], format)
         }
         _ if !is_default => {
             Err(CliError::usage("with several snapshots there is no use for another source"))
         }
         [before, after] if !has_folder => two(
             source,
-            [(&input::title(before), &load(before)?), (&input::title(after), &load(after)?)],
+            [
+                (&import::title(before), &source::load(before)?),
+                (&import::title(after), &source::load(after)?),
+            ],
             format,
         ),
         _ => group(paths, format),
     }
-}
-
-fn load(path: &Path) -> Result<Snapshot> {
-    input::snapshot(&[path.into()])
 }
 
 fn two(
@@ -63,7 +59,7 @@ fn two(
     let sides = [old, new].map(Topology::of_any);
     sides.iter().try_for_each(Topology::ensure_pairs_fit)?;
     let changes = Changes::new([(before.into(), &sides[0]), (after.into(), &sides[1])]);
-    output::deliver(&changes, format, &source.provenance(Some(new)))
+    output::deliver(&changes, format, &source.provenance_of_tree(new))
 }
 
 fn group(paths: &[PathBuf], format: Format) -> Result {

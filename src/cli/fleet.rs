@@ -23,7 +23,7 @@ pub(super) fn read<T: Send>(
         }
     };
     let examine_file =
-        |file: &Path| import::load(file).and_then(&examine).map_err(|error| cause(file, error));
+        |file: &Path| import::load(&[file]).and_then(&examine).map_err(|error| cause(file, error));
     let threads = rayon::ThreadPoolBuilder::new().build().map_err(|error| {
         CliError::unanswered(format!("cannot start threads: {error}; RAYON_NUM_THREADS sets fewer"))
     })?;

@@ -3,10 +3,10 @@
 use std::env;
 use std::path::Path;
 
-use super::input;
-use super::source::{Place, Source};
+use super::source::{self, Place, Source};
 use super::status::{CliError, Result};
 use crate::answers::pick::Visibility;
+use crate::import;
 use crate::probe::{LiveTest, Scope};
 use crate::snapshot::Snapshot;
 use crate::topology::{Device, Topology};
@@ -35,8 +35,8 @@ pub(super) fn snapshot(
 
 /// Reads a saved check of this machine.
 pub(super) fn saved_check(path: &Path, machine: &Topology<'_>) -> Result<Snapshot> {
-    let saved: Snapshot = input::snapshot(&[path.into()])?;
-    let refuse = |why: &str| Err(CliError::usage(format!("{} {why}", input::title(path))));
+    let saved: Snapshot = source::load(path)?;
+    let refuse = |why: &str| Err(CliError::usage(format!("{} {why}", import::title(path))));
     if saved.results.is_empty() {
         return refuse("holds no results; make it with `topo check --save`");
     }

@@ -6,7 +6,6 @@ mod compare;
 mod destination;
 mod diff;
 mod fleet;
-mod input;
 mod job;
 mod live;
 mod manual;

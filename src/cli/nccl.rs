@@ -53,5 +53,5 @@ pub(super) fn run(source: &Source, args: &NcclArgs) -> Result {
         args.checked.as_deref().map(|path| job::saved_check(path, &topology)).transpose()?;
     let checked = Topology::of_any(saved.as_ref().unwrap_or(&snapshot));
     let prediction = Prediction::new(Job::new(&topology, gpus), &checked);
-    output::deliver(&prediction, args.format, &source.provenance(Some(&snapshot)))
+    output::deliver(&prediction, args.format, &source.provenance_of_tree(&snapshot))
 }

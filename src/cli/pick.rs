@@ -60,5 +60,5 @@ pub(super) fn run(source: &Source, args: &PickArgs) -> Result {
         args.checked.as_deref().map(|path| job::saved_check(path, &topology)).transpose()?;
     let checked = Topology::of_any(saved.as_ref().unwrap_or(&snapshot));
     let pick = Pick::new(&topology, &request, &checked).map_err(CliError::unanswered)?;
-    output::deliver(&pick, args.format, &source.provenance(Some(&snapshot)))
+    output::deliver(&pick, args.format, &source.provenance_of_tree(&snapshot))
 }

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::input::AsPasted;
 use super::source::Source;
 use super::status::{CliError, Result, Status};
 use super::{output, values};
@@ -39,15 +38,15 @@ pub(super) struct GraphArgs {
 }
 
 pub(super) fn matrix(source: &Source, format: Format) -> Result {
-    let input = source.input(&Scope::of(Depth::Names), AsPasted::IfAlone)?;
-    let machine = input.machine()?;
-    machine.ensure_pairs_fit()?;
-    output::deliver(&Overview::new(&machine), format, &source.provenance(input.snapshot()))
+    let snapshot = source.snapshot(&Scope::of(Depth::Names))?;
+    let topology = Topology::new(&snapshot)?;
+    topology.ensure_pairs_fit()?;
+    output::deliver(&Overview::new(&topology), format, &source.provenance(&snapshot))
 }
 
 pub(super) fn tree(source: &Source, all: bool) -> Result {
     let snapshot = source.snapshot(&Scope::of(Depth::Health))?;
-    let (topology, provenance) = (Topology::new(&snapshot)?, source.provenance(Some(&snapshot)));
+    let (topology, provenance) = (Topology::new(&snapshot)?, source.provenance_of_tree(&snapshot));
     output::deliver(&drawing(&topology, all, &provenance), Format::Table, &provenance)
 }
 
@@ -63,7 +62,7 @@ pub(super) fn path(source: &Source, names: [&str; 2], format: Format) -> Result 
         return Err(CliError::unanswered(format!("the route from {from} to {to} is unknown")));
     }
     let path = views::Path { topology: &topology, ends: [from, to], route };
-    output::deliver(&path, format, &source.provenance(Some(&snapshot)))
+    output::deliver(&path, format, &source.provenance_of_tree(&snapshot))
 }
 
 pub(super) fn graph(source: &Source, args: &GraphArgs) -> Result {
@@ -79,7 +78,7 @@ pub(super) fn graph(source: &Source, args: &GraphArgs) -> Result {
     }
 
     let snapshot = source.snapshot(&Scope::of(Depth::Health))?;
-    let (topology, provenance) = (Topology::new(&snapshot)?, source.provenance(Some(&snapshot)));
+    let (topology, provenance) = (Topology::new(&snapshot)?, source.provenance_of_tree(&snapshot));
     let drawing = drawing(&topology, args.all, &provenance);
     let text = output::export(&drawing, format, &provenance, Terminal::PLAIN)?;
     let bytes = if is_picture { draw(&text, &extension)? } else { text.into() };

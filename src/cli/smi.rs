@@ -3,14 +3,14 @@
 use clap::Args;
 use itertools::Itertools;
 
-use super::input::AsPasted;
 use super::source::Source;
 use super::status::{CliError, Result, Status};
 use super::{output, values};
 use crate::answers::query::{self, Query, Replies, Table};
 use crate::probe::{Depth, Scope};
 use crate::render;
-use crate::snapshot::{Capability, Snapshot};
+use crate::snapshot::{self, Capability};
+use crate::topology::{Device, Topology};
 
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "The flags of `nvidia-smi topo`, with its output")]
@@ -72,14 +72,20 @@ pub(super) fn run(source: &Source, flags: &SmiFlags) -> Result {
         p2p: Vec::from_iter(flags.p2pstatus),
         ..Scope::of(Depth::Labels)
     };
-    let input = source.input(&scope, flags.as_pasted())?;
-    let machine = input.machine()?;
-    if flags.matrix && input.snapshot().is_some_and(Snapshot::is_only_peer_status) {
+    let snapshot = source.snapshot(&scope)?;
+    let topology = Topology::new(&snapshot)?;
+    // These print the rows of the NICs too.
+    if flags.matrix || snapshot.origin.inferred.is_some() && (flags.matrix_pci || flags.all_devices)
+    {
+        let whole = query::pasted(&topology).whole();
+        whole.map_err(|cause| CliError::usage(format!("{}, {cause}", source.title())))?;
+    }
+    if flags.matrix && snapshot.origin.sources.items() == [snapshot::Source::SmiP2p] {
         return Err(CliError::usage("this is the table of `topo -p2p`, not of `topo -m`"));
     }
-    let gpus: Vec<usize> =
-        flags.id.iter().map(|name| query::find_gpu(&machine, name)).try_collect()?;
-    let gpus = gpus.into_iter().dedup().collect_vec();
+    let gpus: Vec<&Device> =
+        flags.id.iter().map(|name| Device::find(topology.gpus(), name)).try_collect()?;
+    let gpus = gpus.into_iter().map(|gpu| gpu.number).dedup().collect_vec();
     if gpus.len() != wanted {
         return Err(CliError::usage(if wanted == 2 {
             "-p needs -i with two different GPUs, such as -i 0,1"
@@ -88,7 +94,7 @@ pub(super) fn run(source: &Source, flags: &SmiFlags) -> Result {
         }));
     }
 
-    let answer = Replies::new(&machine, &flags.queries(&gpus)).map_err(CliError::unanswered)?;
+    let answer = Replies::new(&topology, &flags.queries(&gpus)).map_err(CliError::unanswered)?;
     output::warn_of_unknowns(&answer);
     output::print(answer.replies.iter().map(render::smi::reply).join(""))?;
     Ok(Status::of(&answer))
@@ -109,19 +115,6 @@ impl SmiFlags {
             (false, true) => Ok(2),
             (false, false) if self.id.is_empty() => Ok(0),
             (false, false) => Err(CliError::usage("-i goes with -n, -p, -C, -M or -gnid")),
-        }
-    }
-
-    /// A matrix that was pasted is printed as it was, unless a flag asks for more than it holds.
-    fn as_pasted(&self) -> AsPasted {
-        if self.p2pstatus.is_some() || self.nearby_cpu || self.matrix_nvme {
-            AsPasted::Never
-        } else if self.matrix {
-            AsPasted::Always
-        } else if self.matrix_pci || self.all_devices {
-            AsPasted::IfAloneAndWhole
-        } else {
-            AsPasted::IfAlone
         }
     }
 

@@ -1,13 +1,13 @@
 //! Where the machine comes from: this one, a tree, a file or an example.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::args::SourceArgs;
-use super::input::{self, AsPasted, Input};
 use super::output;
 use super::status::{CliError, Result};
+use crate::import;
 use crate::probe::{Probe, Progress, Scope};
 use crate::render::Provenance;
 use crate::snapshot::Snapshot;
@@ -42,7 +42,7 @@ impl Source {
                 words::list(given)
             )));
         }
-        if args.from.iter().filter(|path| input::is_stdin(path)).count() > 1 {
+        if args.from.iter().filter(|path| import::is_stdin(path)).count() > 1 {
             return Err(CliError::usage("standard input can be read only once"));
         }
         if args.driver && args.sysroot.is_none() {
@@ -64,34 +64,41 @@ impl Source {
         Ok(Self { place, deadline: args.deadline })
     }
 
-    pub(super) fn input(&self, scope: &Scope, as_pasted: AsPasted) -> Result<Input> {
-        match &self.place {
-            Place::Files(paths) => Input::read(paths, as_pasted),
-            _ => Ok(Input::Snapshot(self.snapshot(scope)?.into())),
-        }
-    }
-
     pub(super) fn snapshot(&self, scope: &Scope) -> Result<Snapshot> {
         let snapshot = match &self.place {
             Place::Machine { probe, .. } => probe.read(scope)?,
             Place::Example(name) => Snapshot::example(name)?,
-            Place::Files(paths) => return input::snapshot(paths),
+            Place::Files(paths) => import::load(paths)?,
         };
-        Ok(input::with_warnings(snapshot))
+        Ok(with_warnings(snapshot))
     }
 
-    /// Whether the machine is an example, a model, or inferred.
-    pub(super) fn provenance(&self, snapshot: Option<&Snapshot>) -> Provenance {
+    /// What to call it in a sentence.
+    pub(super) fn title(&self) -> String {
+        match &self.place {
+            Place::Machine { .. } => "this machine".into(),
+            Place::Files(paths) => words::list(paths.iter().map(|path| import::title(path))),
+            Place::Example(name) => format!("the example {name}"),
+        }
+    }
+
+    /// Whether the machine is an example or a model.
+    pub(super) fn provenance(&self, snapshot: &Snapshot) -> Provenance {
         const MODELLED: &str = "modelled, not measured on hardware";
-        let modelled = snapshot.is_some_and(|snapshot| snapshot.modelled);
-        let inferred = snapshot.is_some_and(|snapshot| snapshot.origin.inferred.is_some());
+        let modelled = snapshot.modelled;
         let sentence = match &self.place {
             Place::Example(name) if modelled => Some(format!("Example {name}: {MODELLED}.")),
             Place::Example(name) => Some(format!("Example {name}: captured on real hardware.")),
-            _ if modelled => Some(format!("This machine is {MODELLED}.")),
-            _ => inferred.then(|| INFERRED.into()),
+            _ => modelled.then(|| format!("This machine is {MODELLED}.")),
         };
         Provenance { modelled, sentence }
+    }
+
+    /// The same for an answer that rests on the tree, which may be inferred.
+    pub(super) fn provenance_of_tree(&self, snapshot: &Snapshot) -> Provenance {
+        let Provenance { modelled, sentence } = self.provenance(snapshot);
+        let inferred = snapshot.origin.inferred.as_ref().map(|_| INFERRED.into());
+        Provenance { modelled, sentence: sentence.or(inferred) }
     }
 }
 
@@ -102,4 +109,15 @@ pub(super) fn mention_slow_start(progress: Progress<'_>) {
             "waiting up to {seconds} s for {driver} to start; that is slow without persistence mode"
         ));
     }
+}
+
+/// The machine of one file. Its warnings are given.
+pub(super) fn load(path: &Path) -> Result<Snapshot> {
+    Ok(with_warnings(import::load(&[path])?))
+}
+
+/// Gives a snapshot's warnings, and hands it on.
+pub(super) fn with_warnings(snapshot: Snapshot) -> Snapshot {
+    snapshot.warnings().for_each(output::warn);
+    snapshot
 }

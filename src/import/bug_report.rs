@@ -9,32 +9,45 @@ use std::ops::Range;
 use memchr::memmem;
 
 use super::build::{self, told};
-use super::{log, lspci};
+use super::{Found, log, lspci};
 use crate::snapshot::{Cpu, Fact, FunctionId, Host, IdSet, NumaNode, Snapshot, Source};
-use crate::util::clean::{clean, unquoted};
+use crate::util::clean::{clean, lines_from, unquoted};
 
 const START: &str = "Start of NVIDIA bug report log file";
 const END: &str = "End of NVIDIA bug report log file";
 const RULE: &str = "____________________________________________";
 
-/// A report, in the parts that are read apart.
-pub(super) struct Report {
-    /// What `lspci`, sysfs and `/proc` say.
-    pub(super) machine: Snapshot,
-    /// The sections of `nvidia-smi`.
-    pub(super) smi: String,
-    /// What the kernel logged in this boot, if the report gets that far.
-    pub(super) log: Option<Snapshot>,
-}
-
 /// Where the first report lies. One without its last line takes the rest of the text.
-pub(super) fn find(text: &str) -> Option<Range<usize>> {
+fn find(text: &str) -> Option<Range<usize>> {
     let start = memmem::find(text.as_bytes(), START.as_bytes())?;
     let length = memmem::find(&text.as_bytes()[start..], END.as_bytes());
     Some(start..length.map_or(text.len(), |length| start + length + END.len()))
 }
 
-pub(super) fn read(text: &str) -> Report {
+/// Whether a report starts its line, so that no log or mail has been put around it.
+pub(super) fn is_verbatim(text: &str) -> bool {
+    memmem::find(text.as_bytes(), START.as_bytes())
+        .is_some_and(|start| text[..start].ends_with('\n'))
+}
+
+/// A report holds logs that would mislead the other readers, so they get only its sections of
+/// `nvidia-smi`, and the text around it.
+pub(super) fn read(text: &str) -> Found {
+    let Some(mut span) = find(text) else { return Found::default() };
+    let (mut parts, smi) = if is_verbatim(text) {
+        read_sections(&text[span.clone()])
+    } else {
+        read_sections(&itertools::join(lines_from(&text[..span.end], span.start), "\n"))
+    };
+    if find(&text[span.end..]).is_some() {
+        parts[0].warnings.push("there are several bug reports; this is the first".into());
+        span.end = text.len();
+    }
+    Found { parts, error: None, taken: Some((span, format!("\n{smi}\n"))) }
+}
+
+/// The machine and its log, and the sections of `nvidia-smi`.
+fn read_sections(text: &str) -> (Vec<Snapshot>, String) {
     let (mut pci, mut smi, mut dmesg) = (String::new(), String::new(), String::new());
     // The sections that copy a file, by its path.
     let mut files: BTreeMap<String, String> = BTreeMap::new();
@@ -46,7 +59,7 @@ pub(super) fn read(text: &str) -> Report {
         let program = title.split(' ').next().and_then(|path| path.rsplit('/').next());
         match (program, title.strip_prefix("*** ")) {
             (Some("lspci"), _) => pci += &clean(section),
-            (Some("nvidia-smi"), _) => smi += &clean(section),
+            (Some("nvidia-smi"), _) => smi += section,
             (Some("dmesg:"), _) => dmesg += &clean(section),
             _ if title.starts_with("Scanning kernel log files") => journal = this_boot(section),
             (_, Some(path)) if is_wanted(path) => {
@@ -68,7 +81,7 @@ pub(super) fn read(text: &str) -> Report {
     let mut events = log::events(&journal);
     log::extend(&mut events, log::events(&dmesg));
     let has_log = !dmesg.is_empty() || !events.is_empty();
-    Report { machine, smi, log: has_log.then(|| log::machine(events)) }
+    ([machine].into_iter().chain(has_log.then(|| log::machine(events))).collect(), smi)
 }
 
 /// The first line of a section that is not blank.

@@ -45,11 +45,6 @@ impl ParseError {
         };
         Self::at(text, text.len() - rest.len(), cause)
     }
-
-    /// For a matrix that lacks only rows of NICs.
-    pub(crate) fn as_warning(&self) -> String {
-        format!("{self}, so the labels between its NICs are unknown")
-    }
 }
 
 /// Why sources that could be read make no machine.

@@ -1,7 +1,7 @@
 //! Reads what other tools say about a machine. Nothing here prints.
 //!
 //! Each format has a reader that finds it in a text by its content, and gives a snapshot in which
-//! the rest is unknown. [`Reading`] gathers those, and merges them into one machine.
+//! the rest is unknown. Those are merged into one machine.
 
 mod bug_report;
 mod build;
@@ -16,7 +16,7 @@ mod lspci;
 pub(crate) mod matrix;
 mod merge;
 pub(crate) mod nccl;
-mod scan;
+mod readers;
 mod smi;
 #[cfg(test)]
 mod tests;
@@ -27,126 +27,91 @@ use std::path::Path;
 pub(crate) use error::ParseError;
 pub(crate) use file::{is_stdin, title};
 use itertools::Itertools;
-use matrix::Paste;
+use readers::{Found, Scan};
 
 use crate::Error;
-use crate::snapshot::{Fact, Snapshot, Source};
+use crate::snapshot::{Cause, Fact, Snapshot, Source};
+use crate::util::{files, words};
 
-/// The machine of a file, in whatever format. `-` is standard input.
-pub(crate) fn load(path: &Path) -> Result<Snapshot, Error> {
-    Reading::of_file(path)?.machine()
+/// The one machine that some files describe, each in whatever format. `-` is standard input.
+pub(crate) fn load(paths: &[impl AsRef<Path>]) -> Result<Snapshot, Error> {
+    let mut reading = Reading::default();
+    for path in paths {
+        let (bytes, damage) = file::read(path.as_ref())?;
+        let title = title(path.as_ref());
+        reading.add(&files::decode(&bytes), &title)?;
+        reading.doubts.extend(damage.map(|damage| format!("{title}: {damage}")));
+    }
+    reading.machine()
 }
 
 /// What one or more texts say about one machine.
 #[derive(Default)]
-pub(crate) struct Reading {
+struct Reading {
     /// What to call the texts in a message.
     titles: Vec<String>,
     /// A snapshot of topo's own.
     snapshot: Option<Snapshot>,
     parts: Vec<Snapshot>,
-    pub(crate) pastes: Vec<Paste>,
     /// Why a matrix that was found could not be read.
-    pub(crate) damaged_matrix: Option<ParseError>,
-    /// What was found, but cut off or damaged beyond use.
-    errors: Vec<ParseError>,
+    damaged_matrix: Option<String>,
     /// Trouble that was found without its owner.
-    fragments: Vec<ParseError>,
-    warnings: Vec<String>,
+    fragments: Vec<String>,
     doubts: Vec<String>,
 }
 
 impl Reading {
-    pub(crate) fn of_file(path: &Path) -> Result<Self, Error> {
-        let (bytes, damage) = file::read(path)?;
-        let mut reading = Self::of_text(&crate::util::files::decode(&bytes), &title(path))?;
-        reading.doubts.extend(damage.map(|damage| format!("{}: {damage}", title(path))));
-        Ok(reading)
-    }
-
-    fn of_text(text: &str, title: &str) -> Result<Self, Error> {
-        let mut reading = Self { titles: vec![title.into()], ..Self::default() };
-        let as_snapshot = || {
-            Snapshot::from_json(text)
-                .map_err(|error| Error::BadSnapshot(format!("{title}: {error}")))
-        };
+    /// It fails if the text holds nothing that can be used.
+    fn add(&mut self, text: &str, title: &str) -> Result<(), Error> {
+        self.titles.push(title.into());
         if Snapshot::is_in(text) {
-            return Ok(Self { snapshot: Some(as_snapshot()?), ..reading });
+            return self.add_snapshot(text, title);
         }
-        reading.add_text(text);
-        if reading.parts.is_empty() && reading.pastes.is_empty() {
-            let error = match reading.errors.iter().chain(&reading.fragments).next() {
-                Some(error) => error.clone(),
+        let Scan { parts, errors, rest } = Scan::of(text);
+        let fragments = fragments::find(&rest, &parts);
+        if parts.is_empty() {
+            let error = match errors.into_iter().map(|(_, error)| error).chain(fragments).next() {
+                Some(error) => error,
                 None if text.trim_start().starts_with('{') && !text.contains("GPU0") => {
-                    return Ok(Self { snapshot: Some(as_snapshot()?), ..reading });
+                    return self.add_snapshot(text, title);
                 }
                 None => ParseError::unrecognised(text, "a machine in any format that topo reads"),
             };
             return Err(Error::BadSnapshot(format!("{title}, {error}")));
         }
-        for error in reading.errors.drain(..) {
-            reading.doubts.push(format!("{title}, {error}; that part is left out"));
+        for (source, error) in errors {
+            self.doubts.push(format!("{title}, {error}; that part is left out"));
+            if source == Source::SmiMatrix {
+                self.damaged_matrix = Some(error.to_string());
+            }
         }
-        for paste in reading.pastes.iter().filter(|paste| paste.others > 0) {
-            let count = paste.others + 1;
-            reading.warnings.push(format!("{title} holds {count} matrices; this is the first"));
+        self.fragments.extend(fragments.into_iter().map(|fragment| fragment.cause));
+        self.parts.extend(parts);
+        Ok(())
+    }
+
+    fn add_snapshot(&mut self, text: &str, title: &str) -> Result<(), Error> {
+        let snapshot = Snapshot::from_json(text)
+            .map_err(|error| Error::BadSnapshot(format!("{title}: {error}")))?;
+        match self.snapshot.replace(snapshot) {
+            Some(_) => Err(self.error("two snapshots cannot be merged; `topo diff` compares them")),
+            None => Ok(()),
         }
-        Ok(reading)
-    }
-
-    /// Adds the reading of another text about the same machine.
-    pub(crate) fn join(mut self, other: Self) -> Result<Self, Error> {
-        self.titles.extend(other.titles);
-        if self.snapshot.is_some() && other.snapshot.is_some() {
-            return Err(self.error("two snapshots cannot be merged; `topo diff` compares them"));
-        }
-        self.snapshot = self.snapshot.or(other.snapshot);
-        self.damaged_matrix = self.damaged_matrix.or(other.damaged_matrix);
-        self.parts.extend(other.parts);
-        self.pastes.extend(other.pastes);
-        self.fragments.extend(other.fragments);
-        self.warnings.extend(other.warnings);
-        self.doubts.extend(other.doubts);
-        Ok(self)
-    }
-
-    /// Whether it is a snapshot of topo's own, or holds one.
-    pub(crate) fn has_snapshot(&self) -> bool {
-        self.snapshot.is_some()
-    }
-
-    /// Whether a matrix is all that was found.
-    pub(crate) fn is_one_matrix(&self) -> bool {
-        self.pastes.len() == 1 && self.parts.is_empty() && self.snapshot.is_none()
-    }
-
-    /// What holds for the texts, whatever is made of them.
-    pub(crate) fn warnings(&self) -> impl Iterator<Item = &String> {
-        self.warnings.iter().chain(&self.doubts)
     }
 
     /// Everything that was read, as one snapshot.
-    pub(crate) fn machine(mut self) -> Result<Snapshot, Error> {
-        if self.parts.is_empty()
-            && self.pastes.is_empty()
-            && let Some(snapshot) = self.snapshot
-        {
+    fn machine(mut self) -> Result<Snapshot, Error> {
+        if let Some(snapshot) = self.snapshot.take_if(|_| self.parts.is_empty()) {
             return Ok(snapshot);
         }
-        let is_alone = self.is_one_matrix();
-        for paste in &self.pastes {
-            match infer::machine(&paste.matrix) {
-                Ok(part) => self.parts.push(part),
-                Err(conflict) if is_alone => return Err(self.error(conflict)),
-                Err(conflict) => self.doubts.push(format!("{conflict}; it is left out")),
-            }
-            self.warnings.extend(paste.cut.iter().map(|cut| cut.as_warning()));
-        }
         let parts = self.snapshot.take().into_iter().chain(self.parts.drain(..)).collect();
-        let mut machine = merge::merge(parts).unwrap_or_else(|| Snapshot::blank(<_>::default()));
-        machine.warnings.append(&mut self.warnings);
+        let mut machine =
+            merge::merge(parts).ok_or_else(|| self.error("there is nothing to read"))?;
         machine.origin.doubts.append(&mut self.doubts);
-        machine.origin.fragments.extend(self.fragments.iter().map(|error| error.cause.clone()));
+        machine.origin.fragments.append(&mut self.fragments);
+        if let Some(cause) = self.damaged_matrix.take() {
+            machine.paste = Fact::unreadable(Cause::Error, cause);
+        }
         for sentences in [&mut machine.warnings, &mut machine.origin.doubts] {
             abridge(sentences);
         }
@@ -157,7 +122,9 @@ impl Reading {
         if !machine.pci.values().any(|function| function.is_gpu()) {
             return Err(self.error(error::without_gpus(&machine)));
         }
-        if machine.origin.sources.items().first() >= Some(&Source::SmiError) {
+        let names_only_trouble =
+            |source: &Source| matches!(source, Source::SmiError | Source::KernelLog);
+        if machine.origin.sources.known().is_some_and(|all| all.iter().all(names_only_trouble)) {
             let warning =
                 "only GPUs with errors are named, so nvidia-smi may number them differently";
             machine.warnings.push(warning.into());
@@ -170,7 +137,7 @@ impl Reading {
     }
 
     fn error(&self, cause: impl std::fmt::Display) -> Error {
-        Error::BadSnapshot(format!("{}: {cause}", crate::util::words::list(&self.titles)))
+        Error::BadSnapshot(format!("{}: {cause}", words::list(&self.titles)))
     }
 }
 

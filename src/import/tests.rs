@@ -31,7 +31,13 @@ fn fixture(name: &str) -> String {
 }
 
 fn machine(text: &str) -> Result<Snapshot, Error> {
-    Reading::of_text(text, "the text")?.machine()
+    merged(&[text])
+}
+
+fn merged(texts: &[&str]) -> Result<Snapshot, Error> {
+    let mut reading = Reading::default();
+    texts.iter().try_for_each(|text| reading.add(text, "the text"))?;
+    reading.machine()
 }
 
 /// Everything that a snapshot says for certain, as sentences.
@@ -132,8 +138,7 @@ fn each_format_survives_saving_and_pasting() {
 #[test]
 fn sources_that_agree_merge_without_a_doubt_in_any_order() {
     for (first, second) in FILES.into_iter().cartesian_product(FILES).filter(|(a, b)| a != b) {
-        let [a, b] = [first, second].map(|name| Reading::of_text(&fixture(name), name).unwrap());
-        let merged = a.join(b).unwrap().machine().unwrap();
+        let merged = merged(&[&fixture(first), &fixture(second)]).unwrap();
         assert_eq!(merged.origin.doubts, [""; 0], "{first} and {second}");
         assert_eq!(Topology::new(&merged).unwrap().gpus().len(), 4, "{first} and {second}");
     }

@@ -16,7 +16,7 @@ pub(super) fn begin_counting(probe: &Probe, sysfs: &Sysfs, snapshot: &mut Snapsh
 
 pub(super) fn end_counting(probe: &Probe, sysfs: &Sysfs, snapshot: &mut Snapshot) {
     let after = counters(probe, sysfs, snapshot);
-    for count in snapshot.counters.known_mut().into_iter().flatten() {
+    for count in snapshot.counters.items_mut() {
         count.after = after.get(&(count.function, count.counter)).copied();
     }
 }

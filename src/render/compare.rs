@@ -32,7 +32,7 @@ impl Export for Comparison<'_> {
 
     fn json(&self) -> Object {
         let differences = self.differences.iter().map(|difference| {
-            let key = |row: usize| key(self.ours.rows[row].bus_id, &self.ours.rows[row].name);
+            let key = |row: usize| key(self.ours.rows[row].bus_id(), &self.ours.rows[row].name);
             let (what, devices) = match &difference.subject {
                 Subject::Presence(name) => ("device".into(), vec![name.clone()]),
                 Subject::Label(a, b) => ("label".into(), vec![key(*a), key(*b)]),
@@ -118,7 +118,7 @@ impl Comparison<'_> {
     }
 
     fn evidence(&self, difference: &Difference) -> Option<String> {
-        let topology = self.topology?;
+        let topology = self.topology;
         let device = |row: usize| self.device(row);
         match difference.subject {
             Subject::Presence(_) => None,

@@ -6,8 +6,9 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::{Export, Page, Span, Tone, key};
-use crate::answers::matrix::{Matrix, Overview, Row};
+use crate::answers::matrix::Overview;
 use crate::snapshot::{Fact, IdSet};
+use crate::snapshot::{Matrix, Row};
 use crate::topology::{Label, Labels};
 use crate::util::json::Object;
 use crate::util::words;
@@ -141,7 +142,7 @@ fn device(row: &Row, same_cpus: Option<&str>) -> Vec<Span> {
     vec![
         Tone::Strong.of(&row.name),
         row.description.as_deref().unwrap_or("-").into(),
-        key(row.bus_id, &"-").into(),
+        key(row.bus_id(), &"-").into(),
         (list(&row.numa_nodes) + &own).into(),
         same_cpus.map_or(list(&row.cpus), |other| format!("as {other}")).into(),
     ]
@@ -150,7 +151,7 @@ fn device(row: &Row, same_cpus: Option<&str>) -> Vec<Span> {
 /// A second RDMA device on one function has its name after the bus id.
 fn keys(matrix: &Matrix) -> Vec<String> {
     let mut taken = BTreeSet::new();
-    let unique = |row: &Row| match key(row.bus_id, &row.name) {
+    let unique = |row: &Row| match key(row.bus_id(), &row.name) {
         key if taken.insert(key.clone()) => key,
         key => format!("{key}/{}", row.description.as_ref().unwrap_or(&row.name)),
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::iter;
 
-use super::{Bundle, Function, FunctionId, IdSet, MAX_DEPTH, Memory, Parent, Snapshot};
+use super::{Bundle, Function, FunctionId, IdSet, MAX_DEPTH, Memory, Parent, Paste, Snapshot};
 use crate::Error;
 
 /// The most GPUs, NICs and disks together.
@@ -17,6 +17,7 @@ impl Snapshot {
             .and_then(|()| self.validate_numa())
             .and_then(|()| self.validate_gpus())
             .and_then(|()| self.validate_devices())
+            .and_then(|()| self.validate_paste())
             .map_err(|cause| Error::BadSnapshot(format!("the snapshot is inconsistent: {cause}")))
     }
 
@@ -34,6 +35,15 @@ impl Snapshot {
             if iter::successors(Some(id), bridge_above).nth(MAX_DEPTH + 1).is_some() {
                 return Err(format!("the bridges above {id} form a loop, or exceed {MAX_DEPTH}"));
             }
+        }
+        Ok(())
+    }
+
+    fn validate_paste(&self) -> Result<(), String> {
+        let Some(Paste { matrix, .. }) = self.paste.known() else { return Ok(()) };
+        let size = matrix.rows.len();
+        if matrix.labels.len() != size || matrix.labels.iter().any(|row| row.len() != size) {
+            return Err("its matrix does not have one label for each pair".into());
         }
         Ok(())
     }

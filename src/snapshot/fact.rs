@@ -124,6 +124,10 @@ impl<T> Fact<Vec<T>> {
     pub(crate) fn items(&self) -> &[T] {
         self.known().map_or(&[], Vec::as_slice)
     }
+
+    pub(crate) fn items_mut(&mut self) -> &mut [T] {
+        self.known_mut().map_or(&mut [], Vec::as_mut_slice)
+    }
 }
 
 impl<T> From<ReadError> for Fact<T> {

@@ -25,6 +25,16 @@ impl IdSet {
         &self.0
     }
 
+    /// As much of the list as `nvidia-smi` prints. It appends a range only while the text would stay
+    /// within 15 characters, and counts a single number as a range.
+    pub(crate) fn clipped(&self) -> Self {
+        let fits = |&(count, (first, last)): &(usize, &(u32, u32))| -> bool {
+            let before = self.first_ranges(count).to_string().len();
+            before + usize::from(count > 0) + format!("{first}-{last}").len() <= 15
+        };
+        self.first_ranges(self.ranges().iter().enumerate().take_while(fits).count())
+    }
+
     /// The set cut down to its first `count` ranges.
     pub(crate) fn first_ranges(&self, count: usize) -> Self {
         Self(self.0.iter().take(count).copied().collect())

@@ -47,7 +47,9 @@ mod gpu;
 mod host;
 mod id;
 mod id_set;
+mod label;
 mod log;
+mod matrix;
 mod members;
 mod nccl;
 mod origin;
@@ -71,7 +73,10 @@ pub(crate) use gpu::{Bundle, Capability, Gpu, LinkState, Nvml, P2pStatus, Remote
 pub(crate) use host::{Architecture, Cpu, Host, NumaNode, UNNUMBERED_NODES};
 pub(crate) use id::{FunctionId, HostId, Parent};
 pub(crate) use id_set::IdSet;
+pub use label::Label;
+pub(crate) use label::Labels;
 pub(crate) use log::{Event, Logged};
+pub(crate) use matrix::{Matrix, Paste, Row};
 pub(crate) use members::{Disk, Nic, Port};
 pub(crate) use nccl::{Assignment, Nccl, TopologyFile, Variable};
 pub(crate) use origin::{MatrixRow, Origin, Source};
@@ -128,6 +133,8 @@ pub struct Snapshot {
     pub(crate) counters: Fact<Vec<Count>>,
     /// What the kernel logged in this boot about the GPUs, the NICs and the bridges above them.
     pub(crate) kernel_log: Fact<Vec<Logged>>,
+    /// The matrix of `nvidia-smi topo`, if a text had one.
+    pub(crate) paste: Fact<Paste>,
     /// What could not be read.
     pub(crate) warnings: Vec<String>,
 }
@@ -155,6 +162,7 @@ impl Snapshot {
             nccl: Nccl::default(),
             counters: Fact::NotCollected,
             kernel_log: Fact::NotCollected,
+            paste: Fact::NotCollected,
             warnings: Vec::new(),
         }
     }
@@ -169,11 +177,11 @@ impl Snapshot {
     pub fn anonymous(mut self) -> Self {
         self.host.name = Fact::NotCollected;
         self.nccl.make_anonymous();
-        for gpu in self.gpus.known_mut().into_iter().flatten() {
+        for gpu in self.gpus.items_mut() {
             gpu.uuid = Fact::NotCollected;
             gpu.serial = Fact::NotCollected;
         }
-        for logged in self.kernel_log.known_mut().into_iter().flatten() {
+        for logged in self.kernel_log.items_mut() {
             if logged.names_a_process() {
                 logged.line = None;
             }

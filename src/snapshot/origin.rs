@@ -37,8 +37,8 @@ pub(crate) struct MatrixRow {
     pub(crate) open: BTreeSet<FunctionId>,
 }
 
-/// Something that facts were read from. Those that tell more of the machine come first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// Something that facts were read from.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Source {
@@ -82,9 +82,13 @@ impl Origin {
         Self { sources: Fact::Known(vec![source]), ..Self::default() }
     }
 
-    /// Whether all that is known comes from other tools.
-    pub(crate) fn is_imported(&self) -> bool {
-        self.sources.items().first().is_some_and(|&first| first > Source::Drivers)
+    /// Whether topo read the machine itself, rather than other tools' text. Format 1 knew no other way.
+    pub(crate) fn has_sysfs(&self) -> bool {
+        self.sources.known().is_none() || self.has(Source::Sysfs) || self.has(Source::Sysroot)
+    }
+
+    pub(crate) fn has(&self, source: Source) -> bool {
+        self.sources.items().contains(&source)
     }
 
     /// Whether the tree was inferred from a matrix that shows no PCIe label for a pair.
@@ -96,9 +100,9 @@ impl Origin {
 }
 
 impl Snapshot {
-    /// Whether tables of `nvidia-smi topo -p2p` are all that it was read from.
-    pub(crate) fn is_only_peer_status(&self) -> bool {
-        self.origin.sources.items() == [Source::SmiP2p]
+    pub(crate) fn doubting(mut self, doubt: impl ToString) -> Self {
+        self.origin.doubts.push(doubt.to_string());
+        self
     }
 }
 

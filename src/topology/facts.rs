@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::{Device, Topology};
 use crate::Error;
 use crate::snapshot::{
-    Count, Cuda, Fact, Function, FunctionId, Host, HostId, Live, Logged, Nvml, Origin,
+    Count, Cuda, Fact, Function, FunctionId, Host, HostId, Live, Logged, Nvml, Origin, Paste,
+    Source,
 };
 
 impl<'a> Topology<'a> {
@@ -27,6 +28,10 @@ impl<'a> Topology<'a> {
 
     pub(crate) fn live(&self) -> &'a Fact<Live> {
         &self.snapshot.live
+    }
+
+    pub(crate) fn paste(&self) -> &'a Fact<Paste> {
+        &self.snapshot.paste
     }
 
     pub(crate) fn kernel_log(&self) -> &'a Fact<Vec<Logged>> {
@@ -68,6 +73,14 @@ impl<'a> Topology<'a> {
         self.driver_version()?.split('.').next()?.parse().ok()
     }
 
+    /// Whether the NVIDIA driver is known to have GPUs, or to be installed where no source says
+    /// more: whoever sends an error of nvidia-smi has one.
+    pub(crate) fn has_driver(&self) -> bool {
+        self.nvml().known().is_some()
+            || self.origin().has(Source::SmiError)
+            || self.gpu_functions().any(|(_, gpu)| gpu.has_nvidia_driver())
+    }
+
     pub(crate) fn is_virtual(&self) -> bool {
         self.host().virtual_machine == Fact::Known(true)
     }
@@ -93,8 +106,18 @@ impl<'a> Topology<'a> {
         self.functions().filter(|(_, function)| function.is_gpu())
     }
 
+    /// Fails if an answer about every pair of GPUs and NICs would take more than about 1 GiB.
     pub(crate) fn ensure_pairs_fit(&self) -> Result<(), Error> {
-        pairs_fit(self.gpus().len(), self.gpus().len() + self.nics().count())
+        const MOST_GPUS: usize = 768;
+        const MOST_WITH_NICS: usize = 2048;
+        let (gpus, nics) = (self.gpus().len(), self.nics().count());
+        if gpus > MOST_GPUS || gpus + nics > MOST_WITH_NICS {
+            return Err(Error::TooLarge(format!(
+                "the machine has {gpus} GPUs and {nics} NICs; the limit for this answer is \
+                 {MOST_GPUS} GPUs, and {MOST_WITH_NICS} with the NICs"
+            )));
+        }
+        Ok(())
     }
 
     /// The GPUs that a check is about.
@@ -121,18 +144,4 @@ impl<'a> Topology<'a> {
         }
         Ok(Some(ids))
     }
-}
-
-/// Fails if an answer about every pair of so many GPUs and NICs would take more than about 1 GiB.
-pub(crate) fn pairs_fit(gpus: usize, with_nics: usize) -> Result<(), Error> {
-    const MOST_GPUS: usize = 768;
-    const MOST_WITH_NICS: usize = 2048;
-    if gpus > MOST_GPUS || with_nics > MOST_WITH_NICS {
-        return Err(Error::TooLarge(format!(
-            "the machine has {gpus} GPUs and {} NICs; the limit for this answer is {MOST_GPUS} \
-             GPUs, and {MOST_WITH_NICS} with the NICs",
-            with_nics - gpus
-        )));
-    }
-    Ok(())
 }

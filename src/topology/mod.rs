@@ -7,7 +7,6 @@ mod device;
 mod facts;
 mod graph;
 mod hop;
-mod label;
 mod numa;
 mod nvlink;
 #[cfg(feature = "cli")]
@@ -26,11 +25,8 @@ use std::collections::BTreeMap;
 
 pub(crate) use affinity::Affinity;
 pub use device::{Device, DeviceKind};
-pub(crate) use facts::pairs_fit;
 pub(crate) use graph::{Edge, Node, Part};
 pub(crate) use hop::Hop;
-pub use label::Label;
-pub(crate) use label::Labels;
 use numa::Numa;
 #[cfg(feature = "cli")]
 pub(crate) use outline::{Branch, Outline};
@@ -39,6 +35,8 @@ pub(crate) use product::{Attach, Product};
 pub use route::Route;
 
 use crate::Error;
+pub use crate::snapshot::Label;
+pub(crate) use crate::snapshot::Labels;
 use crate::snapshot::{Function, FunctionId, Gpu, Nic, Record, Snapshot};
 
 /// The graph of a [`Snapshot`]: NUMA nodes, host bridges, switches and devices.
@@ -51,6 +49,8 @@ pub struct Topology<'a> {
     devices: Vec<Device>,
     /// What is known of each NIC, by its number.
     nic_facts: BTreeMap<usize, &'a Nic>,
+    /// The row of each function in a pasted matrix.
+    pasted_rows: BTreeMap<FunctionId, usize>,
     /// The results, sorted for looking up.
     records: Vec<&'a Record>,
 }
@@ -65,7 +65,12 @@ impl<'a> Topology<'a> {
 
     /// The graph of a snapshot that has been validated, with or without GPUs.
     pub(crate) fn of_any(snapshot: &'a Snapshot) -> Self {
+        let rows = snapshot.paste.known().into_iter().flat_map(|paste| &paste.matrix.rows);
         let mut topology = Self {
+            pasted_rows: rows
+                .zip(0..)
+                .filter_map(|(row, index)| Some((row.function?, index)))
+                .collect(),
             snapshot,
             graph: DiGraph::new(),
             nodes: BTreeMap::new(),
@@ -145,8 +150,19 @@ impl<'a> Topology<'a> {
         self.pcie_labels(a, b)?.certain()
     }
 
+    /// Where the tree leaves a choice, a pasted cell that fits it decides.
     pub(crate) fn pcie_labels(&self, a: &Device, b: &Device) -> Option<Labels> {
-        Some(self.route_with_gaps(a, b)?.labels())
+        let possible = self.route_with_gaps(a, b)?.labels();
+        let pasted = || {
+            let (row, column) = (self.pasted_rows.get(&a.id)?, self.pasted_rows.get(&b.id)?);
+            self.paste().known()?.matrix.pcie_label(*row, *column)
+        };
+        match pasted() {
+            Some(cell) if (possible.farthest..=possible.closest).contains(&cell) => {
+                Some(cell.into())
+            }
+            _ => Some(possible),
+        }
     }
 
     /// Whether the GPUs' NVLinks were read. If not, a pair with a PCIe label may have NVLink too.

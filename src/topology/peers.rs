@@ -15,8 +15,7 @@ impl<'a> Topology<'a> {
 
     /// The subsystem's ids of a Broadcom bridge. Where sysfs was read and has none, NCCL takes 0.
     pub(crate) fn subsystem(&self, id: FunctionId) -> Option<(Hex, Hex)> {
-        let is_sysfs = |source: &Source| matches!(source, Source::Sysfs | Source::Sysroot);
-        let was_read = self.snapshot.origin.sources.items().iter().any(is_sysfs);
+        let was_read = self.origin().has(Source::Sysfs) || self.origin().has(Source::Sysroot);
         self.any_function(id)?.subsystem.or(was_read.then_some((Hex(0), Hex(0))))
     }
 

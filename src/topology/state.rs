@@ -48,11 +48,10 @@ impl Topology<'_> {
         !self.is_off_the_bus(gpu) && !self.failed_to_start(gpu)
     }
 
-    /// A GPU's events, unless NVML has answered for it since: a reset can bring a GPU back.
+    /// A GPU's events, unless sysfs or NVML has shown it since: a reset can bring a GPU back.
     fn last_heard_of(&self, gpu: &Device) -> impl Iterator<Item = Event> {
         let is_named = self.gpu(gpu).is_some_and(|gpu| gpu.name.known().is_some());
-        let has_answered =
-            !self.origin().is_imported() || self.nvml().known().is_some() && is_named;
+        let has_answered = self.origin().has_sysfs() || self.nvml().known().is_some() && is_named;
         let logged = if has_answered { None } else { Some(self.logged_of(gpu.id)) };
         logged.into_iter().flatten().map(|logged| logged.event)
     }

@@ -36,7 +36,7 @@ pub(super) fn of(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     }
     let is_open = |pair: &&Pair| pair.label().is_none() && pair.from().number < pair.to().number;
     let open = report.pairs().iter().filter(is_open).count();
-    if report.imported && open > 0 {
+    if open > 0 {
         let text = format!("the labels of {}", words::count(open, "pair"));
         unknowns.push(Unknown::limit("labels", text));
     }

@@ -57,8 +57,10 @@ pub struct Report {
     pub(crate) live: bool,
     pub(crate) soak: Option<SoakTime>,
     pub(crate) nccl: Outlook,
-    /// Whether all its facts come from other tools' files.
-    pub(crate) imported: bool,
+    /// Whether CUDA was asked about the pairs, or any program tried them.
+    pub(crate) has_claims: bool,
+    /// Whether topo read the machine itself. If not, it can tell more once it does.
+    pub(crate) has_sysfs: bool,
     /// What it could not tell.
     unknowns: Vec<Unknown>,
 }
@@ -82,7 +84,8 @@ impl Report {
             nccl: Outlook::default(),
             unknowns: Vec::new(),
             live: topology.live().known().is_some(),
-            imported: topology.origin().is_imported(),
+            has_claims: !topology.cuda().is_not_collected() || !topology.all_records().is_empty(),
+            has_sysfs: topology.origin().has_sysfs(),
             soak: topology.live().known().and_then(|live| live.soak),
         };
         report.shares = sharing::shares(topology, &report);

@@ -1,14 +1,13 @@
 //! Where `nvidia-smi` is known to label a pair wrongly. Each excuse needs its cause to be present.
 
-use crate::import::matrix::Paste;
-use crate::snapshot::IdSet;
+use crate::snapshot::{IdSet, Paste};
 use crate::topology::{Device, Label, Topology};
 
 /// Every driver that NVML can be read from has had `NODE` for years.
 const OLDEST_SUPPORTED: u32 = 470;
 
 pub(super) fn find(
-    topology: Option<&Topology<'_>>,
+    topology: &Topology<'_>,
     paste: &Paste,
     pair: Option<(&Device, &Device)>,
     theirs: Label,
@@ -17,14 +16,12 @@ pub(super) fn find(
     use Label::{Node, Phb, Sys};
 
     let swapped = matches!((theirs, ours), (Node, Sys) | (Sys, Node));
-    let driver = topology.and_then(Topology::driver_branch);
+    let driver = topology.driver_branch();
     let too_old = paste.predates_node && driver.is_none_or(|driver| driver < OLDEST_SUPPORTED);
-    let has_cpuless_nodes = topology
-        .iter()
-        .flat_map(|s| s.numa_nodes())
-        .any(|(_, node)| node.cpus.known().is_some_and(IdSet::is_empty));
+    let has_cpuless_nodes =
+        topology.numa_nodes().any(|(_, node)| node.cpus.known().is_some_and(IdSet::is_empty));
 
-    let in_two_cliques = topology.zip(pair).is_some_and(|(topology, (a, b))| {
+    let in_two_cliques = pair.is_some_and(|(a, b)| {
         // Within one clique these GPUs would have that label.
         topology.switch_links(b) > 0 && theirs == Label::NvLink(topology.switch_links(a))
     });
@@ -33,7 +30,7 @@ pub(super) fn find(
         Some(
             "the GPUs are in different fabric cliques, which nvidia-smi ignores; no NVLink joins them",
         )
-    } else if swapped && topology.is_some_and(is_confined) {
+    } else if swapped && is_confined(topology) {
         Some("inside a cpuset, nvidia-smi confuses NODE and SYS")
     } else if swapped && has_cpuless_nodes {
         Some("with CPU-less NUMA nodes, nvidia-smi confuses NODE and SYS")

@@ -4,10 +4,9 @@ mod excuses;
 
 use std::collections::BTreeSet;
 
-use crate::answers::matrix::{Machine, Matrix, Row, View};
+use crate::answers::matrix::{View, device_of};
 use crate::answers::{Answer, Unknown};
-use crate::import::matrix::{self as smi, Paste};
-use crate::snapshot::{Fact, Gpu, IdSet};
+use crate::snapshot::{Fact, IdSet, Matrix, Paste, Row};
 use crate::topology::{Device, Topology};
 use crate::util::words;
 
@@ -35,8 +34,7 @@ pub(crate) struct Comparison<'a> {
     pub(crate) ours: Matrix,
     /// The same rows, without NVLink.
     ours_pcie: Matrix,
-    /// What can give evidence for our side.
-    pub(crate) topology: Option<&'a Topology<'a>>,
+    pub(crate) topology: &'a Topology<'a>,
     /// Known differences fail too.
     strict: bool,
     pub(crate) compared: usize,
@@ -47,11 +45,11 @@ pub(crate) struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    pub(crate) fn new(machine: &'a Machine<'a>, strict: bool) -> Self {
+    pub(crate) fn new(topology: &'a Topology<'a>, strict: bool) -> Self {
         Self {
-            ours: machine.matrix(View::Compared),
-            ours_pcie: machine.matrix(View::PeoplePcie),
-            topology: machine.topology(),
+            ours: View::Compared.of(topology),
+            ours_pcie: View::PeoplePcie.of(topology),
+            topology,
             strict,
             compared: 0,
             not_compared: 0,
@@ -80,7 +78,9 @@ impl<'a> Comparison<'a> {
             for (b, other) in theirs.iter().enumerate().filter(|&(b, _)| b != a) {
                 match ours[a].zip(ours[b]) {
                     Some(pair) => self.add_label(paste, (a, b), pair),
-                    None if is_data_direct(row) || is_data_direct(other) => self.not_compared += 1,
+                    None if row.is_data_direct() || other.is_data_direct() => {
+                        self.not_compared += 1
+                    }
                     None => {}
                 }
             }
@@ -91,12 +91,12 @@ impl<'a> Comparison<'a> {
     /// name, and by number only where a legend is missing.
     fn pair_up(&mut self, theirs: &[Row]) -> Vec<Option<usize>> {
         // Another tool's file may lack NICs, or list them in another order.
-        let knows_nics = self
-            .topology
-            .is_none_or(|machine| machine.knows_nics() && !machine.origin().is_imported());
+        let origin = self.topology.origin();
+        let knows_nics =
+            self.topology.knows_nics() && origin.has_sysfs() || origin.inferred.is_some();
         let same = |a: &Row, b: &Row| match (&a.description, &b.description) {
             (Some(first), Some(second)) if !a.is_gpu() => {
-                first == second && is_data_direct(a) == is_data_direct(b)
+                first == second && a.is_data_direct() == b.is_data_direct()
             }
             _ => a.name == b.name && (a.is_gpu() || knows_nics),
         };
@@ -104,7 +104,7 @@ impl<'a> Comparison<'a> {
         let found: Vec<Option<usize>> = theirs.iter().map(find).collect();
 
         let only_theirs =
-            theirs.iter().zip(&found).filter(|(row, ours)| ours.is_none() && !is_data_direct(row));
+            theirs.iter().zip(&found).filter(|(row, ours)| ours.is_none() && !row.is_data_direct());
         let only_theirs = only_theirs.map(|(row, _)| (row, "listed", "not found"));
         let only_ours = (0..self.ours.rows.len())
             .filter(|&row| !self.is_left_out(row) && !found.contains(&Some(row)));
@@ -149,15 +149,14 @@ impl<'a> Comparison<'a> {
         self.differences.insert(Difference { subject, theirs, ours, excuse });
     }
 
-    /// The device of one of our rows, which are the graph's first devices.
+    /// The device of one of our rows.
     pub(crate) fn device(&self, row: usize) -> Option<&'a Device> {
-        self.topology?.devices().get(row)
+        device_of(self.topology, &self.ours, row)
     }
 
     /// Whether `nvidia-smi` is right to leave out one of our rows.
     fn is_left_out(&self, row: usize) -> bool {
-        let gpu = self.device(row).and_then(|device| self.topology?.gpu(device));
-        self.ours.rows[row].foreign || gpu.is_some_and(Gpu::is_lost)
+        self.device(row).is_some_and(|device| !device.in_smi || self.topology.is_lost(device))
     }
 
     fn add_affinities(&mut self, theirs: &Row, gpu: usize, gpu_memory: &IdSet) {
@@ -181,7 +180,7 @@ impl<'a> Comparison<'a> {
                 continue;
             };
             self.compared += 1;
-            if theirs != ours && theirs != smi::clip(&ours) {
+            if theirs != ours && theirs != ours.clipped() {
                 let [theirs, ours] = [theirs, ours]
                     .map(|list| if list.is_empty() { "N/A".into() } else { list.to_string() });
                 self.differences.insert(Difference {
@@ -201,16 +200,11 @@ impl Answer for Comparison<'_> {
     }
 
     fn unknowns(&self) -> Vec<Unknown> {
-        let mut unknowns = self.topology.map(Unknown::of_machine).unwrap_or_default();
+        let mut unknowns = Unknown::of_machine(self.topology);
         if self.not_compared > 0 {
             let cells = words::count(self.not_compared, "cell");
             unknowns.push(Unknown::gap("cells", format!("{cells} could not be compared")));
         }
         unknowns
     }
-}
-
-/// A NIC's second, DMA-only function. Sysfs does not say which NIC it belongs to.
-fn is_data_direct(row: &Row) -> bool {
-    row.name.starts_with("DD")
 }

@@ -6,7 +6,7 @@ use std::iter;
 use itertools::Itertools;
 
 use super::Conflict;
-use crate::answers::matrix::Matrix;
+use crate::snapshot::Matrix;
 use crate::topology::Label;
 use crate::util::words;
 
@@ -18,8 +18,7 @@ type Trail = BTreeMap<usize, Option<usize>>;
 impl PcieLabels<'_> {
     /// A pair's label, unless NVLink hides it in both directions.
     pub(super) fn of(&self, a: usize, b: usize) -> Option<Label> {
-        let both = [self.0.labels[a][b], self.0.labels[b][a]];
-        both.into_iter().flatten().find(|label| !label.is_nvlink())
+        self.0.pcie_label(a, b)
     }
 
     /// Whether a device has a label towards any of the others.

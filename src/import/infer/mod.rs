@@ -14,16 +14,15 @@ use itertools::Itertools;
 use labels::PcieLabels;
 
 use super::build;
-use crate::answers::matrix::{Matrix, Row};
+use crate::snapshot::Row;
 use crate::snapshot::{
     Fact, Function, FunctionId, Gpu, HostBridge, HostId, IdSet, MAX_DEVICES, MatrixRow, Nic,
-    NumaNode, Parent, Snapshot, Source, UNNUMBERED_NODES,
+    NumaNode, Parent, Paste, Snapshot, Source, UNNUMBERED_NODES,
 };
 use crate::topology::Label;
-use crate::util::words;
 
 /// The cells of a matrix that no machine has together.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("no machine has the labels of this matrix: {0}")]
 pub(crate) struct Conflict(String);
 
@@ -36,15 +35,24 @@ struct Builder<'a> {
     snapshot: Snapshot,
 }
 
-pub(super) fn machine(matrix: &Matrix) -> Result<Snapshot, Conflict> {
+/// Where no machine has the labels, the devices get no place, and the cells alone speak for them.
+pub(super) fn machine(paste: Paste) -> Snapshot {
+    let matrix = &paste.matrix;
     let rows = matrix.rows.iter().enumerate();
-    let ids: BTreeMap<usize, FunctionId> =
-        rows.filter_map(|(index, row)| Some((index, row.name.parse().ok()?))).collect();
+    let ids = rows.filter_map(|(index, row)| Some((index, row.function?))).collect();
     let snapshot = build::blank(Source::SmiMatrix);
     let mut builder = Builder { rows: &matrix.rows, labels: PcieLabels(matrix), ids, snapshot };
-    builder.add_devices(nvlink::bundles(matrix, &builder.ids)?);
-    builder.add_nodes()?;
-    Ok(builder.snapshot)
+    let bundles = nvlink::bundles(matrix, &builder.ids);
+    builder.add_devices(bundles.clone().unwrap_or_default());
+    let unplaced = builder.snapshot.clone();
+    let mut snapshot = match bundles.and_then(|_| builder.add_nodes()) {
+        Ok(()) => builder.snapshot,
+        Err(conflict) => unplaced.doubting(conflict),
+    };
+    if let Some(cut) = &paste.cut {
+        snapshot.warnings.push(format!("{cut}, so the labels between its NICs are unknown"));
+    }
+    Snapshot { paste: Fact::Known(paste), ..snapshot }
 }
 
 impl Builder<'_> {
@@ -79,12 +87,7 @@ impl Builder<'_> {
                 "the matrix has no row for GPU{missing}; nvidia-smi leaves out a GPU that is lost"
             ));
         }
-        let others =
-            self.rows.iter().enumerate().filter(|(index, _)| !self.ids.contains_key(index));
-        let others = words::some(others.map(|(_, row)| &row.name), 4);
-        if !others.is_empty() {
-            self.snapshot.warnings.push(format!("the inferred tree leaves out the rows {others}"));
-        }
+
         self.snapshot.gpus = Fact::Known(gpus);
         // nvidia-smi shows no NICs but Mellanox's, and people cut them away.
         if !nics.is_empty() {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::Conflict;
-use crate::answers::matrix::Matrix;
 use crate::import::build;
+use crate::snapshot::Matrix;
 use crate::snapshot::{Bundle, FunctionId, Remote};
 use crate::topology::Label;
 

@@ -4,7 +4,7 @@ use super::ParseError;
 use super::rows::{Line, Reader};
 use super::tail::Tail;
 use super::words::{Cell, is_numbered};
-use crate::answers::matrix::Row;
+use crate::snapshot::Row;
 
 impl<'a> Reader<'a> {
     pub(super) fn check_place(

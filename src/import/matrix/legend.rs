@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::words::{Words, is_numbered};
-use crate::answers::matrix::Row;
+use crate::snapshot::Row;
 
 /// A legend has at most some words for each device, and then the report goes on.
 const MAX_WORDS: usize = 1 << 18;

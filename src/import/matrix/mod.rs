@@ -15,58 +15,60 @@ mod tail;
 mod tests;
 mod words;
 
-use super::ParseError;
-use crate::answers::matrix::Matrix;
-use crate::snapshot::{IdSet, Snapshot};
+use super::{Found, ParseError, infer};
+use crate::snapshot::Paste;
 use crate::util::clean::clean;
 
-/// A matrix that was read from text.
-#[derive(Debug)]
-pub(crate) struct Paste {
-    pub(crate) matrix: Matrix,
-    /// How many more matrices follow it.
-    pub(crate) others: usize,
-    /// The text is from a driver that had no `NODE` label yet.
-    pub(crate) predates_node: bool,
-    /// Where it is cut off below its GPU rows, so that the labels between NICs are missing.
-    pub(crate) cut: Option<ParseError>,
-    /// Where its last row ends in the cleaned text.
+/// A matrix, and where it stands in its text.
+struct Located {
+    paste: Paste,
+    /// Where its last row ends.
     end: usize,
+    /// How many more matrices follow it.
+    others: usize,
 }
 
-/// Reads the first matrix in a text, which must be whole.
-pub(crate) fn read(text: &str) -> Result<Paste, ParseError> {
+/// Reads what `nvidia-smi` has just printed: the first matrix, which must be whole.
+pub(crate) fn read_output(text: &str) -> Result<Paste, String> {
     let text = words::spaced(&clean(text));
-    let mut paste = rows::read(&text)?.ok_or_else(|| rows::absence(&text))?;
+    let found = rows::read(&text).and_then(|found| found.ok_or_else(|| rows::absence(&text)));
+    let mut paste = found.map_err(|error| error.to_string())?.paste;
     paste.cut.take().map_or(Ok(paste), Err)
 }
 
-/// Reads the matrices of one machine, and the tables of `-p2p`.
-pub(super) fn read_tables(text: &str) -> (Result<Vec<Paste>, ParseError>, Option<Snapshot>) {
-    let text = words::spaced(text);
-    (pastes(&text), p2p::read(&text))
-}
-
-/// The first matrix, and the second if the two are `-m` and `-mp` of the same devices.
-fn pastes(text: &str) -> Result<Vec<Paste>, ParseError> {
-    let Some(mut first) = rows::read(text)? else { return Ok(Vec::new()) };
-    if first.others == 1
-        && let Ok(Some(second)) = rows::read(&text[first.end..])
-        && second.matrix.rows == first.matrix.rows
-        && second.matrix.knows_nvlink != first.matrix.knows_nvlink
-    {
-        first.others = 0;
-        return Ok(vec![first, second]);
-    }
-    Ok(vec![first])
-}
-
-/// As much of a list as `nvidia-smi` prints. It appends a range only while the text would stay
-/// within 15 characters, and counts a single number as a range.
-pub(crate) fn clip(list: &IdSet) -> IdSet {
-    let fits = |&(count, (first, last)): &(usize, &(u32, u32))| -> bool {
-        let before = list.first_ranges(count).to_string().len();
-        before + usize::from(count > 0) + format!("{first}-{last}").len() <= 15
+/// Reads the first matrix, and the second if the two are `-m` and `-mp` of the same devices.
+pub(super) fn read(text: &str) -> Found {
+    let Some(text) = with_gpus(text) else { return Found::default() };
+    let Located { paste, end, others } = match rows::read(&text) {
+        Ok(Some(first)) => first,
+        Ok(None) => return Found::default(),
+        Err(error) => return Err(error).into(),
     };
-    list.first_ranges(list.ranges().iter().enumerate().take_while(fits).count())
+    let mut parts = vec![];
+    if others == 1
+        && let Ok(Some(Located { paste: second, .. })) = rows::read(&text[end..])
+        && second.matrix.rows == paste.matrix.rows
+        && second.matrix.knows_nvlink != paste.matrix.knows_nvlink
+    {
+        parts = vec![infer::machine(paste), infer::machine(second)];
+    } else {
+        parts.push(infer::machine(paste));
+        if others > 0 {
+            parts[0]
+                .warnings
+                .push(format!("the text holds {} matrices; this is the first", others + 1));
+        }
+    }
+    Found { parts, ..Found::default() }
+}
+
+/// Reads the tables of `topo -p2p`.
+pub(super) fn read_p2p(text: &str) -> Found {
+    with_gpus(text).and_then(|text| p2p::read(&text)).into()
+}
+
+/// The text as words, if it names a GPU by number at all.
+fn with_gpus(text: &str) -> Option<String> {
+    let names_a_gpu = |start: usize| text.as_bytes().get(start + 3).is_some_and(u8::is_ascii_digit);
+    memchr::memmem::find_iter(text.as_bytes(), "GPU").any(names_a_gpu).then(|| words::spaced(text))
 }

@@ -4,9 +4,9 @@ use super::heading::Heading;
 use super::legend::Legend;
 use super::tail::{self, Tail};
 use super::words::{Cell, Word, Words, is_numbered};
-use super::{ParseError, Paste, p2p};
-use crate::answers::matrix::{Matrix, Row};
-use crate::snapshot::MAX_DEVICES;
+use super::{Located, ParseError, p2p};
+use crate::snapshot::{MAX_DEVICES, Paste};
+use crate::snapshot::{Matrix, Row};
 use crate::topology::Label;
 
 /// How many words a log may put between two rows.
@@ -26,7 +26,7 @@ pub(super) struct Reader<'a> {
 }
 
 /// There is no paste if the text has no row of a matrix.
-pub(super) fn read(text: &str) -> Result<Option<Paste>, ParseError> {
+pub(super) fn read(text: &str) -> Result<Option<Located>, ParseError> {
     let mut reader = Reader { text, words: Words::new(text) };
     let Some(first) = reader.first_line()? else { return Ok(None) };
     let (start, size) = (first.name.offset, first.cells.len());
@@ -40,6 +40,7 @@ pub(super) fn read(text: &str) -> Result<Option<Paste>, ParseError> {
     let end = reader.words.peek().map_or(text.len(), |word| word.offset);
     let (legend, others) = reader.legend();
     legend.name_nics(&mut rows);
+    rows.iter_mut().for_each(|row| row.function = row.name.parse().ok());
     // A row that was cut away mirrors its column.
     let label = |a: usize, b: usize| -> Option<Label> {
         let own = lines.get(a).map(|(line, _)| line.cells[b]);
@@ -48,14 +49,13 @@ pub(super) fn read(text: &str) -> Result<Option<Paste>, ParseError> {
     let labels: Vec<Vec<_>> = (0..size).map(|a| (0..size).map(|b| label(a, b)).collect()).collect();
     let shows_nvlink = labels.iter().flatten().flatten().any(|label| label.is_nvlink());
     let last = lines[lines.len() - 1].0.name.offset;
-    Ok(Some(Paste {
+    let paste = Paste {
         // Only the legend tells `-mp` from `-m`.
         matrix: Matrix { rows, labels, knows_nvlink: shows_nvlink || !legend.lacks("NV") },
-        others,
         predates_node: legend.lacks("NODE") || text[start..last].contains("SOC"),
-        cut,
-        end,
-    }))
+        cut: cut.map(|cut| cut.to_string()),
+    };
+    Ok(Some(Located { paste, end, others }))
 }
 
 /// Says what a text without a matrix holds instead.

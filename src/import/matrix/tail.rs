@@ -2,7 +2,7 @@
 
 use super::heading::Column;
 use super::words::{Word, Words};
-use crate::answers::matrix::Row;
+use crate::snapshot::Row;
 use crate::snapshot::{Fact, IdSet};
 
 /// The values, from the left.

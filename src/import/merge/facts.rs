@@ -1,4 +1,6 @@
 //! Adds the facts of one source to those of others.
+//!
+//! Each record is taken apart without `..`, so that a new field does not compile until it is merged.
 
 use std::fmt::Display;
 
@@ -7,7 +9,9 @@ use serde::Serialize;
 
 use super::{far_ends, source};
 use crate::import::log;
-use crate::snapshot::{Cause, Fact, Function, FunctionId, Gpu, Host, Nic, Snapshot};
+use crate::snapshot::{
+    Cause, Cpu, Fact, Function, FunctionId, Gpu, Host, Nccl, Nic, Origin, Paste, Snapshot,
+};
 use crate::topology::Topology;
 
 /// Notes where a source contradicts those before it.
@@ -16,7 +20,7 @@ struct Merger {
     contradictions: Vec<String>,
 }
 
-pub(super) fn add(machine: &mut Snapshot, mut part: Snapshot) {
+pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
     let mut merger = Merger { source: source(&part).in_words(), contradictions: Vec::new() };
     if part.gpus.known().is_some() || machine.gpus.known().is_some() {
         let (mut ours, theirs) = (listed_gpus(machine), listed_gpus(&part));
@@ -28,22 +32,58 @@ pub(super) fn add(machine: &mut Snapshot, mut part: Snapshot) {
         }
         machine.gpus = Fact::Known(in_order(ours));
     }
-    merger.host(&mut machine.host, part.host);
-    for (id, function) in part.pci {
+    let Snapshot {
+        format: _,
+        version: _,
+        gpus: _,
+        modelled,
+        origin,
+        host,
+        numa,
+        host_bridges,
+        pci,
+        nics,
+        disks,
+        nvml,
+        selected,
+        cuda,
+        live,
+        results,
+        nccl,
+        counters,
+        kernel_log,
+        paste,
+        warnings,
+    } = part;
+    machine.modelled |= modelled;
+    add_origin(&mut machine.origin, origin);
+    merger.host(&mut machine.host, host);
+    for (id, function) in pci {
         merger.function(id, machine.pci.entry(id).or_default(), function);
     }
-    for (id, bridge) in part.host_bridges {
+    for (id, bridge) in host_bridges {
         machine.host_bridges.entry(id).or_insert(bridge);
     }
-    add_nics(&mut machine.nics, part.nics);
-    match (&mut machine.kernel_log, part.kernel_log) {
+    add_nics(&mut machine.nics, nics);
+    add_nccl(&mut machine.nccl, nccl);
+    match (&mut machine.kernel_log, kernel_log) {
         (Fact::Known(ours), Fact::Known(theirs)) => log::extend(ours, theirs),
         (ours, theirs) => fill(ours, theirs),
     }
-    fill(&mut machine.numa, part.numa);
-    fill(&mut machine.disks, part.disks);
-    fill(&mut machine.nvml, part.nvml);
-    machine.origin.inferred = machine.origin.inferred.take().or(part.origin.inferred.take());
+    // Of `-m` and `-mp`, the tree has taken the PCIe labels, and `-m` is the one to print again.
+    let has_nvlink = |paste: &Fact<Paste>| paste.known().map(|paste| paste.matrix.knows_nvlink);
+    if has_nvlink(&paste) > has_nvlink(&machine.paste) {
+        machine.paste = paste;
+    }
+    fill(&mut machine.numa, numa);
+    fill(&mut machine.disks, disks);
+    fill(&mut machine.nvml, nvml);
+    fill(&mut machine.cuda, cuda);
+    fill(&mut machine.live, live);
+    fill(&mut machine.counters, counters);
+    machine.selected = machine.selected.take().or(selected);
+    machine.results.extend(results);
+    machine.warnings.extend(warnings);
 
     if let Some(first) = merger.contradictions.first() {
         let others = match merger.contradictions.len() - 1 {
@@ -54,6 +94,26 @@ pub(super) fn add(machine: &mut Snapshot, mut part: Snapshot) {
             format!("the sources contradict each other: {first}, so it counts as unknown{others}");
         machine.origin.doubts.push(doubt);
     }
+}
+
+fn add_origin(ours: &mut Origin, theirs: Origin) {
+    let Origin { sources, taken, doubts, fragments, inferred } = theirs;
+    if let Some(ours) = ours.sources.known_mut() {
+        ours.extend(sources.items());
+        ours.dedup();
+    }
+    fill(&mut ours.taken, taken);
+    ours.doubts.extend(doubts);
+    ours.fragments.extend(fragments);
+    ours.inferred = ours.inferred.take().or(inferred);
+}
+
+fn add_nccl(ours: &mut Nccl, theirs: Nccl) {
+    let Nccl { variables, topology_file, peer_memory, open_driver } = theirs;
+    fill(&mut ours.variables, variables);
+    ours.topology_file = ours.topology_file.take().or(topology_file);
+    fill(&mut ours.peer_memory, peer_memory);
+    fill(&mut ours.open_driver, open_driver);
 }
 
 /// The GPUs of a snapshot, whether it lists them or has them only in its tree.
@@ -90,8 +150,12 @@ fn add_nics(ours: &mut Fact<Vec<Nic>>, theirs: Fact<Vec<Nic>>) {
         };
         match own.iter_mut().find(is_same) {
             Some(own) => {
-                fill(&mut own.name, nic.name.clone());
-                own.number = own.number.or(nic.number);
+                let Nic { function: _, name, number, port, interface, slot } = nic.clone();
+                own.number = own.number.or(number);
+                fill(&mut own.name, name);
+                fill(&mut own.port, port);
+                fill(&mut own.interface, interface);
+                fill(&mut own.slot, slot);
             }
             None => own.push(nic.clone()),
         }
@@ -131,15 +195,20 @@ impl Merger {
     }
 
     fn host(&mut self, ours: &mut Host, theirs: Host) {
-        self.agree("the host's name", &mut ours.name, theirs.name);
-        self.agree("the driver", &mut ours.driver, theirs.driver);
-        fill(&mut ours.kernel, theirs.kernel);
-        fill(&mut ours.virtual_machine, theirs.virtual_machine);
-        fill(&mut ours.cpus, theirs.cpus);
-        fill(&mut ours.cpu.architecture, theirs.cpu.architecture);
-        fill(&mut ours.cpu.vendor, theirs.cpu.vendor);
-        fill(&mut ours.cpu.family, theirs.cpu.family);
-        fill(&mut ours.cpu.model, theirs.cpu.model);
+        let Host { name, kernel, driver, virtual_machine, cpu, cpus, cpuset_cpus, cpuset_nodes } =
+            theirs;
+        let Cpu { architecture, vendor, family, model } = cpu;
+        self.agree("the host's name", &mut ours.name, name);
+        self.agree("the driver", &mut ours.driver, driver);
+        fill(&mut ours.kernel, kernel);
+        fill(&mut ours.virtual_machine, virtual_machine);
+        fill(&mut ours.cpus, cpus);
+        fill(&mut ours.cpuset_cpus, cpuset_cpus);
+        fill(&mut ours.cpuset_nodes, cpuset_nodes);
+        fill(&mut ours.cpu.architecture, architecture);
+        fill(&mut ours.cpu.vendor, vendor);
+        fill(&mut ours.cpu.family, family);
+        fill(&mut ours.cpu.model, model);
     }
 
     fn function(&mut self, id: FunctionId, ours: &mut Function, theirs: Function) {
@@ -147,14 +216,29 @@ impl Merger {
             *ours = theirs;
             return;
         }
-        self.agree(format_args!("the bridge above {id}"), &mut ours.parent, theirs.parent);
-        self.agree(format_args!("the vendor of {id}"), &mut ours.vendor, theirs.vendor);
-        self.agree(format_args!("the device id of {id}"), &mut ours.device, theirs.device);
-        self.agree(format_args!("the NUMA node of {id}"), &mut ours.numa_node, theirs.numa_node);
-        self.agree(format_args!("the driver of {id}"), &mut ours.driver, theirs.driver);
-        self.agree(format_args!("ACS at {id}"), &mut ours.acs, theirs.acs);
-        self.agree(format_args!("BAR1 of {id}, in MiB,"), &mut ours.bar1_mib, theirs.bar1_mib);
-        let widths = [&ours.link, &theirs.link].map(|link| link.get().map(|end| end.current.width));
+        let Function {
+            parent,
+            vendor,
+            device,
+            class,
+            subsystem,
+            driver,
+            numa_node,
+            model,
+            link,
+            acs,
+            iommu,
+            bar1_mib,
+            device_node,
+        } = theirs;
+        self.agree(format_args!("the bridge above {id}"), &mut ours.parent, parent);
+        self.agree(format_args!("the vendor of {id}"), &mut ours.vendor, vendor);
+        self.agree(format_args!("the device id of {id}"), &mut ours.device, device);
+        self.agree(format_args!("the NUMA node of {id}"), &mut ours.numa_node, numa_node);
+        self.agree(format_args!("the driver of {id}"), &mut ours.driver, driver);
+        self.agree(format_args!("ACS at {id}"), &mut ours.acs, acs);
+        self.agree(format_args!("BAR1 of {id}, in MiB,"), &mut ours.bar1_mib, bar1_mib);
+        let widths = [&ours.link, &link].map(|link| link.get().map(|end| end.current.width));
         if let [Some(old), Some(new)] = widths
             && old != new
         {
@@ -162,34 +246,57 @@ impl Merger {
                 format!("the link of {id} is x{new} in {} and x{old} elsewhere", self.source);
             ours.link = self.contradiction(sentence);
         }
-        fill(&mut ours.link, theirs.link);
-        fill(&mut ours.class, theirs.class);
-        ours.subsystem = ours.subsystem.or(theirs.subsystem);
-        ours.model = ours.model.take().or(theirs.model);
+        fill(&mut ours.link, link);
+        fill(&mut ours.class, class);
+        fill(&mut ours.iommu, iommu);
+        ours.device_node = ours.device_node.or(device_node);
+        ours.subsystem = ours.subsystem.or(subsystem);
+        ours.model = ours.model.take().or(model);
     }
 
     fn gpu(&mut self, ours: &mut Gpu, theirs: Gpu) {
+        let Gpu {
+            function: _,
+            number,
+            error,
+            name,
+            uuid,
+            serial,
+            numa_node,
+            board,
+            fabric,
+            nvlinks,
+            nvlink_mb_per_s,
+            switch_links,
+            c2c_links,
+            mig,
+            processes,
+            memory_mib,
+            memory_used_mib,
+            p2p,
+        } = theirs;
         let id = ours.function.get().map(|id| id.to_string()).unwrap_or_default();
-        self.agree(format_args!("the UUID of {id}"), &mut ours.uuid, theirs.uuid);
-        self.agree(
-            format_args!("the own NUMA node of {id}"),
-            &mut ours.numa_node,
-            theirs.numa_node,
-        );
+        self.agree(format_args!("the UUID of {id}"), &mut ours.uuid, uuid);
+        self.agree(format_args!("the own NUMA node of {id}"), &mut ours.numa_node, numa_node);
         // A container numbers its GPUs from 0.
-        fill(&mut ours.number, theirs.number);
-        fill(&mut ours.name, theirs.name);
-        fill(&mut ours.serial, theirs.serial);
-        fill(&mut ours.fabric, theirs.fabric);
-        fill(&mut ours.nvlink_mb_per_s, theirs.nvlink_mb_per_s);
-        fill(&mut ours.memory_mib, theirs.memory_mib);
-        fill(&mut ours.mig, theirs.mig);
-        ours.error = ours.error.take().or(theirs.error);
-        for (capability, statuses) in theirs.p2p {
+        fill(&mut ours.number, number);
+        fill(&mut ours.name, name);
+        fill(&mut ours.serial, serial);
+        fill(&mut ours.fabric, fabric);
+        fill(&mut ours.nvlink_mb_per_s, nvlink_mb_per_s);
+        fill(&mut ours.memory_mib, memory_mib);
+        fill(&mut ours.memory_used_mib, memory_used_mib);
+        fill(&mut ours.mig, mig);
+        fill(&mut ours.board, board);
+        fill(&mut ours.switch_links, switch_links);
+        fill(&mut ours.c2c_links, c2c_links);
+        fill(&mut ours.processes, processes);
+        ours.error = ours.error.take().or(error);
+        for (capability, statuses) in p2p {
             let what = format!("the peer access of {id}");
             self.agree(what, ours.p2p.entry(capability).or_default(), statuses);
         }
-        match (&mut ours.nvlinks, theirs.nvlinks) {
+        match (&mut ours.nvlinks, nvlinks) {
             (Fact::Known(own), Fact::Known(other)) => {
                 if let Err(what) = far_ends::combine(own, other) {
                     self.contradictions.push(format!("{id} has {what}"));

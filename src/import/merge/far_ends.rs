@@ -22,8 +22,8 @@ pub(super) fn resolve(part: &mut Snapshot, machine: Option<&Snapshot>) {
     let sets = links.values().map(|ends| ends.keys().copied().collect_vec());
     let switches: BTreeSet<FunctionId> = sets.duplicates().flatten().collect();
 
-    for gpu in part.gpus.known_mut().into_iter().flatten() {
-        for bundle in gpu.nvlinks.known_mut().into_iter().flatten() {
+    for gpu in part.gpus.items_mut() {
+        for bundle in gpu.nvlinks.items_mut() {
             let Some(id) = bundle.address else { continue };
             bundle.remote = match machine.and_then(|machine| machine.pci.get(&id)) {
                 Some(function) if function.is_gpu() => Remote::Gpu,

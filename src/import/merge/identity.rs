@@ -7,7 +7,7 @@ use std::mem;
 use itertools::Itertools;
 
 use super::source;
-use crate::snapshot::{Fact, Function, FunctionId, Gpu, Snapshot, Source};
+use crate::snapshot::{Fact, Function, FunctionId, Gpu, Memory, Snapshot, Source};
 use crate::topology::{Device, Topology};
 use crate::util::words;
 
@@ -94,22 +94,61 @@ fn nic_names(part: &Snapshot, machine: &Snapshot) -> Names {
     same.map(|(ours, theirs)| (ours.function, theirs.function)).collect()
 }
 
+/// It names every field, so that a new one does not compile until it is known to hold no id.
 pub(super) fn rename(part: &mut Snapshot, names: &Names) {
+    let Snapshot {
+        origin,
+        pci,
+        gpus,
+        nics,
+        disks,
+        selected,
+        cuda,
+        live,
+        results,
+        counters,
+        paste,
+        format: _,
+        version: _,
+        modelled: _,
+        host: _,
+        numa: _,
+        host_bridges: _,
+        nvml: _,
+        nccl: _,
+        kernel_log: _,
+        warnings: _,
+    } = part;
     let new = |id: FunctionId| names.get(&id).copied().unwrap_or(id);
-    rename_keys(&mut part.pci, new);
-    for nic in part.nics.known_mut().into_iter().flatten() {
-        nic.function = new(nic.function);
+    let rename = |id: &mut FunctionId| *id = new(*id);
+    rename_keys(pci, new);
+    nics.items_mut().iter_mut().for_each(|nic| rename(&mut nic.function));
+    disks.items_mut().iter_mut().for_each(|disk| rename(&mut disk.function));
+    counters.items_mut().iter_mut().for_each(|count| rename(&mut count.function));
+    selected.iter_mut().flatten().for_each(rename);
+    for gpu in gpus.items_mut() {
+        gpu.function.known_mut().into_iter().for_each(rename);
+        gpu.nvlinks.items_mut().iter_mut().flat_map(|bundle| &mut bundle.address).for_each(rename);
+        gpu.p2p.values_mut().filter_map(Fact::known_mut).for_each(|row| rename_keys(row, new));
     }
-    for gpu in part.gpus.known_mut().into_iter().flatten() {
-        gpu.function = mem::take(&mut gpu.function).map(new);
-        for bundle in gpu.nvlinks.known_mut().into_iter().flatten() {
-            bundle.address = bundle.address.map(new);
-        }
-        for statuses in gpu.p2p.values_mut().filter_map(Fact::known_mut) {
-            rename_keys(statuses, new);
+    if let Some(cuda) = cuda.known_mut() {
+        rename_keys(&mut cuda.gpus, new);
+        cuda.gpus.values_mut().for_each(|gpu| rename_keys(&mut gpu.peers, new));
+    }
+    if let Some(live) = live.known_mut() {
+        rename_keys(&mut live.host_nodes, new);
+        rename_keys(&mut live.withdrawn, new);
+    }
+    for record in results {
+        rename(&mut record.from);
+        if let Memory::Gpu(owner) = &mut record.to {
+            rename(owner);
         }
     }
-    if let Some(rows) = &mut part.origin.inferred {
+    if let Some(paste) = paste.known_mut() {
+        paste.matrix.rows.iter_mut().flat_map(|row| &mut row.function).for_each(rename);
+    }
+    if let Some(rows) = &mut origin.inferred {
         rename_keys(rows, new);
         for row in rows.values_mut() {
             row.open = row.open.iter().copied().map(new).collect();

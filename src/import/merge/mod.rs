@@ -8,7 +8,7 @@ mod far_ends;
 mod identity;
 mod trees;
 
-use crate::snapshot::{Fact, Snapshot, Source};
+use crate::snapshot::{Origin, Snapshot, Source};
 
 /// There is no machine without a part.
 pub(super) fn merge(mut parts: Vec<Snapshot>) -> Option<Snapshot> {
@@ -17,40 +17,31 @@ pub(super) fn merge(mut parts: Vec<Snapshot>) -> Option<Snapshot> {
     {
         return Some(parts.swap_remove(invalid));
     }
-    parts.sort_by_key(|part| (source(part), trees::open_pairs(part)));
+    parts.sort_by_key(|part| (precedence(source(part)), trees::open_pairs(part)));
     let mut parts = parts.into_iter();
     let mut machine = parts.next()?;
     far_ends::resolve(&mut machine, None);
 
-    let mut witnesses = Vec::new();
+    let mut originals = Vec::new();
     for mut part in parts {
-        let aligned = identity::align(&mut part, &machine);
-        machine.origin.doubts.append(&mut part.origin.doubts);
-        machine.origin.fragments.append(&mut part.origin.fragments);
-        machine.warnings.append(&mut part.warnings);
-        if let Err(doubt) = aligned {
-            machine.origin.doubts.push(doubt);
+        if let Err(doubt) = identity::align(&mut part, &machine) {
+            facts::add(&mut machine, left_out(part).doubting(doubt));
             continue;
         }
         far_ends::resolve(&mut part, Some(&machine));
         if part.validate().is_ok() {
-            witnesses.push(part.clone());
+            originals.push(part.clone());
         }
         if trees::is_sketch(&part) && trees::has_tree(&machine) {
             trees::dissolve(&mut part, &mut machine);
         }
-        if let (Fact::Known(ours), Fact::Known(theirs)) =
-            (&mut machine.origin.sources, &part.origin.sources)
-        {
-            ours.extend(theirs);
-            ours.dedup();
-        }
+
         facts::add(&mut machine, part);
         super::build::place_host_bridges(&mut machine);
     }
     if machine.validate().is_ok() {
         let doubts: Vec<String> =
-            witnesses.iter().filter_map(|part| trees::dispute(part, &machine)).collect();
+            originals.iter().filter_map(|part| trees::dispute(part, &machine)).collect();
         machine.origin.doubts.extend(doubts);
     }
     Some(machine)
@@ -59,4 +50,34 @@ pub(super) fn merge(mut parts: Vec<Snapshot>) -> Option<Snapshot> {
 /// What a part was read from. A snapshot of format 1 does not say, and came from sysfs.
 fn source(part: &Snapshot) -> Source {
     part.origin.sources.items().first().copied().unwrap_or(Source::Sysfs)
+}
+
+/// The sources that tell more of the machine come first.
+fn precedence(source: Source) -> u8 {
+    match source {
+        Source::Sysfs | Source::Sysroot | Source::Drivers => 0,
+        Source::Hwloc => 1,
+        Source::BugReport => 2,
+        Source::Lspci => 3,
+        Source::Nccl => 4,
+        Source::SmiQuery => 5,
+        Source::SmiNvlink => 6,
+        Source::SmiMatrix => 7,
+        Source::SmiP2p => 8,
+        Source::SmiError => 9,
+        Source::KernelLog => 10,
+    }
+}
+
+/// What stays of a part whose devices cannot be matched: its remarks, and its matrix as text.
+fn left_out(part: Snapshot) -> Snapshot {
+    let Snapshot { origin: Origin { doubts, fragments, .. }, mut paste, warnings, .. } = part;
+    for row in paste.known_mut().into_iter().flat_map(|paste| &mut paste.matrix.rows) {
+        row.function = None;
+    }
+    Snapshot {
+        paste,
+        warnings,
+        ..Snapshot::blank(Origin { doubts, fragments, ..Origin::default() })
+    }
 }

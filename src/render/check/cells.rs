@@ -44,8 +44,8 @@ const PARTS: [Part; 3] = [
 
 /// What all cells share is said once, if that spares the matrix or lets it fit.
 pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
-    if report.imported {
-        return add_imported(page, report);
+    if !report.has_claims {
+        return add_labels(page, report);
     }
     let (pairs, gpus) = (report.pairs(), report.controls.len());
     let (mut shared, mut shown): (Vec<&Part>, Vec<&Part>) =
@@ -77,8 +77,8 @@ pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
     page.gap().text(Tone::Faint.of(key));
 }
 
-/// Another tool's file has neither ranks nor verdicts, but may have NVML's peer status.
-fn add_imported(page: &mut Page, report: &Report) {
+/// Without CUDA there are neither ranks nor verdicts, but there may be NVML's peer status.
+fn add_labels(page: &mut Page, report: &Report) {
     let is_refused = |pair: &Pair| pair.status.get().is_some_and(P2pStatus::is_refusal);
     let cell = |pair: &Pair| match (is_refused(pair), pair.is_nvlink()) {
         (true, true) => Tone::Bad.of(label(pair) + "/no"),

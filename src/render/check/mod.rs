@@ -81,7 +81,7 @@ fn page(checked: &Checked) -> Page {
     if !limits.is_empty() {
         page.gap().lead(Tone::Strong.of("Could not tell:"), format!("{limits}."));
     }
-    if report.imported {
+    if !report.has_sysfs {
         add_next_step(page.gap(), gravest == Some(Severity::Fault));
     }
     page

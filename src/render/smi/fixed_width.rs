@@ -6,9 +6,9 @@
 use itertools::Itertools;
 
 use super::{LEGEND, NVLINK_LEGEND, gpu_numa_id};
-use crate::answers::matrix::{Matrix, Row};
 use crate::render::printable;
 use crate::snapshot::{Fact, IdSet};
+use crate::snapshot::{Matrix, Row};
 
 /// The least width of a column, with the space after it.
 const WIDTH: usize = 6;
@@ -69,7 +69,7 @@ fn legend(matrix: &Matrix, kind: &str, listed: fn(&Row) -> bool) -> String {
     let mut lines = String::new();
     for row in matrix.rows.iter().filter(|row| listed(row)) {
         let Some(name) = &row.description else { continue };
-        let address = row.bus_id.map(|id| id.to_string());
+        let address = row.bus_id().map(|id| id.to_string());
         let details = [("netdev", &row.interface), ("PCI", &address), ("slot", &row.slot)];
         let details = details
             .iter()

@@ -5,8 +5,8 @@ mod fixed_width;
 use std::fmt::Write;
 
 use super::printable;
-use crate::answers::matrix::Matrix;
 use crate::answers::query::{Reply, Table};
+use crate::snapshot::Matrix;
 use crate::snapshot::{IdSet, P2pStatus};
 
 const UNDERLINE: &str = "\x1b[4m";
@@ -63,7 +63,7 @@ pub(crate) fn reply(reply: &Reply) -> String {
 
 /// `-m`, or without `nvlink`, `-mp`.
 pub(crate) fn matrix(matrix: &Matrix, nvlink: bool) -> String {
-    let names = itertools::join(matrix.rows.iter().map(|row| &row.name), "\t");
+    let names = itertools::join(matrix.rows.iter().map(|row| printable(&row.name)), "\t");
     let mut text =
         format!("\t{UNDERLINE}{names}\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID{PLAIN}\n");
     for (index, row) in matrix.rows.iter().enumerate() {

@@ -64,10 +64,7 @@ fn meaning(driver: &str, error: &ReadError) -> (&'static str, &'static str) {
 pub(in crate::answers::check) fn failures<'a>(
     topology: &Topology<'a>,
 ) -> Vec<(&'static str, &'a ReadError)> {
-    // Whoever sends the error of nvidia-smi has a driver installed, whatever else the file shows.
-    let is_bound = topology.nvml().known().is_some()
-        || topology.origin().is_imported()
-        || topology.gpu_functions().any(|(_, gpu)| gpu.has_nvidia_driver());
+    let is_bound = topology.has_driver();
     let errors = [("NVML", topology.nvml().error()), ("CUDA", topology.cuda().error())];
     let errors = errors.into_iter().filter_map(|(driver, error)| Some((driver, error?)));
     errors

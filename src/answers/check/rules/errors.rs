@@ -86,11 +86,9 @@ pub(super) fn in_kernel_log(case: &Case<'_>) -> Option<Finding> {
 pub(super) fn log_in_doubt(case: &Case<'_>) -> Option<Unknown> {
     let text = match case.topology.kernel_log() {
         Fact::Unreadable(error) => format!("what the kernel has logged ({})", error.reason),
-        Fact::NotCollected if case.topology.origin().is_imported() => {
-            "what the kernel has logged".into()
-        }
+        Fact::NotCollected => "what the kernel has logged".into(),
         Fact::Known(logged) => return unplaced(case, logged),
-        _ => return None,
+        Fact::Absent => return None,
     };
     Some(Unknown::limit("kernel-log", text))
 }
@@ -103,7 +101,7 @@ fn unplaced(case: &Case<'_>, logged: &[Logged]) -> Option<Unknown> {
         topology.host_bridge_of(gpu).is_some()
             && topology.chain(gpu.id).iter().all(|id| id.address().is_some())
     };
-    if !topology.origin().is_imported() || case.gpus().all(is_traced) {
+    if case.gpus().all(is_traced) {
         return None;
     }
     let may_be_on_the_way = |id: &BusId| {

@@ -7,7 +7,7 @@ use crate::answers::Unknown;
 use crate::answers::check::{Code, Finding, Pair, Remedy, Severity, describe_pairs};
 use crate::snapshot::{Capability, Cause, Fact, P2pStatus};
 
-/// Why NVLink pairs may rightly lack peer access. It is unknown where a driver left that out.
+/// Why NVLink pairs may rightly lack peer access. It is unknown where a driver failed to say.
 fn is_excused(case: &Case<'_>, pair: &Pair) -> Option<bool> {
     let topology = case.topology;
     let confidential =
@@ -20,8 +20,8 @@ fn is_excused(case: &Case<'_>, pair: &Pair) -> Option<bool> {
     if excuses.contains(&Fact::Known(true)) {
         return Some(true);
     }
-    // Text from another tool shows none of these, and is taken as it stands.
-    (excuses.iter().all(Fact::is_settled) || topology.origin().is_imported()).then_some(false)
+    // A source that does not tell of these is taken as it stands.
+    excuses.iter().all(|excuse| excuse.error().is_none()).then_some(false)
 }
 
 fn refused<'a>(case: &Case<'a>) -> impl Iterator<Item = &'a Pair> + use<'a> {

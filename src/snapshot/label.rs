@@ -1,6 +1,7 @@
 //! The labels of the matrix.
 
 use std::fmt;
+use std::str::FromStr;
 
 use itertools::Itertools;
 
@@ -114,3 +115,15 @@ impl fmt::Display for Label {
         }
     }
 }
+
+impl FromStr for Label {
+    type Err = crate::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let nvlink = text.strip_prefix("NV").and_then(|count| count.parse().ok()).map(Self::NvLink);
+        let label = nvlink.or_else(|| Self::PCIE.into_iter().find(|pcie| pcie.to_string() == text));
+        label.ok_or_else(|| crate::Error::UnknownName(format!("{text:?} is no label")))
+    }
+}
+
+stored_as_text!(Label, "^(SYS|NODE|PHB|PXB|PIX|NV[0-9]+)$");

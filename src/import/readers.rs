@@ -1,0 +1,83 @@
+//! The table of readers. Each is handed the whole cleaned text, and finds its format in it.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::{ParseError, bug_report, hwloc, log, lspci, matrix, nccl, smi};
+use crate::snapshot::{Snapshot, Source};
+use crate::util::clean::clean;
+
+type Reader = fn(&str) -> Found;
+
+/// Those that take their part out of the text come first.
+const READERS: [(Source, Reader); 10] = [
+    (Source::BugReport, bug_report::read),
+    (Source::Hwloc, |text| hwloc::FORMAT.take(text, hwloc::read)),
+    (Source::Nccl, |text| nccl::FORMAT.take(text, nccl::read)),
+    (Source::Lspci, |text| lspci::read(text).into()),
+    (Source::KernelLog, |text| log::read(text).into()),
+    (Source::SmiError, |text| smi::errors::read(text).into()),
+    (Source::SmiQuery, |text| smi::query::read(text).into()),
+    (Source::SmiNvlink, |text| smi::nvlink::read(text).into()),
+    (Source::SmiMatrix, matrix::read),
+    (Source::SmiP2p, matrix::read_p2p),
+];
+
+/// What one reader made of a text.
+#[derive(Default)]
+pub(super) struct Found {
+    /// In each, all that the format does not tell is unknown.
+    pub(super) parts: Vec<Snapshot>,
+    /// It was there, but cut off or damaged beyond use.
+    pub(super) error: Option<ParseError>,
+    /// A stretch that would mislead the later readers, and what they get in its place.
+    pub(super) taken: Option<(Range<usize>, String)>,
+}
+
+impl From<Option<Snapshot>> for Found {
+    fn from(part: Option<Snapshot>) -> Self {
+        Self { parts: Vec::from_iter(part), ..Self::default() }
+    }
+}
+
+impl From<Result<Snapshot, ParseError>> for Found {
+    fn from(result: Result<Snapshot, ParseError>) -> Self {
+        result.map_or_else(
+            |error| Self { error: Some(error), ..Self::default() },
+            |part| Some(part).into(),
+        )
+    }
+}
+
+/// What all the readers made of a text.
+#[derive(Default)]
+pub(super) struct Scan<'a> {
+    pub(super) parts: Vec<Snapshot>,
+    pub(super) errors: Vec<(Source, ParseError)>,
+    /// The cleaned text, without what was taken.
+    pub(super) rest: Cow<'a, str>,
+}
+
+impl<'a> Scan<'a> {
+    pub(super) fn of(text: &'a str) -> Self {
+        let mut scan = Self { rest: text.into(), ..Self::default() };
+        // A report as its script wrote it is too large to clean whole.
+        if bug_report::is_verbatim(text) {
+            scan.apply(Source::BugReport, bug_report::read);
+        }
+        if let Cow::Owned(cleaned) = clean(&scan.rest) {
+            scan.rest = cleaned.into();
+        }
+        READERS.into_iter().for_each(|(source, read)| scan.apply(source, read));
+        scan
+    }
+
+    fn apply(&mut self, source: Source, read: Reader) {
+        let Found { parts, error, taken } = read(&self.rest);
+        self.parts.extend(parts);
+        self.errors.extend(error.map(|error| (source, error)));
+        if let Some((span, stead)) = taken {
+            self.rest = [&self.rest[..span.start], &stead, &self.rest[span.end..]].concat().into();
+        }
+    }
+}
