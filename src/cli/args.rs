@@ -2,14 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueHint};
+use clap::{Parser, Subcommand, ValueHint};
 
 use super::smi::SmiFlags;
+use super::source::{Files, SourceArgs};
 use super::{check, compare, diff, nccl, pick, show, values};
 use crate::render::Format;
-use crate::snapshot::EXAMPLES;
 
 const STATUSES: &str = "\
 Exit status: 0 fine; 1 a fault or a difference was found; 2 wrong usage or unreadable input; \
@@ -26,9 +25,8 @@ pub(super) struct Cli {
     #[command(subcommand)]
     pub(super) command: Option<Command>,
 
-    /// Short for --from FILE
-    #[arg(value_name = "FILE")]
-    pub(super) files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) files: Files,
 
     /// How to print the matrix [default: table]
     #[arg(long, conflicts_with = "query", value_parser = values::format(values::PAGES))]
@@ -51,9 +49,8 @@ pub(super) enum Command {
     Check(check::CheckArgs),
     /// Show NUMA nodes, host bridges, switches and devices as a tree
     Tree {
-        /// Short for --from FILE
-        #[arg(value_name = "FILE")]
-        files: Vec<PathBuf>,
+        #[command(flatten)]
+        files: Files,
         /// Also show the branches that have no GPU or RDMA NIC
         #[arg(long)]
         all: bool,
@@ -66,6 +63,8 @@ pub(super) enum Command {
         /// Another device
         #[arg(value_name = "OTHER")]
         second: String,
+        #[command(flatten)]
+        files: Files,
         /// How to print the route
         #[arg(long, default_value = "table", value_parser = values::format(values::PAGES))]
         format: Format,
@@ -83,6 +82,8 @@ pub(super) enum Command {
     Compare(compare::CompareArgs),
     /// Save everything that sysfs and NVML tell, as JSON
     Snapshot {
+        #[command(flatten)]
+        files: Files,
         /// Write to this file, whole or not at all
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
@@ -105,33 +106,6 @@ pub(super) enum Command {
         #[arg(value_hint = ValueHint::DirPath)]
         folder: PathBuf,
     },
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Where the machine comes from", next_display_order = 900)]
-pub(super) struct SourceArgs {
-    /// Read sysfs alone, and load no driver
-    #[arg(long, global = true)]
-    pub(super) no_driver: bool,
-    /// Read DIR/sys and DIR/proc instead of this machine, and load no driver
-    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
-    pub(super) sysroot: Option<PathBuf>,
-    /// With --sysroot: load this machine's drivers all the same
-    #[arg(long, global = true)]
-    pub(super) driver: bool,
-    /// Read a snapshot, or what nvidia-smi, lspci, lstopo, NCCL or nvidia-bug-report.sh wrote; - is
-    /// standard input. Several files about one machine are merged
-    #[arg(long, global = true, value_name = "FILE")]
-    pub(super) from: Vec<PathBuf>,
-    /// Use a machine that is built in
-    #[arg(long, global = true, value_name = "NAME", ignore_case = true, value_parser = EXAMPLES.map(|example| example.name))]
-    pub(super) example: Option<String>,
-    /// How long a driver call, a step of the live test or nvidia-smi may take
-    #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = values::seconds)]
-    pub(super) deadline: Duration,
-    /// How long a driver may take to start
-    #[arg(long, global = true, value_name = "SECONDS", default_value = "120", value_parser = values::seconds)]
-    pub(super) init_deadline: Duration,
 }
 
 /// Spells out `nvidia-smi`'s words with one dash, which would be read as several short flags.

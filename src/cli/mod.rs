@@ -23,6 +23,8 @@ use std::path::Path;
 use args::{Cli, Command};
 use clap::{CommandFactory, Parser};
 use itertools::Itertools;
+use nccl::NcclArgs;
+use pick::PickArgs;
 use show::GraphArgs;
 use smi::SmiFlags;
 use source::Source;
@@ -50,17 +52,23 @@ pub fn run() -> i32 {
 /// Takes each bare `FILE` for `--from FILE`, unless it is a command that was mistyped.
 fn gather_files(cli: &mut Cli) -> Result<()> {
     let is_word = |path: &str| path.chars().all(char::is_alphabetic);
-    let mut names = cli.files.iter().filter_map(|path| path.to_str());
+    let mut names = cli.files.paths.iter().filter_map(|path| path.to_str());
     if let Some(word) = names.find(|&name| is_word(name) && !Path::new(name).exists()) {
         let commands = Cli::command().get_subcommands().map(clap::Command::get_name).join(", ");
         let message = format!("{word} is no file, and none of the commands: {commands}");
         return Err(CliError::usage(message));
     }
-    cli.source.from.append(&mut cli.files);
-    if let Some(Command::Tree { files, .. } | Command::Graph(GraphArgs { files, .. })) =
-        &mut cli.command
+    cli.source.from.append(&mut cli.files.paths);
+    if let Some(
+        Command::Tree { files, .. }
+        | Command::Path { files, .. }
+        | Command::Snapshot { files, .. }
+        | Command::Graph(GraphArgs { files, .. })
+        | Command::Pick(PickArgs { files, .. })
+        | Command::Nccl(NcclArgs { files, .. }),
+    ) = &mut cli.command
     {
-        cli.source.from.append(files);
+        cli.source.from.append(&mut files.paths);
     }
     Ok(())
 }
@@ -83,12 +91,14 @@ fn dispatch(mut cli: Cli) -> Result {
     match command {
         Command::Check(args) => check::run(&source, &args),
         Command::Tree { all, .. } => show::tree(&source, all),
-        Command::Path { first, second, format } => show::path(&source, [&first, &second], format),
+        Command::Path { first, second, format, .. } => {
+            show::path(&source, [&first, &second], format)
+        }
         Command::Graph(args) => show::graph(&source, &args),
         Command::Pick(args) => pick::run(&source, &args),
         Command::Nccl(args) => nccl::run(&source, &args),
         Command::Compare(args) => compare::run(&source, &args),
-        Command::Snapshot { output, anonymous } => {
+        Command::Snapshot { output, anonymous, .. } => {
             show::snapshot(&source, output.as_deref(), anonymous)
         }
         Command::Diff(args) => diff::run(&source, &args),

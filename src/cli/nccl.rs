@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::source::Source;
+use super::source::{Files, Source};
 use super::status::{CliError, Result};
 use super::{job, output, values};
 use crate::answers::nccl::{Job, Prediction};
@@ -17,6 +17,8 @@ const FORMATS: &[Format] = &[Format::Table, Format::Markdown, Format::Json, Form
 
 #[derive(Args)]
 pub(super) struct NcclArgs {
+    #[command(flatten)]
+    pub(super) files: Files,
     /// The job's GPUs: indices, bus ids or UUIDs, separated by commas [default: the visible ones]
     #[arg(short, long, value_name = "GPUS", value_delimiter = ',')]
     id: Vec<String>,

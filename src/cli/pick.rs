@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::source::Source;
+use super::source::{Files, Source};
 use super::status::{CliError, Result};
 use super::{job, output, values};
 use crate::answers::pick::{self, Pick, Request};
@@ -20,6 +20,8 @@ pub(super) struct PickArgs {
     /// How many GPUs
     #[arg(value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     count: u16,
+    #[command(flatten)]
+    pub(super) files: Files,
     /// Avoid what this file from `topo check --save` found faulty
     #[arg(long, value_name = "FILE")]
     checked: Option<PathBuf>,

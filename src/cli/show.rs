@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::source::Source;
+use super::source::{Files, Source};
 use super::status::{CliError, Result, Status};
 use super::{output, values};
 use crate::answers::check::Report;
@@ -23,9 +23,8 @@ const DRAWING_DEADLINE: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
 pub(super) struct GraphArgs {
-    /// Short for --from FILE
-    #[arg(value_name = "FILE")]
-    pub(super) files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) files: Files,
     /// Write to this file. A name ending in .svg, .png or .pdf is drawn by Graphviz's dot
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,

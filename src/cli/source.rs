@@ -4,16 +4,52 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::args::SourceArgs;
-use super::output;
+use clap::{Args, ValueHint};
+
 use super::status::{CliError, Result};
+use super::{output, values};
 use crate::import;
 use crate::probe::{Probe, Progress, Scope};
 use crate::render::Provenance;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{EXAMPLES, Snapshot};
 use crate::util::words;
 
 const INFERRED: &str = "Inferred from a matrix: this is the simplest tree with its labels, and the real one may differ.";
+
+#[derive(Args)]
+#[command(next_help_heading = "Where the machine comes from", next_display_order = 900)]
+pub(super) struct SourceArgs {
+    /// Read sysfs alone, and load no driver
+    #[arg(long, global = true)]
+    pub(super) no_driver: bool,
+    /// Read DIR/sys and DIR/proc instead of this machine, and load no driver
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub(super) sysroot: Option<PathBuf>,
+    /// With --sysroot: load this machine's drivers all the same
+    #[arg(long, global = true)]
+    pub(super) driver: bool,
+    /// Read a snapshot, or what nvidia-smi, lspci, lstopo, NCCL or nvidia-bug-report.sh wrote; - is
+    /// standard input. Several files about one machine are merged
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(super) from: Vec<PathBuf>,
+    /// Use a machine that is built in
+    #[arg(long, global = true, value_name = "NAME", ignore_case = true, value_parser = EXAMPLES.map(|example| example.name))]
+    pub(super) example: Option<String>,
+    /// How long a driver call, a step of the live test or nvidia-smi may take
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = values::seconds)]
+    pub(super) deadline: Duration,
+    /// How long a driver may take to start
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "120", value_parser = values::seconds)]
+    pub(super) init_deadline: Duration,
+}
+
+// Every command that answers for one machine takes these. A doc comment would become its help.
+#[derive(Args)]
+pub(super) struct Files {
+    /// Short for --from FILE
+    #[arg(value_name = "FILE")]
+    pub(super) paths: Vec<PathBuf>,
+}
 
 pub(super) struct Source {
     pub(super) place: Place,

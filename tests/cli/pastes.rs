@@ -92,6 +92,28 @@ fn an_encoding_or_a_mail_changes_nothing() {
 }
 
 #[test]
+fn every_command_takes_a_file_alike_and_says_what_it_lacks() {
+    let without_gpu1 = "GPU0 GPU2 CPU Affinity\nGPU0 X PIX 0-7\nGPU2 PIX X 0-7\n";
+    for command in ["", "tree", "graph", "path 0 2", "pick 1", "nccl", "snapshot", "check"] {
+        let runs =
+            ["-", "--from -"].map(|file| topo(&format!("{command} {file}")).fed(without_gpu1, 3));
+        assert_eq!(runs[0].out, runs[1].out, "{command}");
+        assert!((runs[0].out.clone() + &runs[0].err).contains("no row for GPU1"), "{command}");
+    }
+    topo("-m -").fed(without_gpu1, 0).warns("no row for GPU1");
+}
+
+#[test]
+fn a_snapshot_keeps_the_pasted_cells_even_where_no_tree_has_them() {
+    let odd = "GPU0 X PIX SYS PXB\nGPU1 PIX X PIX SYS\nGPU2 SYS PIX X PHB\nDD0 PXB SYS PHB X\n";
+    let saved = topo("snapshot -").fed(odd, 3).out;
+    assert_eq!(topo("-m -").fed(&saved, 0).out, topo("-m -").fed(odd, 0).out);
+    let run = topo("-").fed(&saved, 3);
+    run.says("GPU0 X PIX SYS GPU1 PIX X PIX GPU2 SYS PIX X DD0 PXB SYS PHB")
+        .warns("no machine has");
+}
+
+#[test]
 fn a_paste_serves_the_commands() {
     let paste =
         |command: &str| topo(&format!("--from tests/fixtures/pastes/escapes.txt {command}"));
