@@ -55,7 +55,7 @@ fn troubled_fabric(text: &str) -> Option<usize> {
         let Some((key, value)) = line.split_once(" : ") else { return false };
         match (key.split_whitespace().last(), value.trim()) {
             (Some("State"), "Not Started" | "In Progress") => true,
-            (Some("Status"), words) => smi::codes::named_in(words).is_some(),
+            (Some("Status"), words) => smi::errors::named_in(words).is_some(),
             (Some("Summary"), "Unhealthy" | "Limited Capacity") => true,
             _ => false,
         }

@@ -33,7 +33,6 @@ macro_rules! stored_as_text {
     };
 }
 
-mod address;
 mod consistency;
 mod counters;
 mod cuda;
@@ -60,8 +59,6 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-pub(crate) use address::RootBus;
-pub use address::{BusId, ParseBusIdError};
 pub(crate) use consistency::{MAX_DEVICES, MAX_NODES};
 pub(crate) use counters::{Count, Counter};
 pub(crate) use cuda::{Claim, Cuda, CudaGpu};
@@ -71,6 +68,8 @@ pub(crate) use fabric::{Fabric, FabricState, HealthField};
 pub(crate) use fact::{Cause, Fact, ReadError};
 pub(crate) use gpu::{Bundle, Capability, Gpu, LinkState, Nvml, P2pStatus, Remote};
 pub(crate) use host::{Architecture, Cpu, Host, NumaNode, UNNUMBERED_NODES};
+pub(crate) use id::RootBus;
+pub use id::{BusId, ParseBusIdError};
 pub(crate) use id::{FunctionId, HostId, Parent};
 pub(crate) use id_set::IdSet;
 pub use label::Label;

@@ -1,12 +1,13 @@
-//! What the snapshot says of the machine as a whole, which no one node or edge holds.
+//! What is known of the machine and of each of its parts. Answers ask here, rather than read the
+//! snapshot's records.
 
 use std::collections::BTreeSet;
 
 use super::{Device, Topology};
 use crate::Error;
 use crate::snapshot::{
-    Count, Cuda, Fact, Function, FunctionId, Host, HostId, Live, Logged, Nvml, Origin, Paste,
-    Source,
+    Count, Cuda, Event, Fabric, Fact, Function, FunctionId, Gpu, Hex, Host, HostId, Live, Logged,
+    Nccl, Nvml, Origin, Paste, Source,
 };
 
 impl<'a> Topology<'a> {
@@ -143,5 +144,77 @@ impl<'a> Topology<'a> {
             ids.push(gpu.id);
         }
         Ok(Some(ids))
+    }
+
+    pub(crate) fn nccl(&self) -> &'a Nccl {
+        &self.snapshot.nccl
+    }
+
+    /// What the tree says of a function, even of a port. NCCL takes some ports for switches.
+    pub(crate) fn any_function(&self, id: FunctionId) -> Option<&'a Function> {
+        self.snapshot.pci.get(&id)
+    }
+
+    /// The subsystem's ids of a Broadcom bridge. Where sysfs was read and has none, NCCL takes 0.
+    pub(crate) fn subsystem(&self, id: FunctionId) -> Option<(Hex, Hex)> {
+        let was_read = self.origin().has(Source::Sysfs) || self.origin().has(Source::Sysroot);
+        self.any_function(id)?.subsystem.or(was_read.then_some((Hex(0), Hex(0))))
+    }
+
+    /// Whether a NIC's port is known not to be active.
+    pub(crate) fn is_down(&self, nic: &Device) -> bool {
+        self.nic(nic).and_then(|nic| nic.port.known()).is_some_and(|port| !port.active)
+    }
+
+    /// Whether the driver has lost it.
+    pub(crate) fn is_lost(&self, gpu: &Device) -> bool {
+        self.gpu(gpu).is_some_and(Gpu::is_lost)
+    }
+
+    /// Whether it is lost, or a call about it never returned.
+    pub(crate) fn is_unresponsive(&self, gpu: &Device) -> bool {
+        self.gpu(gpu).is_some_and(Gpu::is_unresponsive)
+    }
+
+    pub(crate) fn fabric(&self, gpu: &Device) -> Fact<Fabric> {
+        self.gpu(gpu).map_or(Fact::NotCollected, |gpu| gpu.fabric.clone())
+    }
+
+    /// CUDA's number for it, if CUDA sees it.
+    pub(crate) fn cuda_ordinal(&self, gpu: &Device) -> Option<u32> {
+        Some(self.cuda().known()?.gpus.get(&gpu.id)?.ordinal)
+    }
+
+    pub(crate) fn is_in_mig(&self, gpu: &Device) -> bool {
+        self.gpu(gpu).is_some_and(|gpu| gpu.mig == Fact::Known(true))
+    }
+
+    /// What the kernel has logged of a function in this boot.
+    pub(crate) fn logged_of(&self, id: FunctionId) -> impl Iterator<Item = &Logged> {
+        self.kernel_log().items().iter().filter(move |logged| id == logged.function.into())
+    }
+
+    /// Whether it is lost, by the driver's word or by the log's.
+    pub(crate) fn is_off_the_bus(&self, gpu: &Device) -> bool {
+        self.is_lost(gpu) || self.last_heard_of(gpu).any(Event::is_loss)
+    }
+
+    /// Whether a file lists it, although the driver could not start it.
+    pub(crate) fn failed_to_start(&self, gpu: &Device) -> bool {
+        !self.is_off_the_bus(gpu)
+            && self.last_heard_of(gpu).any(|event| event == Event::StartFailed)
+    }
+
+    /// Whether it is neither off the bus, nor failed to start.
+    pub(crate) fn is_running(&self, gpu: &Device) -> bool {
+        !self.is_off_the_bus(gpu) && !self.failed_to_start(gpu)
+    }
+
+    /// A GPU's events, unless sysfs or NVML has shown it since: a reset can bring a GPU back.
+    fn last_heard_of(&self, gpu: &Device) -> impl Iterator<Item = Event> {
+        let is_named = self.gpu(gpu).is_some_and(|gpu| gpu.name.known().is_some());
+        let has_answered = self.origin().has_sysfs() || self.nvml().known().is_some() && is_named;
+        let logged = if has_answered { None } else { Some(self.logged_of(gpu.id)) };
+        logged.into_iter().flatten().map(|logged| logged.event)
     }
 }

@@ -2,7 +2,6 @@
 //!
 //! Everything downstream asks the graph. Only this module reads the snapshot's tree.
 
-mod affinity;
 mod device;
 mod facts;
 mod graph;
@@ -11,22 +10,18 @@ mod numa;
 mod nvlink;
 #[cfg(feature = "cli")]
 mod outline;
-mod pcie;
-mod peers;
 mod product;
 mod results;
-mod roster;
 mod route;
-mod state;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
-pub(crate) use affinity::Affinity;
 pub use device::{Device, DeviceKind};
 pub(crate) use graph::{Edge, Node, Part};
 pub(crate) use hop::Hop;
+pub(crate) use numa::Affinity;
 use numa::Numa;
 #[cfg(feature = "cli")]
 pub(crate) use outline::{Branch, Outline};
@@ -81,17 +76,17 @@ impl<'a> Topology<'a> {
         };
         topology.records.sort_by_key(|one| (one.from, one.to, one.mechanism, one.program));
         topology.add_pcie_tree();
-        for (device, gpu) in roster::gpus(snapshot) {
+        for (device, gpu) in device::gpus(snapshot) {
             let known = topology.index_of(device.id);
             let node = known.unwrap_or_else(|| topology.node(Node::Endpoint(device.id)));
             topology.graph[node].gpu = gpu;
             topology.devices.push(device);
         }
-        for (device, nic) in roster::nics(snapshot) {
+        for (device, nic) in device::nics(snapshot) {
             topology.nic_facts.insert(device.number, nic);
             topology.devices.push(device);
         }
-        topology.devices.extend(roster::disks(snapshot));
+        topology.devices.extend(device::disks(snapshot));
         topology.mark_steady_links();
         topology.add_nvlinks();
         topology

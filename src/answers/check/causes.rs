@@ -1,10 +1,11 @@
-//! Ties the failed pairs to the findings that fit them.
+//! Ties the failed pairs to the findings that fit them, and says what sets them apart.
 
 use std::collections::BTreeSet;
 
 use super::rules::{Case, acs, iommu};
-use super::{Code, Finding, Pair, Remedy, Severity, Verdict, pattern};
+use super::{Code, Finding, Pair, Remedy, Severity, Verdict};
 use crate::snapshot::FunctionId;
+use crate::topology::{Label, Node};
 
 type Pairs = BTreeSet<(FunctionId, FunctionId)>;
 
@@ -47,7 +48,7 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
         .iter()
         .all(|finding| !finding.likely_cause || finding.pairs.is_disjoint(&unexplained));
     let logged = findings.iter().find(|finding| finding.code == Code::KernelReports).cloned();
-    let mut shared = pattern::of_failures(case, &tested);
+    let mut shared = of_failures(case, &tested);
     for fault in findings
         .iter_mut()
         .filter(|finding| finding.code.is_of_the_live_test() && !finding.pairs.is_empty())
@@ -116,5 +117,66 @@ fn next_step(case: &Case<'_>, findings: &[Finding], unexplained: &Pairs) -> &'st
     } else {
         "ACS and the IOMMU are clean, so suspect the driver, which on some cards claims access that \
          they lack; then the card. Try another driver version, then another slot."
+    }
+}
+
+/// The kinds of route that fail together, and how to say so.
+type Kind = (fn(Label) -> bool, &'static str);
+const KINDS: [Kind; 4] = [
+    (Label::is_switched, "meet at a PCIe switch (PIX, PXB), below the CPU"),
+    (|label| label == Label::Sys, "cross between NUMA nodes (SYS)"),
+    (|label| label <= Label::Phb, "go through the CPU (PHB, NODE, SYS)"),
+    (Label::is_nvlink, "use NVLink"),
+];
+
+/// A sentence, if one thing tells the two apart exactly.
+pub(super) fn of_failures(case: &Case<'_>, tested: &[&Pair]) -> Option<String> {
+    let first = tested.iter().find(|pair| pair.verdict().is_fault())?;
+    let working = tested.iter().filter(|pair| pair.verdict() == Verdict::Ok).count();
+    if working == 0 {
+        return Some("Every pair that was tested fails.".into());
+    }
+    let shared = shared_by_failures(case, tested, first)?;
+    let others = if working == 1 { "one works".into() } else { format!("{working} work") };
+    Some(format!("The failing pairs are exactly those that {shared}; the other {others}."))
+}
+
+fn shared_by_failures(case: &Case<'_>, tested: &[&Pair], first: &Pair) -> Option<String> {
+    let exactly = |shares: &dyn Fn(&Pair) -> bool| {
+        tested.iter().all(|pair| shares(pair) == pair.verdict().is_fault())
+    };
+    for (is_of_kind, words) in KINDS {
+        if exactly(&|pair| pair.label().is_some_and(is_of_kind)) {
+            return Some(words.into());
+        }
+    }
+    let (from, to) = (first.from(), first.to());
+    for gpu in [from, to] {
+        if exactly(&|pair| pair.from() == gpu || pair.to() == gpu) {
+            return Some(format!("involve {gpu}"));
+        }
+    }
+    if exactly(&|pair| pair.from() == from) {
+        return Some(format!("{from} starts"));
+    }
+    if exactly(&|pair| pair.to() == to) {
+        return Some(format!("reach into {to}"));
+    }
+    for node in nodes_on_route(case, first) {
+        if let Node::Switch(id) = node
+            && exactly(&|pair| nodes_on_route(case, pair).contains(&node))
+        {
+            return Some(format!("pass through the switch at {id}"));
+        }
+    }
+    None
+}
+
+fn nodes_on_route(case: &Case<'_>, pair: &Pair) -> Vec<Node> {
+    match case.topology.route(pair.from(), pair.to()) {
+        Some(route) if !pair.is_nvlink() => {
+            route.steps().into_iter().map(|(_, node)| node).collect()
+        }
+        _ => Vec::new(),
     }
 }

@@ -2,11 +2,8 @@
 
 mod causes;
 mod control;
-mod expectation;
 mod finding;
-mod gaps;
 mod pair;
-mod pattern;
 mod policy;
 mod results;
 mod rules;
@@ -18,12 +15,12 @@ mod workaround;
 use std::sync::Arc;
 
 pub(crate) use control::Control;
-pub(crate) use expectation::Expectation;
 pub(crate) use finding::Code;
 use finding::Remedy;
 pub use finding::{Finding, Severity};
 pub use pair::Pair;
 pub(crate) use pair::describe_pairs;
+pub(crate) use policy::Expectation;
 pub(crate) use policy::{Checked, Policy};
 pub(crate) use results::Results;
 pub use results::Verdict;
@@ -90,7 +87,7 @@ impl Report {
         };
         report.shares = sharing::shares(topology, &report);
         report.nccl = Outlook::new(topology);
-        report.unknowns = gaps::of(topology, &report);
+        report.unknowns = summary::gaps(topology, &report);
 
         let case = rules::Case { topology, report: &report, expected };
         let (mut findings, mut doubts) = (Vec::new(), Vec::new());

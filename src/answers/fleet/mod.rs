@@ -2,10 +2,9 @@
 
 mod monitored;
 mod roster;
-mod standing;
 mod survey;
 
+pub(crate) use monitored::Standing;
 pub(crate) use monitored::{Monitored, NotChecked, Vitals};
 pub(crate) use roster::{NodeId, Roster};
-pub(crate) use standing::Standing;
 pub(crate) use survey::{Assessment, Complaint, Concerned, Survey, Tally};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Change, Job, Pair, PathType, Reason, Transport, communicator, nics};
+use super::{Change, Job, Pair, PathType, Reason, Transport, nics, pairs};
 use crate::snapshot::{Mechanism, Variable};
 use crate::topology::{Device, Topology};
 
@@ -136,7 +136,7 @@ impl Job<'_> {
     ) -> Option<PathType> {
         let topology = self.machine.topology;
         let is_allowed = |&(a, b): &(&Device, &Device)| -> bool {
-            communicator::refusal(topology, &self.settings, a, b).is_none()
+            pairs::refusal(topology, &self.settings, a, b).is_none()
         };
         let of_gpu = |gpu: &&Device| (gpu.number, self.machine.neighbours(gpu, &self.gpus));
         let neighbours: BTreeMap<usize, Vec<&Device>> = self.gpus.iter().map(of_gpu).collect();

@@ -6,7 +6,6 @@
 
 mod advice;
 mod change;
-mod communicator;
 mod file;
 mod machine;
 mod nics;
@@ -14,7 +13,6 @@ mod pairs;
 mod path;
 mod place;
 mod prediction;
-mod pxn;
 mod rates;
 mod settings;
 #[cfg(test)]

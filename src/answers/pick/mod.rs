@@ -1,14 +1,13 @@
 //! Chooses the best-connected GPUs for a job, with their CPUs and NICs.
 
-mod candidates;
 mod links;
 mod placement;
 mod search;
 mod visible;
 
-use candidates::{candidates, is_local};
 use itertools::Itertools;
 use links::Links;
+use links::{candidates, is_local};
 pub(crate) use placement::Placement;
 use search::Weights;
 pub(crate) use visible::{Visibility, index};

@@ -5,7 +5,6 @@
 //! joins or parts nothing.
 
 mod labels;
-mod nvlink;
 mod switches;
 
 use std::collections::BTreeMap;
@@ -42,7 +41,7 @@ pub(super) fn machine(paste: Paste) -> Snapshot {
     let ids = rows.filter_map(|(index, row)| Some((index, row.function?))).collect();
     let snapshot = build::blank(Source::SmiMatrix);
     let mut builder = Builder { rows: &matrix.rows, labels: PcieLabels(matrix), ids, snapshot };
-    let bundles = nvlink::bundles(matrix, &builder.ids);
+    let bundles = labels::bundles(matrix, &builder.ids);
     builder.add_devices(bundles.clone().unwrap_or_default());
     let unplaced = builder.snapshot.clone();
     let mut snapshot = match bundles.and_then(|_| builder.add_nodes()) {
@@ -56,7 +55,7 @@ pub(super) fn machine(paste: Paste) -> Snapshot {
 }
 
 impl Builder<'_> {
-    fn add_devices(&mut self, mut nvlinks: nvlink::Bundles) {
+    fn add_devices(&mut self, mut nvlinks: labels::Bundles) {
         let (mut gpus, mut nics, mut told) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (&device, &id) in &self.ids {
             let row = &self.rows[device];

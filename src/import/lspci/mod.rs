@@ -5,7 +5,6 @@
 mod details;
 mod list;
 mod names;
-mod place;
 mod tree;
 
 use std::collections::BTreeMap;
@@ -36,7 +35,7 @@ type Entries = BTreeMap<BusId, Entry>;
 pub(super) fn read(text: &str) -> Option<Snapshot> {
     let mut snapshot = build::blank(Source::Lspci);
     let mut entries = list::read(text, &mut snapshot.origin.doubts);
-    place::by_bus_numbers(&mut entries, &mut snapshot.origin.doubts);
+    list::by_bus_numbers(&mut entries, &mut snapshot.origin.doubts);
     tree::read(text, &mut entries, &mut snapshot.origin.doubts);
     if entries.is_empty() {
         return None;

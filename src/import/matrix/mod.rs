@@ -5,7 +5,6 @@
 //! `X` one place further along each time. The heading tells whether anything is missing, and which
 //! columns follow the labels.
 
-mod checks;
 mod heading;
 mod legend;
 mod p2p;

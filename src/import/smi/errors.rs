@@ -1,8 +1,7 @@
-//! Reads what `nvidia-smi` prints in place of an answer.
+//! Reads what `nvidia-smi` prints in place of an answer, and NVML's codes behind its words.
 
 use std::collections::BTreeMap;
 
-use super::codes;
 use crate::import::build::{self, told};
 use crate::snapshot::{BusId, Cause, Fact, FunctionId, Gpu, ReadError, Snapshot, Source};
 
@@ -23,9 +22,9 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     if !lost.is_empty() {
         snapshot.pci = lost.keys().map(|&id| (id, build::bare_gpu())).collect();
         snapshot.gpus = Fact::Known(lost.into_values().collect());
-    } else if let Some((words, code)) = after(text, NO_START).find_map(codes::named_in) {
+    } else if let Some((words, code)) = after(text, NO_START).find_map(named_in) {
         let reason = format!("nvidia-smi could not start NVML: {words}");
-        let is_denied = matches!(code, codes::NO_PERMISSION | codes::BLOCKED);
+        let is_denied = matches!(code, NO_PERMISSION | BLOCKED);
         let cause = if is_denied { Cause::Permission } else { Cause::Error };
         snapshot.nvml = ReadError { cause, code: Some(code), reason }.into();
     } else {
@@ -43,7 +42,7 @@ fn after<'a>(text: &'a str, words: &'a str) -> impl Iterator<Item = &'a str> {
 
 /// `GPU 0000:68:00.0: GPU is lost`, `GPU0000:68:00.0: Unknown Error`, or `GPU2: 0000:68:00.0: …`.
 fn lost_gpu(message: &str) -> Option<(FunctionId, Gpu)> {
-    let (words, code @ (codes::GPU_LOST | codes::UNKNOWN_ERROR)) = codes::named_in(message)? else {
+    let (words, code @ (GPU_LOST | UNKNOWN_ERROR)) = named_in(message)? else {
         return None;
     };
     let mut fields = message.get(3..)?.split(": ").map(str::trim).peekable();
@@ -53,4 +52,39 @@ fn lost_gpu(message: &str) -> Option<(FunctionId, Gpu)> {
     let reason = format!("nvidia-smi cannot attach to {id}: {words}");
     let error = Some(ReadError { cause: Cause::GpuLost, code: Some(code), reason });
     Some((id, Gpu { function: Fact::Known(id), number: told(number), error, ..Gpu::default() }))
+}
+
+pub(super) const NO_PERMISSION: u32 = 4;
+pub(super) const GPU_LOST: u32 = 15;
+pub(super) const BLOCKED: u32 = 17;
+/// NVML calls any code that it does not know by this one's name.
+pub(super) const UNKNOWN_ERROR: u32 = 999;
+
+const CODES: [(&str, u32); 20] = [
+    ("Uninitialized", 1),
+    ("Invalid Argument", 2),
+    ("Not Supported", 3),
+    ("Insufficient Permissions", NO_PERMISSION),
+    ("Not Found", 6),
+    ("Insufficient External Power", 8),
+    ("Driver Not Loaded", 9),
+    ("Timeout", 10),
+    ("Interrupt Request Issue", 11),
+    ("Function Not Found", 13),
+    ("GPU is lost", GPU_LOST),
+    ("GPU requires reset", 16),
+    ("GPU access blocked by the operating system", BLOCKED),
+    ("Driver/library version mismatch", 18),
+    ("Insufficient Memory", 20),
+    ("Insufficient Resources", 23),
+    ("System is not in ready state", 27),
+    ("No supported GPUs were found", 28),
+    ("Resource not in correct state", 29),
+    ("Unknown Error", UNKNOWN_ERROR),
+];
+
+/// The first error that a message names, with its code.
+pub(in crate::import) fn named_in(message: &str) -> Option<(&'static str, u32)> {
+    let named = CODES.into_iter().filter_map(|code| Some((message.find(code.0)?, code)));
+    named.min().map(|(_, code)| code)
 }

@@ -1,6 +1,6 @@
 //! Reads the groups `Fabric` and `Health` of `nvidia-smi -q`.
 
-use super::codes;
+use super::errors;
 use crate::snapshot::{Fabric, FabricState, Fact, HealthField};
 
 /// The values of `Incorrect Configuration`, from that of a correct one up.
@@ -28,7 +28,7 @@ pub(super) fn add(fabric: &mut Fact<Fabric>, key: &str, value: &str) {
         }
         // A text may be cut off inside the word.
         ("Status", Some(fabric)) if !"Success".starts_with(value) => {
-            fabric.status = codes::named_in(value).map_or(codes::UNKNOWN_ERROR, |(_, code)| code);
+            fabric.status = errors::named_in(value).map_or(errors::UNKNOWN_ERROR, |(_, code)| code);
         }
         ("CliqueId", Some(fabric)) => fabric.clique = value.parse().unwrap_or(0),
         (_, Some(fabric)) => {

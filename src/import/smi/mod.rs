@@ -1,6 +1,5 @@
 //! Reads the outputs of `nvidia-smi` other than those of `topo`.
 
-pub(super) mod codes;
 pub(super) mod errors;
 mod fabric;
 pub(super) mod nvlink;

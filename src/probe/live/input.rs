@@ -1,11 +1,13 @@
-//! Makes the plan from what is known of the machine. The rest of the test reads only the plan.
+//! Makes the plan from what is known of the machine, and leaves out the GPUs that must be left
+//! alone. The rest of the test reads only the plan.
 
 use std::collections::BTreeMap;
 
+use super::LiveTest;
 use super::plan::{Pairing, Plan, RouteClass, Subject};
-use super::{LiveTest, eligibility};
-use crate::snapshot::{BusId, Fact, Skip, SkipReason};
+use crate::snapshot::{BusId, Fact, Gpu, Skip, SkipReason};
 use crate::topology::{Device, Label, Topology};
+use crate::util::words;
 
 const USUAL_BYTES: u64 = 4 << 20;
 /// Enough to keep a link busy for longer than it takes to ask for the transfer.
@@ -47,7 +49,7 @@ fn subject(topology: &Topology<'_>, id: BusId, gpu: &Device, test: &LiveTest) ->
     Subject {
         id,
         name: gpu.to_string(),
-        objection: eligibility::objection(topology, gpu, test.include_busy),
+        objection: objection(topology, gpu, test.include_busy),
         node: topology.numa_node_of(gpu).get(),
         cpus: cpus.unwrap_or_default(),
         link_ends: ends.filter_map(|(id, end)| Some((id.address()?, end.max))).collect(),
@@ -68,4 +70,60 @@ fn pairing(topology: &Topology<'_>, from: &Device, to: &Device) -> Pairing {
         None => RouteClass::Unknown,
     };
     Pairing { claim, class }
+}
+
+/// A container lists no processes but its own, so this much memory in use counts as a job.
+const BUSY_MIB: u64 = 1024;
+/// The same for a card that can drive a display, where a desktop holds memory of its own.
+const BUSY_DESKTOP_MIB: u64 = 4096;
+/// The product lines that have display outputs.
+const DESKTOP_NAMES: [&str; 4] = ["GeForce", "RTX", "Quadro", "TITAN"];
+
+/// Why a GPU should not even be opened.
+pub(super) fn objection(topology: &Topology<'_>, gpu: &Device, include_busy: bool) -> Option<Skip> {
+    let skip = |reason: SkipReason, detail: &str| Some(Skip::new(reason, detail));
+    if topology.is_unresponsive(gpu) {
+        return skip(SkipReason::Unusable, "it does not answer NVML");
+    }
+    if topology.is_in_mig(gpu) {
+        return skip(SkipReason::Mig, "MIG is enabled");
+    }
+    let nvml = topology.nvml().known();
+    if nvml.is_some_and(|nvml| nvml.confidential_computing == Fact::Known(true)) {
+        return skip(SkipReason::ConfidentialComputing, "confidential computing is on");
+    }
+    let Some(cuda) = topology.cuda().known() else {
+        let reason = topology.cuda().error().map_or("libcuda was not found", |error| &error.reason);
+        return skip(SkipReason::NoCuda, reason);
+    };
+    if topology.cuda_ordinal(gpu).is_none() {
+        return match cuda.unidentified.first() {
+            Some(error) => skip(SkipReason::Unusable, error),
+            None => skip(SkipReason::Hidden, "hidden from CUDA"),
+        };
+    }
+    if include_busy {
+        return None;
+    }
+    skip(SkipReason::Busy, &sign_of_a_job(gpu, topology.gpu(gpu))?)
+}
+
+fn sign_of_a_job(gpu: &Device, state: Option<&Gpu>) -> Option<String> {
+    let processes = state.and_then(|state| state.processes.get());
+    // Where a GPU's memory is a NUMA node, the page cache lands in it.
+    let used_mib = match state {
+        Some(state) if state.numa_node.known().is_none() => state.memory_used_mib.get(),
+        _ => None,
+    };
+    let name = gpu.description().unwrap_or_default();
+    let is_desktop = DESKTOP_NAMES.iter().any(|line| name.contains(line));
+    let busy_mib = if is_desktop { BUSY_DESKTOP_MIB } else { BUSY_MIB };
+    match (processes, used_mib) {
+        (Some(count @ 1..), _) => {
+            Some(format!("busy with {}", words::count(count as usize, "job")))
+        }
+        (_, Some(mib)) if mib >= busy_mib => Some(format!("busy, with {} GiB in use", mib >> 10)),
+        (None, None) => Some("NVML cannot tell whether it is busy".into()),
+        _ => None,
+    }
 }

@@ -5,7 +5,6 @@
 //! is charged to that step and nothing else is lost.
 
 mod crew;
-mod eligibility;
 mod input;
 mod options;
 mod plan;

@@ -7,7 +7,6 @@ mod folder;
 mod host;
 mod log;
 mod module;
-mod nccl;
 mod pci;
 mod walk;
 

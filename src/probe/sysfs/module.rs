@@ -1,10 +1,10 @@
-//! What the NVIDIA kernel module shows in `/proc` and `/dev`. It serves these files itself, so
-//! reading them hangs where NVML does.
+//! What the NVIDIA kernel modules show. They serve the files in `/proc` and `/dev` themselves, so
+//! reading those hangs where NVML does.
 
 use rustix::fs::Access;
 
 use super::Sysfs;
-use crate::snapshot::{FunctionId, Snapshot};
+use crate::snapshot::{Fact, FunctionId, Nccl, Snapshot};
 
 impl Sysfs {
     /// Names the GPUs as the kernel module does.
@@ -37,4 +37,27 @@ impl Sysfs {
         let text = self.folder(format!("proc/driver/nvidia/gpus/{gpu}")).text("information");
         text.known()?.lines().find_map(|line| Some(line.strip_prefix(key)?.trim().into()))
     }
+
+    pub(in crate::probe) fn rdma_support(&self) -> Nccl {
+        // The kernel marks a module under a proprietary licence with a P.
+        let taint = self.folder("sys/module/nvidia").text("taint");
+        let is_loaded = |folder: &&str| self.folder(folder).text("version").known().is_some();
+        let peer_memory = match (PEER_MEMORY_MODULES.iter().any(is_loaded), taint.known()) {
+            // A copy of sysfs may have left out the modules.
+            (false, None) => Fact::NotCollected,
+            (loaded, _) => Fact::Known(loaded),
+        };
+        Nccl {
+            peer_memory,
+            open_driver: taint.map(|taint| !taint.contains('P')),
+            ..Nccl::default()
+        }
+    }
 }
+
+/// Where NCCL looks for a module that lets a NIC at a GPU's memory.
+const PEER_MEMORY_MODULES: [&str; 3] = [
+    "sys/module/nvidia_peermem",
+    "sys/kernel/mm/memory_peers/nv_mem",
+    "sys/kernel/mm/memory_peers/nv_mem_nc",
+];

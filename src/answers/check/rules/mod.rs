@@ -12,7 +12,6 @@ mod mechanisms;
 mod nvlink;
 mod pcie;
 mod presence;
-mod refusals;
 mod speed;
 
 use std::collections::BTreeSet;
@@ -59,7 +58,7 @@ const RULES: &[Rule] = &[
     rule(mechanisms::unavailable),
     rule(presence::lost),
     rule(fabric::not_ready),
-    Rule { find: refusals::over_nvlink, doubt: refusals::in_doubt },
+    Rule { find: claims::over_nvlink, doubt: claims::in_doubt },
     Rule { find: expected::differs, doubt: expected::in_doubt },
     rule(driver::failed),
     Rule { find: acs::on_switches, doubt: acs::in_doubt },

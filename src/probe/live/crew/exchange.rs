@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
@@ -120,4 +120,24 @@ impl Crew<'_> {
 /// The time that moving this much may take over the slowest link there is, PCIe Gen1 x1.
 pub(super) fn allowance(bytes: usize) -> Duration {
     Duration::from_secs_f64(bytes as f64 / 200e6)
+}
+
+/// Whoever waits looks at it every tick. A longer gap means that this process was stopped or
+/// frozen, most likely with its workers, and that is no hang.
+pub(super) struct Clock {
+    elapsed: Duration,
+    last_look: Instant,
+}
+
+impl Clock {
+    pub(super) fn new() -> Self {
+        Self { elapsed: Duration::ZERO, last_look: Instant::now() }
+    }
+
+    pub(super) fn now(&mut self) -> Duration {
+        let now = Instant::now();
+        self.elapsed += (now - self.last_look).min(4 * Observer::TICK);
+        self.last_look = now;
+        self.elapsed
+    }
 }

@@ -1,6 +1,5 @@
 //! The workers by name: starts them, and ends them.
 
-mod clock;
 mod error;
 mod exchange;
 mod opening;
@@ -9,8 +8,8 @@ mod process;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use clock::Clock;
 pub(super) use error::StepError;
+use exchange::Clock;
 use process::{LAST_WAIT, Process};
 
 use super::LiveTest;
