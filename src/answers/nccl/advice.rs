@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::change::level_variables;
+use super::machine::to_nic;
 use super::{Change, Job, Pair, PathType, Reason, Transport, nics, pairs};
 use crate::snapshot::{Mechanism, Variable};
 use crate::topology::{Device, Topology};
@@ -112,18 +114,6 @@ fn level_to_measure(job: &Job<'_>, checked: &Topology<'_>) -> Option<Change> {
     worthwhile.into_iter().rev().map(change).find(is_sound)
 }
 
-/// `NCCL_P2P_DISABLE=1` overrides any level, so a level that is to count must undo it.
-pub(super) fn level_variables(job: &Job<'_>, level: PathType) -> Vec<(Variable, String)> {
-    if level == PathType::Loc {
-        return vec![(Variable::P2pDisable, "1".into())];
-    }
-    let mut variables = vec![(Variable::P2pLevel, level.to_string())];
-    if job.settings.is_on(Variable::P2pDisable) {
-        variables.push((Variable::P2pDisable, "0".into()));
-    }
-    variables
-}
-
 impl Job<'_> {
     /// The most permissive level at which NCCL uses none of these pairs of the job. There is none if it would
     /// use none at any level.
@@ -159,7 +149,7 @@ impl Job<'_> {
         &self,
         routes: impl Iterator<Item = (&'d Device, &'d Device)>,
     ) -> Option<PathType> {
-        let paths = routes.filter_map(|(gpu, nic)| nics::direct(&self.machine, gpu, nic));
+        let paths = routes.filter_map(|(gpu, nic)| to_nic(&self.machine, gpu, nic));
         let closest = paths.map(|path| path.types.closest).min()?;
         if closest > nics::gdr_level(&self.settings) {
             return None;

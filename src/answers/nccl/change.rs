@@ -5,7 +5,6 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::advice::level_variables;
 use super::{Job, PathType, PathTypes, Transport};
 use crate::snapshot::{Mechanism, Variable};
 use crate::topology::Topology;
@@ -143,4 +142,16 @@ impl fmt::Display for Change {
         let variables = self.variables.iter();
         variables.map(|(variable, value)| format!("{}={value}", variable.name())).format(" ").fmt(f)
     }
+}
+
+/// `NCCL_P2P_DISABLE=1` overrides any level, so a level that is to count must undo it.
+pub(super) fn level_variables(job: &Job<'_>, level: PathType) -> Vec<(Variable, String)> {
+    if level == PathType::Loc {
+        return vec![(Variable::P2pDisable, "1".into())];
+    }
+    let mut variables = vec![(Variable::P2pLevel, level.to_string())];
+    if job.settings.is_on(Variable::P2pDisable) {
+        variables.push((Variable::P2pDisable, "0".into()));
+    }
+    variables
 }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::place::Place;
-use super::{PathType, PathTypes, rates};
-use crate::snapshot::{Architecture, FunctionId};
+use super::{PathType, PathTypes, Settings, rates};
+use crate::snapshot::{Architecture, FunctionId, Variable};
 use crate::topology::{Device, Label, Topology};
 
 pub(super) struct Machine<'a> {
@@ -134,4 +136,51 @@ impl<'a> Machine<'a> {
     pub(super) fn knows_rates(&self, device: &Device) -> bool {
         self.interconnect().is_some() && self.places.get(&device.id).is_some_and(Place::knows_rates)
     }
+}
+
+/// For each GPU that shares a switch with a NIC, the GB/s of the fastest such path, if known.
+pub(super) type NicRates = BTreeMap<FunctionId, Option<f64>>;
+
+/// What the network offers to pairs of GPUs within the machine.
+pub(super) fn nic_rates(machine: &Machine<'_>, gpus: &[&Device], settings: &Settings) -> NicRates {
+    let mut nic_rates = NicRates::new();
+    if settings.is_on(Variable::NetDisableIntra) {
+        return nic_rates;
+    }
+    let nics = usable_nics(machine.topology, settings);
+    for gpu in gpus {
+        for nic in &nics {
+            let Some(path) = to_nic(machine, gpu, nic) else { continue };
+            if path.types.closest > PathType::Pxb {
+                continue;
+            }
+            let is_known = machine.knows_rates(gpu)
+                && machine.knows_rates(nic)
+                && port_rate(machine.topology, nic).is_some();
+            let best = nic_rates.entry(gpu.id).or_insert(Some(0.0));
+            *best = if is_known { best.map(|best| best.max(path.rate)) } else { None };
+        }
+    }
+    nic_rates
+}
+
+/// The NICs that NCCL will consider.
+pub(super) fn usable_nics<'a>(topology: &'a Topology<'_>, settings: &Settings) -> Vec<&'a Device> {
+    let admitted = |nic: &Device| settings.admits_nic(nic.description().unwrap_or_default());
+    topology.nics().filter(|nic| admitted(nic) && !topology.is_down(nic)).collect_vec()
+}
+
+/// The GB/s of a NIC's port.
+pub(super) fn port_rate(topology: &Topology<'_>, nic: &Device) -> Option<f64> {
+    Some(f64::from(topology.nic(nic)?.port.known()?.gigabits?) / 8.0)
+}
+
+/// The path from a GPU to a NIC with no other GPU between them.
+pub(super) fn to_nic(machine: &Machine<'_>, gpu: &Device, nic: &Device) -> Option<Path> {
+    let mut path = machine.over_pcie(gpu, nic)?;
+    if path.types == PathType::Phb.into() && machine.is_grace(gpu) {
+        path.types = PathType::P2c.into();
+    }
+    path.rate = path.rate.min(port_rate(machine.topology, nic).unwrap_or(f64::INFINITY));
+    Some(path)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::machine::{Machine, Path};
+use super::machine::{Machine, Path, port_rate, to_nic, usable_nics};
 use super::{Pair, PathType, PathTypes, Settings};
 use crate::snapshot::{FunctionId, Variable};
 use crate::topology::{Device, Topology};
@@ -54,32 +54,6 @@ pub(super) fn gdr_level(settings: &Settings) -> PathType {
     settings.level(Variable::NetGdrLevel).unwrap_or(PathType::P2c)
 }
 
-/// For each GPU that shares a switch with a NIC, the GB/s of the fastest such path, if known.
-pub(super) type Rivals = BTreeMap<FunctionId, Option<f64>>;
-
-/// What the network offers to pairs of GPUs within the machine.
-pub(super) fn rivals(machine: &Machine<'_>, gpus: &[&Device], settings: &Settings) -> Rivals {
-    let mut rivals = Rivals::new();
-    if settings.is_on(Variable::NetDisableIntra) {
-        return rivals;
-    }
-    let nics = usable(machine.topology, settings);
-    for gpu in gpus {
-        for nic in &nics {
-            let Some(path) = direct(machine, gpu, nic) else { continue };
-            if path.types.closest > PathType::Pxb {
-                continue;
-            }
-            let is_known = machine.knows_rates(gpu)
-                && machine.knows_rates(nic)
-                && port_rate(machine.topology, nic).is_some();
-            let best = rivals.entry(gpu.id).or_insert(Some(0.0));
-            *best = if is_known { best.map(|best| best.max(path.rate)) } else { None };
-        }
-    }
-    rivals
-}
-
 /// For each GPU that has a path to a NIC, those with the highest rate, and of them the closest.
 pub(super) fn preferences<'a>(
     machine: &Machine<'a>,
@@ -87,7 +61,7 @@ pub(super) fn preferences<'a>(
     pairs: &[Pair<'a>],
     settings: &Settings,
 ) -> Vec<Preference<'a>> {
-    let nics = usable(machine.topology, settings);
+    let nics = usable_nics(machine.topology, settings);
     let level = gdr_level(settings);
     let is_supported = Support::of(machine.topology) != Support::Missing;
     let mut relays = Relays::default();
@@ -95,7 +69,7 @@ pub(super) fn preferences<'a>(
         relays = Relays::new(machine, gpus, &nics, pairs);
     }
     let way = |gpu: &Device, nic: &'a Device| -> Option<(Way<'a>, Path)> {
-        let own = direct(machine, gpu, nic)?;
+        let own = to_nic(machine, gpu, nic)?;
         let (path, near_end) = match relays.path(gpu, nic, own, level) {
             Some(far) => (Path { types: PathType::Pxn.into(), ..far }, far.types),
             None => (own, own.types),
@@ -134,27 +108,6 @@ pub(super) fn best<T>(mut paths: Vec<(T, Path)>) -> Vec<T> {
     paths.into_iter().map(|(item, _)| item).collect()
 }
 
-/// The NICs that NCCL will consider.
-fn usable<'a>(topology: &'a Topology<'_>, settings: &Settings) -> Vec<&'a Device> {
-    let admitted = |nic: &Device| settings.admits_nic(nic.description().unwrap_or_default());
-    topology.nics().filter(|nic| admitted(nic) && !topology.is_down(nic)).collect_vec()
-}
-
-/// The GB/s of a NIC's port.
-fn port_rate(topology: &Topology<'_>, nic: &Device) -> Option<f64> {
-    Some(f64::from(topology.nic(nic)?.port.known()?.gigabits?) / 8.0)
-}
-
-/// The path from a GPU to a NIC with no other GPU between them.
-pub(super) fn direct(machine: &Machine<'_>, gpu: &Device, nic: &Device) -> Option<Path> {
-    let mut path = machine.over_pcie(gpu, nic)?;
-    if path.types == PathType::Phb.into() && machine.is_grace(gpu) {
-        path.types = PathType::P2c.into();
-    }
-    path.rate = path.rate.min(port_rate(machine.topology, nic).unwrap_or(f64::INFINITY));
-    Some(path)
-}
-
 #[derive(Default)]
 pub(super) struct Relays<'a> {
     /// For each NIC by number, the one GPU that relays to it, with that GPU's path to it.
@@ -172,10 +125,10 @@ impl<'a> Relays<'a> {
     ) -> Self {
         let nics = nics.iter().copied().sorted_by_key(|nic| nic.id).collect_vec();
         let nearest_gpus = |nic: &Device| -> Vec<&'a Device> {
-            best(gpus.iter().filter_map(|&gpu| Some((gpu, direct(machine, gpu, nic)?))).collect())
+            best(gpus.iter().filter_map(|&gpu| Some((gpu, to_nic(machine, gpu, nic)?))).collect())
         };
         let hand = |gpu: &Device| -> Vec<usize> {
-            let paths = nics.iter().filter_map(|&nic| Some((nic, direct(machine, gpu, nic)?)));
+            let paths = nics.iter().filter_map(|&nic| Some((nic, to_nic(machine, gpu, nic)?)));
             let nearest = best(paths.collect());
             let sharers = nearest.first().map_or(1, |nic| nearest_gpus(nic).len().max(1));
             deal(gpu.number, nearest.len(), sharers).map(|place| nearest[place].number).collect()
@@ -188,7 +141,7 @@ impl<'a> Relays<'a> {
             let turn = |gpu: &Device| hands[&gpu.number].iter().position(|&own| own == nic.number);
             let holders = nearest_gpus(nic).into_iter().filter(|gpu| turn(gpu).is_some());
             if let Some(owner) = holders.min_by_key(|gpu| turn(gpu))
-                && let Some(path) = direct(machine, owner, nic)
+                && let Some(path) = to_nic(machine, owner, nic)
                 && path.types.farthest <= PathType::Pxb
             {
                 relays.owners.insert(nic.number, (owner, path));

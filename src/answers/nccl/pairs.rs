@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::machine::{Machine, Path};
+use super::machine::{Machine, NicRates, Path, nic_rates};
 use super::settings::OnRefusal;
-use super::{PathType, PathTypes, Settings, nics, rates};
+use super::{PathType, PathTypes, Settings, rates};
 use crate::snapshot::{FunctionId, P2pStatus, Variable};
 use crate::topology::{Device, Topology};
 
@@ -96,11 +96,11 @@ pub(super) fn predict<'a>(
     gpus: &[&'a Device],
     settings: &Settings,
 ) -> Vec<Pair<'a>> {
-    let rivals = nics::rivals(machine, gpus, settings);
+    let nic_rates = nic_rates(machine, gpus, settings);
     let pairs_of =
-        |gpus: &[&'a Device]| Communicator::new(machine, gpus, settings, &rivals).pairs();
+        |gpus: &[&'a Device]| Communicator::new(machine, gpus, settings, &nic_rates).pairs();
     let mut pairs = pairs_of(gpus);
-    if rivals.values().any(Option::is_none) {
+    if nic_rates.values().any(Option::is_none) {
         return pairs;
     }
     let islands = islands(gpus, &pairs);
@@ -165,7 +165,7 @@ pub(super) struct Communicator<'c, 'a> {
     gpus: &'c [&'a Device],
     settings: &'c Settings,
     level: Level,
-    rivals: &'c nics::Rivals,
+    nic_rates: &'c NicRates,
 }
 
 impl<'c, 'a> Communicator<'c, 'a> {
@@ -173,10 +173,10 @@ impl<'c, 'a> Communicator<'c, 'a> {
         machine: &'c Machine<'a>,
         gpus: &'c [&'a Device],
         settings: &'c Settings,
-        rivals: &'c nics::Rivals,
+        nic_rates: &'c NicRates,
     ) -> Self {
         let level = Level::new(machine.topology, gpus.len(), settings);
-        Self { machine, gpus, settings, level, rivals }
+        Self { machine, gpus, settings, level, nic_rates }
     }
 
     pub(super) fn pairs(&self) -> Vec<Pair<'a>> {
@@ -261,7 +261,7 @@ impl<'c, 'a> Communicator<'c, 'a> {
             Transport::Peer if pair.relay.is_none() => {}
             _ => return,
         }
-        let rate = |gpu: &Device| self.rivals.get(&gpu.id).copied();
+        let rate = |gpu: &Device| self.nic_rates.get(&gpu.id).copied();
         pair.may_use_network = match (rate(pair.from), rate(pair.to)) {
             (Some(Some(ours)), Some(Some(theirs))) => ours.min(theirs) > path.rate,
             (Some(_), Some(_)) => path.types.farthest >= PathType::Phb,

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::snapshot::*;
+use crate::topology::Topology;
 use crate::util::testing::snapshot_of;
 
 type Ends = (FunctionId, FunctionId);
@@ -96,7 +97,7 @@ proptest! {
             }
             let Some((level, _)) = advised.p2p_level() else { continue };
             for higher in PathType::LEVELS.into_iter().filter(|&other| other > level) {
-                let more = touched(&job, &job.settings.with(&advice::level_variables(&job, higher)));
+                let more = touched(&job, &job.settings.with(&change::level_variables(&job, higher)));
                 let changes_nothing = higher == PathType::Nvb && more == used;
                 assert!(changes_nothing || !more.is_disjoint(&failing), "{change} {higher}");
             }
