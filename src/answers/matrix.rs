@@ -1,7 +1,7 @@
 //! The matrix of a machine, in each of its views, and as an answer.
 
 use crate::answers::{Answer, Unknown};
-use crate::snapshot::{Fact, IdSet, Label, Labels, Matrix, Row};
+use crate::snapshot::{Fact, Label, Labels, Matrix, Row};
 use crate::topology::{Affinity, Device, DeviceKind, Topology};
 
 /// Which matrix is wanted.
@@ -55,13 +55,13 @@ impl View {
 
 fn row(topology: &Topology<'_>, device: &Device, with_affinity: bool) -> Row {
     let near = if with_affinity { topology.affinity(device) } else { Affinity::default() };
-    let list = |list: Option<IdSet>| list.map_or(Fact::NotCollected, Fact::Known);
+
     Row {
         name: device.to_string(),
         function: Some(device.id),
         description: device.description.clone(),
-        cpus: list(near.cpus),
-        numa_nodes: list(near.memory_nodes),
+        cpus: Fact::if_stated(near.cpus),
+        numa_nodes: Fact::if_stated(near.memory_nodes),
         gpu_numa_id: match topology.gpu(device) {
             Some(gpu) => gpu.numa_node.clone(),
             None if device.is_gpu() => Fact::NotCollected,

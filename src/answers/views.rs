@@ -16,7 +16,7 @@ pub(crate) struct Drawing<'a> {
 }
 
 /// The answer of `topo path`: two devices, and what lies between them.
-pub(crate) struct Path<'a> {
+pub(crate) struct PathView<'a> {
     pub(crate) topology: &'a Topology<'a>,
     pub(crate) ends: [&'a Device; 2],
     /// There is none where NVLink hid the PCIe label in a matrix.
@@ -91,7 +91,7 @@ impl Answer for Drawing<'_> {
     }
 }
 
-impl Answer for Path<'_> {
+impl Answer for PathView<'_> {
     fn unknowns(&self) -> Vec<Unknown> {
         let [from, to] = self.ends;
         let mut unknowns = if from.is_gpu() && to.is_gpu() {

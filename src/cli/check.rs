@@ -7,12 +7,12 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::destination::Destination;
 use super::live::{self, LiveArgs};
-use super::source::{self, Place, Source};
+use super::source::{self, Input, Source};
 use super::status::{CliError, Result};
 use super::{fleet, output, values};
 use crate::Error;
 use crate::answers::check::{Checked, Code, Expectation, Policy, Report};
-use crate::answers::fleet::{Assessment, Monitored, Survey, Tally};
+use crate::answers::fleet::{Assessment, Monitored, Summary, Survey};
 use crate::probe::{Depth, Scope};
 use crate::render::{Format, Provenance};
 use crate::snapshot::{Capability, Fact, Snapshot};
@@ -72,12 +72,12 @@ fn code() -> impl TypedValueParser<Value = Code> {
 
 pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {
     let destination = Destination::new(args.format, args.output.as_deref(), args.save.as_deref())?;
-    let is_default = matches!(source.place, Place::Machine { is_default: true, .. });
+    let is_default = matches!(source.input, Input::Machine { is_default: true, .. });
     match &args.files[..] {
         [] => check_one(source, args, &destination),
         _ if !is_default => Err(CliError::usage("with files there is no use for another source")),
         [file] if !file.is_dir() => {
-            let source = Source { place: Place::Files(vec![file.clone()]), ..*source };
+            let source = Source { input: Input::Files(vec![file.clone()]), ..*source };
             check_one(&source, args, &destination)
         }
         _ => {
@@ -112,16 +112,16 @@ fn survey(args: &CheckArgs) -> Result<Survey> {
             Err(error) => Err(error),
         }
     };
-    let mut tally = Tally::default();
+    let mut summary = Summary::default();
     let roster = fleet::read(&args.files, assess, |batch| {
-        batch.into_iter().for_each(|(node, assessment)| tally.add(node, assessment));
+        batch.into_iter().for_each(|(node, assessment)| summary.add(node, assessment));
     })?;
-    Ok(Survey::new(tally, roster, args.verbose))
+    Ok(Survey::new(summary, roster, args.verbose))
 }
 
 fn provenance_of(survey: &Survey) -> Provenance {
-    let modelled = survey.tally.modelled > 0;
-    let nodes = words::count(survey.tally.modelled, "node");
+    let modelled = survey.summary.modelled > 0;
+    let nodes = words::count(survey.summary.modelled, "node");
     let sentence = modelled.then(|| format!("Modelled, not measured on hardware: {nodes}."));
     Provenance { modelled, sentence }
 }
@@ -157,7 +157,7 @@ fn gather(source: &Source, args: &CheckArgs) -> Result<Snapshot> {
         vec![Capability::Read, Capability::Write]
     };
     let scope = Scope { p2p, ..Scope::of(Depth::Health) };
-    if let Place::Machine { probe, drivers: true, .. } = &source.place {
+    if let Input::Machine { probe, drivers: true, .. } = &source.input {
         let test = args.live.test().gpus(&args.id).claims_only(args.no_live);
         return Ok(source::with_warnings(live::run(probe.clone(), &test, &scope)?));
     }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use clap::Args;
 
-use super::source::{self, Place, Source};
+use super::source::{self, Input, Source};
 use super::status::{CliError, Result};
 use super::{output, values};
 use crate::answers::compare::Comparison;
@@ -49,7 +49,7 @@ pub(super) fn run(source: &Source, args: &CompareArgs) -> Result {
 
 fn read(source: &Source, path: &Path) -> Result<Paste> {
     if import::is_stdin(path)
-        && matches!(&source.place, Place::Files(from) if from.iter().any(|path| import::is_stdin(path)))
+        && matches!(&source.input, Input::Files(from) if from.iter().any(|path| import::is_stdin(path)))
     {
         return Err(CliError::usage(
             "standard input cannot be both the machine and the text to compare",

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::source::{self, Place, Source};
+use super::source::{self, Input, Source};
 use super::status::{CliError, Result};
 use super::{fleet, output, values};
-use crate::answers::diff::{Census, Changes, Groups, Profile};
+use crate::answers::diff::{Changes, Grouping, Groups, Profile};
 use crate::import;
 use crate::probe::{Depth, Scope};
 use crate::render::{Format, Provenance};
@@ -28,7 +28,7 @@ pub(super) struct DiffArgs {
 pub(super) fn run(source: &Source, args: &DiffArgs) -> Result {
     let (paths, format) = (args.files.as_slice(), args.format);
     let has_folder = paths.iter().any(|path| path.is_dir());
-    let is_default = matches!(source.place, Place::Machine { is_default: true, .. });
+    let is_default = matches!(source.input, Input::Machine { is_default: true, .. });
     match paths {
         [before] if !has_folder => {
             let old = source::load(before)?;
@@ -63,11 +63,11 @@ fn two(
 }
 
 fn group(paths: &[PathBuf], format: Format) -> Result {
-    let mut census = Census::default();
+    let mut grouping = Grouping::default();
     let profile = |snapshot: Snapshot| {
         let topology = Topology::of_any(&snapshot);
         topology.ensure_pairs_fit().map(|()| Profile::new(&topology))
     };
-    let roster = fleet::read(paths, profile, |batch| census.add(batch))?;
-    output::deliver(&Groups::new(census, roster), format, &Provenance::default())
+    let roster = fleet::read(paths, profile, |batch| grouping.add(batch))?;
+    output::deliver(&Groups::new(grouping, roster), format, &Provenance::default())
 }

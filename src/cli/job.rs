@@ -3,7 +3,7 @@
 use std::env;
 use std::path::Path;
 
-use super::source::{self, Place, Source};
+use super::source::{self, Input, Source};
 use super::status::{CliError, Result};
 use crate::answers::pick::Visibility;
 use crate::import;
@@ -25,7 +25,7 @@ pub(super) fn snapshot(
     needs_cuda: impl FnOnce(&Topology<'_>) -> bool,
 ) -> Result<Snapshot> {
     let snapshot = source.snapshot(scope)?;
-    if let Place::Machine { probe, drivers: true, .. } = &source.place
+    if let Input::Machine { probe, drivers: true, .. } = &source.input
         && needs_cuda(&Topology::new(&snapshot)?)
     {
         return Ok(probe.test_within(&LiveTest::new().claims_only(true), scope)?);

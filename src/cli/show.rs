@@ -60,7 +60,7 @@ pub(super) fn path(source: &Source, names: [&str; 2], format: Format) -> Result 
     if route.is_none() && topology.label(from, to).is_none() {
         return Err(CliError::unanswered(format!("the route from {from} to {to} is unknown")));
     }
-    let path = views::Path { topology: &topology, ends: [from, to], route };
+    let path = views::PathView { topology: &topology, ends: [from, to], route };
     output::deliver(&path, format, &source.provenance_of_tree(&snapshot))
 }
 

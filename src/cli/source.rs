@@ -52,11 +52,11 @@ pub(super) struct Files {
 }
 
 pub(super) struct Source {
-    pub(super) place: Place,
+    pub(super) input: Input,
     pub(super) deadline: Duration,
 }
 
-pub(super) enum Place {
+pub(super) enum Input {
     Machine { probe: Probe, drivers: bool, is_default: bool },
     Files(Vec<PathBuf>),
     Example(String),
@@ -90,31 +90,31 @@ impl Source {
         let probe = args.sysroot.map_or_else(Probe::new, Probe::sysroot).drivers(drivers);
         let mut probe = probe.deadline(args.deadline).init_deadline(args.init_deadline);
         probe.observer.notify = Arc::new(mention_slow_start);
-        let place = match args.example {
-            Some(name) => Place::Example(name),
+        let input = match args.example {
+            Some(name) => Input::Example(name),
             None if args.from.is_empty() => {
-                Place::Machine { probe, drivers, is_default: given.is_empty() }
+                Input::Machine { probe, drivers, is_default: given.is_empty() }
             }
-            None => Place::Files(args.from),
+            None => Input::Files(args.from),
         };
-        Ok(Self { place, deadline: args.deadline })
+        Ok(Self { input, deadline: args.deadline })
     }
 
     pub(super) fn snapshot(&self, scope: &Scope) -> Result<Snapshot> {
-        let snapshot = match &self.place {
-            Place::Machine { probe, .. } => probe.read(scope)?,
-            Place::Example(name) => Snapshot::example(name)?,
-            Place::Files(paths) => import::load(paths)?,
+        let snapshot = match &self.input {
+            Input::Machine { probe, .. } => probe.read(scope)?,
+            Input::Example(name) => Snapshot::example(name)?,
+            Input::Files(paths) => import::load(paths)?,
         };
         Ok(with_warnings(snapshot))
     }
 
     /// What to call it in a sentence.
     pub(super) fn title(&self) -> String {
-        match &self.place {
-            Place::Machine { .. } => "this machine".into(),
-            Place::Files(paths) => words::list(paths.iter().map(|path| import::title(path))),
-            Place::Example(name) => format!("the example {name}"),
+        match &self.input {
+            Input::Machine { .. } => "this machine".into(),
+            Input::Files(paths) => words::list(paths.iter().map(|path| import::title(path))),
+            Input::Example(name) => format!("the example {name}"),
         }
     }
 
@@ -122,9 +122,9 @@ impl Source {
     pub(super) fn provenance(&self, snapshot: &Snapshot) -> Provenance {
         const MODELLED: &str = "modelled, not measured on hardware";
         let modelled = snapshot.modelled;
-        let sentence = match &self.place {
-            Place::Example(name) if modelled => Some(format!("Example {name}: {MODELLED}.")),
-            Place::Example(name) => Some(format!("Example {name}: captured on real hardware.")),
+        let sentence = match &self.input {
+            Input::Example(name) if modelled => Some(format!("Example {name}: {MODELLED}.")),
+            Input::Example(name) => Some(format!("Example {name}: captured on real hardware.")),
             _ => modelled.then(|| format!("This machine is {MODELLED}.")),
         };
         Provenance { modelled, sentence }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::build::{self, told};
+use super::build;
 use super::{Found, log, lspci};
 use crate::snapshot::{Cpu, Fact, FunctionId, Host, IdSet, NumaNode, Snapshot, Source};
 use crate::util::clean::{clean, lines_from, unquoted};
@@ -129,10 +129,12 @@ fn host(text: &str, files: &BTreeMap<String, String>) -> Host {
         |word: &&str| word.contains('.') && word.split('.').all(|part| part.parse::<u32>().is_ok());
     let driver = file("/proc/driver/nvidia/version").split_whitespace().find(is_version);
     Host {
-        name: told(uname.get(1).map(|&name| name.into())),
-        kernel: told(uname.get(2).map(|&release| release.into())),
-        driver: told(driver.map(String::from)),
-        virtual_machine: told(of_cpu("flags").map(|flags| flags.contains(" hypervisor"))),
+        name: Fact::if_stated(uname.get(1).map(|&name| name.into())),
+        kernel: Fact::if_stated(uname.get(2).map(|&release| release.into())),
+        driver: Fact::if_stated(driver.map(String::from)),
+        virtual_machine: Fact::if_stated(
+            of_cpu("flags").map(|flags| flags.contains(" hypervisor")),
+        ),
         // A report that is cut off may have only some.
         cpus: if cpus.is_empty() || !text.ends_with(END) {
             Fact::NotCollected
@@ -140,10 +142,10 @@ fn host(text: &str, files: &BTreeMap<String, String>) -> Host {
             Fact::Known(cpus)
         },
         cpu: Cpu {
-            architecture: told(uname.iter().find_map(|word| build::architecture(word))),
-            vendor: told(of_cpu("vendor_id").map(String::from)),
-            family: told(of_cpu("cpu family").and_then(|number| number.parse().ok())),
-            model: told(of_cpu("model").and_then(|number| number.parse().ok())),
+            architecture: Fact::if_stated(uname.iter().find_map(|word| build::architecture(word))),
+            vendor: Fact::if_stated(of_cpu("vendor_id").map(String::from)),
+            family: Fact::if_stated(of_cpu("cpu family").and_then(|number| number.parse().ok())),
+            model: Fact::if_stated(of_cpu("model").and_then(|number| number.parse().ok())),
         },
         ..Host::default()
     }

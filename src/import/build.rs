@@ -19,11 +19,6 @@ pub(super) fn blank(source: Source) -> Snapshot {
     Snapshot::blank(Origin::imported(source))
 }
 
-/// A file that leaves a value out does not say that the machine lacks it.
-pub(super) fn told<T>(value: Option<T>) -> Fact<T> {
-    value.map_or(Fact::NotCollected, Fact::Known)
-}
-
 /// A number in hexadecimal, with or without `0x`.
 pub(super) fn hex(text: &str) -> Option<Hex> {
     u32::from_str_radix(text.trim_start_matches("0x"), 16).ok().map(Hex)

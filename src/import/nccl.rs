@@ -10,14 +10,14 @@ use itertools::Itertools;
 use roxmltree::Node;
 
 use super::ParseError;
-use super::build::{self, told};
-use super::xml::{self, Format, Xml, children};
+use super::build;
+use super::xml::{self, Dialect, Xml, children};
 use crate::snapshot::{
     BusId, Cpu, Fact, Function, FunctionId, Gpu, Hex, HostBridge, HostId, NVIDIA, Nic, NumaNode,
     Parent, Remote, Snapshot, Source,
 };
 
-pub(super) const FORMAT: Format = Format { name: "NCCL topology", root: "system", child: "cpu" };
+pub(super) const FORMAT: Dialect = Dialect { name: "NCCL topology", root: "system", child: "cpu" };
 
 /// Skeletons give their made-up switches this domain.
 const INVENTED_DOMAIN: u32 = 0xffff;
@@ -45,7 +45,7 @@ pub(crate) fn read(text: &str) -> Result<Snapshot, ParseError> {
     let mut nodes = BTreeMap::new();
     for (&cpu, index) in cpus.iter().filter(|cpu| cpu.attribute("host_hash") == hosts[0]).zip(0..) {
         let numa_node = xml::number(cpu, "numaid");
-        let cpus = told(cpu.attribute("affinity").and_then(build::cpu_mask));
+        let cpus = Fact::if_stated(cpu.attribute("affinity").and_then(build::cpu_mask));
         if let Some(id) = numa_node {
             nodes.insert(id, NumaNode { cpus, distances: Fact::NotCollected });
         }
@@ -115,7 +115,7 @@ impl Reader<'_> {
             let Some(bundles) = ends.and_then(build::counted_bundles) else {
                 return Err(self.xml.error(element, format!("{id} cannot have these NVLinks")));
             };
-            gpu.number = told(xml::number(element, "dev"));
+            gpu.number = Fact::if_stated(xml::number(element, "dev"));
             if bundles.iter().any(|bundle| bundle.address == Some(id)) {
                 let warning =
                     "NCCL's topology has NVLinks from a GPU to itself, which are left out";
@@ -134,9 +134,9 @@ fn identify(pci: Node<'_, '_>, parent: Parent) -> Function {
     // Skeletons write 0xffff for what they do not care about.
     let id = |name: &str| written(name).filter(|&id| id != Hex(0xffff));
     let mut function = Function {
-        vendor: told(id("vendor")),
-        device: told(id("device")),
-        class: told(id("class")),
+        vendor: Fact::if_stated(id("vendor")),
+        device: Fact::if_stated(id("device")),
+        class: Fact::if_stated(id("class")),
         subsystem: written("subsystem_vendor").zip(written("subsystem_device")),
         ..Function::below(parent)
     };
@@ -186,9 +186,9 @@ fn processor(cpu: Node<'_, '_>) -> Cpu {
     let family =
         xml::number(cpu, "familyid").map(|id| if id & 15 == 15 { 15 + (id >> 4) } else { id });
     Cpu {
-        architecture: told(cpu.attribute("arch").and_then(build::architecture)),
-        vendor: told(cpu.attribute("vendor").map(String::from)),
-        family: told(family),
-        model: told(xml::number(cpu, "modelid")),
+        architecture: Fact::if_stated(cpu.attribute("arch").and_then(build::architecture)),
+        vendor: Fact::if_stated(cpu.attribute("vendor").map(String::from)),
+        family: Fact::if_stated(family),
+        model: Fact::if_stated(xml::number(cpu, "modelid")),
     }
 }

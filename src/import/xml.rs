@@ -17,14 +17,14 @@ const MAX_NODES: u32 = 2_000_000;
 
 /// A format, known by its root element and the first child of that.
 #[derive(Clone, Copy)]
-pub(super) struct Format {
+pub(super) struct Dialect {
     /// For messages.
     pub(super) name: &'static str,
     pub(super) root: &'static str,
     pub(super) child: &'static str,
 }
 
-impl Format {
+impl Dialect {
     /// Where the first such document lies. One that is never closed takes the rest of the text.
     fn find(self, text: &str) -> Option<Range<usize>> {
         let child = opening(text, self.child, opening(text, self.root, 0)?)?;

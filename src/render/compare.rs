@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::junit::{self, Case, Grade};
+use super::junit::{self, Entry, Grade};
 use super::{Export, Format, Page, Tone, key, names, path};
-use crate::answers::compare::{Comparison, Difference, Subject};
+use crate::answers::compare::{Cell, Comparison, Mismatch};
 use crate::util::json::Object;
 use crate::util::words;
 
@@ -33,10 +33,10 @@ impl Export for Comparison<'_> {
     fn json(&self) -> Object {
         let differences = self.differences.iter().map(|difference| {
             let key = |row: usize| key(self.ours.rows[row].bus_id(), &self.ours.rows[row].name);
-            let (what, devices) = match &difference.subject {
-                Subject::Presence(name) => ("device".into(), vec![name.clone()]),
-                Subject::Label(a, b) => ("label".into(), vec![key(*a), key(*b)]),
-                Subject::Affinity(gpu, column) => {
+            let (what, devices) = match &difference.cell {
+                Cell::Presence(name) => ("device".into(), vec![name.clone()]),
+                Cell::Label(a, b) => ("label".into(), vec![key(*a), key(*b)]),
+                Cell::Affinity(gpu, column) => {
                     (column.to_lowercase().replace(' ', "-"), vec![key(*gpu)])
                 }
             };
@@ -74,11 +74,11 @@ impl Comparison<'_> {
             (0, _) => Grade::Skipped,
             _ => Grade::Failed,
         };
-        let whole = Case { name: "nvidia-smi agrees".into(), grade, message: self.summary() };
+        let whole = Entry { name: "nvidia-smi agrees".into(), grade, message: self.summary() };
         let differences = self.differences.iter().map(|difference| {
             let notes =
                 self.evidence(difference).into_iter().chain(difference.excuse.map(String::from));
-            Case {
+            Entry {
                 name: self.title(difference),
                 grade: if self.fails(difference) { Grade::Failed } else { Grade::Passed },
                 message: itertools::join([values(difference)].into_iter().chain(notes), " "),
@@ -108,22 +108,22 @@ impl Comparison<'_> {
         format!("{verdict}. {} compared; {rest}.", words::count(self.compared, "cell"))
     }
 
-    fn title(&self, difference: &Difference) -> String {
+    fn title(&self, difference: &Mismatch) -> String {
         let name = |row: usize| self.ours.rows[row].title();
-        match &difference.subject {
-            Subject::Presence(name) => name.clone(),
-            Subject::Label(a, b) => format!("{} to {}", name(*a), name(*b)),
-            Subject::Affinity(gpu, column) => format!("{column} of {}", name(*gpu)),
+        match &difference.cell {
+            Cell::Presence(name) => name.clone(),
+            Cell::Label(a, b) => format!("{} to {}", name(*a), name(*b)),
+            Cell::Affinity(gpu, column) => format!("{column} of {}", name(*gpu)),
         }
     }
 
-    fn evidence(&self, difference: &Difference) -> Option<String> {
+    fn evidence(&self, difference: &Mismatch) -> Option<String> {
         let topology = self.topology;
         let device = |row: usize| self.device(row);
-        match difference.subject {
-            Subject::Presence(_) => None,
-            Subject::Label(a, b) => path::one_line(topology, device(a)?, device(b)?),
-            Subject::Affinity(gpu, _) => {
+        match difference.cell {
+            Cell::Presence(_) => None,
+            Cell::Label(a, b) => path::one_line(topology, device(a)?, device(b)?),
+            Cell::Affinity(gpu, _) => {
                 let bridge = topology.host_bridge_of(device(gpu)?)?;
                 Some(format!(
                     "{}, whose CPUs are {}",
@@ -135,9 +135,9 @@ impl Comparison<'_> {
     }
 }
 
-fn values(difference: &Difference) -> String {
-    match difference.subject {
-        Subject::Presence(_) => {
+fn values(difference: &Mismatch) -> String {
+    match difference.cell {
+        Cell::Presence(_) => {
             format!("{} by nvidia-smi, but {} by topo.", difference.theirs, difference.ours)
         }
         _ => format!("nvidia-smi says {}, topo says {}.", difference.theirs, difference.ours),

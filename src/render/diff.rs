@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::junit::{self, Case, Grade};
+use super::junit::{self, Entry, Grade};
 use super::{Export, Format, Page, Tone, roster};
 use crate::answers::Answer;
-use crate::answers::diff::{Change, Changes, Groups, Name, Topic, Value};
+use crate::answers::diff::{ChangedFact, Changes, Groups, Name, Topic, Value};
 use crate::answers::fleet::NodeId;
 use crate::util::json::Object;
 use crate::util::words;
@@ -144,7 +144,7 @@ impl Groups {
         for (reason, apart) in &self.set_apart {
             for &node in &apart.nodes {
                 let (name, message) = (self.roster.name(node).into(), reason.in_words().into());
-                cases.insert(node, Case { name, grade: Grade::Skipped, message });
+                cases.insert(node, Entry { name, grade: Grade::Skipped, message });
             }
         }
         for group in &self.groups {
@@ -164,14 +164,14 @@ fn add(page: &mut Page, lines: Vec<(Topic, String)>) {
 }
 
 /// One sentence for all that changed in one way. Rates are told by their range.
-fn lines(changes: &[Change]) -> Vec<(Topic, String)> {
-    let mut kinds: BTreeMap<_, Vec<&Change>> = BTreeMap::new();
+fn lines(changes: &[ChangedFact]) -> Vec<(Topic, String)> {
+    let mut kinds: BTreeMap<_, Vec<&ChangedFact>> = BTreeMap::new();
     for change in changes {
         let values = (change.topic != Topic::Bandwidth).then_some((&change.before, &change.after));
         let kind = (change.topic, values, change.functions.len(), change.before < change.after);
         kinds.entry(kind).or_default().push(change);
     }
-    let sentence = |alike: &[&Change]| {
+    let sentence = |alike: &[&ChangedFact]| {
         let before = range(alike.iter().map(|change| &change.before));
         let after = range(alike.iter().map(|change| &change.after));
         let subjects = words::some(alike.iter().filter_map(|change| subject(change)), MOST);
@@ -186,7 +186,7 @@ fn range<'a>(values: impl Iterator<Item = &'a Value>) -> String {
     ends.map(Value::to_string).dedup().join(" to ")
 }
 
-fn subject(change: &Change) -> Option<String> {
+fn subject(change: &ChangedFact) -> Option<String> {
     let short = |name: &Name| name.alias.clone().unwrap_or_else(|| name.id.to_string());
     Some(match &change.functions[..] {
         [] => return None,
@@ -196,8 +196,8 @@ fn subject(change: &Change) -> Option<String> {
     })
 }
 
-fn differences(changes: &[Change]) -> serde_json::Value {
-    let difference = |change: &Change| {
+fn differences(changes: &[ChangedFact]) -> serde_json::Value {
+    let difference = |change: &ChangedFact| {
         json!({
             "what": change.topic.name(),
             "devices": change.functions.iter().map(|name| name.id).collect_vec(),
@@ -208,9 +208,9 @@ fn differences(changes: &[Change]) -> serde_json::Value {
     changes.iter().map(difference).collect()
 }
 
-fn case(node: &str, changes: &[Change]) -> Case {
+fn case(node: &str, changes: &[ChangedFact]) -> Entry {
     let lines = lines(changes).into_iter();
-    Case {
+    Entry {
         name: node.into(),
         grade: if changes.is_empty() { Grade::Passed } else { Grade::Failed },
         message: lines.map(|(topic, sentence)| format!("{}: {sentence}", topic.name())).join("; "),

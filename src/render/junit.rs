@@ -10,7 +10,7 @@ pub(super) enum Grade {
     Skipped,
 }
 
-pub(super) struct Case {
+pub(super) struct Entry {
     pub(super) name: String,
     pub(super) grade: Grade,
     pub(super) message: String,
@@ -18,7 +18,7 @@ pub(super) struct Case {
 
 pub(super) fn report(
     name: &str,
-    suites: impl IntoIterator<Item = (&'static str, Vec<Case>)>,
+    suites: impl IntoIterator<Item = (&'static str, Vec<Entry>)>,
 ) -> String {
     let mut report = Report::new(name);
     for (title, cases) in suites.into_iter().filter(|(_, cases)| !cases.is_empty()) {
@@ -29,7 +29,7 @@ pub(super) fn report(
     report.to_string().expect("writing to memory does not fail")
 }
 
-fn test_case(case: Case, suite: &str) -> TestCase {
+fn test_case(case: Entry, suite: &str) -> TestCase {
     let mut status = match case.grade {
         Grade::Passed => TestCaseStatus::success(),
         Grade::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),

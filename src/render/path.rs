@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use super::names::{self, id, kind, name};
 use super::{Export, Page, Tone, key_of, rounded};
-use crate::answers::views::Path;
+use crate::answers::views::PathView;
 use crate::snapshot::Fact;
 use crate::topology::{Device, Hop, Label, Labels, Node, Route, Topology};
 use crate::util::json::Object;
 use crate::util::words;
 
-impl Export for Path<'_> {
+impl Export for PathView<'_> {
     fn page(&self) -> Page {
         let ([from, to], label) = (self.ends, self.label());
         let mut page = Page::default();
@@ -49,7 +49,7 @@ impl Export for Path<'_> {
     }
 }
 
-impl<'a> Path<'a> {
+impl<'a> PathView<'a> {
     fn label(&self) -> Option<Label> {
         self.topology.label(self.ends[0], self.ends[1])
     }
@@ -195,7 +195,7 @@ fn narrowest(route: Route<'_>) -> Option<String> {
 /// A pair's route as evidence, in one line.
 pub(super) fn one_line(topology: &Topology<'_>, from: &Device, to: &Device) -> Option<String> {
     let route = topology.route(from, to)?;
-    let path = Path { topology, ends: [from, to], route: Some(route) };
+    let path = PathView { topology, ends: [from, to], route: Some(route) };
     let nvlink = path
         .label()
         .filter(|label| label.is_nvlink())

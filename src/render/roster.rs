@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::junit::{Case, Grade};
+use super::junit::{Entry, Grade};
 use super::{Page, Tone};
 use crate::answers::fleet::{NodeId, Roster};
 use crate::util::words;
@@ -25,8 +25,8 @@ pub(super) fn unreadable_json(roster: &Roster) -> impl Iterator<Item = Value> {
     roster.unreadable().map(|(node, cause)| json!({ "file": roster.file(node), "reason": cause }))
 }
 
-pub(super) fn unreadable_cases(roster: &Roster) -> impl Iterator<Item = Case> {
-    roster.unreadable().map(|(node, cause)| Case {
+pub(super) fn unreadable_cases(roster: &Roster) -> impl Iterator<Item = Entry> {
+    roster.unreadable().map(|(node, cause)| Entry {
         name: roster.file(node).into(),
         grade: Grade::Failed,
         message: cause.into(),

@@ -59,6 +59,11 @@ impl<T> Fact<T> {
         ReadError { cause, code: None, reason: reason.into() }.into()
     }
 
+    /// From a source that may leave a value out, which does not say that the machine lacks it.
+    pub(crate) fn if_stated(value: Option<T>) -> Self {
+        value.map_or(Self::NotCollected, Self::Known)
+    }
+
     /// Whether it is known, or known to be absent.
     pub(crate) fn is_settled(&self) -> bool {
         matches!(self, Self::Known(_) | Self::Absent)

@@ -152,9 +152,10 @@ pub(super) fn gpus(snapshot: &Snapshot) -> Vec<(Device, Option<&Gpu>)> {
 
     // A lost GPU tells no address. NVML lists GPUs by address, so if sysfs has just as many
     // unclaimed GPUs as NVML has silent ones, they are those.
-    let told: BTreeSet<FunctionId> = listed.iter().filter_map(|gpu| gpu.function.get()).collect();
-    let mut unclaimed = bound.into_iter().filter(|id| !told.contains(id)).collect_vec();
-    if unclaimed.len() != listed.len() - told.len() {
+    let addressed: BTreeSet<FunctionId> =
+        listed.iter().filter_map(|gpu| gpu.function.get()).collect();
+    let mut unclaimed = bound.into_iter().filter(|id| !addressed.contains(id)).collect_vec();
+    if unclaimed.len() != listed.len() - addressed.len() {
         unclaimed.clear();
     }
     let mut unclaimed = unclaimed.into_iter();

@@ -136,7 +136,7 @@ impl<'a> Topology<'a> {
         let mut ids = Vec::new();
         for name in names {
             let gpu = Device::find(self.gpus(), name)?;
-            if self.gpu(gpu).is_some_and(|told| told.function.known().is_none())
+            if self.gpu(gpu).is_some_and(|listed| listed.function.known().is_none())
                 && !self.is_placed(gpu)
             {
                 return Err(Error::UnknownName(format!("{gpu} does not tell its address")));

@@ -99,21 +99,21 @@ pub struct Finding {
     /// The GPUs whose way to host memory it concerns.
     pub(crate) to_host: BTreeSet<FunctionId>,
     pub(crate) evidence: Vec<String>,
-    pub(crate) advice: Vec<Advice>,
+    pub(crate) advice: Vec<Fix>,
     /// Whether keeping NCCL off peer access would get round it.
     pub(super) avoidable: bool,
 }
 
 /// Something to do, with what it costs.
 #[derive(Clone, Debug)]
-pub(crate) struct Advice {
+pub(crate) struct Fix {
     pub(crate) remedy: Remedy,
     pub(crate) text: String,
     /// To be typed. It holds nothing but our own words and addresses, and is never run.
     pub(crate) command: Option<String>,
 }
 
-/// Advice is given in this order.
+/// Fix is given in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Remedy {
     Lasting,
@@ -199,7 +199,7 @@ impl Finding {
     }
 
     pub(super) fn advise(mut self, remedy: Remedy, text: impl Into<String>) -> Self {
-        self.advice.push(Advice { remedy, text: text.into(), command: None });
+        self.advice.push(Fix { remedy, text: text.into(), command: None });
         self
     }
 

@@ -26,7 +26,7 @@ pub(crate) use results::Results;
 pub use results::Verdict;
 use rules::Ruling;
 pub(crate) use sharing::Share;
-pub(crate) use workaround::Outlook;
+pub(crate) use workaround::NcclForecast;
 
 use crate::answers::Unknown;
 use crate::snapshot::{Skip, SoakTime};
@@ -53,7 +53,7 @@ pub struct Report {
     /// Whether the live test was asked for.
     pub(crate) live: bool,
     pub(crate) soak: Option<SoakTime>,
-    pub(crate) nccl: Outlook,
+    pub(crate) nccl: NcclForecast,
     /// Whether CUDA was asked about the pairs, or any program tried them.
     pub(crate) has_claims: bool,
     /// Whether topo read the machine itself. If not, it can tell more once it does.
@@ -78,7 +78,7 @@ impl Report {
             pairs: pairs.map(|(from, to)| Pair::new(topology, from, to)).collect(),
             findings: Vec::new(),
             shares: Vec::new(),
-            nccl: Outlook::default(),
+            nccl: NcclForecast::default(),
             unknowns: Vec::new(),
             live: topology.live().known().is_some(),
             has_claims: !topology.cuda().is_not_collected() || !topology.all_records().is_empty(),
@@ -86,7 +86,7 @@ impl Report {
             soak: topology.live().known().and_then(|live| live.soak),
         };
         report.shares = sharing::shares(topology, &report);
-        report.nccl = Outlook::new(topology);
+        report.nccl = NcclForecast::new(topology);
         report.unknowns = summary::gaps(topology, &report);
 
         let case = rules::Case { topology, report: &report, expected };

@@ -10,7 +10,7 @@ use crate::topology::{Device, Topology};
 
 /// What the report says of a job on all the checked GPUs.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Outlook {
+pub(crate) struct NcclForecast {
     pub(crate) totals: Totals,
     /// How many failing pairs NCCL will or may use.
     pub(crate) exposed: usize,
@@ -22,7 +22,7 @@ pub(crate) struct Outlook {
     pub(crate) beyond_help: Vec<usize>,
 }
 
-impl Outlook {
+impl NcclForecast {
     pub(super) fn new(topology: &Topology<'_>) -> Self {
         let job = job_on(topology);
         let advice = Advice::new(&job, topology);

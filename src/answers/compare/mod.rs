@@ -12,8 +12,8 @@ use crate::util::words;
 
 /// One thing on which the two disagree.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Difference {
-    pub(crate) subject: Subject,
+pub(crate) struct Mismatch {
+    pub(crate) cell: Cell,
     pub(crate) theirs: String,
     pub(crate) ours: String,
     /// Why `nvidia-smi` is known to say that on this machine.
@@ -22,7 +22,7 @@ pub(crate) struct Difference {
 
 /// Numbers are rows of our matrix.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Subject {
+pub(crate) enum Cell {
     /// A device that only one side lists.
     Presence(String),
     Label(usize, usize),
@@ -41,7 +41,7 @@ pub(crate) struct Comparison<'a> {
     /// The cells of theirs for which we have no value.
     pub(crate) not_compared: usize,
     /// One that shows in both outputs is here once.
-    pub(crate) differences: BTreeSet<Difference>,
+    pub(crate) differences: BTreeSet<Mismatch>,
 }
 
 impl<'a> Comparison<'a> {
@@ -57,7 +57,7 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    pub(crate) fn fails(&self, difference: &Difference) -> bool {
+    pub(crate) fn fails(&self, difference: &Mismatch) -> bool {
         self.strict || difference.excuse.is_none()
     }
 
@@ -115,9 +115,9 @@ impl<'a> Comparison<'a> {
                 continue;
             }
             let name = row.title();
-            let subject = Subject::Presence(name.into());
-            self.differences.insert(Difference {
-                subject,
+            let cell = Cell::Presence(name.into());
+            self.differences.insert(Mismatch {
+                cell,
                 theirs: theirs.into(),
                 ours: ours.into(),
                 excuse: None,
@@ -144,9 +144,8 @@ impl<'a> Comparison<'a> {
         let (row, column) = if mirrored { (from.min(to), from.max(to)) } else { (from, to) };
         let pair = self.device(row).zip(self.device(column));
         let excuse = excuses::find(self.topology, paste, pair, theirs, ours);
-        let (subject, theirs, ours) =
-            (Subject::Label(row, column), theirs.to_string(), ours.to_string());
-        self.differences.insert(Difference { subject, theirs, ours, excuse });
+        let (cell, theirs, ours) = (Cell::Label(row, column), theirs.to_string(), ours.to_string());
+        self.differences.insert(Mismatch { cell, theirs, ours, excuse });
     }
 
     /// The device of one of our rows.
@@ -183,8 +182,8 @@ impl<'a> Comparison<'a> {
             if theirs != ours && theirs != ours.clipped() {
                 let [theirs, ours] = [theirs, ours]
                     .map(|list| if list.is_empty() { "N/A".into() } else { list.to_string() });
-                self.differences.insert(Difference {
-                    subject: Subject::Affinity(gpu, column),
+                self.differences.insert(Mismatch {
+                    cell: Cell::Affinity(gpu, column),
                     theirs,
                     ours,
                     excuse: None,

@@ -7,18 +7,18 @@ use std::mem;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::Reason;
+use super::Obstacle;
 use super::facts::{Facts, Subject};
 use super::layout::Layout;
 use super::profile::{Names, Profile};
-use super::rates::{Gaps, Yardstick};
+use super::rates::{FleetRates, Gaps};
 use crate::answers::fleet::NodeId;
 
 #[derive(Default)]
-pub(crate) struct Census {
+pub(crate) struct Grouping {
     /// The machine whose ids name the slots of all.
     template: Option<Layout>,
-    yardstick: Yardstick,
+    fleet_rates: FleetRates,
     /// The nodes with a rate that too few others have shown yet.
     waiting: Vec<(NodeId, Profile)>,
     kinds: HashMap<Condition, Members>,
@@ -29,7 +29,7 @@ pub(crate) struct Census {
 pub(super) struct Condition {
     pub(super) facts: Facts,
     pub(super) slow_routes: BTreeSet<Subject>,
-    pub(super) reason: Option<(Reason, String)>,
+    pub(super) reason: Option<(Obstacle, String)>,
 }
 
 /// The nodes that are in one condition.
@@ -43,7 +43,7 @@ pub(super) struct Members {
     pub(super) shortfalls: Gaps,
 }
 
-impl Census {
+impl Grouping {
     /// The first nodes that are added stand for the fleet, so they should come from all over it.
     pub(crate) fn add(&mut self, mut batch: Vec<(NodeId, Profile)>) {
         if self.template.is_none() {
@@ -51,9 +51,9 @@ impl Census {
         }
         let Some(template) = &self.template else { return };
         batch.par_iter_mut().for_each(|(_, profile)| profile.align_with(template));
-        batch.iter().for_each(|(_, profile)| self.yardstick.learn(&profile.rates));
+        batch.iter().for_each(|(_, profile)| self.fleet_rates.learn(&profile.rates));
         for (node, profile) in mem::take(&mut self.waiting).into_iter().chain(batch) {
-            if self.yardstick.is_final_for(&profile.rates) {
+            if self.fleet_rates.is_final_for(&profile.rates) {
                 self.file(node, profile);
             } else {
                 self.waiting.push((node, profile));
@@ -71,7 +71,7 @@ impl Census {
 
     fn file(&mut self, node: NodeId, profile: Profile) {
         let Profile { facts, rates, names, reason, .. } = profile;
-        let shortfalls = self.yardstick.shortfalls(&rates);
+        let shortfalls = self.fleet_rates.shortfalls(&rates);
         let slow_routes = shortfalls.keys().copied().collect();
         let members = self.kinds.entry(Condition { facts, slow_routes, reason }).or_default();
         members.nodes.push(node);

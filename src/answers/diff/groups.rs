@@ -9,10 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::census::{Census, Condition, Members};
+use super::census::{Condition, Grouping, Members};
 use super::facts::{Facts, Key, Topic, Value};
 use super::profile::Names;
-use super::{Change, Reason, named};
+use super::{ChangedFact, Obstacle, named};
 use crate::answers::fleet::{NodeId, Roster};
 use crate::answers::{Answer, Unknown};
 use crate::util::words;
@@ -23,7 +23,7 @@ pub(crate) struct Groups {
     /// The one without changes comes first, then the largest.
     pub(crate) groups: Vec<Group>,
     /// A node that is set apart is in a group too only if it differs in what it could tell.
-    pub(crate) set_apart: BTreeMap<Reason, SetApart>,
+    pub(crate) set_apart: BTreeMap<Obstacle, SetApart>,
     /// What some nodes could read and others could not, with the number of those others.
     pub(crate) unread: BTreeMap<Topic, usize>,
     /// Whether the live test failed on the nodes that the others are held against.
@@ -33,7 +33,7 @@ pub(crate) struct Groups {
 pub(crate) struct Group {
     pub(crate) nodes: Vec<NodeId>,
     /// How its first node differs from the reference.
-    pub(crate) changes: Vec<Change>,
+    pub(crate) changes: Vec<ChangedFact>,
 }
 
 #[derive(Default)]
@@ -46,8 +46,8 @@ pub(crate) struct SetApart {
 type Kind = (Condition, Members);
 
 impl Groups {
-    pub(crate) fn new(census: Census, roster: Roster) -> Self {
-        let kinds = census.finish();
+    pub(crate) fn new(grouping: Grouping, roster: Roster) -> Self {
+        let kinds = grouping.finish();
         let kinds = kinds.iter().collect_vec();
         let (reference, names) = reference(&kinds);
         let widely_known = widely_known(&kinds);
@@ -66,7 +66,7 @@ impl Groups {
             let mut nodes = Vec::new();
             for (condition, members) in alike {
                 let (met, details) = condition.reason.clone().unzip();
-                let reason = met.or_else(|| Reason::among(&condition.facts, &widely_known));
+                let reason = met.or_else(|| Obstacle::among(&condition.facts, &widely_known));
                 if let Some(reason) = reason {
                     let apart = fleet.set_apart.entry(reason).or_default();
                     apart.nodes.extend(&members.nodes);

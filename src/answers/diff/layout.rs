@@ -8,7 +8,7 @@ use crate::topology::{Device, DeviceKind, Label, Node, Topology};
 #[derive(Clone, Default)]
 pub(super) struct Layout {
     /// The GPUs, then the NICs.
-    pub(super) places: Vec<Place>,
+    pub(super) places: Vec<PlacedDevice>,
     /// For each GPU, its tie to each later place. Ties between NICs add nothing but noise.
     ties: Vec<Vec<Tie>>,
     /// The host bridges of a machine whose slots are physical; otherwise none.
@@ -16,7 +16,7 @@ pub(super) struct Layout {
 }
 
 #[derive(Clone)]
-pub(super) struct Place {
+pub(super) struct PlacedDevice {
     pub(super) id: FunctionId,
     pub(super) is_gpu: bool,
     /// Its position among the places of its kind.
@@ -40,7 +40,8 @@ impl Layout {
     pub(super) fn new(topology: &Topology<'_>, devices: &[Device]) -> Self {
         let gpus = devices.partition_point(Device::is_gpu);
         let ranks = (0..gpus).chain(0..);
-        let places = devices.iter().zip(ranks).map(|(own, rank)| Place::new(topology, own, rank));
+        let places =
+            devices.iter().zip(ranks).map(|(own, rank)| PlacedDevice::new(topology, own, rank));
         let knows_nvlink = topology.knows_nvlink();
         let tie = |gpu: &Device, other: &Device| {
             let both_listed = topology.gpu(gpu).is_some() && topology.gpu(other).is_some();
@@ -72,7 +73,7 @@ impl Layout {
     }
 }
 
-impl Place {
+impl PlacedDevice {
     fn new(topology: &Topology<'_>, device: &Device, rank: usize) -> Self {
         let hops = topology.hops_above(device.id);
         let host = topology.host_bridge_of(device).and_then(|part| match part.node {

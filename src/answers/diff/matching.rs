@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::layout::{Layout, Place};
+use super::layout::{Layout, PlacedDevice};
 use crate::snapshot::FunctionId;
 
 /// How many pairings the search for a flawless match may try. Eight GPUs need a few hundred.
@@ -35,7 +35,7 @@ pub(super) fn counterparts(
 }
 
 /// A place of `few` and one of `many`.
-type Pair = (usize, usize);
+type Match = (usize, usize);
 
 struct Sides<'a> {
     few: &'a Layout,
@@ -45,24 +45,24 @@ struct Sides<'a> {
 
 impl Sides<'_> {
     fn ids_agree(&self) -> bool {
-        let by_id: BTreeMap<FunctionId, &Place> =
+        let by_id: BTreeMap<FunctionId, &PlacedDevice> =
             self.many.places.iter().map(|place| (place.id, place)).collect();
         let mut places = self.few.places.iter();
         places.all(|ours| by_id.get(&ours.id).is_some_and(|theirs| self.may_match(ours, theirs)))
     }
 
-    fn may_match(&self, a: &Place, b: &Place) -> bool {
+    fn may_match(&self, a: &PlacedDevice, b: &PlacedDevice) -> bool {
         let other_slot = a.has_path_of(b).is_some_and(|same| !same || a.host != b.host);
         a.is_gpu == b.is_gpu && !(self.one_board && other_slot)
     }
 
     /// The places that may be this one's counterpart, the likeliest first.
-    fn candidates(&self, ours: &Place) -> Vec<usize> {
+    fn candidates(&self, ours: &PlacedDevice) -> Vec<usize> {
         let count = |side: &Layout| side.places.iter().filter(|p| p.is_gpu == ours.is_gpu).count();
         // With none missing, the order tells more than an address that is equal by chance.
         let some_missing = count(self.few) != count(self.many);
-        let bus = |place: &Place| place.id.address().map(|id| id.bus.number);
-        let distance = |theirs: &Place| {
+        let bus = |place: &PlacedDevice| place.id.address().map(|id| id.bus.number);
+        let distance = |theirs: &PlacedDevice| {
             let address = some_missing.then(|| (ours.id != theirs.id, bus(ours) != bus(theirs)));
             (address, ours.has_path_of(theirs) == Some(false), ours.rank.abs_diff(theirs.rank))
         };
@@ -72,7 +72,7 @@ impl Sides<'_> {
     }
 
     /// How many differences a pair would add to those that are matched.
-    fn flaws(&self, (ours, theirs): Pair, matched: &[Pair]) -> usize {
+    fn flaws(&self, (ours, theirs): Match, matched: &[Match]) -> usize {
         fn differ<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
             a.zip(b).is_some_and(|(a, b)| a != b)
         }
@@ -87,7 +87,7 @@ impl Sides<'_> {
     fn match_flawlessly(
         &self,
         candidates: &[Vec<usize>],
-        matched: &mut Vec<Pair>,
+        matched: &mut Vec<Match>,
         tries: &mut usize,
     ) -> bool {
         let ours = matched.len();
@@ -108,7 +108,7 @@ impl Sides<'_> {
         false
     }
 
-    fn match_greedily(&self, candidates: &[Vec<usize>]) -> Vec<Pair> {
+    fn match_greedily(&self, candidates: &[Vec<usize>]) -> Vec<Match> {
         let (mut matched, mut left) = (Vec::new(), Vec::new());
         for (ours, choices) in candidates.iter().enumerate() {
             let free = choices.iter().filter(|&&theirs| is_free(theirs, &matched));
@@ -121,7 +121,8 @@ impl Sides<'_> {
         // A card in another slot that kept its address is not both missing and new.
         for ours in left {
             let place = &self.few.places[ours];
-            let is_twin = |other: &Place| (other.id, other.is_gpu) == (place.id, place.is_gpu);
+            let is_twin =
+                |other: &PlacedDevice| (other.id, other.is_gpu) == (place.id, place.is_gpu);
             if let Some(theirs) = self.many.places.iter().position(is_twin)
                 && is_free(theirs, &matched)
             {
@@ -132,7 +133,7 @@ impl Sides<'_> {
     }
 
     /// The devices' ids, and those of the bridges above two that lie equally deep.
-    fn with_bridges(&self, matched: &[Pair]) -> Vec<(FunctionId, FunctionId)> {
+    fn with_bridges(&self, matched: &[Match]) -> Vec<(FunctionId, FunctionId)> {
         let places = matched.iter().map(|&(a, b)| (&self.few.places[a], &self.many.places[b]));
         let devices = places.clone().map(|(a, b)| (a.id, b.id));
         let chains = places.filter(|(a, b)| a.chain.len() == b.chain.len());
@@ -148,6 +149,6 @@ impl Sides<'_> {
     }
 }
 
-fn is_free(theirs: usize, matched: &[Pair]) -> bool {
+fn is_free(theirs: usize, matched: &[Match]) -> bool {
     matched.iter().all(|&(_, taken)| taken != theirs)
 }

@@ -13,14 +13,14 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-pub(crate) use census::Census;
+pub(crate) use census::Grouping;
 use facts::{Difference, Slot, Subject};
 pub(crate) use facts::{Topic, Value};
 pub(crate) use groups::Groups;
 use profile::Names;
 pub(crate) use profile::{Name, Profile};
 use rates::Gaps;
-use reason::Reason;
+use reason::Obstacle;
 
 use crate::answers::{Answer, Unknown};
 use crate::topology::Topology;
@@ -29,7 +29,7 @@ use crate::topology::Topology;
 pub(crate) struct Changes {
     pub(crate) before: String,
     pub(crate) after: String,
-    pub(crate) changes: Vec<Change>,
+    pub(crate) changes: Vec<ChangedFact>,
     /// What only one side could read.
     pub(crate) one_sided: BTreeSet<Topic>,
     unknowns: Vec<Unknown>,
@@ -37,7 +37,7 @@ pub(crate) struct Changes {
 
 /// One fact that differs.
 #[derive(Clone, Debug)]
-pub(crate) struct Change {
+pub(crate) struct ChangedFact {
     pub(crate) topic: Topic,
     /// None for the machine, one function, or a pair.
     pub(crate) functions: Vec<Name>,
@@ -79,7 +79,11 @@ impl Answer for Changes {
 
 /// Names the functions as the second machine does, where that has them. At an unchanged address
 /// the first one's alias stands, since a missing GPU shifts the numbers of the rest.
-fn named(differences: &[Difference<'_>], gaps: &Gaps, [before, after]: [&Names; 2]) -> Vec<Change> {
+fn named(
+    differences: &[Difference<'_>],
+    gaps: &Gaps,
+    [before, after]: [&Names; 2],
+) -> Vec<ChangedFact> {
     let name = |slot: Slot| match (before.get(&slot), after.get(&slot), slot) {
         (Some(old), Some(new), _) if old.id == new.id && old.alias.is_some() => Some(old.clone()),
         (_, Some(name), _) | (Some(name), ..) => Some(name.clone()),
@@ -91,7 +95,7 @@ fn named(differences: &[Difference<'_>], gaps: &Gaps, [before, after]: [&Names; 
         if matches!(subject, Subject::Pair(..)) {
             functions.sort_by_key(|name| name.id);
         }
-        Change { topic, functions, before, after }
+        ChangedFact { topic, functions, before, after }
     };
     let mut changes = Vec::new();
     for &((topic, subject), old, new) in differences {

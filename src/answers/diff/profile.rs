@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::facts::{Facts, Key, Slot, Subject, Topic, Value};
 use super::layout::{self, Layout};
 use super::rates::Rates;
-use super::{Reason, matching};
+use super::{Obstacle, matching};
 use crate::answers::check::{Report, Verdict};
 use crate::snapshot::{Fact, FunctionId, Gpu, Port};
 use crate::topology::{Device, Hop, Label, Topology};
@@ -22,7 +22,7 @@ pub(crate) struct Profile {
     pub(super) names: Names,
     pub(super) layout: Layout,
     /// Why it must be set apart, if reading it went wrong, with the details.
-    pub(super) reason: Option<(Reason, String)>,
+    pub(super) reason: Option<(Obstacle, String)>,
 }
 
 pub(super) type Names = BTreeMap<Slot, Name>;
@@ -61,7 +61,7 @@ impl Profile {
             knows_nics: topology.knows_nics(),
             unidentified: unidentified.map(|(id, _)| id).collect(),
         };
-        Self { facts, rates, names, layout, reason: Reason::met_in(topology) }
+        Self { facts, rates, names, layout, reason: Obstacle::met_in(topology) }
     }
 
     /// Gives each function the slot of its counterpart in another machine.

@@ -60,9 +60,9 @@ impl Rates {
 
 /// The fleet's rate for each route: the median of the first nodes that timed it.
 #[derive(Default)]
-pub(super) struct Yardstick(BTreeMap<Route, Vec<u32>>);
+pub(super) struct FleetRates(BTreeMap<Route, Vec<u32>>);
 
-impl Yardstick {
+impl FleetRates {
     pub(super) fn learn(&mut self, rates: &Rates) {
         for (&route, &rate) in &rates.0 {
             let sorted = self.0.entry(route).or_default();

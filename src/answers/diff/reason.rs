@@ -5,7 +5,7 @@ use crate::answers::Unknown;
 use crate::topology::Topology;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Reason {
+pub(crate) enum Obstacle {
     DriverFailed,
     SourceDamaged,
     DriverUnread,
@@ -13,7 +13,7 @@ pub(crate) enum Reason {
     Untested,
 }
 
-impl Reason {
+impl Obstacle {
     /// What went wrong in reading a machine, with the details.
     pub(super) fn met_in(topology: &Topology<'_>) -> Option<(Self, String)> {
         if let Some(error) = topology.nvml().error().or(topology.cuda().error()) {

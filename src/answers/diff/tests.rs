@@ -5,12 +5,12 @@ use std::iter;
 
 use proptest::prelude::*;
 
-use super::{Change, Changes, Topic};
+use super::{ChangedFact, Changes, Topic};
 use crate::Topology;
 use crate::snapshot::{BusId, EXAMPLES, HostId, Parent, RootBus, Snapshot};
 use crate::util::testing::random_snapshot;
 
-fn changes(before: &Snapshot, after: &Snapshot) -> Vec<Change> {
+fn changes(before: &Snapshot, after: &Snapshot) -> Vec<ChangedFact> {
     let sides = [before, after].map(Topology::of_any);
     Changes::new(sides.each_ref().map(|side| (String::new(), side))).changes
 }

@@ -5,6 +5,6 @@ mod roster;
 mod survey;
 
 pub(crate) use monitored::Standing;
-pub(crate) use monitored::{Monitored, NotChecked, Vitals};
+pub(crate) use monitored::{DeviceLinks, Monitored, NotChecked};
 pub(crate) use roster::{NodeId, Roster};
-pub(crate) use survey::{Assessment, Complaint, Concerned, Survey, Tally};
+pub(crate) use survey::{Assessment, Complaint, Concerned, Summary, Survey};

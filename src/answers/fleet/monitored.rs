@@ -8,14 +8,14 @@ use crate::topology::{Device, Hop, Topology};
 
 pub(crate) struct Monitored {
     pub(crate) checked: Checked,
-    pub(crate) devices: Vec<Vitals>,
+    pub(crate) devices: Vec<DeviceLinks>,
     /// When the machine was read, which for a file is not now.
     pub(crate) taken: Option<SystemTime>,
     pub(crate) modelled: bool,
 }
 
 /// The links of a GPU or a NIC, as far as they are known.
-pub(crate) struct Vitals {
+pub(crate) struct DeviceLinks {
     pub(crate) device: Device,
     pub(crate) lanes: Option<u8>,
     /// The most that both ends of its link have.
@@ -34,12 +34,12 @@ pub(crate) struct NotChecked {
 impl Monitored {
     pub(crate) fn new(checked: Checked, topology: &Topology<'_>, modelled: bool) -> Self {
         let devices = topology.selected_gpus().chain(topology.nics());
-        let devices = devices.map(|device| Vitals::new(topology, device)).collect();
+        let devices = devices.map(|device| DeviceLinks::new(topology, device)).collect();
         Self { checked, devices, taken: taken(topology), modelled }
     }
 }
 
-impl Vitals {
+impl DeviceLinks {
     fn new(topology: &Topology<'_>, device: &Device) -> Self {
         let mut hops = topology.hops_above(device.id);
         if topology.bypasses_pcie(device) {

@@ -13,13 +13,13 @@ use crate::util::words;
 /// The answer of `topo check` about a fleet.
 pub(crate) struct Survey {
     pub(crate) roster: Roster,
-    pub(crate) tally: Tally,
+    pub(crate) summary: Summary,
     pub(crate) verbose: bool,
 }
 
 /// The nodes' assessments, added up. Of a healthy node it keeps only the id.
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct Summary {
     pub(crate) standings: BTreeMap<Standing, Vec<NodeId>>,
     /// The worst comes first.
     pub(crate) findings: BTreeMap<Complaint, Concerned>,
@@ -90,7 +90,7 @@ impl Assessment {
     }
 }
 
-impl Tally {
+impl Summary {
     pub(crate) fn add(&mut self, node: NodeId, assessment: Assessment) {
         self.standings.entry(assessment.standing).or_default().push(node);
         for (complaint, devices, sentence) in assessment.findings {
@@ -132,20 +132,20 @@ impl Complaint {
 }
 
 impl Survey {
-    pub(crate) fn new(mut tally: Tally, roster: Roster, verbose: bool) -> Self {
+    pub(crate) fn new(mut summary: Summary, roster: Roster, verbose: bool) -> Self {
         let unreadable = roster.unreadable().map(|(node, _)| node);
-        tally.standings.insert(Standing::NotChecked, unreadable.collect());
-        let concerned = tally.findings.values_mut().chain(tally.unknowns.values_mut());
+        summary.standings.insert(Standing::NotChecked, unreadable.collect());
+        let concerned = summary.findings.values_mut().chain(summary.unknowns.values_mut());
         let lists = concerned.flat_map(|concerned| concerned.nodes.values_mut());
-        for nodes in lists.chain(tally.standings.values_mut()) {
+        for nodes in lists.chain(summary.standings.values_mut()) {
             nodes.sort_unstable();
             nodes.dedup();
         }
-        Self { roster, tally, verbose }
+        Self { roster, summary, verbose }
     }
 
     pub(crate) fn nodes(&self, standing: Standing) -> &[NodeId] {
-        self.tally.standings.get(&standing).map_or(&[], Vec::as_slice)
+        self.summary.standings.get(&standing).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -155,11 +155,13 @@ impl Answer for Survey {
     }
 
     fn unknowns(&self) -> Vec<Unknown> {
-        let of_nodes = self.tally.unknowns.iter().map(|(&(Reverse(incomplete), topic), nodes)| {
-            let (count, (first, text)) = (words::count(nodes.all().len(), "node"), &nodes.example);
-            let text = format!("on {count}, such as {}: {text}", self.roster.name(*first));
-            Unknown { topic, text, incomplete }
-        });
+        let of_nodes =
+            self.summary.unknowns.iter().map(|(&(Reverse(incomplete), topic), nodes)| {
+                let (count, (first, text)) =
+                    (words::count(nodes.all().len(), "node"), &nodes.example);
+                let text = format!("on {count}, such as {}: {text}", self.roster.name(*first));
+                Unknown { topic, text, incomplete }
+            });
         self.roster.unknowns().chain(of_nodes).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::change::level_variables;
 use super::machine::to_nic;
-use super::{Change, Job, Pair, PathType, Reason, Transport, nics, pairs};
+use super::{Change, Connection, Job, PathType, Reason, Transport, nics, pairs};
 use crate::snapshot::{Mechanism, Variable};
 use crate::topology::{Device, Topology};
 
@@ -12,7 +12,7 @@ use crate::topology::{Device, Topology};
 #[derive(Debug, Default)]
 pub(crate) struct Advice<'a> {
     /// The failing pairs that NCCL will or may use under the settings in force.
-    pub(crate) exposed: Vec<Pair<'a>>,
+    pub(crate) exposed: Vec<Connection<'a>>,
     /// Whether a job is in trouble as things are set: it uses a failing pair, or does not start.
     pub(crate) is_needed: bool,
     /// Settings that each avoid every failing pair, the most permissive first. There are none if
@@ -30,10 +30,10 @@ pub(crate) struct Advice<'a> {
 impl<'a> Advice<'a> {
     pub(crate) fn new(job: &Job<'a>, checked: &Topology<'_>) -> Self {
         let sharing = [job.sharing()];
-        let is_exposed = |pair: &&Pair<'a>| {
+        let is_exposed = |pair: &&Connection<'a>| {
             pair.may_be_direct() && checked.pair_fails(pair.from, pair.to, &sharing)
         };
-        let exposed: Vec<Pair<'a>> = job.pairs.iter().filter(is_exposed).cloned().collect();
+        let exposed: Vec<Connection<'a>> = job.pairs.iter().filter(is_exposed).cloned().collect();
         let mut beyond_help = job.gpus.clone();
         beyond_help.retain(|gpu| {
             checked.is_unusable(gpu)
@@ -43,7 +43,7 @@ impl<'a> Advice<'a> {
 
         let remedies = remedies(job, checked);
         let fails_for_vllm =
-            |pair: &Pair<'_>| checked.pair_fails(pair.from, pair.to, &[Mechanism::Ipc]);
+            |pair: &Connection<'_>| checked.pair_fails(pair.from, pair.to, &[Mechanism::Ipc]);
         Self {
             is_needed: !exposed.is_empty() || job.count(Transport::Stops) > 0,
             exposed,

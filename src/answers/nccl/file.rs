@@ -12,7 +12,7 @@ use crate::topology::{Device, Topology};
 #[derive(Debug)]
 pub(crate) struct FileCheck<'a> {
     pub(crate) path: &'a str,
-    pub(crate) outcome: Result<Vec<Difference<'a>>, Unread>,
+    pub(crate) outcome: Result<Vec<FileDifference<'a>>, Unread>,
 }
 
 /// Why a topology file plays no part in the prediction.
@@ -25,12 +25,12 @@ pub(crate) enum Unread {
 
 /// A way in which the file and the machine differ.
 #[derive(Debug)]
-pub(crate) enum Difference<'a> {
+pub(crate) enum FileDifference<'a> {
     /// The file lacks these, so NCCL places them by sysfs.
     UnlistedGpus(Vec<&'a Device>),
     UnlistedNics(Vec<&'a Device>),
     /// The machine has no GPU or NIC at these addresses, so NCCL drops them.
-    Strangers(Vec<FunctionId>),
+    Absent(Vec<FunctionId>),
     /// The file puts these in other NUMA nodes than sysfs does.
     Nodes(Vec<&'a Device>),
     /// The file gives these another count of NVLinks than NVML does, and NCCL believes it.
@@ -44,7 +44,7 @@ pub(crate) enum Difference<'a> {
     },
 }
 
-impl Difference<'_> {
+impl FileDifference<'_> {
     /// Whether it shows that the file is wrong for the machine. A guest's tree is made up, and to
     /// correct that is what such files are for. Nor need a file list the NICs that jobs do not use.
     pub(crate) fn is_fault(&self, topology: &Topology<'_>) -> bool {
@@ -78,7 +78,7 @@ pub(super) fn differences<'a>(
     topology: &'a Topology<'a>,
     gpus: &[&'a Device],
     file: &Topology<'_>,
-) -> Vec<Difference<'a>> {
+) -> Vec<FileDifference<'a>> {
     let has_address = |device: &&Device| device.bus_id().is_some();
     let is_listed = |device: &&Device| file.is_placed(device);
     let (listed, unlisted_gpus): (Vec<_>, Vec<_>) =
@@ -89,7 +89,7 @@ pub(super) fn differences<'a>(
     unlisted_nics.retain(|nic| Place::of(file, nic).is_none());
 
     let in_file = file.devices().iter().map(|device| device.id).unique();
-    let strangers = in_file.filter(|&id| topology.function(id).is_none()).collect_vec();
+    let absent = in_file.filter(|&id| topology.function(id).is_none()).collect_vec();
 
     let node = |topology: &Topology<'_>, device: &Device| Place::of(topology, device)?.node.get();
     let mut moved = [listed.clone(), nics.clone()].concat();
@@ -103,12 +103,12 @@ pub(super) fn differences<'a>(
     });
 
     let found = [
-        (!unlisted_gpus.is_empty()).then_some(Difference::UnlistedGpus(unlisted_gpus)),
-        (!relinked.is_empty()).then_some(Difference::NvLinks(relinked)),
-        (!moved.is_empty()).then_some(Difference::Nodes(moved)),
+        (!unlisted_gpus.is_empty()).then_some(FileDifference::UnlistedGpus(unlisted_gpus)),
+        (!relinked.is_empty()).then_some(FileDifference::NvLinks(relinked)),
+        (!moved.is_empty()).then_some(FileDifference::Nodes(moved)),
         paths(topology, file, &listed, &nics),
-        (!strangers.is_empty()).then_some(Difference::Strangers(strangers)),
-        (!unlisted_nics.is_empty()).then_some(Difference::UnlistedNics(unlisted_nics)),
+        (!absent.is_empty()).then_some(FileDifference::Absent(absent)),
+        (!unlisted_nics.is_empty()).then_some(FileDifference::UnlistedNics(unlisted_nics)),
     ];
     found.into_iter().flatten().collect()
 }
@@ -123,7 +123,7 @@ fn paths<'a>(
     file: &Topology<'_>,
     gpus: &[&'a Device],
     nics: &[&'a Device],
-) -> Option<Difference<'a>> {
+) -> Option<FileDifference<'a>> {
     let (with_file, without) = (Machine::new(topology, Some(file)), Machine::new(topology, None));
     let to_nics = gpus.iter().cartesian_product(nics).map(|(&gpu, &nic)| [gpu, nic]);
     let pairs = gpus.iter().copied().array_combinations().chain(to_nics);
@@ -133,5 +133,5 @@ fn paths<'a>(
         (!may_agree).then_some((ends, file, machine))
     });
     let (ends, file, machine) = changed.next()?;
-    Some(Difference::Paths { count: 1 + changed.count(), ends, file, machine })
+    Some(FileDifference::Paths { count: 1 + changed.count(), ends, file, machine })
 }

@@ -1,7 +1,7 @@
 //! A job, and what NCCL will do with its pairs.
 
 use super::machine::Machine;
-use super::{FileCheck, Level, Pair, Settings, Totals, Transport, Unread, file, pairs};
+use super::{Connection, FileCheck, Level, Settings, Totals, Transport, Unread, file, pairs};
 use crate::snapshot::Snapshot;
 use crate::topology::{Device, Topology};
 
@@ -13,7 +13,7 @@ pub(crate) struct Job<'a> {
     pub(crate) gpus: Vec<&'a Device>,
     pub(crate) settings: Settings,
     /// Every ordered pair, by the GPUs' numbers.
-    pub(crate) pairs: Vec<Pair<'a>>,
+    pub(crate) pairs: Vec<Connection<'a>>,
 }
 
 impl<'a> Job<'a> {
@@ -49,7 +49,7 @@ impl<'a> Job<'a> {
         totals
     }
 
-    pub(super) fn pairs_under(&self, settings: &Settings) -> Vec<Pair<'a>> {
+    pub(super) fn pairs_under(&self, settings: &Settings) -> Vec<Connection<'a>> {
         pairs::predict(&self.machine, &self.gpus, settings)
     }
 

@@ -21,10 +21,10 @@ mod tests;
 
 pub(crate) use advice::Advice;
 pub(crate) use change::{Change, VLLM_ADVICE, VLLM_FLAG};
-pub(crate) use file::{Difference, FileCheck, Unread};
+pub(crate) use file::{FileCheck, FileDifference, Unread};
 pub(crate) use job::Job;
 pub(crate) use nics::{Preference, Support};
-pub(crate) use pairs::{Level, Pair, Reason, Totals, Transport};
+pub(crate) use pairs::{Connection, Level, Reason, Totals, Transport};
 pub(crate) use path::{PathType, PathTypes};
 pub(crate) use prediction::Prediction;
 pub(crate) use settings::Settings;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::machine::{Machine, Path, port_rate, to_nic, usable_nics};
-use super::{Pair, PathType, PathTypes, Settings};
+use super::{Connection, PathType, PathTypes, Settings};
 use crate::snapshot::{FunctionId, Variable};
 use crate::topology::{Device, Topology};
 
@@ -58,7 +58,7 @@ pub(super) fn gdr_level(settings: &Settings) -> PathType {
 pub(super) fn preferences<'a>(
     machine: &Machine<'a>,
     gpus: &[&'a Device],
-    pairs: &[Pair<'a>],
+    pairs: &[Connection<'a>],
     settings: &Settings,
 ) -> Vec<Preference<'a>> {
     let nics = usable_nics(machine.topology, settings);
@@ -68,7 +68,7 @@ pub(super) fn preferences<'a>(
     if is_supported && !settings.is_on(Variable::PxnDisable) {
         relays = Relays::new(machine, gpus, &nics, pairs);
     }
-    let way = |gpu: &Device, nic: &'a Device| -> Option<(Way<'a>, Path)> {
+    let way = |gpu: &Device, nic: &'a Device| -> Option<(NicRoute<'a>, Path)> {
         let own = to_nic(machine, gpu, nic)?;
         let (path, near_end) = match relays.path(gpu, nic, own, level) {
             Some(far) => (Path { types: PathType::Pxn.into(), ..far }, far.types),
@@ -79,7 +79,7 @@ pub(super) fn preferences<'a>(
         let is_direct = is_supported && in_reach != Some(false);
         let mut taken = if is_direct { path } else { machine.through_host(gpu, nic)? };
         taken.rate = taken.rate.min(port_rate(machine.topology, nic).unwrap_or(f64::INFINITY));
-        Some((Way { nic, types: path.types, in_reach }, taken))
+        Some((NicRoute { nic, types: path.types, in_reach }, taken))
     };
     let preference = |gpu: &&'a Device| -> Option<Preference<'a>> {
         let ways = best(nics.iter().filter_map(|nic| way(gpu, nic)).collect());
@@ -93,7 +93,7 @@ pub(super) fn preferences<'a>(
 }
 
 /// A GPU's way to one NIC.
-struct Way<'a> {
+struct NicRoute<'a> {
     nic: &'a Device,
     types: PathTypes,
     in_reach: Option<bool>,
@@ -121,24 +121,27 @@ impl<'a> Relays<'a> {
         machine: &Machine<'a>,
         gpus: &[&'a Device],
         nics: &[&'a Device],
-        pairs: &[Pair<'_>],
+        pairs: &[Connection<'_>],
     ) -> Self {
         let nics = nics.iter().copied().sorted_by_key(|nic| nic.id).collect_vec();
         let nearest_gpus = |nic: &Device| -> Vec<&'a Device> {
             best(gpus.iter().filter_map(|&gpu| Some((gpu, to_nic(machine, gpu, nic)?))).collect())
         };
-        let hand = |gpu: &Device| -> Vec<usize> {
+        let nics_of = |gpu: &Device| -> Vec<usize> {
             let paths = nics.iter().filter_map(|&nic| Some((nic, to_nic(machine, gpu, nic)?)));
             let nearest = best(paths.collect());
             let sharers = nearest.first().map_or(1, |nic| nearest_gpus(nic).len().max(1));
-            deal(gpu.number, nearest.len(), sharers).map(|place| nearest[place].number).collect()
+            share_of_nics(gpu.number, nearest.len(), sharers)
+                .map(|place| nearest[place].number)
+                .collect()
         };
-        let hands: BTreeMap<usize, Vec<usize>> =
-            gpus.iter().map(|gpu| (gpu.number, hand(gpu))).collect();
+        let nics_by_gpu: BTreeMap<usize, Vec<usize>> =
+            gpus.iter().map(|gpu| (gpu.number, nics_of(gpu))).collect();
 
         let mut relays = Self::default();
         for nic in &nics {
-            let turn = |gpu: &Device| hands[&gpu.number].iter().position(|&own| own == nic.number);
+            let turn =
+                |gpu: &Device| nics_by_gpu[&gpu.number].iter().position(|&own| own == nic.number);
             let holders = nearest_gpus(nic).into_iter().filter(|gpu| turn(gpu).is_some());
             if let Some(owner) = holders.min_by_key(|gpu| turn(gpu))
                 && let Some(path) = to_nic(machine, owner, nic)
@@ -172,7 +175,7 @@ impl<'a> Relays<'a> {
 
 /// Which of its `nics` nearest NICs a GPU gets, where `sharers` GPUs have them in common. It gets a
 /// run of them, which starts at its number, with the bits reversed if `nics` is a power of two.
-fn deal(gpu: usize, nics: usize, sharers: usize) -> impl Iterator<Item = usize> {
+fn share_of_nics(gpu: usize, nics: usize, sharers: usize) -> impl Iterator<Item = usize> {
     let start = if nics > 1 && nics.is_power_of_two() {
         gpu.reverse_bits() >> (usize::BITS - nics.ilog2())
     } else {

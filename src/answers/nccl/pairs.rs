@@ -11,7 +11,7 @@ use crate::topology::{Device, Topology};
 
 /// One GPU's way to another.
 #[derive(Clone, Debug)]
-pub(crate) struct Pair<'a> {
+pub(crate) struct Connection<'a> {
     pub(crate) from: &'a Device,
     pub(crate) to: &'a Device,
     /// There is none if a GPU did not tell its links or its address.
@@ -95,7 +95,7 @@ pub(super) fn predict<'a>(
     machine: &Machine<'a>,
     gpus: &[&'a Device],
     settings: &Settings,
-) -> Vec<Pair<'a>> {
+) -> Vec<Connection<'a>> {
     let nic_rates = nic_rates(machine, gpus, settings);
     let pairs_of =
         |gpus: &[&'a Device]| Communicator::new(machine, gpus, settings, &nic_rates).pairs();
@@ -108,7 +108,7 @@ pub(super) fn predict<'a>(
         return pairs;
     }
     let within = islands.iter().flat_map(|island| pairs_of(island));
-    let mut within: BTreeMap<_, Pair<'a>> = within.map(|pair| (pair.ids(), pair)).collect();
+    let mut within: BTreeMap<_, Connection<'a>> = within.map(|pair| (pair.ids(), pair)).collect();
     for pair in &mut pairs {
         match (within.remove(&pair.ids()), pair.transport) {
             (_, Transport::Stops) | (None, Transport::Network | Transport::Unknown) => {}
@@ -123,9 +123,10 @@ pub(super) fn predict<'a>(
 }
 
 /// Each GPU joins the first island in which it can reach an earlier GPU without the network.
-fn islands<'a>(gpus: &[&'a Device], pairs: &[Pair<'a>]) -> Vec<Vec<&'a Device>> {
-    let is_cut = |pair: &&Pair<'_>| pair.transport == Transport::Network || pair.may_use_network;
-    let cut: BTreeSet<_> = pairs.iter().filter(is_cut).map(Pair::ids).collect();
+fn islands<'a>(gpus: &[&'a Device], pairs: &[Connection<'a>]) -> Vec<Vec<&'a Device>> {
+    let is_cut =
+        |pair: &&Connection<'_>| pair.transport == Transport::Network || pair.may_use_network;
+    let cut: BTreeSet<_> = pairs.iter().filter(is_cut).map(Connection::ids).collect();
     let mut islands: Vec<Vec<&Device>> = Vec::new();
     for &gpu in gpus {
         let reaches = |island: &&mut Vec<&Device>| -> bool {
@@ -139,7 +140,7 @@ fn islands<'a>(gpus: &[&'a Device], pairs: &[Pair<'a>]) -> Vec<Vec<&'a Device>> 
     islands
 }
 
-impl Pair<'_> {
+impl Connection<'_> {
     /// Whether one of the two GPUs touches the other's memory. On an `NVB` path both touch the
     /// relay's instead.
     pub(crate) fn is_direct(&self) -> bool {
@@ -179,7 +180,7 @@ impl<'c, 'a> Communicator<'c, 'a> {
         Self { machine, gpus, settings, level, nic_rates }
     }
 
-    pub(super) fn pairs(&self) -> Vec<Pair<'a>> {
+    pub(super) fn pairs(&self) -> Vec<Connection<'a>> {
         let mut pairs = Vec::new();
         for &from in self.gpus {
             let mut relays = self.machine.neighbours(from, self.gpus);
@@ -193,10 +194,17 @@ impl<'c, 'a> Communicator<'c, 'a> {
     }
 
     /// `relays` are the GPUs to which `from` has NVLinks of its own.
-    fn pair(&self, from: &'a Device, to: &'a Device, relays: &[&'a Device]) -> Pair<'a> {
+    fn pair(&self, from: &'a Device, to: &'a Device, relays: &[&'a Device]) -> Connection<'a> {
         let (transport, reason) = (Transport::Unknown, Reason::PathUnknown);
-        let mut pair =
-            Pair { from, to, path: None, relay: None, transport, reason, may_use_network: false };
+        let mut pair = Connection {
+            from,
+            to,
+            path: None,
+            relay: None,
+            transport,
+            reason,
+            may_use_network: false,
+        };
         let Some(own) = self.machine.between_gpus(from, to) else { return pair };
         if own.types != PathType::Nvl.into() {
             let links = |relay: &Device| -> u32 {
@@ -227,7 +235,7 @@ impl<'c, 'a> Communicator<'c, 'a> {
         pair
     }
 
-    fn by_level_and_drivers(&self, pair: &Pair<'_>, types: PathTypes) -> (Transport, Reason) {
+    fn by_level_and_drivers(&self, pair: &Connection<'_>, types: PathTypes) -> (Transport, Reason) {
         let within = types.within(self.level.types);
         if within == Some(false) {
             return (Transport::Host, Reason::BeyondLevel);
@@ -251,7 +259,7 @@ impl<'c, 'a> Communicator<'c, 'a> {
     }
 
     /// `path` is the one that the pair takes without the network.
-    fn weigh_network(&self, pair: &mut Pair<'_>, path: Path) {
+    fn weigh_network(&self, pair: &mut Connection<'_>, path: Path) {
         match pair.transport {
             Transport::Host if self.settings.is_on(Variable::ShmDisable) => {
                 (pair.transport, pair.reason) = (Transport::Network, Reason::HostMemoryDisabled);

@@ -39,7 +39,7 @@ impl Place {
         let (_, link) = elements.pop()?;
         let top = elements.first().map_or(device.id, |&(id, _)| id);
         let node = match topology.any_function(top).map(|function| &function.numa_node) {
-            Some(told) if told.is_settled() => told.clone(),
+            Some(own) if own.is_settled() => own.clone(),
             _ => topology.numa_node_of(device).or_else(|| Fact::NotCollected),
         };
         let is_whole = topology.host_bridge_of(device).is_some();

@@ -1,7 +1,9 @@
 //! The answer of `topo nccl`.
 
 use super::file::{FileCheck, Unread};
-use super::{Advice, Job, Pair, PathType, Preference, Reason, Support, Transport, nics, rates};
+use super::{
+    Advice, Connection, Job, PathType, Preference, Reason, Support, Transport, nics, rates,
+};
 use crate::answers::{Answer, Unknown};
 use crate::snapshot::Variable;
 use crate::topology::Topology;
@@ -36,7 +38,7 @@ impl<'a> Prediction<'a> {
 
     /// Whether the peer access of any of the job's pairs was tried to its end.
     pub(crate) fn is_tested(&self) -> bool {
-        let result = |pair: &Pair<'_>| self.checked.pair_works(pair.from, pair.to, &[]);
+        let result = |pair: &Connection<'_>| self.checked.pair_works(pair.from, pair.to, &[]);
         self.job.pairs.iter().any(|pair| result(pair).is_some())
     }
 

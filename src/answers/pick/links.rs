@@ -12,12 +12,12 @@ const PCIE_GB_PER_S: f64 = 16.0;
 /// One more than the closeness of any PCIe label.
 const STEPS: u32 = Label::PCIE.len() as u32;
 
-pub(super) struct Links<'a> {
+pub(super) struct Ranking<'a> {
     pub(super) topology: &'a Topology<'a>,
     pub(super) checked: &'a Topology<'a>,
 }
 
-impl Links<'_> {
+impl Ranking<'_> {
     /// Whether NVML or CUDA denies peer access in either direction.
     pub(super) fn is_refused(&self, a: &Device, b: &Device) -> bool {
         [(a, b), (b, a)].into_iter().any(|(from, to)| {

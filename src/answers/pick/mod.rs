@@ -6,7 +6,7 @@ mod search;
 mod visible;
 
 use itertools::Itertools;
-use links::Links;
+use links::Ranking;
 use links::{candidates, is_local};
 pub(crate) use placement::Placement;
 use search::Weights;
@@ -74,7 +74,7 @@ impl<'a> Pick<'a> {
         checked: &Topology<'_>,
     ) -> Result<Self, String> {
         let gpus = candidates(topology, request, checked)?;
-        let links = Links { topology, checked };
+        let links = Ranking { topology, checked };
         let choice = search::best(&weights(&links, &gpus), request.count)
             .ok_or_else(|| no_sound_set(topology, request.count, &gpus, checked))?;
         let members = choice.members.iter().map(|&index| gpus[index]);
@@ -133,7 +133,7 @@ impl Answer for Pick<'_> {
     }
 }
 
-fn weights(links: &Links<'_>, gpus: &[&Device]) -> Weights {
+fn weights(links: &Ranking<'_>, gpus: &[&Device]) -> Weights {
     let local = gpus.partition_point(|gpu| is_local(links.topology, gpu));
     let all = || 0..gpus.len();
     let row = |a: usize| {

@@ -11,14 +11,14 @@ use itertools::Itertools;
 use roxmltree::Node;
 
 use super::ParseError;
-use super::build::{self, told};
-use super::xml::{self, Format, Xml, children};
+use super::build;
+use super::xml::{self, Dialect, Xml, children};
 use crate::snapshot::{
     BROADCOM, BusId, Cpu, Disk, Fact, Function, FunctionId, Gpu, Host, HostBridge, HostId, NVIDIA,
     Nic, Parent, Snapshot, Source,
 };
 
-pub(super) const FORMAT: Format = Format { name: "hwloc XML", root: "topology", child: "object" };
+pub(super) const FORMAT: Dialect = Dialect { name: "hwloc XML", root: "topology", child: "object" };
 
 struct Reader<'a> {
     xml: &'a Xml<'a>,
@@ -88,7 +88,8 @@ impl Reader<'_> {
             return Err(self.xml.error(object, "a host bridge has no valid bridge_pci"));
         };
         let numa_node = if self.is_confined { numa::only_node_near(object) } else { None };
-        let bridge = HostBridge { cpus: told(numa::cpus_near(object)), numa_node, merged: false };
+        let bridge =
+            HostBridge { cpus: Fact::if_stated(numa::cpus_near(object)), numa_node, merged: false };
         self.snapshot.host_bridges.insert(HostId::Bus(bus), bridge);
         Ok(HostId::Bus(bus))
     }
@@ -108,9 +109,9 @@ impl Reader<'_> {
             Some(Parent::Host(host)) if host != HostId::Bus(address.bus) => None,
             parent => parent,
         };
-        function.parent = told(parent);
+        function.parent = Fact::if_stated(parent);
         if parent.is_none() {
-            function.numa_node = told(numa::node_near(object, &self.snapshot));
+            function.numa_node = Fact::if_stated(numa::node_near(object, &self.snapshot));
         }
         if function.is_gpu() {
             self.gpus.insert(id, Gpu { function: Fact::Known(id), ..Gpu::default() });
@@ -187,14 +188,16 @@ fn host(root: Node<'_, '_>) -> Host {
         .and_then(|info| info.parent());
     let of_cpu = |name: &str| info(package?, name);
     Host {
-        name: told(of_system("HostName").map(String::from)),
-        kernel: told(of_system("OSRelease").map(String::from)),
-        cpus: told(numa::cpus_near(machine)),
+        name: Fact::if_stated(of_system("HostName").map(String::from)),
+        kernel: Fact::if_stated(of_system("OSRelease").map(String::from)),
+        cpus: Fact::if_stated(numa::cpus_near(machine)),
         cpu: Cpu {
-            architecture: told(of_system("Architecture").and_then(build::architecture)),
-            vendor: told(of_cpu("CPUVendor").map(String::from)),
-            family: told(of_cpu("CPUFamilyNumber").and_then(|number| number.parse().ok())),
-            model: told(of_cpu("CPUModelNumber").and_then(|number| number.parse().ok())),
+            architecture: Fact::if_stated(of_system("Architecture").and_then(build::architecture)),
+            vendor: Fact::if_stated(of_cpu("CPUVendor").map(String::from)),
+            family: Fact::if_stated(
+                of_cpu("CPUFamilyNumber").and_then(|number| number.parse().ok()),
+            ),
+            model: Fact::if_stated(of_cpu("CPUModelNumber").and_then(|number| number.parse().ok())),
         },
         ..Host::default()
     }
@@ -205,7 +208,7 @@ fn info<'a>(object: Node<'a, '_>, name: &str) -> Option<&'a str> {
 }
 
 fn text_info(object: Node<'_, '_>, name: &str) -> Fact<String> {
-    told(info(object, name).map(String::from))
+    Fact::if_stated(info(object, name).map(String::from))
 }
 
 /// A table of distances: its keys, and its values row by row. Both are split over many elements.

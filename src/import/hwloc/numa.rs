@@ -7,7 +7,7 @@ use itertools::Itertools;
 use roxmltree::Node;
 
 use super::{distances, info};
-use crate::import::build::{self, told};
+use crate::import::build;
 use crate::import::xml;
 use crate::snapshot::{Fact, FunctionId, IdSet, MAX_NODES, NumaNode, Snapshot};
 
@@ -58,7 +58,7 @@ pub(super) fn nodes(root: Node<'_, '_>) -> Fact<BTreeMap<u32, NumaNode>> {
     for (id, object) in objects(root).take(MAX_NODES + 1).sorted_by_key(|&(id, _)| id) {
         let cpus = cpus_near(object).map(|cpus| cpus.without(&taken));
         taken = taken.union(cpus.as_ref().unwrap_or(&taken));
-        nodes.insert(id, NumaNode { cpus: told(cpus), distances: Fact::NotCollected });
+        nodes.insert(id, NumaNode { cpus: Fact::if_stated(cpus), distances: Fact::NotCollected });
     }
     if let Some((keys, values)) = distances(root, "NUMALatency")
         && let Ok(ids) = keys.iter().map(|key| key.parse()).collect::<Result<Vec<u32>, _>>()

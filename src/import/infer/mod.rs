@@ -56,17 +56,17 @@ pub(super) fn machine(paste: Paste) -> Snapshot {
 
 impl Builder<'_> {
     fn add_devices(&mut self, mut nvlinks: labels::Bundles) {
-        let (mut gpus, mut nics, mut told) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let (mut gpus, mut nics, mut rows) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (&device, &id) in &self.ids {
             let row = &self.rows[device];
             let mut function = Function::default();
             if let FunctionId::Gpu(number) = id {
                 function = build::bare_gpu();
-                let nvlinks = build::told(nvlinks.remove(&device));
+                let nvlinks = Fact::if_stated(nvlinks.remove(&device));
                 let numa_node = row.gpu_numa_id.clone();
                 gpus.push(Gpu { nvlinks, numa_node, ..build::numbered_gpu(number) });
             } else if let FunctionId::Nic(number) = id {
-                let name = build::told(row.description.clone());
+                let name = Fact::if_stated(row.description.clone());
                 nics.push(Nic { number: Some(number), ..Nic::new(id, name) });
             }
             self.snapshot.pci.insert(id, function);
@@ -75,7 +75,7 @@ impl Builder<'_> {
             let open = later.filter(|&(&other, _)| self.labels.of(device, other).is_none());
             let open = open.map(|(_, &id)| id).collect();
             let (cpus, numa_nodes) = (row.cpus.clone(), row.numa_nodes.clone());
-            told.insert(id, MatrixRow { cpus, numa_nodes, open });
+            rows.insert(id, MatrixRow { cpus, numa_nodes, open });
         }
 
         let numbers: IdSet = gpus.iter().filter_map(|gpu| gpu.number.get()).collect();
@@ -92,7 +92,7 @@ impl Builder<'_> {
         if !nics.is_empty() {
             self.snapshot.nics = Fact::Known(nics);
         }
-        self.snapshot.origin.inferred = Some(told);
+        self.snapshot.origin.inferred = Some(rows);
     }
 
     fn add_nodes(&mut self) -> Result<(), Conflict> {
@@ -121,7 +121,10 @@ impl Builder<'_> {
             };
             let lists = devices.iter().filter_map(|&device| self.rows[device].cpus.known());
             let cpus = lists.filter(|cpus| !cpus.is_empty()).all_equal_value().ok().cloned();
-            numa.insert(id, NumaNode { cpus: build::told(cpus), distances: Fact::NotCollected });
+            numa.insert(
+                id,
+                NumaNode { cpus: Fact::if_stated(cpus), distances: Fact::NotCollected },
+            );
             self.add_host_bridges(devices, id)?;
         }
         if !numa.is_empty() && placed.len() == all.len() {

@@ -34,7 +34,7 @@ impl Builder<'_> {
                     rest.push(device)
                 }
             }
-            self.seat(&neighbours, switch, &mut rest, MAX_DEPTH / 2);
+            self.attach(&neighbours, switch, &mut rest, MAX_DEPTH / 2);
             self.verify(set)?;
         }
         Ok(())
@@ -42,7 +42,7 @@ impl Builder<'_> {
 
     /// Gives each device a port on a bus. `PIX` is not transitive: a device of the `rest` that is
     /// `PIX` to just some of them lies one bridge below the port that those share.
-    fn seat(&mut self, devices: &[usize], bus: Parent, rest: &mut Vec<usize>, depth_left: usize) {
+    fn attach(&mut self, devices: &[usize], bus: Parent, rest: &mut Vec<usize>, depth_left: usize) {
         let mut ports: Vec<(Parent, Vec<usize>)> = Vec::new();
         for &device in devices {
             let is_near = |&other: &usize| self.labels.of(device, other) == Some(Label::Pix);
@@ -59,7 +59,7 @@ impl Builder<'_> {
             *below = rest.extract_if(.., |device| below.contains(device)).collect();
         }
         for (port, below) in ports.iter().filter(|(_, below)| !below.is_empty() && depth_left > 0) {
-            self.seat(below, *port, rest, depth_left - 1);
+            self.attach(below, *port, rest, depth_left - 1);
         }
     }
 
@@ -70,8 +70,8 @@ impl Builder<'_> {
             let port = above(self.ids[device]);
             [port, port.and_then(above)]
         };
-        let seats = set.iter().map(|device| (*device, bridges(device))).collect_vec();
-        for [(a, ours), (b, theirs)] in seats.iter().array_combinations() {
+        let above_each = set.iter().map(|device| (*device, bridges(device))).collect_vec();
+        for [(a, ours), (b, theirs)] in above_each.iter().array_combinations() {
             let is_pix = ours.iter().any(|bridge| bridge.is_some() && theirs.contains(bridge));
             if self.labels.of(*a, *b).is_some_and(|label| is_pix != (label == Label::Pix)) {
                 let is_pxb = |&[&a, &b]: &[&usize; 2]| self.labels.of(a, b) == Some(Label::Pxb);

@@ -3,7 +3,7 @@
 //! Their indentation may be lost, so each is known by its key alone.
 
 use super::{Entry, names};
-use crate::import::build::{self, told};
+use crate::import::build;
 use crate::snapshot::{Acs, BROADCOM, Cause, Fact, Function, Hex, Link, LinkEnd};
 
 /// The flags of `ACSCap` and `ACSCtl`, from bit 0 up.
@@ -83,11 +83,11 @@ impl Details {
             "Subsystem" => self.add_subsystem(value),
             "Flags" => {
                 if let Some(node) = word_after(value, "NUMA node ") {
-                    function.numa_node = told(node.parse().ok());
+                    function.numa_node = Fact::if_stated(node.parse().ok());
                 }
             }
             "node" if before.ends_with("NUMA node") => {
-                function.numa_node = told(value.parse().ok())
+                function.numa_node = Fact::if_stated(value.parse().ok())
             }
             "Bus" => {
                 let bus = |key: &str| u8::from_str_radix(word_after(value, key)?, 16).ok();
@@ -109,10 +109,12 @@ impl Details {
             "ACSCap" => self.acs_capability = acs_word(value),
             "ACSCtl" => {
                 let words = self.acs_capability.zip(acs_word(value));
-                function.acs = told(words.map(|(capability, control)| Acs { capability, control }));
+                function.acs =
+                    Fact::if_stated(words.map(|(capability, control)| Acs { capability, control }));
             }
             "use" if before.ends_with("Kernel driver in use") => {
-                function.driver = told(value.split_whitespace().next().map(String::from));
+                function.driver =
+                    Fact::if_stated(value.split_whitespace().next().map(String::from));
                 self.is_past_capabilities = true;
             }
             "modules" if before.ends_with("Kernel modules") => {
@@ -167,7 +169,7 @@ impl Details {
             function.acs = Fact::Absent;
         }
         if function.is_gpu() {
-            function.bar1_mib = told(self.regions.get(1).copied().flatten());
+            function.bar1_mib = Fact::if_stated(self.regions.get(1).copied().flatten());
         }
         self.entry
     }

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use super::details::Details;
 use super::{Entries, Entry, names};
-use crate::import::build::told;
-use crate::snapshot::{BusId, Function, HostId, Parent, RootBus};
+use crate::snapshot::{BusId, Fact, Function, HostId, Parent, RootBus};
 use crate::util::clean::{after_words, unquoted};
 
 /// How many words a log or a prompt may put before an address.
@@ -146,7 +145,7 @@ pub(super) fn by_bus_numbers(entries: &mut Entries, doubts: &mut Vec<String>) {
             }
             _ => None,
         };
-        entry.function.parent = told(parent);
+        entry.function.parent = Fact::if_stated(parent);
     }
 
     if is_unfiltered && let Some((last, _)) = entries.last_key_value() {

@@ -1,6 +1,6 @@
 //! Tells what a function is from the words that `lspci` has for it, with or without `-n` or `-nn`.
 
-use crate::import::build::{self, told};
+use crate::import::build;
 use crate::snapshot::{BROADCOM, Fact, Function, Hex, NVIDIA};
 
 /// The classes that matter here. Any other is known by its form alone.
@@ -44,7 +44,8 @@ pub(super) fn listed(text: &str) -> Option<Function> {
     if class_id.is_none() && !is_name {
         return None;
     }
-    let mut function = Function { class: told(class_id.map(build::class)), ..ids(device) };
+    let mut function =
+        Function { class: Fact::if_stated(class_id.map(build::class)), ..ids(device) };
     if function.is_gpu() {
         function.model = build::model(device);
     }
@@ -89,7 +90,11 @@ pub(super) fn ids(text: &str) -> Function {
             (vendor.map(|&(_, id)| Hex(id)), unnamed.or(efa))
         }
     };
-    Function { vendor: told(vendor), device: told(device), ..Function::default() }
+    Function {
+        vendor: Fact::if_stated(vendor),
+        device: Fact::if_stated(device),
+        ..Function::default()
+    }
 }
 
 fn four_digits(word: &str) -> Option<Hex> {

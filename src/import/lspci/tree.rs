@@ -15,12 +15,12 @@ use crate::import::build;
 use crate::snapshot::{BusId, Fact, Function, HostId, MAX_DEPTH, Parent, RootBus};
 
 /// Where the items of a list lie. Above the root buses that is nowhere.
-type Place = Option<(Parent, RootBus)>;
+type Bus = Option<(Parent, RootBus)>;
 
 #[derive(Default)]
 struct Reader {
     /// The lists that are open, from the outermost.
-    open: Vec<Place>,
+    open: Vec<Bus>,
     /// How many `|` a log has put before each line.
     margin: usize,
     is_damaged: bool,
@@ -76,7 +76,7 @@ impl Reader {
     }
 
     /// Follows one line down the tree. It gives nothing if the line makes no sense.
-    fn add_items(&mut self, mut text: &str, mut place: Place, entries: &mut Entries) -> Option<()> {
+    fn add_items(&mut self, mut text: &str, mut place: Bus, entries: &mut Entries) -> Option<()> {
         for _ in 0..2 * MAX_DEPTH {
             if let Some((bus, rest)) = bracketed(text) {
                 let bus = bus.parse().ok()?;

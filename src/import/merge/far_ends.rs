@@ -8,7 +8,7 @@ use super::{identity, source};
 use crate::snapshot::{Bundle, FunctionId, Gpu, IdSet, LinkState, Remote, Snapshot, Source};
 
 /// For each GPU that has links to addresses: how many go to each.
-type Links = BTreeMap<FunctionId, BTreeMap<FunctionId, u32>>;
+type LinkCounts = BTreeMap<FunctionId, BTreeMap<FunctionId, u32>>;
 
 pub(super) fn resolve(part: &mut Snapshot, machine: Option<&Snapshot>) {
     if source(part) != Source::SmiNvlink {
@@ -37,7 +37,7 @@ pub(super) fn resolve(part: &mut Snapshot, machine: Option<&Snapshot>) {
     }
 }
 
-fn links(part: &Snapshot) -> Links {
+fn links(part: &Snapshot) -> LinkCounts {
     let ends = |gpu: &Gpu| {
         let mut ends = BTreeMap::new();
         for bundle in gpu.active_nvlinks() {
@@ -52,7 +52,7 @@ fn links(part: &Snapshot) -> Links {
 
 /// If the addresses are those of the linked GPUs themselves, which GPU each is. Their order gives
 /// that, and every link must then have its way back.
-fn as_peers(links: &Links) -> Option<BTreeMap<FunctionId, FunctionId>> {
+fn as_peers(links: &LinkCounts) -> Option<BTreeMap<FunctionId, FunctionId>> {
     let addresses: BTreeSet<FunctionId> =
         links.values().flat_map(|ends| ends.keys()).copied().collect();
     if addresses.len() != links.len() || links.keys().any(|gpu| gpu.address().is_some()) {

@@ -67,14 +67,14 @@ fn gpu_names(part: &Snapshot, machine: &Topology<'_>) -> Result<Names, String> {
 fn number_the_mentioned(part: &mut Snapshot, known: &[Device]) {
     if source(part) == Source::KernelLog {
         let logged = part.kernel_log.items().iter().filter(|one| !one.is_an_applications());
-        let strangers = logged.map(|one| FunctionId::from(one.function)).unique();
-        let strangers = strangers.filter(|id| part.pci.get(id).is_some_and(Function::is_gpu));
-        let strangers =
-            words::some(strangers.filter(|&id| known.iter().all(|gpu| gpu.id != id)), 4);
+        let unmatched = logged.map(|one| FunctionId::from(one.function)).unique();
+        let unmatched = unmatched.filter(|id| part.pci.get(id).is_some_and(Function::is_gpu));
+        let unmatched =
+            words::some(unmatched.filter(|&id| known.iter().all(|gpu| gpu.id != id)), 4);
         part.pci.retain(|_, function| !function.is_gpu());
-        if !strangers.is_empty() {
+        if !unmatched.is_empty() {
             part.origin.doubts.push(format!(
-                "the kernel's log has errors of {strangers}, but no source says which GPU that is"
+                "the kernel's log has errors of {unmatched}, but no source says which GPU that is"
             ));
         }
     }

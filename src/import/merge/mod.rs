@@ -32,8 +32,8 @@ pub(super) fn merge(mut parts: Vec<Snapshot>) -> Option<Snapshot> {
         if part.validate().is_ok() {
             originals.push(part.clone());
         }
-        if trees::is_sketch(&part) && trees::has_tree(&machine) {
-            trees::dissolve(&mut part, &mut machine);
+        if trees::has_coarse_tree(&part) && trees::has_tree(&machine) {
+            trees::drop_tree(&mut part, &mut machine);
         }
 
         facts::add(&mut machine, part);
@@ -41,7 +41,7 @@ pub(super) fn merge(mut parts: Vec<Snapshot>) -> Option<Snapshot> {
     }
     if machine.validate().is_ok() {
         let doubts: Vec<String> =
-            originals.iter().filter_map(|part| trees::dispute(part, &machine)).collect();
+            originals.iter().filter_map(|part| trees::contradiction(part, &machine)).collect();
         machine.origin.doubts.extend(doubts);
     }
     Some(machine)

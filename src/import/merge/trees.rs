@@ -1,4 +1,4 @@
-//! Holds a tree that is only a sketch, NCCL's or an inferred one, against a better one.
+//! Holds a tree that is coarse, NCCL's or an inferred one, against a better one.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::snapshot::{Fact, FunctionId, Snapshot, Source};
 use crate::topology::{Device, Label, Labels, Node, Topology};
 use crate::util::words;
 
-pub(super) fn is_sketch(part: &Snapshot) -> bool {
+pub(super) fn has_coarse_tree(part: &Snapshot) -> bool {
     matches!(source(part), Source::Nccl | Source::SmiMatrix)
 }
 
@@ -23,13 +23,13 @@ pub(super) fn open_pairs(part: &Snapshot) -> usize {
     part.origin.inferred.iter().flat_map(BTreeMap::values).map(|row| row.open.len()).sum()
 }
 
-/// Drops a sketch's tree. Its devices stay, with their NUMA nodes if the machine has none for its
+/// Drops a coarse tree. Its devices stay, with their NUMA nodes if the machine has none for its
 /// GPUs.
-pub(super) fn dissolve(part: &mut Snapshot, machine: &mut Snapshot) {
+pub(super) fn drop_tree(part: &mut Snapshot, machine: &mut Snapshot) {
     let wants_nodes = nodes(machine).is_empty();
     let nodes = nodes(part);
     if wants_nodes {
-        lend_cpus(part, &nodes, machine);
+        copy_nodes(part, &nodes, machine);
     }
     let stays = |id: &FunctionId| id.address().is_some() || machine.pci.contains_key(id);
     part.pci.retain(|id, function| stays(id) && !function.is_bridge());
@@ -57,10 +57,10 @@ pub(super) fn dissolve(part: &mut Snapshot, machine: &mut Snapshot) {
     part.origin.inferred = None;
 }
 
-/// Gives the host bridge above each GPU the node that the GPU has in a sketch, with its CPUs.
-fn lend_cpus(sketch: &Snapshot, nodes: &BTreeMap<FunctionId, u32>, machine: &mut Snapshot) {
+/// Gives the host bridge above each GPU the node that the GPU has in a coarse tree, with its CPUs.
+fn copy_nodes(coarse: &Snapshot, nodes: &BTreeMap<FunctionId, u32>, machine: &mut Snapshot) {
     for (&gpu, id) in nodes {
-        if let Some(node) = sketch.numa.known().and_then(|numa| numa.get(id))
+        if let Some(node) = coarse.numa.known().and_then(|numa| numa.get(id))
             && let Some(host) = build::host_of(machine, gpu)
             && let Some(bridge) = machine.host_bridges.get_mut(&host)
             && bridge.cpus.is_not_collected()
@@ -87,7 +87,7 @@ fn nodes(snapshot: &Snapshot) -> BTreeMap<FunctionId, u32> {
 }
 
 /// Says so if a part rules out labels that the machine has.
-pub(super) fn dispute(part: &Snapshot, machine: &Snapshot) -> Option<String> {
+pub(super) fn contradiction(part: &Snapshot, machine: &Snapshot) -> Option<String> {
     let (theirs, ours) = (Topology::of_any(part), Topology::of_any(machine));
     let same = |device: &Device| {
         ours.devices().iter().find(|own| (own.id, own.kind) == (device.id, device.kind))
@@ -121,8 +121,8 @@ pub(super) fn dispute(part: &Snapshot, machine: &Snapshot) -> Option<String> {
 
 /// A pair's `NV#`, which is `NV0` where it is known to have no NVLink.
 fn nvlinks(topology: &Topology<'_>, a: &Device, b: &Device) -> Option<Labels> {
-    let told = |gpu: &Device| topology.gpu(gpu).is_some_and(|gpu| gpu.nvlinks.is_settled());
-    if !told(a) || !told(b) || topology.may_be_linked(a, b) {
+    let knows_links = |gpu: &Device| topology.gpu(gpu).is_some_and(|gpu| gpu.nvlinks.is_settled());
+    if !knows_links(a) || !knows_links(b) || topology.may_be_linked(a, b) {
         return None;
     }
     Some(Label::NvLink(topology.nvlink_route(a, b).map_or(0, |route| route.links())).into())

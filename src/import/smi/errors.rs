@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::import::build::{self, told};
+use crate::import::build;
 use crate::snapshot::{BusId, Cause, Fact, FunctionId, Gpu, ReadError, Snapshot, Source};
 
 pub(in crate::import) const NO_HANDLE: &str = "Unable to determine the device handle for ";
@@ -51,7 +51,10 @@ fn lost_gpu(message: &str) -> Option<(FunctionId, Gpu)> {
     let id = FunctionId::Address(fields.next()?.parse::<BusId>().ok()?);
     let reason = format!("nvidia-smi cannot attach to {id}: {words}");
     let error = Some(ReadError { cause: Cause::GpuLost, code: Some(code), reason });
-    Some((id, Gpu { function: Fact::Known(id), number: told(number), error, ..Gpu::default() }))
+    Some((
+        id,
+        Gpu { function: Fact::Known(id), number: Fact::if_stated(number), error, ..Gpu::default() },
+    ))
 }
 
 pub(super) const NO_PERMISSION: u32 = 4;

@@ -180,7 +180,7 @@ impl Listed {
     }
 
     fn into_gpu(self) -> Gpu {
-        Gpu { nvlinks: build::told(self.links.map(Links::into_bundles)), ..self.gpu }
+        Gpu { nvlinks: Fact::if_stated(self.links.map(Links::into_bundles)), ..self.gpu }
     }
 }
 

@@ -64,7 +64,7 @@ fn add(gpu: &mut Gpu, group: &str, key: &str, value: &str) {
         ("MIG Mode", "Current") => gpu.mig = Fact::Known(value == "Enabled"),
         ("FB Memory Usage", "Total") => {
             gpu.memory_mib =
-                build::told(value.strip_suffix(" MiB").and_then(|mib| mib.parse().ok()));
+                Fact::if_stated(value.strip_suffix(" MiB").and_then(|mib| mib.parse().ok()));
         }
         ("Fabric" | "Health", _) => fabric::add(&mut gpu.fabric, key, value),
         _ => {}

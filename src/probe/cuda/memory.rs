@@ -40,7 +40,7 @@ pub(crate) enum Far<'a> {
 
 /// The start of a buffer, which is known to be as large as was asked.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct Pointer {
     pub(super) address: CUdeviceptr,
     /// The context in which it is allocated or mapped.
     pub(super) context: CUcontext,
@@ -55,7 +55,7 @@ pub(super) fn require_size(bytes: usize, room: usize) -> Result<()> {
 
 impl Gpu {
     /// Where the first `bytes` of a buffer lie.
-    pub(super) fn locate(&self, far: Far<'_>, bytes: usize) -> Result<Place> {
+    pub(super) fn locate(&self, far: Far<'_>, bytes: usize) -> Result<Pointer> {
         let nth = |start: u64, number: u8| {
             Some((start + u64::from(number) * self.bytes as u64, self.bytes))
         };
@@ -72,7 +72,7 @@ impl Gpu {
         };
         let (address, room) = found.ok_or_else(|| CallError::without_code("no such buffer"))?;
         require_size(bytes, room)?;
-        Ok(Place { address, context: self.context })
+        Ok(Pointer { address, context: self.context })
     }
 
     /// Lends the CPU the first `bytes` of a host buffer.

@@ -6,7 +6,7 @@ use cudarc::driver::sys::CUfunction;
 use serde::{Deserialize, Serialize};
 
 use super::api::cu;
-use super::memory::{Place, QUAD};
+use super::memory::{Pointer, QUAD};
 use super::stream::Stream;
 use super::{Buffer, Far, Fill, Gpu, Pattern, Result, SAMPLES, Tally, pattern};
 
@@ -135,8 +135,8 @@ impl Gpu {
     unsafe fn copy(
         &self,
         lane: &Stream,
-        to: Place,
-        from: Place,
+        to: Pointer,
+        from: Pointer,
         bytes: usize,
         by_kernel: bool,
     ) -> Result<()> {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::LiveTest;
-use super::plan::{Pairing, Plan, RouteClass, Subject};
+use super::plan::{Pairing, Plan, PlannedGpu, RouteClass};
 use crate::snapshot::{BusId, Fact, Gpu, Skip, SkipReason};
 use crate::topology::{Device, Label, Topology};
 use crate::util::words;
@@ -27,7 +27,7 @@ pub(super) fn plan(topology: &Topology<'_>, test: &LiveTest) -> Plan {
     let timed = test.buffer_bytes.unwrap_or(LOADING_BYTES).max(beyond_every_cache(topology));
     let in_pages = |bytes: u64| bytes.next_multiple_of(4096).min(LiveTest::LARGEST_BUFFER) as usize;
     Plan {
-        gpus: gpus.iter().map(|&(id, gpu)| subject(topology, id, gpu, test)).collect(),
+        gpus: gpus.iter().map(|&(id, gpu)| planned(topology, id, gpu, test)).collect(),
         pairings,
         bytes: in_pages(if test.is_timed() { timed } else { untimed }),
         untimed_bytes: in_pages(untimed),
@@ -43,13 +43,13 @@ fn beyond_every_cache(topology: &Topology<'_>) -> u64 {
     gpus.map(|gpu| 4 * u64::from(gpu.l2_bytes)).max().unwrap_or(0)
 }
 
-fn subject(topology: &Topology<'_>, id: BusId, gpu: &Device, test: &LiveTest) -> Subject {
+fn planned(topology: &Topology<'_>, id: BusId, gpu: &Device, test: &LiveTest) -> PlannedGpu {
     let ends = topology.hops_above(gpu.id).into_iter().flat_map(|hop| hop.ends());
     let cpus = topology.host_bridge_of(gpu).and_then(|bridge| bridge.cpus.clone());
-    Subject {
+    PlannedGpu {
         id,
         name: gpu.to_string(),
-        objection: objection(topology, gpu, test.include_busy),
+        reason_to_skip: reason_to_skip(topology, gpu, test.include_busy),
         node: topology.numa_node_of(gpu).get(),
         cpus: cpus.unwrap_or_default(),
         link_ends: ends.filter_map(|(id, end)| Some((id.address()?, end.max))).collect(),
@@ -80,7 +80,11 @@ const BUSY_DESKTOP_MIB: u64 = 4096;
 const DESKTOP_NAMES: [&str; 4] = ["GeForce", "RTX", "Quadro", "TITAN"];
 
 /// Why a GPU should not even be opened.
-pub(super) fn objection(topology: &Topology<'_>, gpu: &Device, include_busy: bool) -> Option<Skip> {
+pub(super) fn reason_to_skip(
+    topology: &Topology<'_>,
+    gpu: &Device,
+    include_busy: bool,
+) -> Option<Skip> {
     let skip = |reason: SkipReason, detail: &str| Some(Skip::new(reason, detail));
     if topology.is_unresponsive(gpu) {
         return skip(SkipReason::Unusable, "it does not answer NVML");

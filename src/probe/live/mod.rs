@@ -1,10 +1,9 @@
 //! The live test: moves data between each pair of GPUs, and checks every word.
 //!
-//! This process never loads CUDA. It makes a `plan`, and to `run` that it asks a `crew` of `worker`
-//! processes for one small step after another. It keeps each step's deadline, so a hang or a crash
+//! This process never loads CUDA. It makes a `plan`, and to `run` that it asks its `workers`
+//! for one small step after another. It keeps each step's deadline, so a hang or a crash
 //! is charged to that step and nothing else is lost.
 
-mod crew;
 mod input;
 mod options;
 mod plan;
@@ -13,10 +12,11 @@ mod run;
 mod survey;
 mod wire;
 mod worker;
+mod workers;
 
-use crew::Crew;
 pub use options::LiveTest;
 pub use worker::serve_live_test;
+use workers::Workers;
 
 use super::sysfs::Sysfs;
 use super::{Probe, Scope};
@@ -29,18 +29,18 @@ pub(super) fn run(probe: &Probe, test: &LiveTest, scope: &Scope) -> Result<Snaps
         return Err(Error::NotServing);
     }
     // CUDA is slow to start, so it does that while the rest is read.
-    let crew = probe.drivers.then(|| Crew::start(probe, test));
+    let workers = probe.drivers.then(|| Workers::start(probe, test));
     let mut snapshot = probe.read(scope)?;
     let topology = Topology::of_any(&snapshot);
     let (selected, has_gpus) = (topology.selection(&test.gpus)?, !topology.gpus().is_empty());
     snapshot.selected = selected;
-    let (Some(mut crew), true) = (crew, has_gpus) else { return Ok(snapshot) };
+    let (Some(mut workers), true) = (workers, has_gpus) else { return Ok(snapshot) };
 
-    snapshot.cuda = survey::ask(&mut crew);
+    snapshot.cuda = survey::ask(&mut workers);
     if !test.claims_only {
         let plan = input::plan(&Topology::of_any(&snapshot), test);
-        run::all(&plan, &mut crew, &Sysfs::open(&probe.root)?, &mut snapshot);
+        run::all(&plan, &mut workers, &Sysfs::open(&probe.root)?, &mut snapshot);
     }
-    crew.close();
+    workers.close();
     Ok(snapshot)
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::snapshot::{BusId, Claim, IdSet, Link, Mechanism, Skip};
 
 pub(super) struct Plan {
-    pub(super) gpus: Vec<Subject>,
+    pub(super) gpus: Vec<PlannedGpu>,
     /// By the accessing GPU, then the owner of the memory.
     pub(super) pairings: BTreeMap<(BusId, BusId), Pairing>,
     /// How much a transfer within one process moves.
@@ -21,11 +21,11 @@ pub(super) struct Plan {
 }
 
 /// A GPU under test.
-pub(super) struct Subject {
+pub(super) struct PlannedGpu {
     pub(super) id: BusId,
     pub(super) name: String,
     /// Why it must not even be opened.
-    pub(super) objection: Option<Skip>,
+    pub(super) reason_to_skip: Option<Skip>,
     pub(super) node: Option<u32>,
     pub(super) cpus: IdSet,
     /// Both ends of each PCIe link above it, with the most that each can do.
@@ -99,12 +99,12 @@ impl Flow {
 }
 
 impl Plan {
-    pub(super) fn subject(&self, gpu: BusId) -> &Subject {
-        self.gpus.iter().find(|subject| subject.id == gpu).expect("flows name the plan's GPUs")
+    pub(super) fn gpu(&self, gpu: BusId) -> &PlannedGpu {
+        self.gpus.iter().find(|planned| planned.id == gpu).expect("flows name the plan's GPUs")
     }
 
     pub(super) fn ids(&self) -> Vec<BusId> {
-        self.gpus.iter().map(|subject| subject.id).collect()
+        self.gpus.iter().map(|planned| planned.id).collect()
     }
 
     pub(super) fn pairing(&self, flow: Flow) -> Option<&Pairing> {

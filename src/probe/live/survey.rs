@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 use std::env;
 
-use super::crew::{Crew, Role, StepError};
 use super::protocol::Request;
+use super::workers::{Role, StepError, Workers};
 use crate::probe::cuda::{Access, CallError, code};
 use crate::snapshot::{BusId, Cause, Claim, Cuda, CudaGpu, Fact, ReadError};
 
-pub(super) fn ask(crew: &mut Crew<'_>) -> Fact<Cuda> {
-    survey(crew).unwrap_or_else(|error| {
-        crew.dismiss();
+pub(super) fn ask(workers: &mut Workers<'_>) -> Fact<Cuda> {
+    survey(workers).unwrap_or_else(|error| {
+        workers.kill_all();
         unreadable(error)
     })
 }
 
-fn survey(crew: &mut Crew<'_>) -> Result<Fact<Cuda>, StepError> {
-    let Some(listings) = crew.await_start(Role::Main)? else { return Ok(Fact::Absent) };
+fn survey(workers: &mut Workers<'_>) -> Result<Fact<Cuda>, StepError> {
+    let Some(listings) = workers.await_start(Role::Main)? else { return Ok(Fact::Absent) };
     let visible_devices = env::var("CUDA_VISIBLE_DEVICES").ok().into();
     let mut cuda = Cuda { visible_devices, gpus: BTreeMap::new(), unidentified: Vec::new() };
     for listing in listings {
@@ -25,7 +25,7 @@ fn survey(crew: &mut Crew<'_>) -> Result<Fact<Cuda>, StepError> {
             Ok(listing) if cuda.gpus.contains_key(&listing.id.into()) => {}
             Ok(listing) => {
                 let claims: Vec<(BusId, Result<Option<Access>, CallError>)> =
-                    crew.ask(Role::Main, &Request::Claims(listing.id))?;
+                    workers.ask(Role::Main, &Request::Claims(listing.id))?;
                 let gpu = CudaGpu {
                     ordinal: listing.ordinal,
                     l2_bytes: listing.l2_bytes.unwrap_or(0),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use sysfs_class::PciDevice;
 
 use super::classes::{RdmaDevice, Slot};
-use super::walk::{Place, Walk};
+use super::walk::{Location, Walk};
 use super::{Sysfs, config};
 use crate::probe::{Depth, Scope};
 use crate::snapshot::{
@@ -14,7 +14,7 @@ use crate::snapshot::{
     Nic, Parent, Snapshot,
 };
 
-type Places = BTreeMap<BusId, Place>;
+type Places = BTreeMap<BusId, Location>;
 type Functions = BTreeMap<BusId, Function>;
 
 impl Sysfs {
@@ -95,7 +95,7 @@ impl Sysfs {
         all
     }
 
-    fn identify(&self, function: &mut Function, place: &Place) {
+    fn identify(&self, function: &mut Function, place: &Location) {
         let folder = self.object::<PciDevice>(&place.path);
         function.vendor = folder.vendor();
         function.device = folder.required("device");

@@ -11,7 +11,7 @@ use super::{Folder, Sysfs};
 use crate::snapshot::{BusId, Disk, Fact, HostId, MAX_DEPTH, Parent};
 
 /// A function's place in the tree.
-pub(super) struct Place {
+pub(super) struct Location {
     pub(super) parent: Parent,
     /// Its folder, from the root.
     pub(super) path: PathBuf,
@@ -20,7 +20,7 @@ pub(super) struct Place {
 /// The functions that have been looked up, and every bridge above them.
 pub(super) struct Walk<'a> {
     sysfs: &'a Sysfs,
-    pub(super) places: BTreeMap<BusId, Place>,
+    pub(super) places: BTreeMap<BusId, Location>,
 }
 
 impl<'a> Walk<'a> {
@@ -98,7 +98,7 @@ impl<'a> Walk<'a> {
                 continue;
             };
             if let Some(id) = part.contains('.').then(|| part.parse().ok()).flatten() {
-                self.places.entry(id).or_insert_with(|| Place { parent, path: folder.clone() });
+                self.places.entry(id).or_insert_with(|| Location { parent, path: folder.clone() });
                 above = Some(Parent::Bridge(id.into()));
             }
         }

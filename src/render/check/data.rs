@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::answers::check::{Checked, Control, Finding, Pair, Policy, Report, Verdict};
-use crate::render::junit::{self, Case, Grade};
+use crate::render::junit::{self, Entry, Grade};
 use crate::render::{key_of, rounded};
 use crate::snapshot::{Mechanism, Skip};
 use crate::util::json::Object;
@@ -92,13 +92,13 @@ fn finding(finding: &Finding, policy: &Policy) -> Value {
 pub(crate) fn junit(report: &Report, policy: &Policy) -> String {
     // A fault that was allowed must not fail the job through its pair.
     let excused = |concerns: &dyn Fn(&Finding) -> bool| !report.objections(policy).any(concerns);
-    let case = |name: String, verdict: Verdict, excused: bool, detail: String| -> Case {
+    let case = |name: String, verdict: Verdict, excused: bool, detail: String| -> Entry {
         let grade = match verdict {
             Verdict::Ok => Grade::Passed,
             _ if verdict.is_fault() && !excused => Grade::Failed,
             _ => Grade::Skipped,
         };
-        Case { name, grade, message: format!("{verdict}{detail}") }
+        Entry { name, grade, message: format!("{verdict}{detail}") }
     };
     let controls = report.controls.iter().map(|control| {
         let excused = excused(&|finding| finding.devices.contains(&control.gpu.id));
@@ -108,7 +108,7 @@ pub(crate) fn junit(report: &Report, policy: &Policy) -> String {
         let excused = excused(&|finding| finding.pairs.contains(&pair.ids()));
         case(format!("{} to {}", pair.from(), pair.to()), pair.verdict(), excused, detail(pair))
     });
-    let findings = report.findings().iter().map(|finding| Case {
+    let findings = report.findings().iter().map(|finding| Entry {
         name: format!("{} {}", finding.severity, finding.code()),
         grade: if policy.objects_to(finding) { Grade::Failed } else { Grade::Passed },
         message: [&finding.summary]

@@ -1,7 +1,7 @@
 //! The report of `topo check` for people: the answer, the matrix, then causes and fixes.
 
+mod both_directions;
 mod cells;
-mod company;
 mod data;
 mod details;
 mod nccl;
@@ -58,7 +58,7 @@ fn page(checked: &Checked) -> Page {
         details::add(&mut page, report);
     }
     rates::add(&mut page, report, verbose);
-    company::add(&mut page, report);
+    both_directions::add(&mut page, report);
     soak::add(&mut page, report, verbose);
 
     let focused = !verbose && report.findings().iter().any(Finding::is_likely_cause);

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::exposition::{Exposition, Sample, seconds};
 use crate::answers::check::{Checked, Report, Verdict};
-use crate::answers::fleet::{Monitored, NotChecked, Standing, Vitals};
+use crate::answers::fleet::{DeviceLinks, Monitored, NotChecked, Standing};
 use crate::topology::Device;
 
 pub(super) fn of_check(node: &Monitored) -> String {
@@ -49,10 +49,10 @@ fn findings(out: &mut Exposition, checked: &Checked) {
     out.gauge("topo_finding", "1 for each finding of the last check.", findings);
 }
 
-fn devices(out: &mut Exposition, devices: &[Vitals]) {
-    let gpus = devices.iter().filter(|vitals| vitals.device.is_gpu()).count();
+fn devices(out: &mut Exposition, devices: &[DeviceLinks]) {
+    let gpus = devices.iter().filter(|links| links.device.is_gpu()).count();
     out.single("topo_gpus", "How many GPUs were checked.", Some(gpus as f64));
-    let identities = devices.iter().map(|Vitals { device, .. }| {
+    let identities = devices.iter().map(|DeviceLinks { device, .. }| {
         let (mut labels, value) = sample(device, 1.0);
         labels.extend(device.bus_id().map(|id| ("bus_id", id.to_string())));
         if device.is_gpu() {
@@ -62,7 +62,7 @@ fn devices(out: &mut Exposition, devices: &[Vitals]) {
     });
     out.gauge("topo_device_info", "1 for each GPU and RDMA NIC.", identities);
 
-    let mut gauge = |name: &str, help: &str, value: fn(&Vitals) -> Option<f64>| {
+    let mut gauge = |name: &str, help: &str, value: fn(&DeviceLinks) -> Option<f64>| {
         out.gauge(name, help, devices.iter().filter_map(|v| Some(sample(&v.device, value(v)?))));
     };
     gauge("topo_pcie_lanes", "The width of a device's PCIe link.", |v| v.lanes.map(f64::from));

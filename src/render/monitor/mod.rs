@@ -6,7 +6,7 @@ mod metrics;
 
 use serde_json::json;
 
-use super::junit::{self, Case, Grade};
+use super::junit::{self, Entry, Grade};
 use super::{Export, Format, Page, Tone};
 use crate::answers::check::Checked;
 use crate::answers::fleet::{Monitored, NotChecked, Standing};
@@ -56,7 +56,7 @@ impl Export for NotChecked {
     }
 
     fn special(&self, format: Format) -> Result<String, String> {
-        let case = || Case { name: "check".into(), grade: Grade::Failed, message: self.summary() };
+        let case = || Entry { name: "check".into(), grade: Grade::Failed, message: self.summary() };
         match format {
             Format::Line => Ok(line::new(Standing::NotChecked.name(), &self.cause)),
             Format::Prometheus => Ok(metrics::of_failure(self)),

@@ -5,8 +5,8 @@ use serde_json::{Map, Value, json};
 
 use super::{pairs, settings};
 use crate::answers::nccl::{
-    Change, Difference, FileCheck, Pair, Prediction, Reason, Support, Transport, Unread, VERSIONS,
-    VLLM_FLAG,
+    Change, Connection, FileCheck, FileDifference, Prediction, Reason, Support, Transport, Unread,
+    VERSIONS, VLLM_FLAG,
 };
 use crate::render::key_of;
 use crate::snapshot::{Assignment, Variable};
@@ -59,7 +59,7 @@ fn gpu(prediction: &Prediction<'_>, gpu: &Device) -> Value {
     })
 }
 
-fn pair(prediction: &Prediction<'_>, pair: &Pair<'_>) -> Value {
+fn pair(prediction: &Prediction<'_>, pair: &Connection<'_>) -> Value {
     let sharing = [prediction.job.sharing()];
     json!({
         "from": key_of(pair.from),
@@ -120,14 +120,14 @@ fn support(support: Support) -> &'static str {
 
 fn file(prediction: &Prediction<'_>, file: &FileCheck<'_>) -> Value {
     let topology = prediction.topology();
-    let difference = |difference: &Difference<'_>| -> Value {
+    let difference = |difference: &FileDifference<'_>| -> Value {
         let code = match difference {
-            Difference::UnlistedGpus(_) => "unlisted-gpus",
-            Difference::UnlistedNics(_) => "unlisted-nics",
-            Difference::Strangers(_) => "not-on-machine",
-            Difference::Nodes(_) => "numa-nodes",
-            Difference::NvLinks(_) => "nvlinks",
-            Difference::Paths { .. } => "paths",
+            FileDifference::UnlistedGpus(_) => "unlisted-gpus",
+            FileDifference::UnlistedNics(_) => "unlisted-nics",
+            FileDifference::Absent(_) => "not-on-machine",
+            FileDifference::Nodes(_) => "numa-nodes",
+            FileDifference::NvLinks(_) => "nvlinks",
+            FileDifference::Paths { .. } => "paths",
         };
         let text = settings::difference(difference);
         json!({ "code": code, "fault": difference.is_fault(topology), "text": text })

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::answers::nccl::{Job, Pair, PathType, PathTypes, Prediction, Reason, Totals, Transport};
+use crate::answers::nccl::{
+    Connection, Job, PathType, PathTypes, Prediction, Reason, Totals, Transport,
+};
 use crate::render::{Page, Span, Tone};
 use crate::snapshot::{FunctionId, Variable};
 use crate::util::words;
@@ -76,9 +78,9 @@ struct Kind {
 pub(super) fn tables(page: &mut Page, prediction: &Prediction<'_>) {
     let job = &prediction.job;
     let exposed: BTreeSet<(FunctionId, FunctionId)> =
-        prediction.advice.exposed.iter().map(Pair::ids).collect();
-    let kind = |pair: &Pair<'_>| -> Kind {
-        let Pair { path, transport, reason, may_use_network, .. } = *pair;
+        prediction.advice.exposed.iter().map(Connection::ids).collect();
+    let kind = |pair: &Connection<'_>| -> Kind {
+        let Connection { path, transport, reason, may_use_network, .. } = *pair;
         Kind { path, transport, reason, may_use_network, is_exposed: exposed.contains(&pair.ids()) }
     };
     let mut kinds: BTreeMap<Kind, usize> = BTreeMap::new();

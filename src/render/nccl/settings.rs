@@ -1,6 +1,6 @@
 //! The variables and the files that are in force.
 
-use crate::answers::nccl::{Difference, FileCheck, Job, Prediction, Unread};
+use crate::answers::nccl::{FileCheck, FileDifference, Job, Prediction, Unread};
 use crate::render::{Page, Tone};
 use crate::snapshot::{Assignment, Variable};
 use crate::topology::Device;
@@ -89,22 +89,22 @@ fn topology_file(page: &mut Page, prediction: &Prediction<'_>, file: &FileCheck<
     }
 }
 
-pub(super) fn difference(difference: &Difference<'_>) -> String {
+pub(super) fn difference(difference: &FileDifference<'_>) -> String {
     let names = |devices: &[&Device]| words::some(Device::titles(devices), 5);
     match difference {
-        Difference::UnlistedGpus(devices) | Difference::UnlistedNics(devices) => {
+        FileDifference::UnlistedGpus(devices) | FileDifference::UnlistedNics(devices) => {
             format!("It lacks {}, which NCCL then places by sysfs.", names(devices))
         }
-        Difference::Strangers(ids) => {
+        FileDifference::Absent(ids) => {
             format!("It lists {}, where the machine has no device.", words::some(ids, 4))
         }
-        Difference::Nodes(devices) => {
+        FileDifference::Nodes(devices) => {
             format!("It puts {} in another NUMA node than sysfs does.", names(devices))
         }
-        Difference::NvLinks(gpus) => {
+        FileDifference::NvLinks(gpus) => {
             format!("It gives {} another number of NVLinks than are up.", names(gpus))
         }
-        Difference::Paths { count, ends: [a, b], file, machine: own } => format!(
+        FileDifference::Paths { count, ends: [a, b], file, machine: own } => format!(
             "It changes {}: {a} to {b} is {file} in the file, where sysfs gives {own}.",
             words::count(*count, "path")
         ),

@@ -7,18 +7,18 @@ use itertools::Itertools;
 use serde_json::json;
 
 use crate::answers::fleet::{NodeId, Standing, Survey};
-use crate::render::junit::{self, Case, Grade};
+use crate::render::junit::{self, Entry, Grade};
 use crate::render::monitor::exposition::{Exposition, seconds};
 use crate::render::{monitor, roster};
 use crate::util::json::Object;
 use crate::util::words;
 
 pub(super) fn json(survey: &Survey) -> Object {
-    let (roster, tally) = (&survey.roster, &survey.tally);
+    let (roster, summary) = (&survey.roster, &survey.summary);
     let verdicts = Standing::ALL
         .iter()
         .map(|&standing| (standing.name(), roster.names(survey.nodes(standing)).collect_vec()));
-    let findings = tally.findings.iter().map(|(complaint, concerned)| {
+    let findings = summary.findings.iter().map(|(complaint, concerned)| {
         let places = concerned.nodes.iter().map(|(devices, nodes)| {
             json!({ "concerns": devices, "nodes": roster.names(nodes).collect_vec() })
         });
@@ -31,11 +31,11 @@ pub(super) fn json(survey: &Survey) -> Object {
             "places": places.collect_vec(),
         })
     });
-    let gaps = tally.unknowns.iter().filter(|((Reverse(incomplete), _), _)| *incomplete);
+    let gaps = summary.unknowns.iter().filter(|((Reverse(incomplete), _), _)| *incomplete);
     let gaps = gaps.map(|((_, topic), concerned)| {
         json!({ "topic": topic, "nodes": roster.names(&concerned.all()).collect_vec() })
     });
-    let oldest = tally.oldest.map(|(time, node)| {
+    let oldest = summary.oldest.map(|(time, node)| {
         let taken = humantime::format_rfc3339_seconds(time).to_string();
         json!({ "node": roster.name(node), "taken": taken })
     });
@@ -51,7 +51,7 @@ pub(super) fn json(survey: &Survey) -> Object {
 
 pub(super) fn junit(survey: &Survey) -> String {
     let mut remarks: HashMap<NodeId, Vec<String>> = HashMap::new();
-    for (complaint, concerned) in &survey.tally.findings {
+    for (complaint, concerned) in &survey.summary.findings {
         for (devices, nodes) in &concerned.nodes {
             let remark = format!("{} {} {devices}", complaint.severity(), complaint.code.name());
             for &node in nodes {
@@ -69,7 +69,7 @@ pub(super) fn junit(survey: &Survey) -> String {
             };
             let remarks = remarks.get(&node).into_iter().flatten().map(String::as_str);
             let message = [standing.name()].into_iter().chain(remarks).join("; ");
-            cases.push(Case { name: survey.roster.name(node).into(), grade, message });
+            cases.push(Entry { name: survey.roster.name(node).into(), grade, message });
         }
     }
     cases.extend(roster::unreadable_cases(&survey.roster));
@@ -78,7 +78,7 @@ pub(super) fn junit(survey: &Survey) -> String {
 
 pub(super) fn line(survey: &Survey) -> String {
     let some = |nodes: &[NodeId]| words::some(survey.roster.names(nodes), 3);
-    let head = match (survey.worst(), survey.tally.findings.first_key_value()) {
+    let head = match (survey.worst(), survey.summary.findings.first_key_value()) {
         (Standing::Failed, Some((worst, on))) => {
             format!("{} on {}", worst.code.name(), some(&on.all()))
         }
@@ -97,7 +97,7 @@ pub(super) fn metrics(survey: &Survey) -> String {
         "How many nodes have each verdict.",
         Standing::ALL.map(|any| (vec![verdict(any)], survey.nodes(any).len() as f64)),
     );
-    let findings = survey.tally.findings.iter().map(|(complaint, concerned)| {
+    let findings = survey.summary.findings.iter().map(|(complaint, concerned)| {
         let (code, severity) = (complaint.code.name().into(), complaint.severity().to_string());
         (vec![("code", code), ("severity", severity)], concerned.all().len() as f64)
     });
@@ -109,7 +109,7 @@ pub(super) fn metrics(survey: &Survey) -> String {
     }
     let help = "1 for each node that failed, is incomplete or could not be read.";
     out.gauge("topo_fleet_node_verdict", help, unwell);
-    let oldest = survey.tally.oldest.map(|(time, _)| seconds(time));
+    let oldest = survey.summary.oldest.map(|(time, _)| seconds(time));
     out.single(
         "topo_fleet_oldest_timestamp_seconds",
         "When the oldest file's machine was read.",

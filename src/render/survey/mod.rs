@@ -24,13 +24,13 @@ impl Export for Survey {
         self.add_standing(&mut page, Standing::Passed);
 
         let is_grave = |kind: &Complaint| kind.severity() > Severity::Note || self.verbose;
-        let findings = self.tally.findings.iter();
+        let findings = self.summary.findings.iter();
         let (grave, notes): (Vec<_>, Vec<_>) = findings.partition(|(kind, _)| is_grave(kind));
         for (&complaint, concerned) in grave {
             self.add_finding(page.gap(), complaint, concerned);
         }
         let mut limits = Vec::new();
-        for (&(Reverse(incomplete), topic), concerned) in &self.tally.unknowns {
+        for (&(Reverse(incomplete), topic), concerned) in &self.summary.unknowns {
             if incomplete {
                 let title = format!("incomplete ({topic}), on {}:", count(concerned));
                 page.gap().lead(Tone::Caution.of(title), self.names(&concerned.all()));
@@ -50,11 +50,11 @@ impl Export for Survey {
         if !limits.is_empty() {
             page.lead(Tone::Strong.of("Could not tell:"), format!("{}.", limits.join("; ")));
         }
-        if let Some((time, node)) = self.tally.oldest {
+        if let Some((time, node)) = self.summary.oldest {
             let (node, time) = (self.roster.name(node), humantime::format_rfc3339_seconds(time));
             page.lead(Tone::Strong.of("Oldest:"), format!("{node}, read at {time}."));
         }
-        if !self.tally.findings.is_empty() {
+        if !self.summary.findings.is_empty() {
             page.text(Tone::Faint.of("(`topo check FILE` gives one node's evidence and fixes.)"));
         }
         page

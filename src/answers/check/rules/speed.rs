@@ -79,17 +79,17 @@ impl<'a> Measured<'a> {
         )
     }
 
-    fn line(&self, yardstick: &str) -> String {
+    fn line(&self, reference: &str) -> String {
         let to = self.pair.map_or("the host".into(), |pair| pair.to().to_string());
         let verb = if self.reading { "reads" } else { "writes" };
-        format!("{} {verb} {to} at {:.1} GB/s, where {yardstick}.", self.gpu, self.rate)
+        format!("{} {verb} {to} at {:.1} GB/s, where {reference}.", self.gpu, self.rate)
     }
 }
 
 fn listing(finding: Finding, found: &[(&Measured<'_>, String)]) -> Finding {
     let to_host = found.iter().filter(|(measured, _)| measured.pair.is_none());
     Finding { to_host: to_host.map(|(measured, _)| measured.gpu.id).collect(), ..finding }
-        .because(abridged(found.iter().map(|(measured, yardstick)| measured.line(yardstick))))
+        .because(abridged(found.iter().map(|(measured, reference)| measured.line(reference))))
         .on(found.iter().map(|(measured, _)| measured.gpu))
         .on_pairs(found.iter().filter_map(|(measured, _)| measured.pair))
 }
@@ -104,7 +104,7 @@ pub(super) fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
         rates.entry(measured.kind()).or_default().push(measured.rate);
     }
     rates.values_mut().for_each(|rates| rates.sort_by(f64::total_cmp));
-    let yardstick = |measured: &Measured<'a>| -> Option<String> {
+    let reference = |measured: &Measured<'a>| -> Option<String> {
         let healthy = if measured.across_sockets { HEALTHY_ACROSS_SOCKETS } else { HEALTHY };
         if let Some(nominal) =
             measured.nominal.filter(|nominal| measured.rate < nominal * healthy * FAR_UNDER)
@@ -117,7 +117,7 @@ pub(super) fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
         (measured.rate < usual * UNDER_EQUALS).then(|| format!("equal routes get {usual:.1}"))
     };
     let found =
-        non_empty(all.iter().filter_map(|measured| Some((measured, yardstick(measured)?))))?;
+        non_empty(all.iter().filter_map(|measured| Some((measured, reference(measured)?))))?;
     let gpus = found.iter().map(|(measured, _)| measured.gpu).collect_vec();
     let summary = format!("Transfers by {} are far slower than they should be.", names(&gpus));
     let finding =

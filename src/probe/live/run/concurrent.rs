@@ -1,7 +1,7 @@
-//! Timed transfers in company: both directions of each route, then all the GPUs at once.
+//! Timed transfers at the same time: both directions of each route, then all the GPUs at once.
 
 use super::Runner;
-use super::results::Slot;
+use super::results::Setting;
 use super::transfer::{Pace, Transfer};
 use crate::probe::live::plan::{self, Flow};
 use crate::snapshot::{BusId, Mechanism, Way};
@@ -13,31 +13,31 @@ pub(super) fn all(runner: &mut Runner<'_, '_>) {
             runner.describe(&format!("{} and the host, both directions", runner.name(gpu)));
             let read = runner.transfer(host, Way::CopyRead);
             let write = Transfer { lane: 1, ..runner.transfer(host, Way::CopyWrite) };
-            runner.attempt(&[read, write], Slot::BothDirections, Pace::IN_COMPANY);
+            runner.attempt(&[read, write], Setting::BothDirections, Pace::CONCURRENT);
         }
     }
     for (a, b) in runner.plan.couples() {
         let flows = [between(a, b), between(b, a)];
         if flows.iter().all(|&flow| works(runner, flow)) {
             runner.describe(&format!("{} and {}, both directions", runner.name(a), runner.name(b)));
-            round(runner, &flows, Way::CopyWrite, Slot::BothDirections);
+            round(runner, &flows, Way::CopyWrite, Setting::BothDirections);
         }
     }
 
     runner.describe("all at once");
     for way in [Way::CopyRead, Way::CopyWrite] {
         let hosts: Vec<Flow> = working_gpus(runner).into_iter().map(Flow::host).collect();
-        round(runner, &hosts, way, Slot::Together);
+        round(runner, &hosts, way, Setting::Together);
     }
     let pairs = plan::far_pairs(&working_gpus(runner), |a, b| works(runner, between(a, b)));
     let flows: Vec<Flow> = pairs.into_iter().map(|(a, b)| between(a, b)).collect();
-    round(runner, &flows, Way::CopyWrite, Slot::Together);
+    round(runner, &flows, Way::CopyWrite, Setting::Together);
     runner.disconnect();
 }
 
-fn round(runner: &mut Runner<'_, '_>, flows: &[Flow], way: Way, slot: Slot) {
+fn round(runner: &mut Runner<'_, '_>, flows: &[Flow], way: Way, setting: Setting) {
     let transfers: Vec<Transfer> = flows.iter().map(|&flow| runner.transfer(flow, way)).collect();
-    runner.attempt(&transfers, slot, Pace::IN_COMPANY);
+    runner.attempt(&transfers, setting, Pace::CONCURRENT);
 }
 
 fn between(gpu: BusId, peer: BusId) -> Flow {
@@ -48,10 +48,10 @@ fn working_gpus(runner: &Runner<'_, '_>) -> Vec<BusId> {
     runner.plan.ids().into_iter().filter(|&gpu| works(runner, Flow::host(gpu))).collect()
 }
 
-/// Whether a flow is direct, and has passed so far. One that an interruption keeps from its
-/// company still counts, so that it goes on record as untested.
+/// Whether a flow is direct, and has passed so far. One that an interruption keeps from
+/// running still counts, so that it goes on record as untested.
 fn works(runner: &Runner<'_, '_>, flow: Flow) -> bool {
     let is_direct = flow.peer().is_none() || runner.plan.access(flow).is_some();
-    let may_run = runner.results.absence(flow).is_none() || runner.crew.ended().is_some();
+    let may_run = runner.results.absence(flow).is_none() || runner.workers.ended().is_some();
     is_direct && may_run && runner.results.passed(flow)
 }

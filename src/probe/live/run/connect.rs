@@ -3,9 +3,9 @@
 use super::Runner;
 use super::transfer::role;
 use crate::probe::cuda::{Setup, Ticket, code};
-use crate::probe::live::crew::{Role, StepError};
 use crate::probe::live::plan::Flow;
 use crate::probe::live::protocol::Request;
+use crate::probe::live::workers::{Role, StepError};
 use crate::snapshot::{BusId, Mechanism, Skip, SkipReason, Step};
 
 impl Runner<'_, '_> {
@@ -14,8 +14,8 @@ impl Runner<'_, '_> {
     pub(super) fn connect(&mut self, flows: &[Flow]) -> Result<(), Flow> {
         // A failure at any step can undo those before it, so each is followed by a fresh look.
         loop {
-            if self.generation != self.crew.generation() {
-                self.generation = self.crew.generation();
+            if self.generation != self.workers.generation() {
+                self.generation = self.workers.generation();
                 self.connected.clear();
             }
             if let Some(&flow) = flows.iter().find(|&&flow| !self.may_run(flow)) {
@@ -23,11 +23,11 @@ impl Runner<'_, '_> {
             }
             let wanted = self.connections_for(flows);
             if let Some(&flow) = self.connected.iter().find(|flow| !wanted.contains(flow)) {
-                self.part(flow);
+                self.disconnect_one(flow);
             } else if let Some(&flow) = flows.iter().find(|&&flow| !self.is_open(flow)) {
                 self.open_ends(flow);
             } else if let Some(&flow) = wanted.iter().find(|flow| !self.connected.contains(flow)) {
-                self.join(flow);
+                self.connect_one(flow);
             } else {
                 return Ok(());
             }
@@ -39,22 +39,22 @@ impl Runner<'_, '_> {
     }
 
     pub(super) fn open(&mut self, role: Role, gpu: BusId) -> Result<Option<u32>, StepError> {
-        self.crew.open(role, gpu, &self.setup(role, gpu))
+        self.workers.open(role, gpu, &self.setup(role, gpu))
     }
 
     /// Has a worker open GPUs while other work goes on. An error comes again when they are needed.
     pub(super) fn begin_opening(&mut self, role: Role, gpus: &[BusId]) {
         let gpus = gpus.iter().map(|&gpu| (gpu, self.setup(role, gpu))).collect();
-        let _ = self.crew.begin_opening(role, gpus);
+        let _ = self.workers.begin_opening(role, gpus);
     }
 
     fn setup(&self, role: Role, gpu: BusId) -> Setup {
-        let (plan, subject) = (self.plan, self.plan.subject(gpu));
+        let (plan, planned) = (self.plan, self.plan.gpu(gpu));
         let (bytes, host_buffers, timed) = match role {
             Role::Main => (plan.bytes, if plan.concurrent { 2 } else { 1 }, plan.timed),
             Role::Rank(_) => (plan.untimed_bytes, 0, false),
         };
-        Setup { bytes, host_buffers, timed, node: subject.node, cpus: subject.cpus.clone() }
+        Setup { bytes, host_buffers, timed, node: planned.node, cpus: planned.cpus.clone() }
     }
 
     /// If it may not, the reason is put on its record.
@@ -62,9 +62,9 @@ impl Runner<'_, '_> {
         if self.results.has_ended(flow) {
             return false;
         }
-        let rankless = flow.gpus().find_map(|gpu| self.rankless.get(&gpu));
-        let rankless = if flow.crosses_processes() { rankless } else { None };
-        let skip = self.results.absence(flow).or(rankless).or(self.crew.ended()).cloned();
+        let single_process = flow.gpus().find_map(|gpu| self.single_process.get(&gpu));
+        let single_process = if flow.crosses_processes() { single_process } else { None };
+        let skip = self.results.absence(flow).or(single_process).or(self.workers.ended()).cloned();
         let Some(skip) = skip.or_else(|| self.too_many_hangs(flow)) else { return true };
         self.results.skip(flow, skip);
         false
@@ -79,7 +79,7 @@ impl Runner<'_, '_> {
             if let Some(back) = flow.reversed()
                 && !flow.crosses_processes()
                 && self.plan.access(back).is_some()
-                && !self.unjoinable.contains(&back)
+                && !self.unconnectable.contains(&back)
             {
                 wanted.push(back);
             }
@@ -88,7 +88,7 @@ impl Runner<'_, '_> {
     }
 
     fn is_open(&self, flow: Flow) -> bool {
-        flow.gpus().all(|gpu| self.crew.is_open(role(flow, gpu), gpu))
+        flow.gpus().all(|gpu| self.workers.is_open(role(flow, gpu), gpu))
     }
 
     fn open_ends(&mut self, flow: Flow) {
@@ -98,7 +98,7 @@ impl Runner<'_, '_> {
         for gpu in flow.gpus() {
             let Err(error) = self.open(role(flow, gpu), gpu) else { continue };
             if flow.crosses_processes() {
-                self.rankless.insert(gpu, why_rankless(self.name(gpu), &error));
+                self.single_process.insert(gpu, why_no_second_process(self.name(gpu), &error));
             } else {
                 self.withdraw_as_wedged(gpu, &error);
             }
@@ -106,12 +106,13 @@ impl Runner<'_, '_> {
         }
     }
 
-    fn join(&mut self, flow: Flow) {
+    fn connect_one(&mut self, flow: Flow) {
         let Some(peer) = flow.peer() else { return };
         let result = if flow.crosses_processes() {
             self.map(flow.mechanism(), (Role::Rank(flow.gpu), flow.gpu), peer)
         } else {
-            let enabled = self.crew.ask(Role::Main, &Request::EnablePeer { gpu: flow.gpu, peer });
+            let enabled =
+                self.workers.ask(Role::Main, &Request::EnablePeer { gpu: flow.gpu, peer });
             enabled.map_err(|error| (Step::EnablePeer, error))
         };
         match result {
@@ -123,7 +124,7 @@ impl Runner<'_, '_> {
         }
     }
 
-    fn part(&mut self, flow: Flow) {
+    fn disconnect_one(&mut self, flow: Flow) {
         self.connected.remove(&flow);
         let (gpu, Some(peer)) = (flow.gpu, flow.peer()) else { return };
         let (step, request) = if flow.crosses_processes() {
@@ -131,16 +132,16 @@ impl Runner<'_, '_> {
         } else {
             (Step::DisablePeer, Request::DisablePeer { gpu, peer })
         };
-        match self.crew.ask(role(flow, gpu), &request) {
+        match self.workers.ask(role(flow, gpu), &request) {
             Ok(()) => {}
             // Its transfers are done, and the workers' end disconnects it.
-            Err(error) if error.is_interruption() => self.crew.dismiss(),
+            Err(error) if error.is_interruption() => self.workers.kill_all(),
             Err(error) => self.fail(flow, step, &error),
         }
     }
 
     fn fail(&mut self, flow: Flow, step: Step, error: &StepError) {
-        self.unjoinable.insert(flow);
+        self.unconnectable.insert(flow);
         self.charge_step(flow, step, error);
         if !error.is_denial() {
             self.recover(&[flow]);
@@ -156,20 +157,20 @@ impl Runner<'_, '_> {
     ) -> Result<(), (Step, StepError)> {
         let offer = if mechanism == Mechanism::Ipc { Request::Share } else { Request::Export };
         let ticket: Ticket = self
-            .crew
+            .workers
             .ask(Role::Rank(owner), &offer(owner))
             .map_err(|error| (Step::Share, error))?;
-        if let Some(descriptor) = self.crew.detach(Role::Rank(owner)) {
-            self.crew.attach(role, descriptor);
+        if let Some(descriptor) = self.workers.detach(Role::Rank(owner)) {
+            self.workers.attach(role, descriptor);
         }
-        self.crew.ask(role, &Request::Map(gpu, ticket)).map_err(|error| (Step::Map, error))
+        self.workers.ask(role, &Request::Map(gpu, ticket)).map_err(|error| (Step::Map, error))
     }
 
     /// Whether a mechanism was denied by the platform, and not for this pair. Making a handle
     /// involves no peer. Mapping one has a control: two processes on the owner's GPU alone.
     fn is_lacking(&mut self, flow: Flow, step: Step, error: &StepError) -> bool {
         let Some(owner) = flow.peer() else { return false };
-        if !flow.crosses_processes() || !error.is_denial() || error.excuse().is_some() {
+        if !flow.crosses_processes() || !error.is_denial() || error.as_skip().is_some() {
             return false;
         }
         if step == Step::Share {
@@ -177,21 +178,21 @@ impl Runner<'_, '_> {
         }
         let control = self.open(Role::Main, owner).and_then(|_| {
             self.map(flow.mechanism(), (Role::Main, owner), owner).map_err(|(_, error)| error)?;
-            self.crew.ask::<()>(Role::Main, &Request::Unmap(owner))
+            self.workers.ask::<()>(Role::Main, &Request::Unmap(owner))
         });
         let Err(error) = control else { return false };
         if !error.is_denial() {
-            self.crew.dismiss();
+            self.workers.kill_all();
         }
-        error.is_denial() && error.excuse().is_none()
+        error.is_denial() && error.as_skip().is_none()
     }
 }
 
-fn why_rankless(name: &str, error: &StepError) -> Skip {
+fn why_no_second_process(name: &str, error: &StepError) -> Skip {
     if error.code() == Some(code::UNAVAILABLE) {
         let detail = "exclusive mode admits no second process to the GPU";
         return Skip::new(SkipReason::Unavailable, detail);
     }
     let detail = format!("a second process could not use {name}: {error}");
-    error.excuse().unwrap_or(Skip::new(SkipReason::Unusable, detail))
+    error.as_skip().unwrap_or(Skip::new(SkipReason::Unusable, detail))
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::results::Slot;
+use super::results::Setting;
 use super::transfer::Pace;
 use super::{Runner, pairs};
-use crate::probe::live::crew::{Role, StepError};
-use crate::probe::live::plan::{Flow, Subject};
+use crate::probe::live::plan::{Flow, PlannedGpu};
+use crate::probe::live::workers::{Role, StepError};
 use crate::probe::sysfs::Sysfs;
 use crate::snapshot::{BusId, Link, Skip, SkipReason, Step, Way};
 
@@ -16,8 +16,8 @@ const WAKE_UP: Duration = Duration::from_millis(300);
 
 /// Opens the GPUs all at once. One that fails is tried again by its control, which gets the error.
 pub(super) fn open_all(runner: &mut Runner<'_, '_>) {
-    let eligible = runner.plan.gpus.iter().filter(|subject| subject.objection.is_none());
-    let eligible: Vec<BusId> = eligible.map(|subject| subject.id).collect();
+    let eligible = runner.plan.gpus.iter().filter(|planned| planned.reason_to_skip.is_none());
+    let eligible: Vec<BusId> = eligible.map(|planned| planned.id).collect();
     if eligible.len() < 2 {
         return;
     }
@@ -25,24 +25,24 @@ pub(super) fn open_all(runner: &mut Runner<'_, '_>) {
     runner.begin_opening(Role::Main, &eligible);
     // Meanwhile the ranks can start CUDA, which makes no context.
     for gpu in runner.plan.gpus_with_access(&eligible) {
-        runner.crew.summon(Role::Rank(gpu));
+        runner.workers.start_early(Role::Rank(gpu));
     }
-    let _ = runner.crew.finish_opening(Role::Main);
+    let _ = runner.workers.finish_opening(Role::Main);
 }
 
 /// Returns each link as it was under load.
 pub(super) fn all(runner: &mut Runner<'_, '_>, sysfs: &Sysfs) -> BTreeMap<BusId, Link> {
     let mut loaded = BTreeMap::new();
-    for subject in &runner.plan.gpus {
-        runner.announce(&format!("{} alone", subject.name));
-        match &subject.objection {
-            Some(skip) => runner.results.skip(Flow::own(subject.id), skip.clone()),
-            None => control(runner, subject.id),
+    for planned in &runner.plan.gpus {
+        runner.announce(&format!("{} alone", planned.name));
+        match &planned.reason_to_skip {
+            Some(skip) => runner.results.skip(Flow::own(planned.id), skip.clone()),
+            None => control(runner, planned.id),
         }
-        if runner.results.passed_control(subject.id) {
-            loaded.extend(sample_links(runner, subject, sysfs));
+        if runner.results.passed_control(planned.id) {
+            loaded.extend(sample_links(runner, planned, sysfs));
         }
-        runner.results.judge_control(subject.id);
+        runner.results.judge_control(planned.id);
     }
     loaded
 }
@@ -52,7 +52,7 @@ fn control(runner: &mut Runner<'_, '_>, gpu: BusId) {
     match runner.open(Role::Main, gpu) {
         Ok(node) => runner.results.live.host_nodes.extend(node.map(|node| (gpu.into(), node))),
         // A GPU that cannot be used has not been shown to be faulty.
-        Err(error @ StepError::Call(_)) if error.excuse().is_none() => {
+        Err(error @ StepError::Call(_)) if error.as_skip().is_none() => {
             return runner.results.skip(own, Skip::new(SkipReason::Unusable, error.to_string()));
         }
         Err(error) => return runner.results.charge(own, Step::Open, &error),
@@ -64,7 +64,11 @@ fn control(runner: &mut Runner<'_, '_>, gpu: BusId) {
 
 /// Reads the links above a GPU while it copies from the host, until they are at full speed or
 /// have had the time to get there. Those copies are checked like any other.
-fn sample_links(runner: &mut Runner<'_, '_>, gpu: &Subject, sysfs: &Sysfs) -> Vec<(BusId, Link)> {
+fn sample_links(
+    runner: &mut Runner<'_, '_>,
+    gpu: &PlannedGpu,
+    sysfs: &Sysfs,
+) -> Vec<(BusId, Link)> {
     /// Enough to outlast the reading: 4 ms on the fastest link, with the usual buffer.
     const BURST_BYTES: usize = 256 << 20;
     const MOST_COPIES: usize = 64;
@@ -77,18 +81,18 @@ fn sample_links(runner: &mut Runner<'_, '_>, gpu: &Subject, sysfs: &Sysfs) -> Ve
     };
     let is_awake =
         |link: &Link| u32::from(link.generation) >= generation && u32::from(link.width) >= width;
-    let (start, flow) = (runner.crew.now(), Flow::host(gpu.id));
+    let (start, flow) = (runner.workers.now(), Flow::host(gpu.id));
     let (mut pace, mut sample) = (Pace::ONCE, Vec::new());
     loop {
         let transfer = runner.transfer(flow, Way::CopyRead);
-        runner.attempt_with(&[transfer], Slot::Again, pace, || {
+        runner.attempt_with(&[transfer], Setting::Again, pace, || {
             let ends = gpu.link_ends.iter();
             sample = ends.filter_map(|&(id, _)| Some((id, sysfs.current_link(id)?))).collect();
         });
         if !runner.results.passed(flow) {
             return Vec::new();
         }
-        if sample.iter().all(|(_, link)| is_awake(link)) || runner.crew.now() - start > WAKE_UP {
+        if sample.iter().all(|(_, link)| is_awake(link)) || runner.workers.now() - start > WAKE_UP {
             return sample;
         }
         pace.copies = (BURST_BYTES / runner.plan.bytes).clamp(1, MOST_COPIES);

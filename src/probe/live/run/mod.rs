@@ -14,23 +14,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 
 use hangs::Hangs;
-use results::{Results, Slot};
+use results::{Recorder, Setting};
 use transfer::{Pace, Transfer};
 
-use super::crew::Crew;
 use super::plan::{Flow, Plan};
+use super::workers::Workers;
 use crate::probe::Progress;
 use crate::probe::cuda::Pattern;
 use crate::probe::sysfs::Sysfs;
 use crate::snapshot::{BusId, Fact, Skip, Snapshot, Way};
 
 /// Adds the results to a snapshot, and each link as it was under load.
-pub(super) fn all(plan: &Plan, crew: &mut Crew<'_>, sysfs: &Sysfs, snapshot: &mut Snapshot) {
-    let mut runner = Runner::new(plan, crew);
+pub(super) fn all(plan: &Plan, workers: &mut Workers<'_>, sysfs: &Sysfs, snapshot: &mut Snapshot) {
+    let mut runner = Runner::new(plan, workers);
     control::open_all(&mut runner);
     // The ranks make their contexts during the next stages, unless that would disturb a measurement.
     if !plan.timed {
-        pairs::call_ranks(&mut runner);
+        pairs::start_ranks(&mut runner);
     }
     let loaded = control::all(&mut runner, sysfs);
     pairs::within_one_process(&mut runner);
@@ -53,32 +53,32 @@ pub(super) fn all(plan: &Plan, crew: &mut Crew<'_>, sysfs: &Sysfs, snapshot: &mu
 /// What the stages of a run share.
 struct Runner<'a, 'p> {
     plan: &'a Plan,
-    crew: &'a mut Crew<'p>,
-    results: Results,
+    workers: &'a mut Workers<'p>,
+    results: Recorder,
     hangs: Hangs,
     /// The flows whose accessor can now reach the memory.
     connected: BTreeSet<Flow>,
     /// The generation of workers in which they are connected.
     generation: u64,
-    /// The flows that could not be connected, or not be parted again.
-    unjoinable: BTreeSet<Flow>,
+    /// The flows that could not be connected, or not be disconnected again.
+    unconnectable: BTreeSet<Flow>,
     /// The GPUs that a second process cannot use, and why.
-    rankless: BTreeMap<BusId, Skip>,
+    single_process: BTreeMap<BusId, Skip>,
     seed: u32,
     announced: usize,
 }
 
 impl<'a, 'p> Runner<'a, 'p> {
-    fn new(plan: &'a Plan, crew: &'a mut Crew<'p>) -> Self {
+    fn new(plan: &'a Plan, workers: &'a mut Workers<'p>) -> Self {
         Self {
             plan,
-            crew,
-            results: Results::new(plan.bytes),
+            workers,
+            results: Recorder::new(plan.bytes),
             hangs: Hangs::default(),
             connected: BTreeSet::new(),
             generation: 0,
-            unjoinable: BTreeSet::new(),
-            rankless: BTreeMap::new(),
+            unconnectable: BTreeSet::new(),
+            single_process: BTreeMap::new(),
             // What an earlier run left in memory must not match this run's patterns.
             seed: RandomState::new().hash_one(()) as u32,
             announced: 0,
@@ -94,11 +94,11 @@ impl<'a, 'p> Runner<'a, 'p> {
     /// Tells what is being done. Each pair counts twice: within a process, and across processes.
     fn describe(&self, subject: &str) {
         let total = self.plan.gpus.len() + 2 * self.plan.pairings.len();
-        self.crew.notify(Progress::Testing { done: self.announced, total, subject });
+        self.workers.notify(Progress::Testing { done: self.announced, total, subject });
     }
 
     fn name(&self, gpu: BusId) -> &'a str {
-        &self.plan.subject(gpu).name
+        &self.plan.gpu(gpu).name
     }
 
     /// A transfer of a whole buffer, with a fresh pattern.
@@ -110,20 +110,21 @@ impl<'a, 'p> Runner<'a, 'p> {
 
     /// Runs transfers at once and records them. If one fails, the others are run again without it,
     /// so that it alone is charged. Returns whether all gave a result, right or wrong.
-    fn attempt(&mut self, transfers: &[Transfer], slot: Slot, pace: Pace) -> bool {
-        self.attempt_with(transfers, slot, pace, || ())
+    fn attempt(&mut self, transfers: &[Transfer], setting: Setting, pace: Pace) -> bool {
+        self.attempt_with(transfers, setting, pace, || ())
     }
 
     /// The same, with something to do while the data moves.
     fn attempt_with(
         &mut self,
         transfers: &[Transfer],
-        slot: Slot,
+        setting: Setting,
         pace: Pace,
         mut while_moving: impl FnMut(),
     ) -> bool {
-        // A figure for company means nothing without any.
-        let fewest = if matches!(slot, Slot::BothDirections | Slot::Together) { 2 } else { 1 };
+        // A figure for several at once needs several.
+        let fewest =
+            if matches!(setting, Setting::BothDirections | Setting::Together) { 2 } else { 1 };
         let mut waiting = transfers.to_vec();
         while waiting.len() >= fewest {
             let flows: Vec<Flow> = waiting.iter().map(|transfer| transfer.flow).collect();
@@ -132,14 +133,15 @@ impl<'a, 'p> Runner<'a, 'p> {
                 continue;
             }
             let mut attempts = Vec::new();
-            let result = transfer::run(self.crew, &waiting, pace, &mut while_moving, &mut attempts);
+            let result =
+                transfer::run(self.workers, &waiting, pace, &mut while_moving, &mut attempts);
             let reached = attempts.len();
             for (transfer, attempt) in waiting.iter().zip(attempts) {
-                self.results.record(transfer, slot, attempt);
+                self.results.record(transfer, setting, attempt);
             }
             let Err(stop) = result else { return waiting.len() == transfers.len() };
             let stopped = waiting[stop.index];
-            self.charge(&stopped, slot, &stop);
+            self.charge(&stopped, setting, &stop);
             self.recover(&flows);
             waiting.drain(..reached);
             waiting.retain(|transfer| transfer.flow != stopped.flow);

@@ -1,12 +1,12 @@
 //! One ordered pair at a time, so that blame is clear: within one process, then across processes.
 
 use super::Runner;
-use super::results::Slot;
-use super::transfer::{self, Pace, Stage, Transfer};
+use super::results::Setting;
+use super::transfer::{self, Pace, Phase, Transfer};
 use crate::probe::cuda::Pattern;
 use crate::probe::live::LiveTest;
-use crate::probe::live::crew::Role;
 use crate::probe::live::plan::Flow;
+use crate::probe::live::workers::Role;
 use crate::snapshot::{Damage, Delivery, Failure, Mechanism, Skip, SkipReason, Step, Trial, Way};
 
 /// What a job's kernels do with memory that they have mapped.
@@ -37,17 +37,17 @@ pub(super) fn within_one_process(runner: &mut Runner<'_, '_>) {
 }
 
 /// Has a rank begin to open each GPU that the main worker has open, if it has a peer to test. Any
-/// other rank is called when it is needed.
-pub(super) fn call_ranks(runner: &mut Runner<'_, '_>) {
+/// other rank is started when it is needed.
+pub(super) fn start_ranks(runner: &mut Runner<'_, '_>) {
     let mut gpus = runner.plan.ids();
-    gpus.retain(|&gpu| runner.crew.is_open(Role::Main, gpu) && runner.results.is_present(gpu));
+    gpus.retain(|&gpu| runner.workers.is_open(Role::Main, gpu) && runner.results.is_present(gpu));
     for gpu in runner.plan.gpus_with_access(&gpus) {
         runner.begin_opening(Role::Rank(gpu), &[gpu]);
     }
 }
 
 pub(super) fn across_processes(runner: &mut Runner<'_, '_>) {
-    call_ranks(runner);
+    start_ranks(runner);
     for (gpu, peer) in runner.plan.pairs() {
         let (from, to) = (runner.name(gpu), runner.name(peer));
         runner.announce(&format!("{from} to {to}, across processes"));
@@ -57,7 +57,7 @@ pub(super) fn across_processes(runner: &mut Runner<'_, '_>) {
         }
         for mechanism in Mechanism::ACROSS_PROCESSES {
             let flow = Flow::between(gpu, peer, mechanism);
-            match reason_to_stay(runner, within) {
+            match why_not_across_processes(runner, within) {
                 Some(skip) => runner.results.skip(flow, skip),
                 None => _ = try_ways(runner, flow, &WAYS_ACROSS_PROCESSES, false),
             }
@@ -68,7 +68,7 @@ pub(super) fn across_processes(runner: &mut Runner<'_, '_>) {
 
 /// Why a pair's trial within one process rules out those across processes. Wrong data does not,
 /// nor does a call that was turned down: the other mechanisms may fare better.
-fn reason_to_stay(runner: &Runner<'_, '_>, within: Flow) -> Option<Skip> {
+fn why_not_across_processes(runner: &Runner<'_, '_>, within: Flow) -> Option<Skip> {
     let trial = runner.results.get(within);
     if trial.is_some_and(has_broken_down) {
         let detail = "it had hung or failed within one process";
@@ -89,7 +89,11 @@ fn has_broken_down(trial: &Trial) -> bool {
 pub(super) fn try_ways(runner: &mut Runner<'_, '_>, flow: Flow, ways: &[Way], timed: bool) -> bool {
     for &way in ways {
         let transfer = runner.transfer(flow, way);
-        if !runner.attempt(&[transfer], Slot::Alone, if timed { Pace::TIMED } else { Pace::ONCE }) {
+        if !runner.attempt(
+            &[transfer],
+            Setting::Alone,
+            if timed { Pace::TIMED } else { Pace::ONCE },
+        ) {
             return false;
         }
     }
@@ -105,12 +109,12 @@ pub(super) fn try_ways(runner: &mut Runner<'_, '_>, flow: Flow, ways: &[Way], ti
 fn try_atomics(runner: &mut Runner<'_, '_>, flow: Flow) {
     let write = runner.transfer(flow, Way::KernelWrite);
     let pattern = Pattern { bytes: ATOMIC_BYTES, ..write.pattern };
-    runner.attempt(&[Transfer { way: None, pattern, ..write }], Slot::Alone, Pace::ONCE);
+    runner.attempt(&[Transfer { way: None, pattern, ..write }], Setting::Alone, Pace::ONCE);
 }
 
 fn measure_latency(runner: &mut Runner<'_, '_>, flow: Flow) {
     let read = runner.transfer(flow, Way::KernelRead);
-    match transfer::chase(runner.crew, read) {
+    match transfer::chase(runner.workers, read) {
         Ok(chase) => {
             let trial = runner.results.trial(flow);
             match chase.tally.damage(chase.loads, read.pattern.seed) {
@@ -122,7 +126,7 @@ fn measure_latency(runner: &mut Runner<'_, '_>, flow: Flow) {
         }
         Err(stop) => {
             match stop.stage {
-                Stage::Fill(_) => runner.charge(&read, Slot::Again, &stop),
+                Phase::Fill(_) => runner.charge(&read, Setting::Again, &stop),
                 _ => runner.charge_step(flow, Step::Latency, &stop.error),
             }
             runner.recover(&[flow]);

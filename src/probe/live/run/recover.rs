@@ -4,27 +4,27 @@ use itertools::Itertools;
 
 use super::Runner;
 use super::hangs::{CLASS_HANGS, Culprit, GPU_HANGS, RUN_HANGS};
-use super::results::Slot;
-use super::transfer::{self, Pace, Stage, Stop, Transfer};
-use crate::probe::live::crew::{Role, StepError};
+use super::results::Setting;
+use super::transfer::{self, Pace, Phase, Stop, Transfer};
 use crate::probe::live::plan::{Flow, RouteClass};
+use crate::probe::live::workers::{Role, StepError};
 use crate::snapshot::{Attempt, BusId, Delivery, Skip, SkipReason, Step, Way};
 
 impl Runner<'_, '_> {
     /// Records the step that stopped a transfer.
-    pub(super) fn charge(&mut self, transfer: &Transfer, slot: Slot, stop: &Stop) {
+    pub(super) fn charge(&mut self, transfer: &Transfer, setting: Setting, stop: &Stop) {
         let (flow, error) = (transfer.flow, &stop.error);
-        match (stop.stage, error.excuse()) {
+        match (stop.stage, error.as_skip()) {
             (_, Some(skip)) => self.results.skip(flow, skip),
-            (Stage::Fill(gpu), None) if flow.peer().is_some() => {
+            (Phase::Fill(gpu), None) if flow.peer().is_some() => {
                 self.charge_step(Flow::own(gpu), Step::Fill, error);
                 let detail = format!("{} failed on its own memory", self.name(gpu));
                 self.results.skip(flow, Skip::new(SkipReason::FailedControl, detail));
             }
-            (Stage::ReadBack, None) => self.charge_step(flow, Step::ReadBack, error),
-            (Stage::Fill(_) | Stage::Move, None) => {
-                self.results.record(transfer, slot, Delivery::Failed(error.failure()).into());
-                self.draw_consequences(flow, error);
+            (Phase::ReadBack, None) => self.charge_step(flow, Step::ReadBack, error),
+            (Phase::Fill(_) | Phase::Move, None) => {
+                self.results.record(transfer, setting, Delivery::Failed(error.failure()).into());
+                self.note_failure(flow, error);
             }
         }
     }
@@ -32,10 +32,10 @@ impl Runner<'_, '_> {
     /// Records a step outside the transfers.
     pub(super) fn charge_step(&mut self, flow: Flow, step: Step, error: &StepError) {
         self.results.charge(flow, step, error);
-        self.draw_consequences(flow, error);
+        self.note_failure(flow, error);
     }
 
-    fn draw_consequences(&mut self, flow: Flow, error: &StepError) {
+    fn note_failure(&mut self, flow: Flow, error: &StepError) {
         match self.plan.pairing(flow) {
             None => self.results.judge_control(flow.gpu),
             Some(pairing) if matches!(error, StepError::Hang(_)) => {
@@ -68,12 +68,12 @@ impl Runner<'_, '_> {
     /// Starts afresh. A GPU can stay wedged after a failure, and its other pairs must not take the
     /// blame, so each GPU that was at work repeats its control.
     pub(super) fn recover(&mut self, flows: &[Flow]) {
-        self.crew.dismiss();
+        self.workers.kill_all();
         for gpu in flows.iter().flat_map(|flow| flow.gpus()).unique() {
             if self.results.is_present(gpu)
                 && let Err(error) = self.repeat_control(gpu)
             {
-                self.crew.dismiss();
+                self.workers.kill_all();
                 self.withdraw_as_wedged(gpu, &error);
             }
         }
@@ -81,7 +81,7 @@ impl Runner<'_, '_> {
 
     pub(super) fn withdraw_as_wedged(&mut self, gpu: BusId, error: &StepError) {
         let detail = format!("{} stayed wedged after a failure", self.name(gpu));
-        let skip = error.excuse().unwrap_or(Skip::new(SkipReason::Wedged, detail));
+        let skip = error.as_skip().unwrap_or(Skip::new(SkipReason::Wedged, detail));
         self.results.withdraw(gpu, skip);
     }
 
@@ -93,10 +93,10 @@ impl Runner<'_, '_> {
             let mut transfer = self.transfer(flow, way);
             transfer.pattern.bytes = self.plan.untimed_bytes;
             let mut attempts: Vec<Attempt> = Vec::new();
-            transfer::run(self.crew, &[transfer], Pace::ONCE, || (), &mut attempts)
+            transfer::run(self.workers, &[transfer], Pace::ONCE, || (), &mut attempts)
                 .map_err(|stop| stop.error)?;
             for attempt in attempts {
-                self.results.record(&transfer, Slot::Again, attempt);
+                self.results.record(&transfer, Setting::Again, attempt);
             }
         }
         self.results.judge_control(gpu);

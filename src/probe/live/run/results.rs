@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::transfer::Transfer;
-use crate::probe::live::crew::StepError;
 use crate::probe::live::plan::{Flow, Plan, Reach};
+use crate::probe::live::workers::StepError;
 use crate::snapshot::{
     Attempt, BusId, Delivery, FailedStep, Live, Mechanism, Memory, Program, Record, Skip,
     SkipReason, Step, Trial,
@@ -12,7 +12,7 @@ use crate::snapshot::{
 
 /// Where in its trial the result of a transfer belongs.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Slot {
+pub(super) enum Setting {
     Alone,
     /// A way that has passed alone is repeated, and only bad news replaces that.
     Again,
@@ -21,7 +21,7 @@ pub(super) enum Slot {
     Soak,
 }
 
-pub(super) struct Results {
+pub(super) struct Recorder {
     trials: BTreeMap<Flow, Trial>,
     pub(super) live: Live,
     /// The GPUs that take no further part, and why.
@@ -31,7 +31,7 @@ pub(super) struct Results {
     pub(super) soak_failures: u64,
 }
 
-impl Results {
+impl Recorder {
     pub(super) fn new(buffer_bytes: usize) -> Self {
         let (trials, absent) = Default::default();
         let live = Live { buffer_bytes: buffer_bytes as u64, ..Live::default() };
@@ -84,7 +84,7 @@ impl Results {
         !self.absent.contains_key(&gpu)
     }
 
-    pub(super) fn record(&mut self, transfer: &Transfer, slot: Slot, mut attempt: Attempt) {
+    pub(super) fn record(&mut self, transfer: &Transfer, setting: Setting, mut attempt: Attempt) {
         let bytes = transfer.pattern.bytes;
         if let Delivery::Wrong(damage) = &mut attempt.delivery
             && bytes as u64 != self.live.buffer_bytes
@@ -92,18 +92,18 @@ impl Results {
             damage.of_words = Some(bytes as u64 / 4);
         }
         let failures = u64::from(!attempt.passed());
-        if slot == Slot::Soak {
+        if setting == Setting::Soak {
             self.soak_transfers += 1;
             self.soak_failures += failures;
         }
         let trial = self.trial(transfer.flow);
         let Some(way) = transfer.way else { return trial.atomics = Some(attempt.delivery) };
-        match slot {
-            Slot::Again if attempt.passed() => {}
-            Slot::Alone | Slot::Again => _ = trial.ways.insert(way, attempt),
-            Slot::BothDirections => _ = trial.both_directions.insert(way, attempt),
-            Slot::Together => _ = trial.together.insert(way, attempt),
-            Slot::Soak => {
+        match setting {
+            Setting::Again if attempt.passed() => {}
+            Setting::Alone | Setting::Again => _ = trial.ways.insert(way, attempt),
+            Setting::BothDirections => _ = trial.both_directions.insert(way, attempt),
+            Setting::Together => _ = trial.together.insert(way, attempt),
+            Setting::Soak => {
                 let soak = trial.soak.get_or_insert_default();
                 soak.transfers += 1;
                 soak.failures += failures;
@@ -114,9 +114,9 @@ impl Results {
         }
     }
 
-    /// Charges a step outside the transfers to a flow, unless the error has an excuse.
+    /// Charges a step outside the transfers to a flow, unless the error only skips it.
     pub(super) fn charge(&mut self, flow: Flow, step: Step, error: &StepError) {
-        match error.excuse() {
+        match error.as_skip() {
             Some(skip) => self.skip(flow, skip),
             None => {
                 let failed = FailedStep { step, failure: error.failure() };

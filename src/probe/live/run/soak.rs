@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::Runner;
 use super::pairs::WAYS_ACROSS_PROCESSES;
-use super::results::Slot;
+use super::results::Setting;
 use super::transfer::{Pace, Transfer};
 use crate::probe::Progress;
 use crate::probe::live::plan::{self, Flow};
@@ -18,22 +18,22 @@ const REPEATS: usize = 4;
 /// Goes through the rounds until the time is up, and through all of them at least once.
 pub(super) fn run(runner: &mut Runner<'_, '_>, duration: Duration) -> SoakTime {
     runner.results.soaking = true;
-    let (start, rounds) = (runner.crew.now(), rounds(runner));
+    let (start, rounds) = (runner.workers.now(), rounds(runner));
     let mut elapsed = Duration::ZERO;
     let mut is_whole = false;
     for (number, flows) in rounds.iter().cycle().enumerate() {
         let is_first_pass = number < rounds.len();
         is_whole = !is_first_pass && elapsed >= duration;
         let has_work = rounds.iter().flatten().any(|&flow| can_go_on(runner, flow));
-        if is_whole || !has_work || runner.crew.ended().is_some() {
+        if is_whole || !has_work || runner.workers.ended().is_some() {
             break;
         }
         for _ in 0..if is_first_pass { 1 } else { REPEATS } {
             round(runner, flows);
-            elapsed = runner.crew.now() - start;
+            elapsed = runner.workers.now() - start;
             let (transfers, failures) =
                 (runner.results.soak_transfers, runner.results.soak_failures);
-            runner.crew.notify(Progress::Soaking { elapsed, duration, transfers, failures });
+            runner.workers.notify(Progress::Soaking { elapsed, duration, transfers, failures });
         }
     }
     SoakTime {
@@ -64,7 +64,7 @@ fn round(runner: &mut Runner<'_, '_>, flows: &[Flow]) {
                 transfers.push(runner.transfer(flow, way));
             }
         }
-        runner.attempt(&transfers, Slot::Soak, Pace::ONCE);
+        runner.attempt(&transfers, Setting::Soak, Pace::ONCE);
     }
 }
 

@@ -3,9 +3,9 @@
 //! Nothing here records or recovers. It only says what became of each transfer.
 
 use crate::probe::cuda::{Buffer, Chase, Fill, Motion, Movement, Pattern, SAMPLES, Tally};
-use crate::probe::live::crew::{Crew, Role, StepError};
 use crate::probe::live::plan::{Flow, Reach};
 use crate::probe::live::protocol::{Request, Target};
+use crate::probe::live::workers::{Role, StepError, Workers};
 use crate::snapshot::{Attempt, BusId, Damage, Delivery, Mechanism, Way};
 
 /// A fresh pattern, to be moved along a flow.
@@ -30,19 +30,19 @@ impl Pace {
     pub(super) const ONCE: Self = Self { copies: 1, timed: false };
     pub(super) const TIMED: Self = Self { copies: 1 + SAMPLES, timed: true };
     /// Copies follow the timed ones, so that the slower transfers are never timed alone.
-    pub(super) const IN_COMPANY: Self = Self { copies: 3 + SAMPLES, timed: true };
+    pub(super) const CONCURRENT: Self = Self { copies: 3 + SAMPLES, timed: true };
 }
 
-/// A step that ended the transfers early. Replies may be outstanding, so the crew must be dismissed.
+/// A step that ended the transfers early. Replies may be outstanding, so the workers must be killed.
 pub(super) struct Stop {
     /// The transfer that it belonged to.
     pub(super) index: usize,
-    pub(super) stage: Stage,
+    pub(super) stage: Phase,
     pub(super) error: StepError,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Stage {
+pub(super) enum Phase {
     /// This GPU was filling its own memory, with no peer involved.
     Fill(BusId),
     /// The transfer itself, or its check.
@@ -61,44 +61,45 @@ struct End {
 /// Runs the transfers at once, and calls `while_moving` when all are queued. `attempts` gets a
 /// result for each in turn, and keeps those that were reached if a step fails.
 pub(super) fn run(
-    crew: &mut Crew<'_>,
+    workers: &mut Workers<'_>,
     transfers: &[Transfer],
     pace: Pace,
     while_moving: impl FnOnce(),
     attempts: &mut Vec<Attempt>,
 ) -> Result<(), Stop> {
-    fill(crew, transfers)?;
-    let rates = move_all(crew, transfers, pace, while_moving)?;
+    fill(workers, transfers)?;
+    let rates = move_all(workers, transfers, pace, while_moving)?;
     for transfer in transfers {
         let End { role, gpu, buffer } = transfer.destination();
         let (target, pattern) = (Target::Own(buffer), transfer.pattern);
-        crew.send(role, &Request::Check { gpu, target, pattern });
+        workers.send(role, &Request::Check { gpu, target, pattern });
     }
     for (index, (transfer, gb_per_s)) in transfers.iter().zip(rates).enumerate() {
-        let tally = crew.receive(transfer.destination().role, transfer.pattern.bytes);
-        attempts.push(match transfer.damage(tally.map_err(stop(index, Stage::Move))?) {
+        let tally = workers.receive(transfer.destination().role, transfer.pattern.bytes);
+        attempts.push(match transfer.damage(tally.map_err(stop(index, Phase::Move))?) {
             Some(damage) => Delivery::Wrong(damage).into(),
             None => Attempt { delivery: Delivery::Ok, gb_per_s },
         });
     }
     for (index, (transfer, attempt)) in transfers.iter().zip(attempts).enumerate() {
         if let Delivery::Wrong(damage) = &mut attempt.delivery {
-            damage.mirrored = is_mirrored(crew, transfer).map_err(stop(index, Stage::ReadBack))?;
+            damage.mirrored =
+                is_mirrored(workers, transfer).map_err(stop(index, Phase::ReadBack))?;
         }
     }
     Ok(())
 }
 
 /// Reads the far buffer of a read one word at a time.
-pub(super) fn chase(crew: &mut Crew<'_>, transfer: Transfer) -> Result<Chase, Stop> {
-    fill(crew, &[transfer])?;
+pub(super) fn chase(workers: &mut Workers<'_>, transfer: Transfer) -> Result<Chase, Stop> {
+    fill(workers, &[transfer])?;
     let End { role, gpu, .. } = transfer.near();
     let request = Request::Chase { gpu, far: transfer.target(), pattern: transfer.pattern };
-    crew.ask(role, &request).map_err(stop(0, Stage::Move))
+    workers.ask(role, &request).map_err(stop(0, Phase::Move))
 }
 
 /// Puts the pattern in each source, and its inverse in each destination.
-fn fill(crew: &mut Crew<'_>, transfers: &[Transfer]) -> Result<(), Stop> {
+fn fill(workers: &mut Workers<'_>, transfers: &[Transfer]) -> Result<(), Stop> {
     let mut awaited = Vec::new();
     for (index, transfer) in transfers.iter().enumerate() {
         let (to, pattern) = (transfer.destination(), transfer.pattern);
@@ -109,16 +110,18 @@ fn fill(crew: &mut Crew<'_>, transfers: &[Transfer]) -> Result<(), Stop> {
             None => {}
         }
         for (End { role, gpu, .. }, buffers) in fills {
-            crew.send(role, &Request::Fill { gpu, buffers, pattern });
-            awaited.push((role, pattern.bytes, stop(index, Stage::Fill(gpu))));
+            workers.send(role, &Request::Fill { gpu, buffers, pattern });
+            awaited.push((role, pattern.bytes, stop(index, Phase::Fill(gpu))));
         }
     }
-    awaited.into_iter().try_for_each(|(role, bytes, stop)| crew.receive(role, bytes).map_err(stop))
+    awaited
+        .into_iter()
+        .try_for_each(|(role, bytes, stop)| workers.receive(role, bytes).map_err(stop))
 }
 
 /// Queues every transfer, then waits for each. Gives the GB/s of those that were timed.
 fn move_all(
-    crew: &mut Crew<'_>,
+    workers: &mut Workers<'_>,
     transfers: &[Transfer],
     Pace { copies, timed }: Pace,
     while_moving: impl FnOnce(),
@@ -126,35 +129,36 @@ fn move_all(
     for transfer @ &Transfer { lane, pattern, .. } in transfers {
         let (End { role, gpu, buffer: near }, motion) = (transfer.near(), transfer.motion());
         let movement = Movement { lane, near, motion, pattern, copies, timed };
-        crew.send(role, &Request::Move { gpu, far: transfer.target(), movement });
+        workers.send(role, &Request::Move { gpu, far: transfer.target(), movement });
     }
     for transfer @ &Transfer { lane, .. } in transfers {
         let End { role, gpu, .. } = transfer.near();
-        crew.send(role, &Request::Finish { gpu, lane, timed });
+        workers.send(role, &Request::Finish { gpu, lane, timed });
     }
     // They may all share one link, and queueing may have to wait for room.
     let load = copies * transfers.iter().map(|transfer| transfer.pattern.bytes).sum::<usize>();
     for (index, transfer) in transfers.iter().enumerate() {
-        crew.receive::<()>(transfer.near().role, load).map_err(stop(index, Stage::Move))?;
+        workers.receive::<()>(transfer.near().role, load).map_err(stop(index, Phase::Move))?;
     }
     while_moving();
     let mut rates = Vec::new();
     for (index, transfer) in transfers.iter().enumerate() {
-        let seconds = crew.receive(transfer.near().role, load).map_err(stop(index, Stage::Move))?;
+        let seconds =
+            workers.receive(transfer.near().role, load).map_err(stop(index, Phase::Move))?;
         rates.push(median_gb_per_s(transfer.pattern.bytes, seconds));
     }
     Ok(rates)
 }
 
 /// Some VMs give the writer a private mirror of its peer. Then it alone sees what it wrote.
-fn is_mirrored(crew: &mut Crew<'_>, transfer: &Transfer) -> Result<bool, StepError> {
+fn is_mirrored(workers: &mut Workers<'_>, transfer: &Transfer) -> Result<bool, StepError> {
     let End { role, gpu, .. } = transfer.near();
     if transfer.destination().gpu == gpu {
         return Ok(false);
     }
     let pattern = transfer.pattern;
-    crew.send(role, &Request::Check { gpu, target: transfer.target(), pattern });
-    Ok(transfer.damage(crew.receive(role, pattern.bytes)?).is_none())
+    workers.send(role, &Request::Check { gpu, target: transfer.target(), pattern });
+    Ok(transfer.damage(workers.receive(role, pattern.bytes)?).is_none())
 }
 
 fn median_gb_per_s(bytes: usize, mut seconds: Vec<f64>) -> Option<f64> {
@@ -163,7 +167,7 @@ fn median_gb_per_s(bytes: usize, mut seconds: Vec<f64>) -> Option<f64> {
     rate.is_finite().then_some(rate)
 }
 
-fn stop(index: usize, stage: Stage) -> impl FnOnce(StepError) -> Stop {
+fn stop(index: usize, stage: Phase) -> impl FnOnce(StepError) -> Stop {
     move |error| Stop { index, stage, error }
 }
 

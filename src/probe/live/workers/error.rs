@@ -35,7 +35,7 @@ impl StepError {
     }
 
     /// The reason to call the step skipped, if this says nothing against the hardware.
-    pub(in crate::probe::live) fn excuse(&self) -> Option<Skip> {
+    pub(in crate::probe::live) fn as_skip(&self) -> Option<Skip> {
         if let Self::Skipped(skip) = self {
             return Some(skip.clone());
         }
@@ -48,7 +48,7 @@ impl StepError {
         Some(Skip::new(reason, format!("{words}: {self}")))
     }
 
-    /// What goes on record if it has no excuse.
+    /// What goes on record if it is no reason to skip.
     pub(in crate::probe::live) fn failure(&self) -> Failure {
         match self {
             Self::Hang(deadline) => {

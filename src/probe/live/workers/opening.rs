@@ -3,22 +3,22 @@
 use std::mem;
 
 use super::exchange::allowance;
-use super::{Crew, Role, StepError};
+use super::{Role, StepError, Workers};
 use crate::probe::cuda::Setup;
 use crate::probe::live::protocol::{Opened, Request};
 use crate::snapshot::{BusId, Skip, SkipReason};
 
-impl Crew<'_> {
-    /// Has a worker begin to open GPUs, and does not wait. [`Crew::open`] finishes each.
+impl Workers<'_> {
+    /// Has a worker begin to open GPUs, and does not wait. [`Workers::open`] finishes each.
     pub(in crate::probe::live) fn begin_opening(
         &mut self,
         role: Role,
         mut gpus: Vec<(BusId, Setup)>,
     ) -> Result<(), StepError> {
-        let member = self.hire(role)?;
-        gpus.retain(|(gpu, _)| !member.open.contains_key(gpu));
-        if member.opening.is_empty() && !gpus.is_empty() {
-            member.opening = gpus.clone();
+        let handle = self.get_or_start(role)?;
+        gpus.retain(|(gpu, _)| !handle.open.contains_key(gpu));
+        if handle.opening.is_empty() && !gpus.is_empty() {
+            handle.opening = gpus.clone();
             self.send(role, &Request::Open(gpus));
             self.flush();
         }
@@ -26,7 +26,7 @@ impl Crew<'_> {
     }
 
     pub(in crate::probe::live) fn is_open(&self, role: Role, gpu: BusId) -> bool {
-        self.members.get(&role).is_some_and(|member| member.open.contains_key(&gpu))
+        self.handles.get(&role).is_some_and(|handle| handle.open.contains_key(&gpu))
     }
 
     /// Opens a GPU, and gives the NUMA node of its host memory. An error is that GPU's own, and
@@ -38,11 +38,12 @@ impl Crew<'_> {
         setup: &Setup,
     ) -> Result<Option<u32>, StepError> {
         loop {
-            if let Some(&node) = self.hire(role)?.open.get(&gpu) {
+            if let Some(&node) = self.get_or_start(role)?.open.get(&gpu) {
                 return Ok(node);
             }
             self.begin_opening(role, vec![(gpu, setup.clone())])?;
-            let is_alone = matches!(self.hire(role)?.opening[..], [(only, _)] if only == gpu);
+            let is_alone =
+                matches!(self.get_or_start(role)?.opening[..], [(only, _)] if only == gpu);
             match self.finish_opening(role) {
                 Err(error) if is_alone => return Err(error),
                 // One GPU can hold up all that were opened with it, so the next try is for this alone.
@@ -54,22 +55,24 @@ impl Crew<'_> {
     /// Waits for the GPUs that a worker is opening, and gives the gravest error among them.
     pub(in crate::probe::live) fn finish_opening(&mut self, role: Role) -> Result<(), StepError> {
         self.finish_starting(role)?;
-        let bytes =
-            mem::take(&mut self.hire(role)?.opening).iter().map(|(_, setup)| setup.bytes).sum();
+        let bytes = mem::take(&mut self.get_or_start(role)?.opening)
+            .iter()
+            .map(|(_, setup)| setup.bytes)
+            .sum();
         let result = self.receive_opened(role, bytes);
         if result.as_ref().is_err_and(|error| !error.is_denial()) {
-            self.dismiss();
+            self.kill_all();
         }
         result
     }
 
     /// If CUDA no longer starts, the rest of the test would only wait for that again and again.
     fn finish_starting(&mut self, role: Role) -> Result<(), StepError> {
-        if !self.hire(role)?.starting {
+        if !self.get_or_start(role)?.starting {
             return Ok(());
         }
         let Err(error) = self.await_start(role) else { return Ok(()) };
-        self.dismiss();
+        self.kill_all();
         if error.is_interruption() || role != Role::Main && !matches!(error, StepError::Hang(_)) {
             return Err(error);
         }
@@ -81,11 +84,11 @@ impl Crew<'_> {
         // Making a context, pinning memory and compiling the PTX are slow on a loaded machine.
         let deadline = 3 * self.deadline() + allowance(bytes);
         let replies: Vec<Opened> = self.receive_within(role, deadline, false)?;
-        let member = self.hire(role)?;
+        let handle = self.get_or_start(role)?;
         let mut errors = Vec::new();
         for Opened { gpu, host_node } in replies {
             match host_node {
-                Ok(node) => _ = member.open.insert(gpu, node),
+                Ok(node) => _ = handle.open.insert(gpu, node),
                 Err(error) => errors.push(StepError::Call(error)),
             }
         }

@@ -27,7 +27,7 @@ pub(super) enum Role {
     Rank(BusId),
 }
 
-struct Member {
+struct Handle {
     process: Process,
     /// Whether its reply to `Start` is still to be read.
     starting: bool,
@@ -38,11 +38,11 @@ struct Member {
 }
 
 /// Dropping it kills the workers.
-pub(super) struct Crew<'a> {
+pub(super) struct Workers<'a> {
     probe: &'a Probe,
     /// Whether the main worker must be able to move data in both directions at once.
     overlaps: bool,
-    members: BTreeMap<Role, Member>,
+    handles: BTreeMap<Role, Handle>,
     generation: u64,
     clock: Clock,
     has_hung: bool,
@@ -50,25 +50,25 @@ pub(super) struct Crew<'a> {
     ended: Option<Skip>,
 }
 
-impl<'a> Crew<'a> {
+impl<'a> Workers<'a> {
     /// Has the main worker start CUDA, and does not wait for that.
     pub(super) fn start(probe: &'a Probe, test: &LiveTest) -> Self {
-        let mut crew = Self {
+        let mut workers = Self {
             probe,
             overlaps: test.concurrent,
-            members: BTreeMap::new(),
+            handles: BTreeMap::new(),
             generation: 0,
             clock: Clock::new(),
             has_hung: false,
             ended: None,
         };
-        crew.summon(Role::Main);
-        crew
+        workers.start_early(Role::Main);
+        workers
     }
 
     /// Has a worker start CUDA, and does not wait. Whoever needs it later gets any error.
-    pub(super) fn summon(&mut self, role: Role) {
-        let _ = self.hire(role);
+    pub(super) fn start_early(&mut self, role: Role) {
+        let _ = self.get_or_start(role);
     }
 
     pub(super) fn notify(&self, progress: Progress<'_>) {
@@ -80,7 +80,7 @@ impl<'a> Crew<'a> {
         self.clock.now()
     }
 
-    /// How often the workers have been dismissed.
+    /// How often the workers have been killed.
     pub(super) fn generation(&self) -> u64 {
         self.generation
     }
@@ -92,33 +92,33 @@ impl<'a> Crew<'a> {
 
     /// Kills every worker. CUDA's errors can stick to a process, and spread to those that map its
     /// memory, so each failure but a denial must be followed by this.
-    pub(super) fn dismiss(&mut self) {
-        self.members.values_mut().for_each(|member| member.process.kill());
+    pub(super) fn kill_all(&mut self) {
+        self.handles.values_mut().for_each(|handle| handle.process.kill());
         let end = Instant::now() + LAST_WAIT;
-        self.members.values_mut().for_each(|member| member.process.wait_until(end));
-        self.members.clear();
+        self.handles.values_mut().for_each(|handle| handle.process.wait_until(end));
+        self.handles.clear();
         self.generation += 1;
     }
 
     /// Lets the workers give everything back and end.
     pub(super) fn close(mut self) {
-        let idle = self.members.iter().filter(|(_, member)| member.is_idle());
+        let idle = self.handles.iter().filter(|(_, handle)| handle.is_idle());
         let mut roles: Vec<Role> = idle.map(|(&role, _)| role).collect();
         roles.iter().for_each(|&role| self.send(role, &Request::Close));
         let closed = roles.iter().take_while(|&&role| self.receive::<()>(role, 0).is_ok()).count();
         roles.truncate(closed);
         let end = Instant::now() + LAST_WAIT;
-        for (_, member) in self.members.iter_mut().filter(|(role, _)| roles.contains(role)) {
-            member.process.wait_until(end);
+        for (_, handle) in self.handles.iter_mut().filter(|(role, _)| roles.contains(role)) {
+            handle.process.wait_until(end);
         }
     }
 
     /// The worker of this name, which is started if there is none.
-    fn hire(&mut self, role: Role) -> Result<&mut Member, StepError> {
+    fn get_or_start(&mut self, role: Role) -> Result<&mut Handle, StepError> {
         if let Some(skip) = &self.ended {
             return Err(StepError::Skipped(skip.clone()));
         }
-        if !self.members.contains_key(&role) {
+        if !self.handles.contains_key(&role) {
             let one_queue = role != Role::Main || !self.overlaps;
             let mut process = Process::spawn(one_queue).map_err(|error| {
                 let reason =
@@ -128,21 +128,21 @@ impl<'a> Crew<'a> {
             })?;
             process.wire.queue(&Request::Start);
             let (opening, open) = Default::default();
-            self.members.insert(role, Member { process, starting: true, opening, open });
+            self.handles.insert(role, Handle { process, starting: true, opening, open });
             self.flush();
         }
-        Ok(self.members.get_mut(&role).expect("it is there by now"))
+        Ok(self.handles.get_mut(&role).expect("it is there by now"))
     }
 }
 
-impl Member {
+impl Handle {
     fn is_idle(&self) -> bool {
         !self.starting && self.opening.is_empty()
     }
 }
 
-impl Drop for Crew<'_> {
+impl Drop for Workers<'_> {
     fn drop(&mut self) {
-        self.dismiss();
+        self.kill_all();
     }
 }

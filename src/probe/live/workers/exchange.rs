@@ -6,40 +6,40 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
-use super::{Crew, Member, Role, StepError};
+use super::{Handle, Role, StepError, Workers};
 use crate::probe::cuda::{CallError, Listing};
 use crate::probe::live::protocol::Request;
 use crate::probe::{Observer, Progress};
 use crate::snapshot::{Skip, SkipReason};
 
-impl Crew<'_> {
+impl Workers<'_> {
     /// Waits until a new worker has started CUDA, and gives the devices that it sees. There is no
     /// list without libcuda.
     pub(in crate::probe::live) fn await_start(
         &mut self,
         role: Role,
     ) -> Result<Option<Vec<Result<Listing, CallError>>>, StepError> {
-        self.hire(role)?.starting = false;
+        self.get_or_start(role)?.starting = false;
         self.receive_within(role, self.probe.init_deadline, true)
     }
 
     /// Adds a request to those that go out with the next `receive`. Replies come in their order.
     pub(in crate::probe::live) fn send(&mut self, role: Role, request: &Request) {
-        if let Some(member) = self.members.get_mut(&role) {
-            member.process.wire.queue(request);
+        if let Some(handle) = self.handles.get_mut(&role) {
+            handle.process.wire.queue(request);
         }
     }
 
     /// Has a descriptor go with the next request.
     pub(in crate::probe::live) fn attach(&mut self, role: Role, descriptor: OwnedFd) {
-        if let Some(member) = self.members.get_mut(&role) {
-            member.process.wire.attach(descriptor);
+        if let Some(handle) = self.handles.get_mut(&role) {
+            handle.process.wire.attach(descriptor);
         }
     }
 
     /// Takes the descriptor that came with the last reply.
     pub(in crate::probe::live) fn detach(&mut self, role: Role) -> Option<OwnedFd> {
-        self.members.get_mut(&role)?.process.wire.detach()
+        self.handles.get_mut(&role)?.process.wire.detach()
     }
 
     /// Waits for the reply to a step that handles this many bytes.
@@ -70,8 +70,8 @@ impl Crew<'_> {
 
     /// A worker that takes nothing is busy or dead, and waiting for its reply tells which.
     pub(super) fn flush(&mut self) {
-        for member in self.members.values_mut() {
-            let _ = member.process.wire.flush();
+        for handle in self.handles.values_mut() {
+            let _ = handle.process.wire.flush();
         }
     }
 
@@ -87,7 +87,7 @@ impl Crew<'_> {
                 break StepError::interruption();
             }
             self.flush();
-            let Some(Member { process, .. }) = self.members.get_mut(&role) else {
+            let Some(Handle { process, .. }) = self.handles.get_mut(&role) else {
                 break StepError::Skipped(Skip::new(SkipReason::NotRun, "its process was gone"));
             };
             match process.wire.receive::<Result<T, CallError>>() {
@@ -111,7 +111,7 @@ impl Crew<'_> {
             }
         };
         if error.is_interruption() {
-            self.ended = error.excuse();
+            self.ended = error.as_skip();
         }
         Err(error)
     }
