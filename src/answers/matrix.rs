@@ -62,10 +62,10 @@ fn row(topology: &Topology<'_>, device: &Device, with_affinity: bool) -> Row {
         description: device.description.clone(),
         cpus: Fact::if_stated(near.cpus),
         numa_nodes: Fact::if_stated(near.memory_nodes),
-        gpu_numa_id: match topology.gpu(device) {
-            Some(gpu) => gpu.numa_node.clone(),
-            None if device.is_gpu() => Fact::NotCollected,
-            None => Fact::Absent,
+        gpu_numa_id: if device.is_gpu() {
+            topology.own_numa_node(device).clone()
+        } else {
+            Fact::Absent
         },
         interface: topology.nic(device).and_then(|nic| nic.interface.known().cloned()),
         slot: topology.nic(device).and_then(|nic| nic.slot.known().cloned()),

@@ -133,6 +133,6 @@ impl Unknown {
 }
 
 fn is_unbound(topology: &Topology<'_>) -> bool {
-    let mut gpus = topology.gpu_functions().map(|(_, gpu)| gpu).peekable();
-    gpus.peek().is_some() && gpus.all(|gpu| gpu.driver.is_settled() && !gpu.has_nvidia_driver())
+    let is_other = |id| topology.kernel_driver(id).is_settled() && !topology.has_nvidia_driver(id);
+    topology.gpus_on_bus().next().is_some() && topology.gpus_on_bus().all(is_other)
 }

@@ -172,7 +172,7 @@ impl<'a> Replies<'a> {
     }
 
     fn level(&self, matrix: &Matrix, a: usize, b: usize) -> Result<usize, String> {
-        let board = |gpu: usize| self.topology.gpu(self.device(gpu)?)?.board.get();
+        let board = |gpu: usize| self.topology.board(self.device(gpu)?).get();
         if board(a).is_some() && board(a) == board(b) {
             return Ok(0);
         }

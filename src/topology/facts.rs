@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use super::{Device, Topology};
 use crate::Error;
 use crate::snapshot::{
-    Count, Cuda, Event, Fabric, Fact, Function, FunctionId, Gpu, Hex, Host, HostId, Live, Logged,
-    Nccl, Nvml, Origin, Paste, Source,
+    Architecture, Count, Cuda, Event, Fabric, Fact, Function, FunctionId, Gpu, Hex, Host, HostId,
+    Live, Logged, Nccl, Nvml, Origin, Paste, Port, ReadError, Source,
 };
 
 impl<'a> Topology<'a> {
@@ -79,7 +79,7 @@ impl<'a> Topology<'a> {
     pub(crate) fn has_driver(&self) -> bool {
         self.nvml().known().is_some()
             || self.origin().has(Source::SmiError)
-            || self.gpu_functions().any(|(_, gpu)| gpu.has_nvidia_driver())
+            || self.gpus_on_bus().any(|id| self.has_nvidia_driver(id))
     }
 
     pub(crate) fn is_virtual(&self) -> bool {
@@ -103,8 +103,16 @@ impl<'a> Topology<'a> {
     }
 
     /// The NVIDIA GPUs in the tree, whatever drives them.
-    pub(crate) fn gpu_functions(&self) -> impl Iterator<Item = (FunctionId, &'a Function)> {
-        self.functions().filter(|(_, function)| function.is_gpu())
+    pub(crate) fn gpus_on_bus(&self) -> impl Iterator<Item = FunctionId> {
+        self.functions().filter(|(_, function)| function.is_gpu()).map(|(id, _)| id)
+    }
+
+    /// The functions of one vendor and model, which may be unknown for all of them alike.
+    pub(crate) fn of_same_model(&self, id: FunctionId) -> impl Iterator<Item = FunctionId> {
+        let model =
+            |function: &'a Function| (&function.vendor, &function.device, function.is_gpu());
+        let own = self.function(id).map(model);
+        self.functions().filter(move |&(_, other)| Some(model(other)) == own).map(|(id, _)| id)
     }
 
     /// Fails if an answer about every pair of GPUs and NICs would take more than about 1 GiB.
@@ -161,11 +169,6 @@ impl<'a> Topology<'a> {
         self.any_function(id)?.subsystem.or(was_read.then_some((Hex(0), Hex(0))))
     }
 
-    /// Whether a NIC's port is known not to be active.
-    pub(crate) fn is_down(&self, nic: &Device) -> bool {
-        self.nic(nic).and_then(|nic| nic.port.known()).is_some_and(|port| !port.active)
-    }
-
     /// Whether the driver has lost it.
     pub(crate) fn is_lost(&self, gpu: &Device) -> bool {
         self.gpu(gpu).is_some_and(Gpu::is_lost)
@@ -176,17 +179,99 @@ impl<'a> Topology<'a> {
         self.gpu(gpu).is_some_and(Gpu::is_unresponsive)
     }
 
-    pub(crate) fn fabric(&self, gpu: &Device) -> Fact<Fabric> {
-        self.gpu(gpu).map_or(Fact::NotCollected, |gpu| gpu.fabric.clone())
+    pub(crate) fn fabric(&self, gpu: &Device) -> &'a Fact<Fabric> {
+        self.gpu(gpu).map_or(&Fact::NotCollected, |gpu| &gpu.fabric)
+    }
+
+    pub(crate) fn mig(&self, gpu: &Device) -> &'a Fact<bool> {
+        self.gpu(gpu).map_or(&Fact::NotCollected, |gpu| &gpu.mig)
+    }
+
+    pub(crate) fn memory_mib(&self, gpu: &Device) -> &'a Fact<u64> {
+        self.gpu(gpu).map_or(&Fact::NotCollected, |gpu| &gpu.memory_mib)
+    }
+
+    /// The NUMA node that is its own memory.
+    pub(crate) fn own_numa_node(&self, gpu: &Device) -> &'a Fact<u32> {
+        self.gpu(gpu).map_or(&Fact::NotCollected, |gpu| &gpu.numa_node)
+    }
+
+    /// The board that it shares with another GPU.
+    pub(crate) fn board(&self, gpu: &Device) -> &'a Fact<u32> {
+        self.gpu(gpu).map_or(&Fact::NotCollected, |gpu| &gpu.board)
+    }
+
+    pub(crate) fn port(&self, nic: &Device) -> &'a Fact<Port> {
+        self.nic(nic).map_or(&Fact::NotCollected, |nic| &nic.port)
+    }
+
+    pub(crate) fn device_id(&self, id: FunctionId) -> &'a Fact<Hex> {
+        self.any_function(id).map_or(&Fact::NotCollected, |function| &function.device)
+    }
+
+    /// The kernel driver that it is bound to.
+    pub(crate) fn kernel_driver(&self, id: FunctionId) -> &'a Fact<String> {
+        self.any_function(id).map_or(&Fact::NotCollected, |function| &function.driver)
+    }
+
+    /// The type of its IOMMU group.
+    pub(crate) fn iommu(&self, id: FunctionId) -> &'a Fact<String> {
+        self.any_function(id).map_or(&Fact::NotCollected, |function| &function.iommu)
+    }
+
+    pub(crate) fn bar1_mib(&self, id: FunctionId) -> &'a Fact<u64> {
+        self.any_function(id).map_or(&Fact::NotCollected, |function| &function.bar1_mib)
+    }
+
+    /// The node that the firmware gives it, which its host bridge may belie.
+    pub(crate) fn firmware_node(&self, id: FunctionId) -> &'a Fact<u32> {
+        self.any_function(id).map_or(&Fact::NotCollected, |function| &function.numa_node)
+    }
+
+    pub(crate) fn is_in_mig(&self, gpu: &Device) -> bool {
+        self.mig(gpu).get() == Some(true)
+    }
+
+    /// Whether a NIC's port is known not to be active.
+    pub(crate) fn is_down(&self, nic: &Device) -> bool {
+        self.port(nic).get().is_some_and(|port| !port.active)
+    }
+
+    pub(crate) fn is_nvswitch(&self, id: FunctionId) -> bool {
+        self.function(id).is_some_and(Function::is_nvswitch)
+    }
+
+    /// Whether a function is a bridge, or too little is known to rule that out.
+    pub(crate) fn may_be_bridge(&self, id: FunctionId) -> bool {
+        self.any_function(id)
+            .is_none_or(|function| function.is_bridge() || function.class.known().is_none())
+    }
+
+    pub(crate) fn has_nvidia_driver(&self, id: FunctionId) -> bool {
+        self.function(id).is_some_and(Function::has_nvidia_driver)
+    }
+
+    /// Whether this process may use the device node of a GPU that NVML does not list.
+    pub(crate) fn has_device_node(&self, id: FunctionId) -> bool {
+        self.function(id).is_some_and(|function| function.device_node == Some(true))
+    }
+
+    /// The first thing that could not be read of a GPU.
+    pub(crate) fn error_of(&self, gpu: &Device) -> Option<&'a ReadError> {
+        self.gpu(gpu)?.errors().next()
+    }
+
+    pub(crate) fn is_confidential(&self) -> Fact<bool> {
+        self.nvml().as_ref().and_then(|nvml| nvml.confidential_computing.clone())
+    }
+
+    pub(crate) fn is_arm(&self) -> bool {
+        self.host().cpu.architecture.get() == Some(Architecture::Arm)
     }
 
     /// CUDA's number for it, if CUDA sees it.
     pub(crate) fn cuda_ordinal(&self, gpu: &Device) -> Option<u32> {
         Some(self.cuda().known()?.gpus.get(&gpu.id)?.ordinal)
-    }
-
-    pub(crate) fn is_in_mig(&self, gpu: &Device) -> bool {
-        self.gpu(gpu).is_some_and(|gpu| gpu.mig == Fact::Known(true))
     }
 
     /// What the kernel has logged of a function in this boot.

@@ -188,8 +188,7 @@ impl<'a> Topology<'a> {
         let above = |id: FunctionId| {
             self.index_of(id).into_iter().flat_map(|node| self.climb(node)).map(|edge| edge.id())
         };
-        let idling: BTreeSet<EdgeIndex> =
-            self.gpu_functions().flat_map(|(id, _)| above(id)).collect();
+        let idling: BTreeSet<EdgeIndex> = self.gpus_on_bus().flat_map(above).collect();
         let steady =
             self.nics().flat_map(|nic| above(nic.id)).filter(|edge| !idling.contains(edge));
         for edge in steady.collect_vec() {

@@ -197,7 +197,7 @@ impl<'a> Topology<'a> {
         let Some(route) = self.nvlink_route(a, b) else {
             return self.route_with_gaps(a, b)?.gb_per_s();
         };
-        let speed = |gpu: &Device| self.gpu(gpu)?.nvlink_mb_per_s.get();
+        let speed = |gpu: &Device| self.nvlink_mb_per_s(gpu);
         Some(f64::from(route.links()) * f64::from(speed(a).min(speed(b))?) / 1e3)
     }
 }

@@ -7,7 +7,7 @@ use petgraph::graph::NodeIndex;
 use petgraph::visit::EdgeRef;
 
 use super::{Device, Edge, Node, Topology};
-use crate::snapshot::{Bundle, FunctionId, Remote};
+use crate::snapshot::{Bundle, IdSet, LinkState, Remote};
 
 /// The way over NVLink from one GPU to another.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,9 +50,9 @@ impl Topology<'_> {
     /// Where NVML does not say what the far end is, its address does. A VM hides the switches, and
     /// gives no address for them.
     fn leads_to_switch(&self, bundle: &Bundle) -> bool {
-        let is_switch = |id: FunctionId| self.function(id).is_some_and(|f| f.is_nvswitch());
         bundle.remote == Remote::Switch
-            || bundle.remote == Remote::Unknown && bundle.address.is_none_or(is_switch)
+            || bundle.remote == Remote::Unknown
+                && bundle.address.is_none_or(|id| self.is_nvswitch(id))
     }
 
     /// The NVLinks that two GPUs can use: through the switches of one clique, or else directly.
@@ -83,6 +83,28 @@ impl Topology<'_> {
             bundles.any(|bundle| bundle.remote == Remote::Untold)
         };
         a.id != b.id && has_loose_ends(a) && has_loose_ends(b)
+    }
+
+    /// How many links a GPU has up, if that is known.
+    pub(crate) fn nvlinks_up(&self, gpu: &Device) -> Option<u32> {
+        self.gpu(gpu)?.nvlinks_up()
+    }
+
+    /// The numbers of those that are down.
+    pub(crate) fn inactive_nvlinks(&self, gpu: &Device) -> IdSet {
+        let bundles = self.gpu(gpu).into_iter().flat_map(|gpu| gpu.nvlinks.items());
+        let down = bundles.filter(|bundle| bundle.state == LinkState::Down);
+        down.fold(IdSet::default(), |all, bundle| all.union(&bundle.links))
+    }
+
+    /// The rate of one of its links, in one direction.
+    pub(crate) fn nvlink_mb_per_s(&self, gpu: &Device) -> Option<u32> {
+        self.gpu(gpu)?.nvlink_mb_per_s.get()
+    }
+
+    /// How many of its links the driver says lead to a switch, up or not.
+    pub(crate) fn wired_switch_links(&self, gpu: &Device) -> Option<u32> {
+        self.gpu(gpu)?.switch_links.get()
     }
 
     /// How many links a GPU has up to the switches.

@@ -80,7 +80,7 @@ impl PlacedDevice {
             Node::HostBridge(id) => Some(id),
             _ => None,
         });
-        let pci_id = topology.function(device.id).and_then(|function| function.device.get());
+        let pci_id = topology.device_id(device.id).get();
         let width = hops.last().and_then(|hop| hop.link()).map(|link| link.width.into());
         Self {
             id: device.id,
@@ -106,7 +106,7 @@ impl PlacedDevice {
 
 /// The GPUs by id, also those that NVML does not list, and then one NIC for each function.
 pub(super) fn devices(topology: &Topology<'_>) -> Vec<Device> {
-    let unlisted = topology.gpu_functions().enumerate().map(|(n, (id, _))| Device {
+    let unlisted = topology.gpus_on_bus().enumerate().map(|(n, id)| Device {
         kind: DeviceKind::Gpu,
         // No listed GPU has such a number, and it is never shown.
         number: usize::MAX - n,

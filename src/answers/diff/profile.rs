@@ -115,23 +115,23 @@ impl Notes {
         let at = Subject::of(device.id);
         let presence = if device.is_gpu() { Topic::Gpu } else { Topic::Nic };
         self.set(presence, at, Some(Value::Word("present")));
-        if let Some(function) = topology.function(device.id) {
+        let id = device.id;
+        if topology.is_placed(device) {
             if device.is_gpu() {
-                self.set(Topic::KernelDriver, at, or_none(function.driver.as_ref()));
-                self.set(Topic::PciId, at, function.device.get().map(text));
+                self.set(Topic::KernelDriver, at, or_none(topology.kernel_driver(id).as_ref()));
+                self.set(Topic::PciId, at, topology.device_id(id).get().map(text));
             }
             let nics = topology.nics().filter(|nic| nic.id == device.id);
             let rdma_names: Option<Vec<&str>> = nics.map(Device::description).collect();
             let rdma_names = rdma_names.filter(|names| !names.is_empty());
             self.set(Topic::RdmaName, at, rdma_names.map(|names| Value::Text(names.join(", "))));
-            self.set(Topic::Iommu, at, or_none(function.iommu.as_ref()));
-            let bar1 = function.bar1_mib.get();
+            self.set(Topic::Iommu, at, or_none(topology.iommu(id).as_ref()));
+            let bar1 = topology.bar1_mib(id).get();
             self.set(Topic::Bar1, at, bar1.map(|mib| Value::Text(format!("{mib} MiB"))));
             self.set(Topic::NumaNode, at, or_none(topology.numa_node_of(device)));
         }
         topology.hops_above(device.id).into_iter().for_each(|hop| self.add_hop(hop));
-        if let Some(Port { active, gigabits }) = topology.nic(device).and_then(|nic| nic.port.get())
-        {
+        if let Some(Port { active, gigabits }) = topology.port(device).get() {
             self.set(Topic::NicPort, at, Some(Value::Word(if active { "up" } else { "down" })));
             // A port that is down reports a rate that means nothing.
             let rate = if active { gigabits } else { None };

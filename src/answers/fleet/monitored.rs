@@ -51,7 +51,7 @@ impl DeviceLinks {
             lanes: own.and_then(Hop::link).map(|link| link.width),
             most_lanes: own.and_then(Hop::capable).map(|link| link.width),
             route_gb_per_s: Hop::narrowest(hops.into_iter()).and_then(Hop::gb_per_s),
-            nvlinks_up: topology.gpu(device).and_then(|gpu| gpu.nvlinks_up()),
+            nvlinks_up: topology.nvlinks_up(device),
         }
     }
 }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::PathTypes;
 use super::machine::Machine;
 use super::place::Place;
-use crate::snapshot::{Fact, FunctionId, Gpu, Snapshot, TopologyFile};
+use crate::snapshot::{Fact, FunctionId, Snapshot, TopologyFile};
 use crate::topology::{Device, Topology};
 
 /// A topology file, and what became of it.
@@ -98,8 +98,8 @@ pub(super) fn differences<'a>(
     let mut relinked = listed.clone();
     relinked.retain(|gpu| {
         // NCCL asks NVML about a GPU for which the file gives no links.
-        let claimed = file.gpu(gpu).and_then(Gpu::nvlinks_up).filter(|&links| links > 0);
-        differ(claimed, topology.gpu(gpu).and_then(Gpu::nvlinks_up))
+        let claimed = file.nvlinks_up(gpu).filter(|&links| links > 0);
+        differ(claimed, topology.nvlinks_up(gpu))
     });
 
     let found = [

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::place::Place;
 use super::{PathType, PathTypes, Settings, rates};
-use crate::snapshot::{Architecture, FunctionId, Variable};
+use crate::snapshot::{FunctionId, Variable};
 use crate::topology::{Device, Label, Topology};
 
 pub(super) struct Machine<'a> {
@@ -36,7 +36,7 @@ impl<'a> Machine<'a> {
     /// its address.
     pub(super) fn between_gpus(&self, a: &Device, b: &Device) -> Option<Path> {
         if let Some(links) = self.nvlinks(a, b) {
-            let rate = f64::from(links) * rates::of_nvlink(self.topology.gpu(a));
+            let rate = f64::from(links) * rates::of_nvlink(self.topology.nvlink_mb_per_s(a));
             return Some(Path { types: PathType::Nvl.into(), rate });
         }
         self.topology.labels(a, b)?;
@@ -124,8 +124,7 @@ impl<'a> Machine<'a> {
     }
 
     pub(super) fn is_grace(&self, gpu: &Device) -> bool {
-        let is_arm = self.topology.host().cpu.architecture.get() == Some(Architecture::Arm);
-        is_arm && self.topology.bypasses_pcie(gpu)
+        self.topology.is_arm() && self.topology.bypasses_pcie(gpu)
     }
 
     fn interconnect(&self) -> Option<f64> {
@@ -172,7 +171,7 @@ pub(super) fn usable_nics<'a>(topology: &'a Topology<'_>, settings: &Settings) -
 
 /// The GB/s of a NIC's port.
 pub(super) fn port_rate(topology: &Topology<'_>, nic: &Device) -> Option<f64> {
-    Some(f64::from(topology.nic(nic)?.port.known()?.gigabits?) / 8.0)
+    Some(f64::from(topology.port(nic).known()?.gigabits?) / 8.0)
 }
 
 /// The path from a GPU to a NIC with no other GPU between them.

@@ -38,8 +38,8 @@ impl Place {
         let mut elements = elements(topology, &hops);
         let (_, link) = elements.pop()?;
         let top = elements.first().map_or(device.id, |&(id, _)| id);
-        let node = match topology.any_function(top).map(|function| &function.numa_node) {
-            Some(own) if own.is_settled() => own.clone(),
+        let node = match topology.firmware_node(top) {
+            own if own.is_settled() => own.clone(),
             _ => topology.numa_node_of(device).or_else(|| Fact::NotCollected),
         };
         let is_whole = topology.host_bridge_of(device).is_some();

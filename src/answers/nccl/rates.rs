@@ -1,7 +1,7 @@
 //! The GB/s that NCCL credits each kind of link with. They are its own estimates, by which it ranks
 //! paths, and are not measurements.
 
-use crate::snapshot::{Architecture, Cpu, Fact, Function, Gpu};
+use crate::snapshot::{Architecture, Cpu, Fact, Function};
 
 /// Gen3 x16, for a link that tells no figures.
 pub(super) const ASSUMED_PCIE: f64 = 12.0;
@@ -30,9 +30,8 @@ pub(super) fn of_pcie(function: &Function, above: Option<&Function>) -> Option<f
 }
 
 /// One NVLink counts for about four fifths of its nominal rate.
-pub(super) fn of_nvlink(gpu: Option<&Gpu>) -> f64 {
-    let nominal = gpu.and_then(|gpu| gpu.nvlink_mb_per_s.get()).unwrap_or(25_000);
-    0.8 * f64::from(nominal) / 1e3
+pub(super) fn of_nvlink(mb_per_s: Option<u32>) -> f64 {
+    0.8 * f64::from(mb_per_s.unwrap_or(25_000)) / 1e3
 }
 
 /// Between two NUMA nodes, whether or not they are in one socket.

@@ -47,12 +47,7 @@ impl Visibility {
     /// CUDA puts the fastest GPU first, and equals in the order of their addresses.
     fn in_cuda_order<'a>(&self, topology: &'a Topology<'_>) -> Result<Vec<&'a Device>, String> {
         let mut gpus: Vec<&Device> = topology.gpus().iter().collect();
-        let model = |gpu: &Device| {
-            (
-                gpu.description.clone(),
-                topology.function(gpu.id).and_then(|function| function.device.get()),
-            )
-        };
+        let model = |gpu: &Device| (gpu.description.clone(), topology.device_id(gpu.id).get());
         if self.by_bus || gpus.iter().all(|gpu| model(gpu) == model(gpus[0])) {
             gpus.sort_by_key(|gpu| gpu.bus_id());
         } else if topology.cuda().known().is_some_and(|cuda| cuda.visible_devices == Fact::Absent) {

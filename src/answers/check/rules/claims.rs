@@ -105,12 +105,13 @@ pub(super) fn order(case: &Case<'_>) -> Option<Finding> {
 /// Why NVLink pairs may rightly lack peer access. It is unknown where a driver failed to say.
 fn is_excused(case: &Case<'_>, pair: &Pair) -> Option<bool> {
     let topology = case.topology;
-    let confidential =
-        topology.nvml().as_ref().and_then(|nvml| nvml.confidential_computing.clone());
-    let mut excuses =
-        vec![confidential, Fact::Known(topology.cuda().failed_with(Cause::FabricNotReady))];
-    for gpu in [pair.from(), pair.to()].into_iter().filter_map(|gpu| topology.gpu(gpu)) {
-        excuses.extend([gpu.mig.clone(), gpu.fabric.clone().map(|fabric| !fabric.is_ready())]);
+    let mut excuses = vec![
+        topology.is_confidential(),
+        Fact::Known(topology.cuda().failed_with(Cause::FabricNotReady)),
+    ];
+    for gpu in [pair.from(), pair.to()] {
+        excuses.push(topology.mig(gpu).clone());
+        excuses.push(topology.fabric(gpu).as_ref().map(|fabric| !fabric.is_ready()));
     }
     if excuses.contains(&Fact::Known(true)) {
         return Some(true);
@@ -123,8 +124,7 @@ fn refused<'a>(case: &Case<'a>) -> impl Iterator<Item = &'a Pair> + use<'a> {
     let topology = case.topology;
     // A pasted table may be that of `-p2p w` or `-p2p n` alone.
     let in_a_table = move |pair: &Pair| {
-        let status =
-            |capability| topology.gpu(pair.from())?.p2p_status(capability, pair.to().id).get();
+        let status = |kind| topology.p2p_status(kind, pair.from(), pair.to()).get();
         let mut statuses = [Capability::Write, Capability::Nvlink].into_iter().filter_map(status);
         pair.status.known().is_none() && statuses.any(P2pStatus::is_refusal)
     };

@@ -19,7 +19,7 @@ fn gpus_at<'a>(case: &Case<'a>, id: FunctionId) -> Vec<&'a Device> {
 /// The pairs whose traffic may pass a function, over NVLink or over PCIe.
 fn pairs_through<'a>(case: &Case<'a>, id: FunctionId, nvlink: bool) -> Vec<&'a Pair> {
     if nvlink {
-        let is_switch = case.topology.function(id).is_some_and(|function| function.is_nvswitch());
+        let is_switch = case.topology.is_nvswitch(id);
         let pairs = case.report.pairs().iter().filter(|pair| pair.is_nvlink());
         return pairs
             .filter(|pair| is_switch || pair.from().id == id || pair.to().id == id)
@@ -57,7 +57,7 @@ pub(super) fn in_kernel_log(case: &Case<'_>) -> Option<Finding> {
         let gpus = gpus_at(case, id);
         // `gpu-lost` quotes all that was logged of a lost GPU.
         let is_lost = gpus.iter().any(|gpu| gpu.id == id && topology.is_off_the_bus(gpu));
-        let is_nvswitch = topology.function(id).is_some_and(|function| function.is_nvswitch());
+        let is_nvswitch = topology.is_nvswitch(id);
         logged.event.is_of_a_link() && !is_lost && (is_nvswitch || !gpus.is_empty())
     };
     let logged = non_empty(topology.kernel_log().items().iter().filter(matters))?;
@@ -104,10 +104,7 @@ fn unplaced(case: &Case<'_>, logged: &[Logged]) -> Option<Unknown> {
     if case.gpus().all(is_traced) {
         return None;
     }
-    let may_be_on_the_way = |id: &BusId| {
-        let function = topology.any_function((*id).into());
-        function.is_none_or(|function| function.is_bridge() || function.class.known().is_none())
-    };
+    let may_be_on_the_way = |&id: &BusId| topology.may_be_bridge(id.into());
     let grave =
         logged.iter().filter(|one| matches!(one.event, Event::IommuFault | Event::UncorrectedAer));
     let functions = non_empty(grave.map(|one| one.function).unique().filter(may_be_on_the_way))?;
@@ -124,8 +121,7 @@ pub(super) fn other_xids(case: &Case<'_>) -> Option<Unknown> {
     let topology = case.topology;
     let (mut codes, mut gpus) = (BTreeSet::new(), BTreeSet::new());
     for gpu in case.gpus().filter(|gpu| !topology.is_off_the_bus(gpu)) {
-        let log = topology.kernel_log().items();
-        let own = log.iter().filter(|one| gpu.id == one.function.into()).collect_vec();
+        let own = topology.logged_of(gpu.id).collect_vec();
         let is_judged =
             |code| own.iter().any(|one| one.event == Event::Xid(code) && one.event.is_of_a_link());
         let xids = own.iter().filter(|one| !one.is_an_applications());

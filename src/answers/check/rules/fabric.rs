@@ -15,7 +15,7 @@ fn grouped<'a, K: Ord>(
 ) -> BTreeMap<K, Vec<&'a Device>> {
     let mut groups: BTreeMap<K, Vec<&Device>> = BTreeMap::new();
     for gpu in case.gpus() {
-        let fabric = case.topology.gpu(gpu).and_then(|gpu| gpu.fabric.get());
+        let fabric = case.topology.fabric(gpu).get();
         for key in fabric.into_iter().flat_map(&keys) {
             groups.entry(key).or_default().push(gpu);
         }

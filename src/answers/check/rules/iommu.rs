@@ -6,7 +6,6 @@ use super::acs::{COST, redirecting};
 use super::{Case, names, non_empty};
 use crate::answers::Unknown;
 use crate::answers::check::{Code, Finding, Remedy, Severity, Verdict};
-use crate::snapshot::Architecture;
 use crate::topology::Device;
 
 pub(super) fn translating(case: &Case<'_>) -> Option<Finding> {
@@ -14,7 +13,7 @@ pub(super) fn translating(case: &Case<'_>) -> Option<Finding> {
         until a reboot, and Linux 6.1 refuses it where a GPU shares its IOMMU group.";
 
     let mode =
-        |gpu: &Device| case.function(gpu)?.iommu.known().filter(|mode| mode.starts_with("DMA"));
+        |gpu: &Device| case.topology.iommu(gpu.id).known().filter(|mode| mode.starts_with("DMA"));
     let pairs = non_empty(case.pcie_pairs().filter(|(pair, _)| mode(pair.from()).is_some()))?;
     let gpus = pairs.iter().map(|(pair, _)| pair.from()).dedup().collect_vec();
     let modes = gpus.iter().filter_map(|gpu| mode(gpu)).sorted().dedup().join(", ");
@@ -30,8 +29,7 @@ pub(super) fn translating(case: &Case<'_>) -> Option<Finding> {
         .filter(|(_, route)| !route.label().is_switched() || !redirecting(route).is_empty());
     let addresses = gpus.iter().filter_map(|gpu| gpu.bus_id()).join(" ");
     let summary = format!("{lead}, and can reject peer traffic that reaches the CPU.");
-    let is_arm = case.topology.host().cpu.architecture.get() == Some(Architecture::Arm);
-    let option = if is_arm { "iommu.passthrough=1" } else { "iommu=pt" };
+    let option = if case.topology.is_arm() { "iommu.passthrough=1" } else { "iommu=pt" };
     let write = "echo identity | sudo tee /sys/bus/pci/devices/$g/iommu_group/type";
     let finding = Finding::new(Code::IommuTranslating, Severity::Warning, summary)
         .on(gpus)
@@ -44,7 +42,7 @@ pub(super) fn translating(case: &Case<'_>) -> Option<Finding> {
 
 /// Whether the IOMMU's mode was read for every GPU.
 pub(in crate::answers::check) fn was_read(case: &Case<'_>) -> bool {
-    case.gpus().all(|gpu| case.function(gpu).is_some_and(|function| function.iommu.is_settled()))
+    case.gpus().all(|gpu| case.topology.iommu(gpu.id).is_settled())
 }
 
 pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
@@ -57,8 +55,8 @@ pub(super) fn small_bar1(case: &Case<'_>) -> Option<Finding> {
         "If pairs on PCIe fail, turn on Resizable BAR and Above 4G Decoding in the firmware.";
 
     let small = |gpu: &Device| -> Option<u64> {
-        let bar1 = case.function(gpu)?.bar1_mib.get()?;
-        (bar1 < case.topology.gpu(gpu)?.memory_mib.get()?).then_some(bar1)
+        let bar1 = case.topology.bar1_mib(gpu.id).get()?;
+        (bar1 < case.topology.memory_mib(gpu).get()?).then_some(bar1)
     };
     let pairs = case.pcie_pairs().map(|(pair, _)| pair);
     let pairs = non_empty(pairs.filter(|pair| small(pair.to()).is_some()))?;

@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 
 use super::{Expectation, Finding, Pair, Report};
 use crate::answers::Unknown;
-use crate::snapshot::{Function, FunctionId, P2pStatus};
+use crate::snapshot::{FunctionId, P2pStatus};
 use crate::topology::{Device, Route, Topology};
 use crate::util::words;
 
@@ -98,10 +98,6 @@ impl<'a> Case<'a> {
     /// The GPUs that are being checked.
     fn gpus(&self) -> impl Iterator<Item = &'a Device> + use<'a> {
         self.report.controls.iter().map(|control| &*control.gpu)
-    }
-
-    fn function(&self, device: &Device) -> Option<&'a Function> {
-        self.topology.function(device.id)
     }
 
     /// The pairs whose peer traffic goes over PCIe, and their routes.

@@ -5,8 +5,16 @@ use itertools::Itertools;
 use super::{Case, abridged, names, non_empty};
 use crate::answers::Unknown;
 use crate::answers::check::{Code, Finding, Remedy, Severity};
-use crate::snapshot::{Function, Gpu, IdSet, LinkState};
+use crate::snapshot::{FunctionId, IdSet};
 use crate::topology::{Attach, Device, Product};
+
+/// The links of a V100. It and the P100 are the modules that are also put on adapter cards, and
+/// whose boards clouds divide among guests.
+const V100_LINKS: u32 = 6;
+/// The GPUs of a DGX-1 board, the largest that are linked directly.
+const CUBE_MESH_GPUS: usize = 8;
+/// The fewest GPUs that a board of modules has. Adapter cards come one or two to a machine.
+const SMALLEST_BOARD: usize = 4;
 
 /// Where a GPU's due number of links is known from.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,8 +57,7 @@ pub(super) fn down(case: &Case<'_>) -> Option<Finding> {
         let gpus = names(&alike.iter().map(|short| short.gpu).collect_vec());
         evidence.push(format!("{gpus}: {up} up, where {whole}{which}."));
     }
-    let may_be_in_mig =
-        |gpu: &Device| case.topology.gpu(gpu).is_some_and(|gpu| !gpu.mig.is_settled());
+    let may_be_in_mig = |gpu: &Device| !case.topology.mig(gpu).is_settled();
     if short.iter().any(|short| short.up == 0 && may_be_in_mig(short.gpu)) {
         evidence.push(
             "MIG turns a GPU's links off too, and the source does not tell whether it is on."
@@ -85,7 +92,7 @@ pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
         };
         product.attach == Attach::Board
             && (1..product.links).contains(&up)
-            && !inactive(case, gpu).is_empty()
+            && !case.topology.inactive_nvlinks(gpu).is_empty()
     };
     let gpus = names(&non_empty(case.gpus().filter(is_excused))?);
     let text = format!(
@@ -127,31 +134,27 @@ fn cure(case: &Case<'_>, short: &[Short<'_>]) -> &'static str {
 
 /// How many links a GPU has up. MIG shows them all as down, and a lost GPU has its own finding.
 pub(super) fn links_up(case: &Case<'_>, device: &Device) -> Option<u32> {
-    let gpu = case.topology.gpu(device).filter(|gpu| !gpu.is_unresponsive())?;
-    if case.topology.is_in_mig(device) { None } else { gpu.nvlinks_up() }
+    let topology = case.topology;
+    topology
+        .nvlinks_up(device)
+        .filter(|_| !topology.is_unresponsive(device) && !topology.is_in_mig(device))
 }
 
 fn shortfall<'a>(case: &Case<'a>, device: &'a Device) -> Option<Short<'a>> {
-    let (gpu, up) = (case.topology.gpu(device)?, links_up(case, device)?);
-    let due = due(case, device, gpu, up).into_iter().max().filter(|&(due, _)| up < due)?;
-    Some(Short { gpu: device, up, due, inactive: inactive(case, device) })
-}
-
-fn inactive(case: &Case<'_>, device: &Device) -> IdSet {
-    let bundles = case.topology.gpu(device).into_iter().flat_map(|gpu| gpu.nvlinks.items());
-    let down = bundles.filter(|bundle| bundle.state == LinkState::Down);
-    down.fold(IdSet::default(), |all, bundle| all.union(&bundle.links))
+    let up = links_up(case, device)?;
+    let due = due(case, device, up).into_iter().max().filter(|&(due, _)| up < due)?;
+    Some(Short { gpu: device, up, due, inactive: case.topology.inactive_nvlinks(device) })
 }
 
 /// All that says how many links a GPU should have up.
-fn due(case: &Case<'_>, device: &Device, gpu: &Gpu, up: u32) -> Vec<(u32, Due)> {
+fn due(case: &Case<'_>, device: &Device, up: u32) -> Vec<(u32, Due)> {
     let topology = case.topology;
     let mut due = vec![(topology.links_towards(device), Due::FarEnds)];
     let equals = topology.gpus().iter().filter(|other| other.description == device.description);
     let equals = equals.filter(|other| links_up(case, other).is_some()).collect_vec();
     let switched = equals.iter().any(|other| topology.switch_links(other) > 0);
     let most = equals.iter().filter_map(|other| links_up(case, other)).max().unwrap_or(0);
-    let product = topology.product(device).filter(|product| is_really(product, gpu));
+    let product = topology.physical_product(device);
 
     // A GPU alone has nothing to be linked to, unless it shows that it has switches.
     if !switched
@@ -162,7 +165,7 @@ fn due(case: &Case<'_>, device: &Device, gpu: &Gpu, up: u32) -> Vec<(u32, Due)> 
     // With no link at all, a card merely has no bridge. A GPU on a board has no such excuse.
     if up > 0 || switched || product.is_some_and(|product| is_always_wired(case, device, product)) {
         due.push((most, Due::Siblings));
-        due.extend(gpu.switch_links.get().map(|links| (links, Due::Driver)));
+        due.extend(topology.wired_switch_links(device).map(|links| (links, Due::Driver)));
         if let Some(Product { links, name, confirmed, .. }) = product {
             due.push((links, Due::Product { name, confirmed }));
         }
@@ -170,30 +173,18 @@ fn due(case: &Case<'_>, device: &Device, gpu: &Gpu, up: u32) -> Vec<(u32, Due)> 
     due
 }
 
-/// A virtual GPU has the PCI id of the real one and no NVLinks, and only its name tells. So a GPU
-/// whose driver knows of no link at all must be named as the product too.
-fn is_really(product: &Product, gpu: &Gpu) -> bool {
-    let first_word = product.name.split([' ', '-']).next();
-    let is_named = |name: &String| {
-        let is_profile = name.ends_with(['C', 'Q']) && name.contains('-');
-        !is_profile && name.split([' ', '-']).any(|word| Some(word) == first_word)
-    };
-    gpu.nvlinks.known().is_some() || gpu.name.known().is_some_and(is_named)
-}
-
 /// How many GPUs of a device's model the driver has, whether or not NVML lists them.
 fn installed(case: &Case<'_>, device: &Device) -> usize {
-    let model = case.function(device).map(|function| &function.device);
-    let usable = |(id, function): &(_, &Function)| {
-        let listed = case.topology.gpus().iter().find(|gpu| gpu.id == *id);
-        Some(&function.device) == model
-            && listed.map_or(function.has_nvidia_driver(), |gpu| !case.topology.is_in_mig(gpu))
+    let topology = case.topology;
+    let is_usable = |&id: &FunctionId| match topology.gpus().iter().find(|gpu| gpu.id == id) {
+        Some(listed) => !topology.is_in_mig(listed),
+        None => topology.has_nvidia_driver(id),
     };
-    case.topology.functions().filter(usable).count() + left_out(case, device)
+    topology.of_same_model(device.id).filter(is_usable).count() + cut_from_the_text(case, device)
 }
 
 /// A text may show only the GPU in question. Its number then tells of the others on its board.
-fn left_out(case: &Case<'_>, device: &Device) -> usize {
+fn cut_from_the_text(case: &Case<'_>, device: &Device) -> usize {
     if case.topology.product(device).is_none_or(|product| product.attach != Attach::Board) {
         return 0;
     }
@@ -202,37 +193,38 @@ fn left_out(case: &Case<'_>, device: &Device) -> usize {
 }
 
 fn is_always_wired(case: &Case<'_>, device: &Device, product: Product) -> bool {
-    // P100 and V100 modules are also put on adapter cards, one or two to a machine.
-    let is_on_adapter = product.links <= 6 && installed(case, device) < 4;
-    product.attach == Attach::Board && !is_on_adapter
+    let may_be_on_an_adapter =
+        product.links <= V100_LINKS && installed(case, device) < SMALLEST_BOARD;
+    product.attach == Attach::Board && !may_be_on_an_adapter
 }
 
 /// Whether some of a directly linked board's GPUs may be out of reach, so that the links to them
-/// are rightly inactive: in a VM, under MIG, or given to a guest.
+/// are rightly inactive: in a VM, under MIG, or given to a guest. `most` is the most links that a
+/// GPU of its model has up.
 fn may_be_part_of_a_mesh(
     case: &Case<'_>,
     device: &Device,
     product: Option<Product>,
     most: u32,
 ) -> bool {
-    /// The links and GPUs of a V100 board, the largest mesh that clouds divide.
-    const CUBE_MESH: (u32, usize) = (6, 8);
     let topology = case.topology;
-    let size = match product {
+    let board = match product {
         // Later modules sit on NVSwitch boards too, where having no link at all is a fault.
-        Some(product) if most == 0 && product.links > CUBE_MESH.0 => return false,
+        Some(product) if most == 0 && product.links > V100_LINKS => return false,
         Some(product) => product.mesh.unwrap_or(0),
-        None if topology.gpus().iter().any(|gpu| topology.direct_peers(gpu) > 1) => CUBE_MESH.1,
+        None if topology.gpus().iter().any(|gpu| topology.direct_peers(gpu) > 1) => CUBE_MESH_GPUS,
         None => 0,
     };
-    let model = case.function(device).map(|function| &function.device);
-    let present =
-        topology.gpu_functions().filter(|(_, other)| Some(&other.device) == model).count();
     let usable = installed(case, device);
-    let divided = match topology.host().virtual_machine.get() {
-        Some(is_virtual) => is_virtual,
-        // Clouds give half a board at most. A container may have more, but its links stay active.
-        None => most <= CUBE_MESH.0 && (usable <= size / 2 || inactive(case, device).is_empty()),
-    };
-    usable < size && (divided || usable < present)
+    let some_are_withheld = usable < topology.of_same_model(device.id).count();
+
+    // For a text that does not say whether it is from a VM.
+    let is_of_a_divided_kind = most <= V100_LINKS;
+    let is_a_clouds_share = usable <= board / 2;
+    // A container may have more than half a board, but the links to the rest then stay active.
+    let may_be_a_container = topology.inactive_nvlinks(device).is_empty();
+    let looks_divided = is_of_a_divided_kind && (is_a_clouds_share || may_be_a_container);
+
+    let is_divided = topology.host().virtual_machine.get().unwrap_or(looks_divided);
+    usable < board && (is_divided || some_are_withheld)
 }

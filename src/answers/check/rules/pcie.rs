@@ -64,12 +64,10 @@ fn narrower_than_equals(case: &Case<'_>, device: &Device, hop: Hop<'_>) -> Optio
     if !case.topology.is_virtual() || hop.function != device.id || hop.capable().is_some() {
         return None;
     }
-    let (own, width) = (case.function(device)?, hop.lower_end()?.current.width);
-    let equals = case
-        .topology
-        .functions()
-        .filter(|(_, other)| (&other.vendor, &other.device) == (&own.vendor, &own.device));
-    let widest = equals.filter_map(|(_, other)| Some(other.link.get()?.current.width)).max()?;
+    let width = |hop: Hop<'_>| Some(hop.lower_end()?.current.width);
+    let equals = case.topology.of_same_model(device.id);
+    let widest = equals.filter_map(|id| width(*case.topology.hops_above(id).last()?)).max()?;
+    let width = width(hop)?;
     (width < widest).then(|| format!("is x{width}, where another of its model has x{widest}"))
 }
 
@@ -92,11 +90,10 @@ pub(super) fn narrow_hop(case: &Case<'_>) -> Option<Finding> {
     }
     let link = *narrow.first()?;
     // The design is that of the whole machine, whichever GPUs are being checked.
-    let has_the_same = |(id, _): (FunctionId, _)| {
+    let has_the_same = |id: FunctionId| {
         Hop::narrowest(case.topology.hops_above(id).into_iter()).and_then(Hop::link) == Some(link)
     };
-    if case.topology.gpu_functions().count() > 1 && case.topology.gpu_functions().all(has_the_same)
-    {
+    if case.topology.gpus_on_bus().count() > 1 && case.topology.gpus_on_bus().all(has_the_same) {
         let summary = format!(
             "Every GPU has a {link} link above it, which carries less than its own. That is the design."
         );

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::errors::quote;
 use super::{Case, abridged, names, non_empty};
 use crate::answers::check::{Code, Finding, Remedy, Severity};
-use crate::snapshot::{Event, Fact, Function, FunctionId, Parent};
+use crate::snapshot::{Event, Fact, FunctionId};
 use crate::topology::Device;
 use crate::util::words;
 
@@ -17,7 +17,7 @@ pub(super) fn lost(case: &Case<'_>) -> Option<Finding> {
     let gpus = non_empty(case.gpus().filter(|gpu| case.topology.is_off_the_bus(gpu)))?;
     let mut evidence = Vec::new();
     for &gpu in &gpus {
-        let error = case.topology.gpu(gpu).and_then(|gpu| gpu.errors().next());
+        let error = case.topology.error_of(gpu);
         let place = gpu.bus_id().map(|id| format!(" ({id})")).unwrap_or_default();
         evidence.extend(error.map(|error| format!("{gpu}{place}: {}.", error.reason)));
         evidence.extend(case.topology.logged_of(gpu.id).map(|logged| quote(case, logged)));
@@ -43,9 +43,7 @@ pub(super) fn numa_unknown(case: &Case<'_>) -> Option<Finding> {
     if nodes < 2 {
         return None;
     }
-    let unplaced = |device: &&Device| {
-        case.function(device).is_some_and(|function| function.numa_node == Fact::Absent)
-    };
+    let unplaced = |device: &&Device| *case.topology.firmware_node(device.id) == Fact::Absent;
     let devices = non_empty(case.gpus().chain(case.topology.nics()).filter(unplaced))?;
     let (severity, advice) = if case.topology.is_virtual() {
         (
@@ -71,34 +69,32 @@ pub(super) fn numa_unknown(case: &Case<'_>) -> Option<Finding> {
 
 pub(super) fn flat_vm(case: &Case<'_>) -> Option<Finding> {
     let gpus = case.topology.gpus();
-    let on_root_bus = |gpu: &Device| {
-        case.function(gpu).is_some_and(|gpu| matches!(gpu.parent, Fact::Known(Parent::Host(_))))
-    };
+    let on_root_bus = |gpu: &Device| matches!(case.topology.hops_above(gpu.id)[..], [own] if own.port.is_none() && own.lower_is_placed());
     let summary = "This is a VM with every GPU on a root bus: the PCIe labels are the hypervisor's, not the hardware's.";
     (case.topology.is_virtual() && gpus.len() > 1 && gpus.iter().all(on_root_bus))
         .then(|| Finding::new(Code::FlatVirtualTopology, Severity::Note, summary).on(gpus))
 }
 
 pub(super) fn without_driver(case: &Case<'_>) -> Option<Finding> {
-    let gpus = || case.topology.gpu_functions();
-    let unbound =
-        non_empty(gpus().filter(|(_, gpu)| gpu.driver.is_settled() && !gpu.has_nvidia_driver()))?;
+    let topology = case.topology;
+    let has_nvidia = |id: FunctionId| topology.has_nvidia_driver(id);
+    let is_unbound = |&id: &FunctionId| topology.kernel_driver(id).is_settled() && !has_nvidia(id);
+    let unbound = non_empty(topology.gpus_on_bus().filter(is_unbound))?;
     // One that is meant for a guest has vfio-pci. One that has nothing was dropped by the driver.
-    let was_dropped = |gpu: &Function| {
-        gpu.driver == Fact::Absent
-            && gpus().any(|(_, other)| other.has_nvidia_driver() && other.device == gpu.device)
+    let was_dropped = |&id: &FunctionId| {
+        *topology.kernel_driver(id) == Fact::Absent && topology.of_same_model(id).any(has_nvidia)
     };
-    let (severity, remark) = if unbound.iter().any(|(_, gpu)| was_dropped(gpu)) {
+    let (severity, remark) = if unbound.iter().any(was_dropped) {
         (Severity::Warning, ", although it has others of that model")
     } else {
         (Severity::Note, "")
     };
-    let drivers = unbound.iter().map(|(id, gpu)| {
-        format!("{id} ({})", gpu.driver.known().map_or("no driver", String::as_str))
+    let drivers = unbound.iter().map(|&id| {
+        format!("{id} ({})", topology.kernel_driver(id).known().map_or("no driver", String::as_str))
     });
     let summary = format!("The nvidia driver does not have {}{remark}.", words::some(drivers, 8));
     let finding = Finding::new(Code::GpuWithoutDriver, severity, summary)
-        .blaming(unbound.iter().map(|&(id, _)| id))
+        .blaming(unbound.iter().copied())
         .advise(Remedy::Next, "Unless it is meant for a guest, see why the driver did not take it:")
         .run("sudo dmesg | grep -E 'NVRM|nouveau'");
     Some(finding)
@@ -106,15 +102,11 @@ pub(super) fn without_driver(case: &Case<'_>) -> Option<Finding> {
 
 pub(super) fn hidden(case: &Case<'_>) -> Option<Finding> {
     let topology = case.topology;
-    let is_unlisted = |&(id, function): &(FunctionId, &Function)| match topology
-        .gpus()
-        .iter()
-        .find(|gpu| gpu.id == id)
-    {
+    let is_unlisted = |&id: &FunctionId| match topology.gpus().iter().find(|gpu| gpu.id == id) {
         Some(gpu) => topology.failed_to_start(gpu),
-        None => function.has_nvidia_driver(),
+        None => topology.has_nvidia_driver(id),
     };
-    let unlisted = topology.gpu_functions().filter(is_unlisted).collect_vec();
+    let unlisted = topology.gpus_on_bus().filter(is_unlisted).collect_vec();
     let is_hidden_from_cuda = |gpu: &&Device| {
         let unseen = topology.cuda().known().is_some()
             && gpu.bus_id().is_some()
@@ -124,8 +116,8 @@ pub(super) fn hidden(case: &Case<'_>) -> Option<Finding> {
     let from_cuda = case.gpus().filter(is_hidden_from_cuda).collect_vec();
 
     let mut evidence = Vec::new();
-    for &(id, gpu) in &unlisted {
-        if gpu.device_node == Some(true) {
+    for &id in &unlisted {
+        if topology.has_device_node(id) {
             evidence.push(format!(
                 "{id} has a device node that this process may use, so nothing hides it."
             ));
@@ -138,7 +130,7 @@ pub(super) fn hidden(case: &Case<'_>) -> Option<Finding> {
     }
     let mut sentences = Vec::new();
     if !unlisted.is_empty() {
-        let ids = words::some(unlisted.iter().map(|(id, _)| id), 8);
+        let ids = words::some(&unlisted, 8);
         sentences.push(if evidence.is_empty() {
             format!("NVML does not list {ids}. In a container or a Slurm job that is as meant; otherwise a GPU has failed to start.")
         } else {
@@ -157,7 +149,7 @@ pub(super) fn hidden(case: &Case<'_>) -> Option<Finding> {
     let severity = if evidence.is_empty() { Severity::Note } else { Severity::Warning };
     let mut finding = Finding::new(Code::GpuHidden, severity, non_empty(sentences)?.join(" "))
         .because(abridged(evidence))
-        .blaming(unlisted.iter().map(|&(id, _)| id))
+        .blaming(unlisted.iter().copied())
         .on(from_cuda);
     if !unlisted.is_empty() {
         finding = finding
