@@ -108,7 +108,7 @@ fn draw(dot: &str, kind: &str) -> Result<Vec<u8>> {
 }
 
 pub(super) fn snapshot(source: &Source, path: Option<&Path>, anonymous: bool) -> Result {
-    let snapshot = source.snapshot(&Scope::everything())?;
+    let snapshot = source.read(&Scope::everything())?;
     let snapshot = if anonymous { snapshot.anonymous() } else { snapshot };
     // It is written even without a GPU: in a fleet, that is the node to find.
     output::write(path, snapshot.to_json())?;

@@ -9,7 +9,7 @@ use clap::{Args, ValueHint};
 use super::status::{CliError, Result};
 use super::{output, values};
 use crate::import;
-use crate::probe::{Probe, Progress, Scope};
+use crate::probe::{Depth, Probe, Progress, Scope};
 use crate::render::Provenance;
 use crate::snapshot::{EXAMPLES, Snapshot};
 use crate::util::words;
@@ -100,7 +100,18 @@ impl Source {
         Ok(Self { input, deadline: args.deadline })
     }
 
+    /// An answer that goes deeper than the labels needs a tree, and a pasted matrix may have none.
     pub(super) fn snapshot(&self, scope: &Scope) -> Result<Snapshot> {
+        let snapshot = self.read(scope)?;
+        match snapshot.paste.known().and_then(|paste| paste.conflict.as_ref()) {
+            Some(conflict) if scope.depth >= Depth::Links && snapshot.origin.inferred.is_some() => {
+                Err(CliError::usage(format!("{}: {conflict}", self.title())))
+            }
+            _ => Ok(snapshot),
+        }
+    }
+
+    pub(super) fn read(&self, scope: &Scope) -> Result<Snapshot> {
         let snapshot = match &self.input {
             Input::Machine { probe, .. } => probe.read(scope)?,
             Input::Example(name) => Snapshot::example(name)?,

@@ -14,6 +14,8 @@ pub(crate) struct Paste {
     pub(crate) predates_node: bool,
     /// Where it is cut off below its GPU rows, so that the labels between NICs are missing.
     pub(crate) cut: Option<String>,
+    /// Cells that no tree has together. The devices then have no place.
+    pub(crate) conflict: Option<String>,
 }
 
 /// Devices, and the label of each pair.

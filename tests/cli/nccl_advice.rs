@@ -40,21 +40,24 @@ fn a_fault_of_one_way_of_sharing_memory_is_avoided_by_the_other() {
     let rig = checked("", 0);
     let saved: Value =
         serde_json::from_slice(&fs::read(rig.path("checked.json")).unwrap()).unwrap();
-    let broken = |failing: &str, working: &str, status| {
+    let broken = |failing: &str, status| {
         let mut saved = saved.clone();
-        for gpu in saved["live"]["gpus"].as_object_mut().unwrap().values_mut() {
-            (gpu[working], gpu[failing]) = (gpu["peers"].clone(), gpu["peers"].clone());
-        }
         let hang = json!({"mishap": {"step": "map", "failure": {"hang": {"seconds": 1.0}}}});
-        saved["live"]["gpus"]["0000:03:00.0"][failing]["0000:04:00.0"] = hang;
+        for record in saved["results"].as_array_mut().unwrap() {
+            if [&record["from"], &record["to"], &record["mechanism"]]
+                == ["0000:03:00.0", "0000:04:00.0", failing]
+            {
+                record["outcome"] = hang.clone();
+            }
+        }
         topo("nccl --from - --format json").fed(saved.to_string(), status).json()["advice"].take()
     };
-    let advice = broken("export", "ipc", 1);
+    let advice = broken("export", 1);
     assert_eq!(advice["remedies"][0]["set"], json!({"NCCL_CUMEM_ENABLE": "0"}));
     assert_eq!(advice["remedies"][1]["set"], json!({"NCCL_P2P_LEVEL": "NVL"}));
     assert_eq!(advice["vllm_flag"], Value::Null);
 
-    let advice = broken("ipc", "export", 0);
+    let advice = broken("ipc", 0);
     assert_eq!(advice["remedies"][0]["set"], json!({"NCCL_CUMEM_ENABLE": "1"}));
     assert_eq!(advice["vllm_flag"], "--disable-custom-all-reduce");
 }

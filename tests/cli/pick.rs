@@ -134,7 +134,7 @@ fn it_never_chooses_a_gpu_that_a_check_found_unusable() {
 #[test]
 fn it_never_chooses_a_gpu_that_stayed_wedged() {
     let mut saved = plain(3, "").live(&format!("{CHECK} --save -")).gives(0).json();
-    saved["live"]["gpus"]["0000:11:00.0"]["withdrawn"] = json!({"reason": "wedged", "detail": ""});
+    saved["live"]["withdrawn"]["0000:11:00.0"] = json!({"reason": "wedged", "detail": ""});
     topo("pick 2 --from -").fed(saved.to_string(), 0).says("Use GPU1-2.");
 }
 

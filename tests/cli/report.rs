@@ -167,12 +167,16 @@ fn sixteen_healthy_gpus_fit_a_screen_and_an_outlier_is_marked() {
     let run = topo("check --from -").fed(snapshot.to_string(), 0);
     assert!(run.says("Every pair of GPU0-15 has the label NV18").out.lines().count() < 12);
 
-    for (n, trials) in snapshot["live"]["gpus"].as_object_mut().unwrap().values_mut().enumerate() {
-        trials["host"]["ways"]["copy-read"]["gb_per_s"] = 26.0.into();
-        for (peer, trial) in trials["peers"].as_object_mut().unwrap().values_mut().enumerate() {
-            trial["ways"]["copy-read"]["gb_per_s"] =
-                if (n, peer) == (0, 1) { 230.0 } else { 380.0 }.into();
-        }
+    let gpu = |number: usize| snapshot["gpus"][number]["function"].clone();
+    let outlier = [gpu(0), gpu(2)];
+    for record in snapshot["results"].as_array_mut().unwrap() {
+        let rate = match [record["from"].clone(), record["to"].clone()] {
+            [from, to] if from == to || record["mechanism"] != "in-process" => continue,
+            [_, to] if to == "host" => 26.0,
+            ends if ends == outlier => 230.0,
+            _ => 380.0,
+        };
+        record["outcome"]["ways"]["copy-read"]["gb_per_s"] = rate.into();
     }
     let run = topo("check --from -").fed(snapshot.to_string(), 0);
     run.says("GPU0 X 380 230! 380")

@@ -35,7 +35,7 @@ struct Builder<'a> {
 }
 
 /// Where no machine has the labels, the devices get no place, and the cells alone speak for them.
-pub(super) fn machine(paste: Paste) -> Snapshot {
+pub(super) fn machine(mut paste: Paste) -> Snapshot {
     let matrix = &paste.matrix;
     let rows = matrix.rows.iter().enumerate();
     let ids = rows.filter_map(|(index, row)| Some((index, row.function?))).collect();
@@ -46,7 +46,7 @@ pub(super) fn machine(paste: Paste) -> Snapshot {
     let unplaced = builder.snapshot.clone();
     let mut snapshot = match bundles.and_then(|_| builder.add_nodes()) {
         Ok(()) => builder.snapshot,
-        Err(conflict) => unplaced.doubting(conflict),
+        Err(conflict) => unplaced.doubting(paste.conflict.insert(conflict.to_string())),
     };
     if let Some(cut) = &paste.cut {
         snapshot.warnings.push(format!("{cut}, so the labels between its NICs are unknown"));

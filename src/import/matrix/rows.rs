@@ -53,6 +53,7 @@ pub(super) fn read(text: &str) -> Result<Option<Located>, ParseError> {
         matrix: Matrix { rows, labels, knows_nvlink: shows_nvlink || !legend.lacks("NV") },
         predates_node: legend.lacks("NODE") || text[start..last].contains("SOC"),
         cut: cut.map(|cut| cut.to_string()),
+        conflict: None,
     };
     Ok(Some(Located { paste, end, others }))
 }
