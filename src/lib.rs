@@ -20,10 +20,11 @@
 //! # Ok::<(), gpu_topo::Error>(())
 //! ```
 //!
-//! With `default-features = false`, nothing of the command line is built.
-
-// Some helpers of the library's types serve only the command line.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+//! [`smi_matrix`] and [`dot`] write the machine out, a [`Comparison`] holds it against `nvidia-smi`,
+//! and [`pick`] chooses GPUs for a job.
+//!
+//! With `default-features = false`, nothing of the command line is built. The feature `import` then
+//! adds `Snapshot::import`, which reads the files of other tools.
 
 mod answers;
 #[cfg(feature = "cli")]
@@ -31,14 +32,16 @@ mod answers;
 pub mod cli;
 mod import;
 mod probe;
-#[cfg(feature = "cli")]
 mod render;
 mod snapshot;
 mod topology;
 mod util;
 
-pub use answers::check::{Finding, Pair, Report, Severity, Verdict};
-pub use probe::{LiveTest, Probe, serve_live_test};
+pub use answers::check::{Expectation, Finding, Fix, Pair, Report, Severity, Standing, Verdict};
+pub use answers::compare::Comparison;
+pub use answers::pick::pick;
+pub use probe::{LiveTest, Probe, Progress, serve_live_test};
+pub use render::{dot, smi_matrix};
 pub use snapshot::{BusId, ParseBusIdError, Snapshot};
 pub use topology::{Device, DeviceKind, Label, Route, Topology};
 pub use util::error::Error;

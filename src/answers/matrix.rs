@@ -1,56 +1,47 @@
-//! The matrix of a machine, in each of its views, and as an answer.
+//! The matrix of a machine, in each of its views.
 
-use crate::answers::{Answer, Unknown};
-use crate::snapshot::{Fact, Label, Labels, Matrix, Row};
+use crate::snapshot::{Fact, IdSet, Label, Matrix, Paste, Row};
 use crate::topology::{Affinity, Device, DeviceKind, Topology};
 
-/// Which matrix is wanted.
+/// Which devices a matrix has.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum View {
+pub(crate) enum Rows {
     /// GPUs and every RDMA NIC.
     People,
-    /// The same without NVLink.
-    PeoplePcie,
-    /// The rows of `People` with the labels of `Smi`, to hold `nvidia-smi`'s against.
-    Compared,
-    /// `nvidia-smi topo -m`, which leaves out a lost GPU, and counts the NVLinks of the row's GPU.
-    Smi,
-    /// `-mp`: the same without NVLink.
-    SmiPcie,
-    /// `-nvme`: GPUs and disks.
-    SmiDisks,
-    /// `-all`: GPUs, NICs and disks.
-    SmiAll,
+    /// Those of `nvidia-smi`, which leaves out a lost GPU, and other vendors' NICs.
+    Smi { nics: bool, disks: bool },
 }
 
-impl View {
-    pub(crate) fn of(self, topology: &Topology<'_>) -> Matrix {
-        let for_people = matches!(self, Self::People | Self::PeoplePcie | Self::Compared);
-        let shown = |device: &&Device| match device.kind {
-            _ if for_people => device.kind != DeviceKind::Disk,
-            DeviceKind::Gpu => !topology.is_lost(device),
-            DeviceKind::Nic => self != Self::SmiDisks && device.in_smi,
-            DeviceKind::Disk => matches!(self, Self::SmiDisks | Self::SmiAll),
-        };
-        let devices: Vec<&Device> = topology.devices().iter().filter(shown).collect();
-        let with_nvlink = matches!(self, Self::People | Self::Compared | Self::Smi | Self::SmiAll);
-        let label = match self {
-            Self::People => Topology::label,
-            Self::Compared | Self::Smi | Self::SmiAll => Topology::label_of_row,
-            _ => Topology::pcie_label,
-        };
-        let labels = |a: &&Device| devices.iter().map(|b| label(topology, a, b)).collect();
-        let row = |device: &&Device| row(topology, device, for_people || device.is_gpu());
-        let mut matrix = Matrix {
-            rows: devices.iter().map(row).collect(),
-            labels: devices.iter().map(labels).collect(),
-            knows_nvlink: with_nvlink && topology.knows_nvlink(),
-        };
-        if let Some(paste) = topology.paste().known().filter(|_| self != Self::SmiDisks) {
-            add_data_direct(&mut matrix, &paste.matrix);
-        }
-        matrix
+/// What its cells hold.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Cells {
+    /// NVLinks as `nvidia-smi` counts them: those of the row's GPU.
+    ByRow,
+    Pcie,
+}
+
+pub(crate) fn of(topology: &Topology<'_>, rows: Rows, cells: Cells) -> Matrix {
+    let shown = |device: &&Device| match (rows, device.kind) {
+        (Rows::People, kind) => kind != DeviceKind::Disk,
+        (_, DeviceKind::Gpu) => !topology.is_lost(device),
+        (Rows::Smi { nics, .. }, DeviceKind::Nic) => nics && device.in_smi,
+        (Rows::Smi { disks, .. }, DeviceKind::Disk) => disks,
+    };
+    let devices: Vec<&Device> = topology.devices().iter().filter(shown).collect();
+    let label = if cells == Cells::Pcie { Topology::pcie_label } else { Topology::label_of_row };
+    let labels = |a: &&Device| devices.iter().map(|b| label(topology, a, b)).collect();
+    let row = |device: &&Device| row(topology, device, rows == Rows::People || device.is_gpu());
+    let mut matrix = Matrix {
+        rows: devices.iter().map(row).collect(),
+        labels: devices.iter().map(labels).collect(),
+        knows_nvlink: cells != Cells::Pcie && topology.knows_nvlink(),
+    };
+    if let Some(paste) = topology.paste().known()
+        && !matches!(rows, Rows::Smi { nics: false, .. })
+    {
+        add_data_direct(&mut matrix, &paste.matrix);
     }
+    matrix
 }
 
 fn row(topology: &Topology<'_>, device: &Device, with_affinity: bool) -> Row {
@@ -89,46 +80,6 @@ fn add_data_direct(matrix: &mut Matrix, pasted: &Matrix) {
     }
 }
 
-/// The answer of `topo`: the matrix for people.
-pub(crate) struct Overview<'a> {
-    topology: &'a Topology<'a>,
-    pub(crate) matrix: Matrix,
-}
-
-impl<'a> Overview<'a> {
-    pub(crate) fn new(topology: &'a Topology<'a>) -> Self {
-        Self { topology, matrix: View::People.of(topology) }
-    }
-
-    /// The labels that a cell may have, where the source leaves several open.
-    pub(crate) fn possible(&self, row: usize, column: usize) -> Option<Labels> {
-        if self.matrix.labels[row][column].is_some() {
-            return None;
-        }
-        self.topology.labels(
-            device_of(self.topology, &self.matrix, row)?,
-            device_of(self.topology, &self.matrix, column)?,
-        )
-    }
-
-    /// The GPUs that have fewer NVLinks up than their peers, each with its count and theirs.
-    pub(crate) fn short_of_links(&self) -> Vec<(&Device, u32, u32)> {
-        let links = |a: &Device, b: &Device| Some(self.topology.label_of_row(a, b)?.nvlinks());
-        let mut short = Vec::new();
-        for gpu in self.topology.gpus() {
-            let counts = self
-                .topology
-                .gpus()
-                .iter()
-                .filter_map(|peer| links(gpu, peer).zip(links(peer, gpu)));
-            let worst =
-                counts.filter(|(own, peer)| own < peer).max_by_key(|(own, peer)| peer - own);
-            short.extend(worst.map(|(own, peer)| (gpu, own, peer)));
-        }
-        short
-    }
-}
-
 /// The device of a row in a view for people, whose rows are the graph's first devices.
 pub(super) fn device_of<'a>(
     topology: &'a Topology<'_>,
@@ -138,14 +89,35 @@ pub(super) fn device_of<'a>(
     topology.devices().get(row).filter(|device| Some(device.id) == matrix.rows[row].function)
 }
 
-impl Answer for Overview<'_> {
-    fn unknowns(&self) -> Vec<Unknown> {
-        let mut unknowns = Unknown::of_machine(self.topology);
-        let has_gaps =
-            |row: usize| self.matrix.labels[row].iter().filter(|label| label.is_none()).count() > 1;
-        if self.matrix.gpus().any(|(row, _)| has_gaps(row)) {
-            unknowns.push(Unknown::gap("labels", "the labels of some pairs are unknown"));
-        }
-        unknowns
+/// The matrix that `-m` prints again as it was, unless topo has read the machine itself.
+pub(crate) fn pasted<'a>(topology: &Topology<'a>) -> &'a Fact<Paste> {
+    if topology.origin().has_sysfs() { &Fact::NotCollected } else { topology.paste() }
+}
+
+/// The matrix of `-m` or `-mp`, with its lists clipped, and the GPUs that lost something by that.
+pub(crate) fn as_printed(topology: &Topology<'_>, cells: Cells) -> (Matrix, Vec<usize>) {
+    if let (Cells::ByRow, Some(paste)) = (cells, pasted(topology).known()) {
+        return (paste.matrix.clone(), Vec::new());
     }
+    let (mut matrix, mut clipped) =
+        (of(topology, Rows::Smi { nics: true, disks: false }, cells), Vec::new());
+    for row in matrix.rows.iter_mut().filter(|row| row.is_gpu()) {
+        let number = row.gpu_number();
+        for list in [&mut row.cpus, &mut row.numa_nodes].into_iter().filter_map(Fact::known_mut) {
+            if clip(topology, list) {
+                clipped.extend(number);
+            }
+        }
+    }
+    (matrix, clipped)
+}
+
+/// Clips a list as `nvidia-smi` does, and says whether that lost anything. A pasted list has
+/// been clipped once already, by the rule of its own driver.
+pub(super) fn clip(topology: &Topology<'_>, list: &mut IdSet) -> bool {
+    if topology.origin().inferred.is_some() {
+        return false;
+    }
+    let clipped = list.clipped();
+    std::mem::replace(list, clipped) != *list
 }

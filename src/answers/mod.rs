@@ -1,16 +1,14 @@
 //! The answers, as plain data. Each says what it found, and what it could not tell.
 
 pub(crate) mod check;
-#[cfg(feature = "cli")]
 pub(crate) mod compare;
 #[cfg(feature = "cli")]
 pub(crate) mod diff;
+pub(crate) mod drawing;
 #[cfg(feature = "cli")]
 pub(crate) mod fleet;
-#[cfg(feature = "cli")]
 pub(crate) mod matrix;
 pub(crate) mod nccl;
-#[cfg(feature = "cli")]
 pub(crate) mod pick;
 #[cfg(feature = "cli")]
 pub(crate) mod query;
@@ -46,9 +44,6 @@ pub(crate) struct Unknown {
 }
 
 impl Unknown {
-    /// The topic of one file among several that could not be read.
-    pub(crate) const UNREADABLE_INPUT: &str = "input";
-
     /// What the source cannot hold, or the user ruled out. It is said, and fails nothing.
     pub(crate) fn limit(topic: &'static str, text: impl Into<String>) -> Self {
         Self { topic, text: text.into(), incomplete: false }
@@ -110,24 +105,6 @@ impl Unknown {
             _ => {}
         }
         unknowns.extend(Self::of_silent(topology, topology.gpus().iter()));
-        unknowns
-    }
-
-    /// The same, for an answer that NVLink would change.
-    pub(crate) fn of_machine_and_nvlink(topology: &Topology<'_>) -> Vec<Self> {
-        let mut unknowns = Self::of_machine(topology);
-        let is_said = matches!(topology.nvml(), Fact::Absent | Fact::Unreadable(_));
-        if topology.knows_nvlink() || is_said {
-            return unknowns;
-        }
-        let has_sysfs = topology.origin().has_sysfs();
-        if !has_sysfs && topology.gpus().len() > 1 {
-            let text = "the source does not tell of NVLink, so the labels are those of PCIe";
-            unknowns.push(Self::limit("nvlink", text));
-        } else if topology.nvml().is_not_collected() && has_sysfs {
-            let text = "no driver was read, so NVLink is unknown and the labels are those of PCIe";
-            unknowns.push(Self::limit("nvlink", text));
-        }
         unknowns
     }
 }

@@ -1,8 +1,8 @@
 //! The questions that the flags of `nvidia-smi topo` ask, answered as plain data.
 
-use crate::answers::matrix::View;
+use crate::answers::matrix::{self, Cells, Rows, as_printed, clip, pasted};
 use crate::answers::{Answer, Unknown};
-use crate::snapshot::{Capability, Fact, IdSet, Label, Matrix, P2pStatus, Paste, Row};
+use crate::snapshot::{Capability, IdSet, Label, Matrix, P2pStatus, Row};
 use crate::topology::{Device, Topology};
 use crate::util::words;
 
@@ -107,7 +107,8 @@ impl<'a> Replies<'a> {
     }
 
     fn reply(&mut self, query: Query) -> Result<Reply, String> {
-        let pcie = || View::SmiPcie.of(self.topology);
+        let pcie =
+            || matrix::of(self.topology, Rows::Smi { nics: false, disks: false }, Cells::Pcie);
         Ok(match query {
             Query::Nearest { gpu, level } => self.nearest(&pcie(), gpu, level)?,
             Query::Path(a, b) => {
@@ -116,7 +117,8 @@ impl<'a> Replies<'a> {
             Query::NearCpu(cpu) => self.near_cpu(&pcie(), cpu)?,
             Query::P2p(capability) => self.p2p(capability),
             Query::CpuNodes(gpu) => {
-                let nodes = self.device(gpu).and_then(|gpu| self.topology.affinity(gpu).cpu_nodes);
+                let nodes =
+                    self.device(gpu).and_then(|gpu| self.topology.nodes_of_nearby_cpus(gpu));
                 Reply::CpuNodes(self.nodes(nodes)?)
             }
             Query::MemoryNodes(gpu) => {
@@ -184,16 +186,17 @@ impl<'a> Replies<'a> {
     }
 
     fn table(&mut self, table: Table) -> Reply {
-        let view = match table {
-            Table::Matrix | Table::Gpus => View::Smi,
-            Table::Pcie | Table::Nics | Table::Affinities => View::SmiPcie,
-            Table::Disks => View::SmiDisks,
-            Table::All => View::SmiAll,
+        let cells = if table.has_nvlink() { Cells::ByRow } else { Cells::Pcie };
+        let rows = Rows::Smi {
+            nics: table != Table::Disks,
+            disks: matches!(table, Table::Disks | Table::All),
         };
-        let paste = pasted(self.topology).known().filter(|_| table == Table::Matrix);
-        let mut matrix = paste.map_or_else(|| view.of(self.topology), |paste| paste.matrix.clone());
-        if matches!(table, Table::Matrix | Table::Pcie) && paste.is_none() {
-            self.clip_affinities(&mut matrix);
+        let (matrix, clipped) = match table {
+            Table::Matrix | Table::Pcie => as_printed(self.topology, cells),
+            _ => (matrix::of(self.topology, rows, cells), Vec::new()),
+        };
+        if !clipped.is_empty() {
+            self.note_clipping(&format!("the affinity of {}", words::gpus(clipped)));
         }
         let lacks = |column: fn(&Row) -> bool| {
             let columns = || matrix.rows.iter().enumerate().filter(|(_, row)| column(row));
@@ -205,7 +208,10 @@ impl<'a> Replies<'a> {
             Table::Affinities => false,
             Table::Gpus => lacks(Row::is_gpu),
             Table::Nics => lacks(|row| !row.is_gpu()),
-            _ => matrix.has_gaps(),
+            _ => {
+                matrix.labels.iter().flatten().filter(|label| label.is_none()).count()
+                    > matrix.rows.len()
+            }
         };
         if has_gaps {
             let text = if table == Table::Pcie && self.topology.origin().inferred.is_some() {
@@ -220,36 +226,10 @@ impl<'a> Replies<'a> {
 
     fn nodes(&mut self, nodes: Option<IdSet>) -> Result<IdSet, String> {
         let mut nodes = nodes.ok_or("that GPU's NUMA nodes are unknown")?;
-        if self.clip(&mut nodes) {
+        if clip(self.topology, &mut nodes) {
             self.note_clipping("the list");
         }
         Ok(nodes)
-    }
-
-    fn clip_affinities(&mut self, matrix: &mut Matrix) {
-        let mut clipped = Vec::new();
-        for row in matrix.rows.iter_mut().filter(|row| row.is_gpu()) {
-            let number = row.gpu_number();
-            for list in [&mut row.cpus, &mut row.numa_nodes].into_iter().filter_map(Fact::known_mut)
-            {
-                if self.clip(list) {
-                    clipped.extend(number);
-                }
-            }
-        }
-        if !clipped.is_empty() {
-            self.note_clipping(&format!("the affinity of {}", words::gpus(clipped)));
-        }
-    }
-
-    /// Clips a list as `nvidia-smi` does, and says whether that lost anything. A pasted list has
-    /// been clipped once already, by the rule of its own driver.
-    fn clip(&self, list: &mut IdSet) -> bool {
-        if self.topology.origin().inferred.is_some() {
-            return false;
-        }
-        let clipped = list.clipped();
-        std::mem::replace(list, clipped) != *list
     }
 
     fn note_clipping(&mut self, what: &str) {
@@ -290,9 +270,4 @@ impl Table {
 fn row_of(matrix: &Matrix, gpu: usize) -> Result<(usize, &Row), String> {
     let found = matrix.gpus().find(|(_, row)| row.gpu_number() == Some(gpu));
     found.ok_or_else(|| format!("GPU{gpu} is lost"))
-}
-
-/// The matrix that `-m` prints again as it was, unless topo has read the machine itself.
-pub(crate) fn pasted<'a>(topology: &Topology<'a>) -> &'a Fact<Paste> {
-    if topology.origin().has_sysfs() { &Fact::NotCollected } else { topology.paste() }
 }

@@ -1,19 +1,14 @@
-//! The answers that only show a machine: its tree, the way between two devices, and its snapshot.
+//! The answers that only show a machine: its matrix, its tree, the way between two devices, and its snapshot.
+
+use itertools::Itertools;
 
 use crate::Error;
-use crate::answers::check::{Code, Pair, Report, Severity};
+use crate::answers::drawing::Drawing;
+use crate::answers::matrix::{self, Cells, Rows, device_of};
 use crate::answers::{Answer, Unknown};
-use crate::topology::{Branch, Device, Node, Outline, Route, Topology};
+use crate::snapshot::{BusId, Fact, Labels, Matrix, Paste, Row};
+use crate::topology::{Device, Route, Topology};
 use crate::util::words;
-
-/// The answer of `topo tree` and `topo graph`.
-pub(crate) struct Drawing<'a> {
-    pub(crate) outline: Outline<'a>,
-    /// What is marked in it.
-    pub(crate) report: Option<Report>,
-    /// Whether the machine is an example or a model. A picture travels alone, so it says that.
-    pub(crate) provenance: Option<String>,
-}
 
 /// The answer of `topo path`: two devices, and what lies between them.
 pub(crate) struct PathView<'a> {
@@ -25,58 +20,6 @@ pub(crate) struct PathView<'a> {
 
 /// The answer of `topo snapshot`, beside the file itself.
 pub(crate) struct Recorded<'a>(pub(crate) Topology<'a>);
-
-/// Where in a drawing a finding is marked.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Spot {
-    /// A device, or the switch or host bridge whose ports it concerns.
-    Part,
-    /// The PCIe link above that.
-    Link,
-    /// A GPU's NVLinks.
-    NvLinks,
-}
-
-impl Drawing<'_> {
-    /// The faults and warnings that concern one branch itself.
-    pub(crate) fn marks(&self, branch: &Branch<'_>) -> Vec<(Spot, Code, Severity)> {
-        let findings = self.report.iter().flat_map(Report::findings);
-        let mut marks = Vec::new();
-        for finding in findings.filter(|finding| finding.severity > Severity::Note) {
-            let is_port = |port| finding.ports.contains(&port);
-            let is_named =
-                matches!(branch.node, Node::Endpoint(id) if finding.devices.contains(&id));
-            let (spot, is_here) = match finding.code {
-                Code::AcsRedirect => (
-                    Spot::Part,
-                    branch
-                        .below
-                        .iter()
-                        .any(|below| below.links.first().copied().is_some_and(is_port)),
-                ),
-                Code::LinkDegraded | Code::NarrowHop => {
-                    (Spot::Link, branch.links.iter().copied().any(is_port))
-                }
-                Code::NvlinkDown => (Spot::NvLinks, is_named),
-                // Failed pairs are drawn as such, and the others concern the whole machine.
-                code if code.is_of_the_live_test() => {
-                    (Spot::Part, is_named && finding.pairs.is_empty())
-                }
-                Code::IommuTranslating | Code::DriverFailed | Code::NumaUnknown => continue,
-                _ => (Spot::Part, is_named),
-            };
-            if is_here {
-                marks.push((spot, finding.code, finding.severity));
-            }
-        }
-        marks
-    }
-
-    pub(crate) fn failed_pairs(&self) -> Vec<&Pair> {
-        let pairs = self.report.iter().flat_map(Report::pairs);
-        pairs.filter(|pair| pair.verdict().is_fault()).collect()
-    }
-}
 
 impl Answer for Drawing<'_> {
     fn unknowns(&self) -> Vec<Unknown> {
@@ -119,5 +62,111 @@ impl Answer for Recorded<'_> {
             )];
         }
         Unknown::of_machine(&self.0)
+    }
+}
+
+/// The answer of `topo`: the matrix for people.
+pub(crate) struct Overview<'a> {
+    topology: &'a Topology<'a>,
+    pub(crate) matrix: Matrix,
+}
+
+impl<'a> Overview<'a> {
+    pub(crate) fn new(topology: &'a Topology<'a>) -> Self {
+        let mut matrix = matrix::of(topology, Rows::People, Cells::ByRow);
+        // A pair can use the smaller of its two counts of NVLinks.
+        for [a, b] in (0..matrix.gpus().count()).array_combinations() {
+            let usable = topology.label(&topology.gpus()[a], &topology.gpus()[b]);
+            (matrix.labels[a][b], matrix.labels[b][a]) = (usable, usable);
+        }
+        Self { topology, matrix }
+    }
+
+    /// The labels that a cell may have, where the source leaves several open.
+    pub(crate) fn possible(&self, row: usize, column: usize) -> Option<Labels> {
+        if self.matrix.labels[row][column].is_some() {
+            return None;
+        }
+        self.topology.labels(
+            device_of(self.topology, &self.matrix, row)?,
+            device_of(self.topology, &self.matrix, column)?,
+        )
+    }
+
+    /// The GPUs that have fewer NVLinks up than their peers, each with its count and theirs.
+    pub(crate) fn short_of_links(&self) -> Vec<(&Device, u32, u32)> {
+        let links = |a: &Device, b: &Device| Some(self.topology.label_of_row(a, b)?.nvlinks());
+        let mut short = Vec::new();
+        for gpu in self.topology.gpus() {
+            let counts = self
+                .topology
+                .gpus()
+                .iter()
+                .filter_map(|peer| links(gpu, peer).zip(links(peer, gpu)));
+            let worst =
+                counts.filter(|(own, peer)| own < peer).max_by_key(|(own, peer)| peer - own);
+            short.extend(worst.map(|(own, peer)| (gpu, own, peer)));
+        }
+        short
+    }
+}
+
+impl Answer for Overview<'_> {
+    fn unknowns(&self) -> Vec<Unknown> {
+        let mut unknowns = Unknown::of_machine(self.topology);
+        let has_gaps =
+            |row: usize| self.matrix.labels[row].iter().filter(|label| label.is_none()).count() > 1;
+        if self.matrix.gpus().any(|(row, _)| has_gaps(row)) {
+            unknowns.push(Unknown::gap("labels", "the labels of some pairs are unknown"));
+        }
+        unknowns
+    }
+}
+
+impl Unknown {
+    /// The same, for an answer that NVLink would change.
+    pub(crate) fn of_machine_and_nvlink(topology: &Topology<'_>) -> Vec<Self> {
+        let mut unknowns = Self::of_machine(topology);
+        let is_said = matches!(topology.nvml(), Fact::Absent | Fact::Unreadable(_));
+        if topology.knows_nvlink() || is_said {
+            return unknowns;
+        }
+        let has_sysfs = topology.origin().has_sysfs();
+        if !has_sysfs && topology.gpus().len() > 1 {
+            let text = "the source does not tell of NVLink, so the labels are those of PCIe";
+            unknowns.push(Self::limit("nvlink", text));
+        } else if topology.nvml().is_not_collected() && has_sysfs {
+            let text = "no driver was read, so NVLink is unknown and the labels are those of PCIe";
+            unknowns.push(Self::limit("nvlink", text));
+        }
+        unknowns
+    }
+}
+
+impl Matrix {
+    /// The rows that are GPUs, with their positions.
+    pub(crate) fn gpus(&self) -> impl Iterator<Item = (usize, &Row)> {
+        self.rows.iter().enumerate().filter(|(_, row)| row.is_gpu())
+    }
+}
+
+impl Row {
+    pub(crate) fn bus_id(&self) -> Option<BusId> {
+        self.function?.address()
+    }
+
+    pub(crate) fn is_disk(&self) -> bool {
+        self.name.starts_with("NVMe")
+    }
+}
+
+impl Fact<Paste> {
+    /// The matrix, if there is one. It fails with the cause if that is damaged or lacks rows.
+    pub(crate) fn whole(&self) -> Result<Option<&Paste>, &str> {
+        match self {
+            Self::Known(Paste { cut: Some(cut), .. }) => Err(cut),
+            Self::Unreadable(error) => Err(&error.reason),
+            _ => Ok(self.known()),
+        }
     }
 }

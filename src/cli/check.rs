@@ -12,7 +12,7 @@ use super::status::{CliError, Result};
 use super::{fleet, output, values};
 use crate::Error;
 use crate::answers::check::{Checked, Code, Expectation, Policy, Report};
-use crate::answers::fleet::{Assessment, Monitored, Summary, Survey};
+use crate::answers::fleet::{Assessment, Summary, Survey};
 use crate::probe::{Depth, Scope};
 use crate::render::{Format, Provenance};
 use crate::snapshot::{Capability, Fact, Snapshot};
@@ -88,12 +88,11 @@ pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {
 }
 
 fn check_one(source: &Source, args: &CheckArgs, destination: &Destination<'_>) -> Result {
-    let examined = gather(source, args).and_then(|snapshot| {
-        snapshot.validate()?;
-        let topology = Topology::of_any(&snapshot);
-        Ok((Monitored::new(args.judge(&topology)?, &topology, snapshot.modelled), snapshot))
-    });
-    let (answer, snapshot) = examined.inspect_err(|error| destination.deliver_failure(error))?;
+    let failed = |error: &CliError| destination.deliver_failure(error);
+    let snapshot = gather(source, args).inspect_err(failed)?;
+    snapshot.validate().map_err(CliError::from).inspect_err(failed)?;
+    let topology = Topology::of_any(&snapshot);
+    let answer = args.judge(&topology).map_err(CliError::from).inspect_err(failed)?;
 
     // Neither the file nor the report may be lost to a failure of the other.
     let save = args.save.as_deref();
@@ -107,8 +106,8 @@ fn survey(args: &CheckArgs) -> Result<Survey> {
         args.narrow(&mut snapshot)?;
         let topology = Topology::of_any(&snapshot);
         match args.judge(&topology) {
-            Ok(checked) => Ok(Assessment::new(&checked, &topology, snapshot.modelled)),
-            Err(Error::NoGpu) => Ok(Assessment::without_gpus(&topology, snapshot.modelled)),
+            Ok(checked) => Ok(Assessment::new(&checked)),
+            Err(Error::NoGpu) => Ok(Assessment::without_gpus(&topology)),
             Err(error) => Err(error),
         }
     };
@@ -127,15 +126,20 @@ fn provenance_of(survey: &Survey) -> Provenance {
 }
 
 impl CheckArgs {
-    fn judge(&self, topology: &Topology<'_>) -> std::result::Result<Checked, Error> {
-        let expected = self.expect.unwrap_or_default();
+    fn judge<'a>(&self, topology: &'a Topology<'a>) -> std::result::Result<Checked<'a>, Error> {
+        let expected = &self.expect.clone().unwrap_or_default();
         // Where GPUs are expected, having none is the fault.
         if topology.gpus().is_empty() && expected.gpus <= Some(0) {
             return Err(Error::NoGpu);
         }
         topology.ensure_pairs_fit()?;
         let policy = Policy { strict: self.strict, allowed: self.allow.iter().copied().collect() };
-        Ok(Checked { report: Report::expecting(topology, expected), policy, verbose: self.verbose })
+        Ok(Checked {
+            topology,
+            report: Report::expecting(topology, expected),
+            policy,
+            verbose: self.verbose,
+        })
     }
 
     /// Applies `--id` and `--no-live` to a machine that has been read already.

@@ -40,7 +40,7 @@ pub(super) fn run(source: &Source, args: &CompareArgs) -> Result {
         // NVLink hides the PCIe labels in -m.
         None => {
             for flag in ["-m", "-mp"] {
-                comparison.add(&ask(source, &args.nvidia_smi, flag)?);
+                ask(source, &args.nvidia_smi, flag)?.iter().for_each(|paste| comparison.add(paste));
             }
         }
     }
@@ -65,7 +65,7 @@ fn read(source: &Source, path: &Path) -> Result<Paste> {
     }
 }
 
-fn ask(source: &Source, nvidia_smi: &Path, flag: &str) -> Result<Paste> {
+fn ask(source: &Source, nvidia_smi: &Path, flag: &str) -> Result<Vec<Paste>> {
     let mut command = Command::new(nvidia_smi);
     command.args(["topo", flag]);
     let name = format!("`{} topo {flag}`", nvidia_smi.display());

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use super::output;
 use super::status::{CliError, Result, Status};
-use crate::answers::fleet::NotChecked;
+use crate::answers::check::NotChecked;
 use crate::render::{Export, Format, Provenance, Terminal};
 
 pub(super) struct Destination<'a> {

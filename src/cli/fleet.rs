@@ -22,8 +22,9 @@ pub(super) fn read<T: Send>(
             Roster::of_files(files?.concat())
         }
     };
-    let examine_file =
-        |file: &Path| import::load(&[file]).and_then(&examine).map_err(|error| cause(file, error));
+    let examine_file = |file: &Path| {
+        Snapshot::import(&[file]).and_then(&examine).map_err(|error| cause(file, error))
+    };
     let threads = rayon::ThreadPoolBuilder::new().build().map_err(|error| {
         CliError::unanswered(format!("cannot start threads: {error}; RAYON_NUM_THREADS sets fewer"))
     })?;

@@ -74,16 +74,16 @@ fn soak_duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 /// Runs the test, showing its progress.
-pub(super) fn run(mut probe: Probe, test: &LiveTest, scope: &Scope) -> Result<Snapshot, Error> {
+pub(super) fn run(probe: Probe, test: &LiveTest, scope: &Scope) -> Result<Snapshot, Error> {
     // The first signal ends the test and prints what is known. A second one ends the program.
+    let stop = Arc::default();
     for signal in [SIGINT, SIGTERM] {
-        let stop = || Arc::clone(&probe.observer.stop);
-        let _ = signal_hook::flag::register_conditional_default(signal, stop());
-        let _ = signal_hook::flag::register(signal, stop());
+        let _ = signal_hook::flag::register_conditional_default(signal, Arc::clone(&stop));
+        let _ = signal_hook::flag::register(signal, Arc::clone(&stop));
     }
     let display = Arc::new(Display::new());
     let shown = Arc::clone(&display);
-    probe.observer.notify = Arc::new(move |progress| shown.show(progress));
+    let probe = probe.cancelled_by(stop).on_progress(move |progress| shown.show(progress));
     let snapshot = probe.test_within(test, scope);
     display.bar.finish_and_clear();
     snapshot

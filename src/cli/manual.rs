@@ -12,15 +12,14 @@ use super::output;
 use super::status::{Result, Status};
 use crate::Error;
 use crate::render::{Page, Tone};
-use crate::snapshot::{EXAMPLES, Snapshot};
+use crate::snapshot::Snapshot;
 use crate::util::files;
 
 pub(super) fn examples() -> Result {
     let mut rows = Vec::new();
-    for example in EXAMPLES {
-        let origin =
-            if Snapshot::example(example.name)?.modelled { "modelled" } else { "captured" };
-        rows.push(vec![Tone::Strong.of(example.name), origin.into(), example.summary.into()]);
+    for (name, summary) in Snapshot::examples() {
+        let origin = if Snapshot::example(name)?.modelled { "modelled" } else { "captured" };
+        rows.push(vec![Tone::Strong.of(name), origin.into(), summary.into()]);
     }
     let mut page = Page::default();
     page.list(&["Name", "Origin", "Machine"], rows).gap();

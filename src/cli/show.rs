@@ -10,13 +10,12 @@ use clap::Args;
 use super::source::{Files, Source};
 use super::status::{CliError, Result, Status};
 use super::{output, values};
-use crate::answers::check::Report;
-use crate::answers::matrix::Overview;
-use crate::answers::views::{self, Drawing, Recorded};
+use crate::answers::drawing::Drawing;
+use crate::answers::views::{self, Overview, Recorded};
 use crate::probe::program::{self, RunError};
 use crate::probe::{Depth, Scope};
-use crate::render::{Format, Provenance, Terminal};
-use crate::topology::{Outline, Topology};
+use crate::render::{Format, Terminal};
+use crate::topology::Topology;
 
 /// Large graphs take Graphviz a while.
 const DRAWING_DEADLINE: Duration = Duration::from_secs(120);
@@ -46,7 +45,11 @@ pub(super) fn matrix(source: &Source, format: Format) -> Result {
 pub(super) fn tree(source: &Source, all: bool) -> Result {
     let snapshot = source.snapshot(&Scope::of(Depth::Health))?;
     let (topology, provenance) = (Topology::new(&snapshot)?, source.provenance_of_tree(&snapshot));
-    output::deliver(&drawing(&topology, all, &provenance), Format::Table, &provenance)
+    output::deliver(
+        &Drawing::new(&topology, all, provenance.sentence.clone()),
+        Format::Table,
+        &provenance,
+    )
 }
 
 pub(super) fn path(source: &Source, names: [&str; 2], format: Format) -> Result {
@@ -78,19 +81,11 @@ pub(super) fn graph(source: &Source, args: &GraphArgs) -> Result {
 
     let snapshot = source.snapshot(&Scope::of(Depth::Health))?;
     let (topology, provenance) = (Topology::new(&snapshot)?, source.provenance_of_tree(&snapshot));
-    let drawing = drawing(&topology, args.all, &provenance);
+    let drawing = Drawing::new(&topology, args.all, provenance.sentence.clone());
     let text = output::export(&drawing, format, &provenance, Terminal::PLAIN)?;
     let bytes = if is_picture { draw(&text, &extension)? } else { text.into() };
     output::write(args.output.as_deref(), bytes)?;
     Ok(Status::of(&drawing))
-}
-
-fn drawing<'a>(topology: &'a Topology<'a>, all: bool, provenance: &Provenance) -> Drawing<'a> {
-    Drawing {
-        outline: Outline::new(topology, all),
-        report: topology.ensure_pairs_fit().is_ok().then(|| Report::new(topology)),
-        provenance: provenance.sentence.clone(),
-    }
 }
 
 fn draw(dot: &str, kind: &str) -> Result<Vec<u8>> {

@@ -6,7 +6,8 @@ use itertools::Itertools;
 use super::source::Source;
 use super::status::{CliError, Result, Status};
 use super::{output, values};
-use crate::answers::query::{self, Query, Replies, Table};
+use crate::answers::matrix;
+use crate::answers::query::{Query, Replies, Table};
 use crate::probe::{Depth, Scope};
 use crate::render;
 use crate::snapshot::{self, Capability};
@@ -77,7 +78,7 @@ pub(super) fn run(source: &Source, flags: &SmiFlags) -> Result {
     // These print the rows of the NICs too.
     if flags.matrix || snapshot.origin.inferred.is_some() && (flags.matrix_pci || flags.all_devices)
     {
-        let whole = query::pasted(&topology).whole();
+        let whole = matrix::pasted(&topology).whole();
         whole.map_err(|cause| CliError::usage(format!("{}, {cause}", source.title())))?;
     }
     if flags.matrix && snapshot.origin.sources.items() == [snapshot::Source::SmiP2p] {

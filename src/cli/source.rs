@@ -1,7 +1,6 @@
 //! Where the machine comes from: this one, a tree, a file or an example.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
@@ -11,7 +10,7 @@ use super::{output, values};
 use crate::import;
 use crate::probe::{Depth, Probe, Progress, Scope};
 use crate::render::Provenance;
-use crate::snapshot::{EXAMPLES, Snapshot};
+use crate::snapshot::Snapshot;
 use crate::util::words;
 
 const INFERRED: &str = "Inferred from a matrix: this is the simplest tree with its labels, and the real one may differ.";
@@ -33,7 +32,7 @@ pub(super) struct SourceArgs {
     #[arg(long, global = true, value_name = "FILE")]
     pub(super) from: Vec<PathBuf>,
     /// Use a machine that is built in
-    #[arg(long, global = true, value_name = "NAME", ignore_case = true, value_parser = EXAMPLES.map(|example| example.name))]
+    #[arg(long, global = true, value_name = "NAME", ignore_case = true, value_parser = Vec::from_iter(Snapshot::examples().map(|(name, _)| name)))]
     pub(super) example: Option<String>,
     /// How long a driver call, a step of the live test or nvidia-smi may take
     #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = values::seconds)]
@@ -88,8 +87,10 @@ impl Source {
         }
         let drivers = if args.sysroot.is_some() { args.driver } else { !args.no_driver };
         let probe = args.sysroot.map_or_else(Probe::new, Probe::sysroot).drivers(drivers);
-        let mut probe = probe.deadline(args.deadline).init_deadline(args.init_deadline);
-        probe.observer.notify = Arc::new(mention_slow_start);
+        let probe = probe
+            .deadline(args.deadline)
+            .init_deadline(args.init_deadline)
+            .on_progress(mention_slow_start);
         let input = match args.example {
             Some(name) => Input::Example(name),
             None if args.from.is_empty() => {
@@ -115,7 +116,7 @@ impl Source {
         let snapshot = match &self.input {
             Input::Machine { probe, .. } => probe.read(scope)?,
             Input::Example(name) => Snapshot::example(name)?,
-            Input::Files(paths) => import::load(paths)?,
+            Input::Files(paths) => Snapshot::import(paths)?,
         };
         Ok(with_warnings(snapshot))
     }
@@ -160,7 +161,7 @@ pub(super) fn mention_slow_start(progress: Progress<'_>) {
 
 /// The machine of one file. Its warnings are given.
 pub(super) fn load(path: &Path) -> Result<Snapshot> {
-    Ok(with_warnings(import::load(&[path])?))
+    Ok(with_warnings(Snapshot::import(&[path])?))
 }
 
 /// Gives a snapshot's warnings, and hands it on.

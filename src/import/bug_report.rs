@@ -8,10 +8,11 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::build;
-use super::{Found, log, lspci};
+use super::parts::{self, lines_from};
+use super::readers::Found;
+use super::{build, log, lspci};
 use crate::snapshot::{Cpu, Fact, FunctionId, Host, IdSet, NumaNode, Snapshot, Source};
-use crate::util::clean::{clean, lines_from, unquoted};
+use crate::util::clean::{clean, unquoted};
 
 const START: &str = "Start of NVIDIA bug report log file";
 const END: &str = "End of NVIDIA bug report log file";
@@ -158,7 +159,7 @@ fn add_gpus(machine: &mut Snapshot, files: &BTreeMap<String, String>) {
         let Some(Ok(id)) = folder.and_then(|rest| rest.split('/').next()).map(str::parse) else {
             continue;
         };
-        let function = machine.pci.entry(id).or_insert_with(build::bare_gpu);
+        let function = machine.pci.entry(id).or_insert_with(parts::bare_gpu);
         function.driver = Fact::Known("nvidia".into());
         if let Some(model) = values(information, "Model").find(|&model| model != "Unknown") {
             function.model = Some(model.into());
@@ -177,7 +178,7 @@ fn add_numa(machine: &mut Snapshot, files: &BTreeMap<String, String>, dmesg: &st
         let Some(Ok(cpus)) = file("local_cpulist").map(|list| list.parse::<IdSet>()) else {
             continue;
         };
-        if let Some(host) = build::host_of(machine, id) {
+        if let Some(host) = parts::host_of(machine, id) {
             let bridge = machine.host_bridges.entry(host).or_default();
             (bridge.cpus, bridge.numa_node) =
                 (Fact::Known(cpus.clone()), bridge.numa_node.or(node));
@@ -185,7 +186,7 @@ fn add_numa(machine: &mut Snapshot, files: &BTreeMap<String, String>, dmesg: &st
         let described = NumaNode { cpus: Fact::Known(cpus), distances: Fact::NotCollected };
         nodes.extend(node.map(|node| (node, described)));
     }
-    build::place_host_bridges(machine);
+    parts::place_host_bridges(machine);
     // Only the GPUs' nodes are told, and a list of one would say that there are no others.
     if nodes.len() > 1 || nodes.values().any(|node| node.cpus == machine.host.cpus) {
         machine.numa = Fact::Known(nodes);

@@ -1,8 +1,5 @@
 //! Says why a text gives no machine.
 
-use crate::snapshot::Snapshot;
-use crate::util::words;
-
 /// Why a text cannot be read, and where.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("line {line}: {cause}")]
@@ -44,27 +41,5 @@ impl ParseError {
             format!("it does not hold {wanted}; the text begins {:?}", start.trim())
         };
         Self::at(text, text.len() - rest.len(), cause)
-    }
-}
-
-/// Why sources that could be read make no machine.
-pub(super) fn without_gpus(machine: &Snapshot) -> String {
-    let sources =
-        words::list(machine.origin.sources.items().iter().map(|source| source.in_words()));
-    let unidentified = machine.pci.values().filter(|function| function.class.known().is_none());
-    let is_nameless = machine.pci.values().all(|function| function.vendor.known().is_none());
-    if let Some(doubt) = machine.origin.doubts.first() {
-        format!("no NVIDIA GPU was found: {doubt}")
-    } else if let Some(error) = machine.nvml.error() {
-        format!("no GPU is named, since {}", error.reason)
-    } else if is_nameless && unidentified.count() > 0 {
-        format!("{sources} does not say which devices are GPUs; add the output of `lspci -nn`")
-    } else if let Some(logged) = machine.kernel_log.items().first() {
-        format!(
-            "no NVIDIA GPU is named in {sources}, which has an error of {}; add the output of `lspci -nn`",
-            logged.function
-        )
-    } else {
-        format!("no NVIDIA GPU is named in {sources}")
     }
 }

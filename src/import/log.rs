@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use memchr::memmem;
 
-use super::{build, kernel_lines};
+use super::{build, kernel_lines, parts};
 use crate::snapshot::{BusId, Event, Fact, Function, Logged, Snapshot, Source};
 
 /// Every line that tells of an event has one of these.
@@ -22,7 +22,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
     let functions = events.iter().map(|logged| logged.function);
     let gpus: Vec<BusId> = functions.filter(|id| driven.contains(id)).collect();
     let mut snapshot = machine(events);
-    snapshot.pci.extend(gpus.into_iter().map(|id| (id.into(), build::bare_gpu())));
+    snapshot.pci.extend(gpus.into_iter().map(|id| (id.into(), parts::bare_gpu())));
     Some(snapshot)
 }
 
@@ -39,9 +39,9 @@ pub(super) fn machine(events: Vec<Logged>) -> Snapshot {
     let mut snapshot = build::blank(Source::KernelLog);
     for logged in &events {
         let function = match logged.event {
-            Event::Xid(_) | Event::FellOffBus | Event::StartFailed => build::bare_gpu(),
+            Event::Xid(_) | Event::FellOffBus | Event::StartFailed => parts::bare_gpu(),
             Event::SwitchXid(_) => {
-                Function { class: Fact::Known(build::OTHER_BRIDGE), ..build::bare_gpu() }
+                Function { class: Fact::Known(parts::OTHER_BRIDGE), ..parts::bare_gpu() }
             }
             Event::IommuFault | Event::UncorrectedAer => continue,
         };

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::{ParseError, bug_report, hwloc, log, lspci, matrix, nccl, smi};
+use super::smi::p2p;
+use super::xml::Dialect;
+use super::{ParseError, bug_report, hwloc, infer, log, lspci, matrix, nccl, smi};
 use crate::snapshot::{Snapshot, Source};
 use crate::util::clean::clean;
 
@@ -12,15 +14,15 @@ type Reader = fn(&str) -> Found;
 /// Those that take their part out of the text come first.
 const READERS: [(Source, Reader); 10] = [
     (Source::BugReport, bug_report::read),
-    (Source::Hwloc, |text| hwloc::FORMAT.take(text, hwloc::read)),
-    (Source::Nccl, |text| nccl::FORMAT.take(text, nccl::read)),
+    (Source::Hwloc, |text| xml(hwloc::FORMAT, text, hwloc::read)),
+    (Source::Nccl, |text| xml(nccl::FORMAT, text, nccl::read)),
     (Source::Lspci, |text| lspci::read(text).into()),
     (Source::KernelLog, |text| log::read(text).into()),
     (Source::SmiError, |text| smi::errors::read(text).into()),
     (Source::SmiQuery, |text| smi::query::read(text).into()),
     (Source::SmiNvlink, |text| smi::nvlink::read(text).into()),
-    (Source::SmiMatrix, matrix::read),
-    (Source::SmiP2p, matrix::read_p2p),
+    (Source::SmiMatrix, matrices),
+    (Source::SmiP2p, |text| with_gpus(text).and_then(|text| p2p::read(&text)).into()),
 ];
 
 /// What one reader made of a text.
@@ -80,4 +82,41 @@ impl<'a> Scan<'a> {
             self.rest = [&self.rest[..span.start], &stead, &self.rest[span.end..]].concat().into();
         }
     }
+}
+
+/// Reads the first document, and leaves empty lines in its place.
+fn xml(dialect: Dialect, text: &str, read: fn(&str) -> Result<Snapshot, ParseError>) -> Found {
+    let Some(span) = dialect.find(text) else { return Found::default() };
+    let mut part = match read(text) {
+        Ok(part) => part,
+        error => return error.into(),
+    };
+    if dialect.find(&text[span.end..]).is_some() {
+        part.warnings.push(format!("there is more than one {}; this is the first", dialect.name));
+    }
+    let lines = memchr::memchr_iter(b'\n', text[span.clone()].as_bytes()).count();
+    Found { taken: Some((span, "\n".repeat(lines))), ..Some(part).into() }
+}
+
+fn matrices(text: &str) -> Found {
+    match with_gpus(text).map_or(Ok((Vec::new(), 0)), |text| matrix::read(&text)) {
+        Ok((pastes, others)) => {
+            let mut parts: Vec<Snapshot> = pastes.into_iter().map(infer::machine).collect();
+            if others > 0 {
+                parts[0]
+                    .warnings
+                    .push(format!("the text holds {} matrices; this is the first", others + 1));
+            }
+            Found { parts, ..Found::default() }
+        }
+        Err(error) => Err(error).into(),
+    }
+}
+
+/// The text as words, if it names a GPU by number at all.
+fn with_gpus(text: &str) -> Option<String> {
+    let names_a_gpu = |start: usize| text.as_bytes().get(start + 3).is_some_and(u8::is_ascii_digit);
+    memchr::memmem::find_iter(text.as_bytes(), "GPU")
+        .any(names_a_gpu)
+        .then(|| matrix::words::spaced(text))
 }

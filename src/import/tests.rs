@@ -7,9 +7,10 @@ use itertools::Itertools;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use super::*;
+use super::reading::Reading;
 use crate::answers::check::Report;
 use crate::topology::{Device, Topology};
+use crate::{Error, Snapshot};
 
 const FILES: [&str; 11] = [
     "hwloc-1.xml",
@@ -31,7 +32,7 @@ fn fixture(name: &str) -> String {
 }
 
 fn machine(text: &str) -> Result<Snapshot, Error> {
-    merged(&[text])
+    Snapshot::import_text(text)
 }
 
 fn merged(texts: &[&str]) -> Result<Snapshot, Error> {

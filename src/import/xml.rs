@@ -7,8 +7,7 @@ use std::ops::Range;
 use memchr::memmem;
 use roxmltree::{Document, Node, ParsingOptions};
 
-use super::{Found, ParseError};
-use crate::snapshot::Snapshot;
+use super::ParseError;
 
 /// The parser recurses. Real files nest under 30 deep.
 const MAX_NESTING: usize = 100;
@@ -26,27 +25,13 @@ pub(super) struct Dialect {
 
 impl Dialect {
     /// Where the first such document lies. One that is never closed takes the rest of the text.
-    fn find(self, text: &str) -> Option<Range<usize>> {
+    pub(super) fn find(self, text: &str) -> Option<Range<usize>> {
         let child = opening(text, self.child, opening(text, self.root, 0)?)?;
         // Prose can mention the root element before the document starts.
         let start = memmem::rfind(&text.as_bytes()[..child], format!("<{}", self.root).as_bytes())?;
         let closing = format!("</{}>", self.root);
         let length = memmem::find(&text.as_bytes()[start..], closing.as_bytes());
         Some(start..length.map_or(text.len(), |length| start + length + closing.len()))
-    }
-
-    /// Reads the first document, and leaves empty lines in its place.
-    pub(super) fn take(self, text: &str, read: fn(&str) -> Result<Snapshot, ParseError>) -> Found {
-        let Some(span) = self.find(text) else { return Found::default() };
-        let mut part = match read(text) {
-            Ok(part) => part,
-            error => return error.into(),
-        };
-        if self.find(&text[span.end..]).is_some() {
-            part.warnings.push(format!("there is more than one {}; this is the first", self.name));
-        }
-        let lines = memchr::memchr_iter(b'\n', text[span.clone()].as_bytes()).count();
-        Found { taken: Some((span, "\n".repeat(lines))), ..Some(part).into() }
     }
 
     pub(super) fn parse(self, text: &str) -> Result<Xml<'_>, ParseError> {

@@ -8,18 +8,23 @@ mod live;
 pub(crate) mod nccl;
 mod nvml;
 mod observer;
+#[cfg(feature = "cli")]
 pub(crate) mod program;
 mod sysfs;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-pub use live::{LiveTest, serve_live_test};
-pub(crate) use observer::{Observer, Progress};
 use sysfs::Sysfs;
 
 use crate::Error;
 use crate::snapshot::{Capability, Cause, Fact, Gpu, Origin, Snapshot, Source};
+
+pub use live::{LiveTest, serve_live_test};
+use observer::Observer;
+pub use observer::Progress;
 
 /// Reads a machine.
 ///
@@ -39,7 +44,7 @@ pub struct Probe {
     drivers: bool,
     deadline: Duration,
     init_deadline: Duration,
-    pub(crate) observer: Observer,
+    observer: Observer,
 }
 
 /// What to read. A command reads only what it needs: link speeds and `config` wake sleeping
@@ -128,6 +133,30 @@ impl Probe {
         Self { init_deadline: deadline.min(Self::LONGEST), ..self }
     }
 
+    /// Once another thread or a signal handler sets the flag, the probe returns what it has. What
+    /// a live test has not reached is untested.
+    ///
+    /// ```
+    /// use std::sync::Arc;
+    /// use std::sync::atomic::{AtomicBool, Ordering};
+    ///
+    /// let cancel = Arc::new(AtomicBool::new(false));
+    /// let probe = gpu_topo::Probe::new().cancelled_by(Arc::clone(&cancel));
+    /// let probing = std::thread::spawn(move || probe.snapshot());
+    /// cancel.store(true, Ordering::Relaxed);
+    /// assert!(probing.join().unwrap().is_ok());
+    /// ```
+    pub fn cancelled_by(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.observer.stop = flag;
+        self
+    }
+
+    /// Has the probe tell of its progress, on the thread that runs it.
+    pub fn on_progress(mut self, notify: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
+        self.observer.notify = Arc::new(notify);
+        self
+    }
+
     /// Reads everything that sysfs and NVML tell. It does not touch CUDA.
     pub fn snapshot(&self) -> Result<Snapshot, Error> {
         self.read(&Scope::everything())
@@ -166,7 +195,7 @@ impl Probe {
         let gpus = snapshot.gpus.items();
         let hung =
             snapshot.nvml.failed_with(Cause::Timeout) || gpus.iter().any(Gpu::is_unresponsive);
-        if scope.depth >= Depth::Names && snapshot.nvml.known().is_none() && !hung {
+        if scope.depth > Depth::Labels && snapshot.nvml.known().is_none() && !hung {
             sysfs.add_models(&mut snapshot);
         }
         if scope.depth >= Depth::Links {

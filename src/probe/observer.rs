@@ -1,17 +1,24 @@
-//! How a front end follows a long probe, and stops it.
+//! Waiting: never without bound, and so that a front end can follow it and stop it.
 
-use std::fmt;
+use std::process::{Child, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
 /// Something worth telling a person who is waiting.
-pub(crate) enum Progress<'a> {
-    /// A driver is slow to start.
+#[derive(Debug)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's sentence names its fields")]
+pub enum Progress<'a> {
+    /// This `driver` is slow to start, and has until the `deadline`.
+    #[non_exhaustive]
     Starting { driver: &'a str, deadline: Duration },
-    /// The live test begins another control or pair.
+    /// The live test has `done` so many of its `total` steps, and begins another `subject`.
+    #[non_exhaustive]
     Testing { done: usize, total: usize, subject: &'a str },
-    /// A soak has checked more transfers.
+    /// A soak has run for `elapsed` of its `duration`, with so many `transfers` and `failures`.
+    #[non_exhaustive]
     Soaking { elapsed: Duration, duration: Duration, transfers: u64, failures: u64 },
 }
 
@@ -42,5 +49,15 @@ impl Default for Observer {
 impl fmt::Debug for Observer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Observer").finish_non_exhaustive()
+    }
+}
+
+/// Waits for a child to end, but not past `end`.
+pub(super) fn wait_until(child: &mut Child, end: Instant) -> Option<ExitStatus> {
+    loop {
+        match child.try_wait() {
+            Ok(None) if Instant::now() < end => thread::sleep(Duration::from_micros(500)),
+            result => return result.ok().flatten(),
+        }
     }
 }

@@ -7,6 +7,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::observer::wait_until;
 use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 
 /// The most output that is taken from a program.
@@ -90,14 +91,4 @@ fn drain(pipe: Option<impl Read + Send + 'static>) -> io::Result<mpsc::Receiver<
         sender.send(bytes)
     })?;
     Ok(receiver)
-}
-
-/// Waits for a child to end, but not past `end`.
-pub(super) fn wait_until(child: &mut Child, end: Instant) -> Option<ExitStatus> {
-    loop {
-        match child.try_wait() {
-            Ok(None) if Instant::now() < end => thread::sleep(Duration::from_micros(500)),
-            result => return result.ok().flatten(),
-        }
-    }
 }

@@ -6,7 +6,6 @@ use super::junit::{self, Entry, Grade};
 use super::{Export, Format, Page, Tone, key, names, path};
 use crate::answers::compare::{Cell, Comparison, Mismatch};
 use crate::util::json::Object;
-use crate::util::words;
 
 impl Export for Comparison<'_> {
     fn page(&self) -> Page {
@@ -19,7 +18,7 @@ impl Export for Comparison<'_> {
         page.text(tone.of(self.summary()));
         for difference in &self.differences {
             let tone = if self.fails(difference) { Tone::Bad } else { Tone::Caution };
-            page.gap().lead(tone.of(format!("{}:", self.title(difference))), values(difference));
+            page.gap().lead(tone.of(format!("{}:", self.title(difference))), difference.values());
             if let Some(route) = self.evidence(difference) {
                 page.item("Our route:", route);
             }
@@ -81,40 +80,13 @@ impl Comparison<'_> {
             Entry {
                 name: self.title(difference),
                 grade: if self.fails(difference) { Grade::Failed } else { Grade::Passed },
-                message: itertools::join([values(difference)].into_iter().chain(notes), " "),
+                message: itertools::join([difference.values()].into_iter().chain(notes), " "),
             }
         });
         junit::report(
             "topo compare",
             [("compare", [whole].into_iter().chain(differences).collect())],
         )
-    }
-
-    fn summary(&self) -> String {
-        let (failures, all) = (self.failures(), self.differences.len());
-        let verdict = match (failures, all) {
-            (0, 0) => "nvidia-smi agrees".into(),
-            (0, _) => {
-                format!("nvidia-smi agrees, but for {}", words::count(all, "known difference"))
-            }
-            _ => format!("nvidia-smi differs in {}", words::count(failures, "place")),
-        };
-        let why =
-            if self.ours.knows_nvlink { "" } else { ", as NVLink and GPU NUMA IDs need NVML" };
-        let rest = match self.not_compared {
-            0 => "0 could not be".into(),
-            count => format!("{count} could not be{why}"),
-        };
-        format!("{verdict}. {} compared; {rest}.", words::count(self.compared, "cell"))
-    }
-
-    fn title(&self, difference: &Mismatch) -> String {
-        let name = |row: usize| self.ours.rows[row].title();
-        match &difference.cell {
-            Cell::Presence(name) => name.clone(),
-            Cell::Label(a, b) => format!("{} to {}", name(*a), name(*b)),
-            Cell::Affinity(gpu, column) => format!("{column} of {}", name(*gpu)),
-        }
     }
 
     fn evidence(&self, difference: &Mismatch) -> Option<String> {
@@ -132,14 +104,5 @@ impl Comparison<'_> {
                 ))
             }
         }
-    }
-}
-
-fn values(difference: &Mismatch) -> String {
-    match difference.cell {
-        Cell::Presence(_) => {
-            format!("{} by nvidia-smi, but {} by topo.", difference.theirs, difference.ours)
-        }
-        _ => format!("nvidia-smi says {}, topo says {}.", difference.theirs, difference.ours),
     }
 }

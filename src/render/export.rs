@@ -64,8 +64,7 @@ impl Format {
             Self::Table => Ok(terminal.lay_out(&page())),
             Self::Markdown => Ok(page().markdown()),
             Self::Json => {
-                let json = answer.json().with("modelled", provenance.modelled);
-                Ok(json.with("unknown", answer.unknowns()).into_text())
+                Ok(super::finished_json(answer.json(), provenance.modelled, &answer.unknowns()))
             }
             _ => answer.special(self),
         }

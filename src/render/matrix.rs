@@ -6,9 +6,9 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::{Export, Page, Span, Tone, key};
-use crate::answers::matrix::Overview;
-use crate::snapshot::{Fact, IdSet};
-use crate::snapshot::{Matrix, Row};
+use crate::answers::views::Overview;
+use crate::render::page::briefly;
+use crate::snapshot::{Fact, IdSet, Matrix, Row};
 use crate::topology::{Label, Labels};
 use crate::util::json::Object;
 use crate::util::words;
@@ -82,7 +82,7 @@ impl Export for Overview<'_> {
 impl Overview<'_> {
     fn cell(&self, row: usize, column: usize) -> Span {
         match self.possible(row, column) {
-            Some(labels) => Tone::Faint.of(labels.briefly()),
+            Some(labels) => Tone::Faint.of(briefly(labels.iter())),
             None => {
                 Tone::of_label(self.matrix.labels[row][column]).of(self.matrix.cell(row, column))
             }
@@ -108,7 +108,7 @@ impl Overview<'_> {
         for labels in open {
             let which = if labels.iter().count() > 2 { "any in this range" } else { "either" };
             page.item(
-                Tone::Faint.of(labels.briefly() + " "),
+                Tone::Faint.of(briefly(labels.iter()) + " "),
                 format!("{which}: the source cannot tell"),
             );
         }

@@ -2,34 +2,62 @@
 //!
 //! A view for people is built once as a [`Page`], which is then set for a terminal or as Markdown.
 
+#[cfg(feature = "cli")]
 mod check;
+#[cfg(feature = "cli")]
 mod compare;
+#[cfg(feature = "cli")]
 mod diff;
+#[cfg(feature = "cli")]
 mod drawing;
+#[cfg(feature = "cli")]
 mod export;
 mod graph;
+#[cfg(feature = "cli")]
 mod junit;
+#[cfg(feature = "cli")]
 mod markdown;
+#[cfg(feature = "cli")]
 mod matrix;
+#[cfg(feature = "cli")]
 mod monitor;
 mod names;
+#[cfg(feature = "cli")]
 mod nccl;
+#[cfg(feature = "cli")]
 mod page;
+#[cfg(feature = "cli")]
 mod path;
+#[cfg(feature = "cli")]
 mod pick;
+mod report;
+#[cfg(feature = "cli")]
 mod roster;
+#[cfg(feature = "cli")]
 mod shell;
 pub(crate) mod smi;
+#[cfg(feature = "cli")]
 mod survey;
+#[cfg(feature = "cli")]
 mod terminal;
+#[cfg(feature = "cli")]
 mod tree;
 
+#[cfg(feature = "cli")]
 pub(crate) use export::{Export, Format, Provenance};
+#[cfg(feature = "cli")]
 pub(crate) use page::{Page, Span, Tone};
+#[cfg(feature = "cli")]
 pub(crate) use terminal::Terminal;
 
-use crate::snapshot::BusId;
+pub use graph::dot;
+pub use smi::smi_matrix;
+
+use crate::answers::Unknown;
 use crate::topology::Device;
+use crate::util::json::Object;
+#[cfg(feature = "cli")]
+use page::key;
 
 /// Text from a device, a file or a user, with whatever could steer a terminal made visible.
 pub(crate) fn printable(text: &str) -> String {
@@ -42,11 +70,6 @@ pub(crate) fn printable(text: &str) -> String {
     safe
 }
 
-/// A device's key in JSON: its bus id, or its name if it has none.
-fn key(bus_id: Option<BusId>, name: &impl ToString) -> String {
-    bus_id.map_or_else(|| name.to_string(), |id| id.to_string())
-}
-
 fn key_of(device: &Device) -> String {
     device.id.to_string()
 }
@@ -54,4 +77,9 @@ fn key_of(device: &Device) -> String {
 /// A rate for JSON, without the noise of its last digits.
 fn rounded(rate: Option<f64>) -> Option<f64> {
     rate.map(|rate| (rate * 100.0).round() / 100.0)
+}
+
+/// An answer's JSON, with the members that all have.
+fn finished_json(json: Object, modelled: bool, unknowns: &[Unknown]) -> String {
+    json.with("modelled", modelled).with("unknown", unknowns).into_text()
 }

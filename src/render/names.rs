@@ -1,19 +1,7 @@
 //! What the parts of a machine are called, for people and for programs.
 
 use crate::snapshot::{Function, FunctionId, Hex, HostId, UNNUMBERED_NODES};
-use crate::topology::{Node, Part};
-
-/// A node's kind in JSON.
-pub(super) fn kind(node: Node) -> &'static str {
-    match node {
-        Node::Interconnect => "interconnect",
-        Node::Numa(_) => "numa-node",
-        Node::HostBridge(_) => "host-bridge",
-        Node::Switch(_) => "switch",
-        Node::Endpoint(_) => "device",
-        Node::Fabric(_) => "nvswitch-fabric",
-    }
-}
+use crate::topology::Node;
 
 /// A node's key in JSON and DOT.
 pub(super) fn id(node: Node) -> String {
@@ -39,15 +27,6 @@ pub(super) fn name(node: Node) -> String {
         Node::Switch(id) => format!("switch {id}"),
         Node::Endpoint(id) => id.to_string(),
         Node::Fabric(_) => "NVSwitch".into(),
-    }
-}
-
-/// The same, but a host bridge that may be several says so.
-pub(super) fn of_part(part: Option<&Part<'_>>, node: Node) -> String {
-    if part.is_some_and(|part| part.merged) {
-        "one or more host bridges".into()
-    } else {
-        name(node)
     }
 }
 

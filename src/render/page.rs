@@ -1,6 +1,8 @@
 //! Text for people, before it is set for a terminal or as Markdown.
 
-use crate::topology::Label;
+use super::names;
+use crate::snapshot::BusId;
+use crate::topology::{Label, Node, Part};
 
 /// How a piece of text should stand out. It never carries meaning that the words do not.
 #[derive(Clone, Copy, PartialEq)]
@@ -134,4 +136,54 @@ impl Page {
 fn table(heading: &[impl ToString], rows: impl IntoIterator<Item = Vec<Span>>) -> Vec<Vec<Span>> {
     let heading = heading.iter().map(|title| Tone::Strong.of(title.to_string())).collect();
     [heading].into_iter().chain(rows).collect()
+}
+
+impl Label {
+    /// For legends.
+    pub(crate) fn meaning(self) -> String {
+        match self {
+            Self::Sys => "across the interconnect between NUMA nodes".into(),
+            Self::Node => "between host bridges of one NUMA node".into(),
+            Self::Phb => "through one host bridge of the CPU".into(),
+            Self::Pxb => "through several PCIe switches, not the CPU".into(),
+            Self::Pix => "through at most one PCIe switch".into(),
+            Self::NvLink(count) => {
+                format!("over {}", crate::util::words::count(count as usize, "NVLink"))
+            }
+        }
+    }
+}
+
+/// What a cell may be: `NODE|SYS`, or `PIX..SYS` where there are more than two.
+pub(crate) fn briefly(choices: impl Iterator<Item: std::fmt::Display>) -> String {
+    match &Vec::from_iter(choices)[..] {
+        [closest, _, .., farthest] => format!("{closest}..{farthest}"),
+        few => itertools::join(few, "|"),
+    }
+}
+
+/// A device's key in JSON: its bus id, or its name if it has none.
+pub(super) fn key(bus_id: Option<BusId>, name: &impl ToString) -> String {
+    bus_id.map_or_else(|| name.to_string(), |id| id.to_string())
+}
+
+/// The same, but a host bridge that may be several says so.
+pub(super) fn part_name(part: Option<&Part<'_>>, node: Node) -> String {
+    if part.is_some_and(|part| part.merged) {
+        "one or more host bridges".into()
+    } else {
+        names::name(node)
+    }
+}
+
+/// A node's kind in JSON.
+pub(super) fn kind(node: Node) -> &'static str {
+    match node {
+        Node::Interconnect => "interconnect",
+        Node::Numa(_) => "numa-node",
+        Node::HostBridge(_) => "host-bridge",
+        Node::Switch(_) => "switch",
+        Node::Endpoint(_) => "device",
+        Node::Fabric(_) => "nvswitch-fabric",
+    }
 }

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::names::{self, id, kind, name};
+use super::names::{self, id, name};
+use super::page::{kind, part_name};
 use super::{Export, Page, Tone, key_of, rounded};
 use crate::answers::views::PathView;
 use crate::snapshot::Fact;
@@ -144,7 +145,7 @@ impl<'a> PathView<'a> {
             Node::Interconnect | Node::Numa(_) if !is_certain && node == route.turn() => {
                 (hop, "(unknown)".into())
             }
-            _ => (hop, names::of_part(self.topology.part(node), node)),
+            _ => (hop, part_name(self.topology.part(node), node)),
         };
         steps.into_iter().enumerate().map(titled).collect()
     }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::page::part_name;
 use super::{Page, Span, Tone, names};
 use crate::answers::check::{Severity, describe_pairs};
-use crate::answers::views::Drawing;
+use crate::answers::drawing::Drawing;
 use crate::snapshot::{Function, FunctionId};
 use crate::topology::{Branch, Device, Hop, Node, Outline};
 use crate::util::words;
@@ -91,15 +92,12 @@ impl Tree<'_> {
                 } else {
                     "of no one NUMA node"
                 };
-                with(
-                    names::of_part(part, node).into(),
-                    [place.into()].into_iter().chain(cpus).collect(),
-                )
+                with(part_name(part, node).into(), [place.into()].into_iter().chain(cpus).collect())
             }
             (Node::Endpoint(id), Some(function)) => {
                 endpoint(id, function, self.outline.devices_at(node))
             }
-            _ => vec![names::of_part(part, node).into()],
+            _ => vec![part_name(part, node).into()],
         }
     }
 }

@@ -3,9 +3,9 @@
 use super::Snapshot;
 use crate::Error;
 
-pub(crate) struct Example {
-    pub(crate) name: &'static str,
-    pub(crate) summary: &'static str,
+struct Example {
+    name: &'static str,
+    summary: &'static str,
     json: &'static str,
 }
 
@@ -19,7 +19,7 @@ macro_rules! example {
     };
 }
 
-pub(crate) const EXAMPLES: [Example; 6] = [
+const EXAMPLES: [Example; 6] = [
     example!("seven-gpu-acs", "Seven GPUs on PCIe switches; peer access is claimed and broken"),
     example!("cube-mesh", "Eight V100 in an NVLink cube mesh, in a VM"),
     example!("two-io-hubs", "Four GPUs under two I/O hubs; no peer access across them"),
@@ -29,6 +29,11 @@ pub(crate) const EXAMPLES: [Example; 6] = [
 ];
 
 impl Snapshot {
+    /// The name of each built-in machine, with a line about it.
+    pub fn examples() -> impl Iterator<Item = (&'static str, &'static str)> {
+        EXAMPLES.iter().map(|example| (example.name, example.summary))
+    }
+
     /// A built-in machine. `topo examples` lists them, and says which are modelled.
     pub fn example(name: &str) -> Result<Self, Error> {
         let example = EXAMPLES.iter().find(|example| example.name.eq_ignore_ascii_case(name));

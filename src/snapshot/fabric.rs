@@ -54,9 +54,4 @@ impl HealthField {
         let bits = if self == Self::IncorrectConfiguration { 0xf } else { 0x3 };
         mask >> self as u32 & bits
     }
-
-    /// The mask that has only this field, with this value.
-    pub(crate) fn with(self, value: u32) -> u32 {
-        value << self as u32
-    }
 }

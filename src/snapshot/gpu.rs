@@ -193,14 +193,24 @@ impl Bundle {
 impl Capability {
     pub(crate) const ALL: [Self; 5] =
         [Self::Read, Self::Write, Self::Nvlink, Self::Atomics, Self::Pcie];
-
-    /// The one that `-p2p` takes a word for. It reads only the first letter: `read` and `r,w` both mean `r`.
-    pub(crate) fn named_by(word: &str) -> Option<Self> {
-        Some(Self::ALL["rwnap".find(word.chars().next()?)?])
-    }
 }
 
 impl P2pStatus {
+    /// Each as `nvidia-smi topo -p2p` writes it in a cell, and in its legend.
+    pub(crate) const CODES: [(Self, &'static str, &'static str); 7] = [
+        (Self::Ok, "OK", "Status Ok"),
+        (Self::ChipsetNotSupported, "CNS", "Chipset not supported"),
+        (Self::GpuNotSupported, "GNS", "GPU not supported"),
+        (Self::TopologyNotSupported, "TNS", "Topology not supported"),
+        (Self::NotSupported, "NS", "Not supported"),
+        (Self::DisabledByRegkey, "DR", "Disabled by regkey"),
+        (Self::Unknown, "U", "Unknown"),
+    ];
+
+    pub(crate) fn of_code(code: &str) -> Option<Self> {
+        Self::CODES.into_iter().find(|known| known.1 == code).map(|known| known.0)
+    }
+
     pub(crate) fn is_refusal(self) -> bool {
         !matches!(self, Self::Ok | Self::Unknown)
     }

@@ -44,6 +44,10 @@ impl IdSet {
         self.0.iter().flat_map(|&(first, last)| first..=last)
     }
 
+    pub(crate) fn into_ids(self) -> impl Iterator<Item = u32> {
+        self.0.into_iter().flat_map(|(first, last)| first..=last)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -42,15 +42,6 @@ impl Labels {
         (self.farthest == self.closest).then_some(self.closest)
     }
 
-    /// For a cell: `NODE|SYS`, or `PIX..SYS` where there are more than two.
-    pub(crate) fn briefly(self) -> String {
-        if self.iter().count() > 2 {
-            format!("{}..{}", self.closest, self.farthest)
-        } else {
-            self.to_string()
-        }
-    }
-
     /// From the closest to the farthest.
     pub(crate) fn iter(self) -> impl Iterator<Item = Label> {
         let between = move |label: &Label| (self.farthest..self.closest).contains(label);
@@ -86,20 +77,6 @@ impl Label {
     /// Whether the route stays clear of the CPU by turning at a PCIe switch.
     pub(crate) fn is_switched(self) -> bool {
         matches!(self, Self::Pix | Self::Pxb)
-    }
-
-    /// For legends.
-    pub(crate) fn meaning(self) -> String {
-        match self {
-            Self::Sys => "across the interconnect between NUMA nodes".into(),
-            Self::Node => "between host bridges of one NUMA node".into(),
-            Self::Phb => "through one host bridge of the CPU".into(),
-            Self::Pxb => "through several PCIe switches, not the CPU".into(),
-            Self::Pix => "through at most one PCIe switch".into(),
-            Self::NvLink(count) => {
-                format!("over {}", crate::util::words::count(count as usize, "NVLink"))
-            }
-        }
     }
 }
 

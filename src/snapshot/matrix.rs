@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BusId, Fact, FunctionId, IdSet, Label};
+use super::{Fact, FunctionId, IdSet, Label};
 
 /// A matrix that was read from text, cell by cell.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,16 +61,6 @@ impl Matrix {
             .find(|label| !label.is_nvlink())
     }
 
-    /// The rows that are GPUs, with their positions.
-    pub(crate) fn gpus(&self) -> impl Iterator<Item = (usize, &Row)> {
-        self.rows.iter().enumerate().filter(|(_, row)| row.is_gpu())
-    }
-
-    /// Whether some pair's label is unknown.
-    pub(crate) fn has_gaps(&self) -> bool {
-        self.labels.iter().flatten().filter(|label| label.is_none()).count() > self.rows.len()
-    }
-
     /// A cell as text: the label, `X` on the diagonal, and `?` where it is unknown.
     pub(crate) fn cell(&self, row: usize, column: usize) -> String {
         let unknown = || if row == column { "X" } else { "?" }.into();
@@ -79,10 +69,6 @@ impl Matrix {
 }
 
 impl Row {
-    pub(crate) fn bus_id(&self) -> Option<BusId> {
-        self.function?.address()
-    }
-
     /// A NIC's second, DMA-only function. No other source says which NIC it belongs to.
     pub(crate) fn is_data_direct(&self) -> bool {
         self.name.starts_with("DD")
@@ -100,23 +86,8 @@ impl Row {
         }
     }
 
-    pub(crate) fn is_disk(&self) -> bool {
-        self.name.starts_with("NVMe")
-    }
-
     /// A GPU's index, which is not its place in the matrix once an earlier GPU is lost.
     pub(crate) fn gpu_number(&self) -> Option<usize> {
         self.name.strip_prefix("GPU")?.parse().ok()
-    }
-}
-
-impl Fact<Paste> {
-    /// The matrix, if there is one. It fails with the cause if that is damaged or lacks rows.
-    pub(crate) fn whole(&self) -> Result<Option<&Paste>, &str> {
-        match self {
-            Self::Known(Paste { cut: Some(cut), .. }) => Err(cut),
-            Self::Unreadable(error) => Err(&error.reason),
-            _ => Ok(self.known()),
-        }
     }
 }

@@ -59,16 +59,13 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-pub(crate) use consistency::{MAX_DEVICES, MAX_NODES};
+pub(crate) use consistency::MAX_DEVICES;
 pub(crate) use counters::{Count, Counter};
 pub(crate) use cuda::{Claim, Cuda, CudaGpu};
-#[cfg(feature = "cli")]
-pub(crate) use examples::EXAMPLES;
 pub(crate) use fabric::{Fabric, FabricState, HealthField};
 pub(crate) use fact::{Cause, Fact, ReadError};
 pub(crate) use gpu::{Bundle, Capability, Gpu, LinkState, Nvml, P2pStatus, Remote};
 pub(crate) use host::{Architecture, Cpu, Host, NumaNode, UNNUMBERED_NODES};
-pub(crate) use id::RootBus;
 pub use id::{BusId, ParseBusIdError};
 pub(crate) use id::{FunctionId, HostId, Parent};
 pub(crate) use id_set::IdSet;
@@ -78,13 +75,15 @@ pub(crate) use log::{Event, Logged};
 pub(crate) use matrix::{Matrix, Paste, Row};
 pub(crate) use members::{Disk, Nic, Port};
 pub(crate) use nccl::{Assignment, Nccl, TopologyFile, Variable};
-pub(crate) use origin::{MatrixRow, Origin, Source};
+pub(crate) use origin::{Origin, Source};
 pub(crate) use pci::{Acs, BROADCOM, Function, Hex, HostBridge, Link, LinkEnd, MAX_DEPTH, NVIDIA};
 pub(crate) use results::{
     Attempt, Damage, Delivery, FailedStep, Failure, Live, Mechanism, Memory, Program, Record,
     Shape, Skip, SkipReason, SoakTime, Step, Trial, Way,
 };
 use serde::{Deserialize, Serialize};
+#[cfg(feature = "import")]
+pub(crate) use {consistency::MAX_NODES, id::RootBus, origin::MatrixRow};
 
 /// Everything observed about one machine.
 ///

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fact, FunctionId, IdSet, Snapshot};
+use super::{Fact, FunctionId, IdSet};
 
 /// Where a snapshot came from, and when. Format 1 recorded neither.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -96,32 +96,5 @@ impl Origin {
         let Some(rows) = &self.inferred else { return false };
         let names = |own, other| rows.get(&own).is_some_and(|row| row.open.contains(&other));
         names(a, b) || names(b, a)
-    }
-}
-
-impl Snapshot {
-    pub(crate) fn doubting(mut self, doubt: impl ToString) -> Self {
-        self.origin.doubts.push(doubt.to_string());
-        self
-    }
-}
-
-impl Source {
-    /// What to call it in a sentence.
-    pub(crate) fn in_words(self) -> &'static str {
-        match self {
-            Self::Sysfs | Self::Sysroot => "sysfs",
-            Self::Drivers => "the driver",
-            Self::Hwloc => "hwloc's XML",
-            Self::BugReport => "the bug report",
-            Self::Lspci => "lspci",
-            Self::Nccl => "NCCL's topology",
-            Self::SmiQuery => "`nvidia-smi -q`",
-            Self::SmiNvlink => "`nvidia-smi nvlink`",
-            Self::SmiMatrix => "the matrix",
-            Self::SmiP2p => "`nvidia-smi topo -p2p`",
-            Self::SmiError => "the error of nvidia-smi",
-            Self::KernelLog => "the kernel's log",
-        }
     }
 }

@@ -79,7 +79,7 @@ proptest! {
     #[test]
     fn taking_out_a_fact_changes_no_label_and_adds_no_fault_or_difference(
         seed: u64,
-        example in prop::sample::select(super::EXAMPLES.map(|example| example.name).to_vec()),
+        example in prop::sample::select(Vec::from_iter(Snapshot::examples().map(|(name, _)| name))),
         picks in prop::collection::vec(any::<[prop::sample::Index; 2]>(), 25),
     ) {
         assert_nothing_is_invented(&random_snapshot(seed), &picks);

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use super::{Device, Topology};
 use crate::Error;
 use crate::snapshot::{
-    Architecture, Count, Cuda, Event, Fabric, Fact, Function, FunctionId, Gpu, Hex, Host, HostId,
-    Live, Logged, Nccl, Nvml, Origin, Paste, Port, ReadError, Source,
+    Architecture, Count, Cuda, Event, Fabric, Fact, Function, FunctionId, Gpu, Hex, Host, Live,
+    Logged, Nccl, Nvml, Origin, Paste, Port, ReadError, Source,
 };
 
 impl<'a> Topology<'a> {
@@ -44,10 +44,20 @@ impl<'a> Topology<'a> {
         self.snapshot.counters.items().iter().copied().filter(|count| count.rise() > 0)
     }
 
-    /// The error counters of a function and of the links above it, risen or not.
-    pub(crate) fn counters_above(&self, id: FunctionId) -> Vec<Count> {
-        let (chain, counts) = (self.chain(id), self.snapshot.counters.items().iter());
-        counts.copied().filter(|count| chain.contains(&count.function)).collect()
+    /// How far the error counters rose in a soak on a GPU's way to a peer or to the host, if any
+    /// could be read. The way to a peer does not cross the links that lie above both.
+    pub(crate) fn link_errors(&self, gpu: &Device, peer: Option<&Device>) -> Option<u64> {
+        self.live().known()?.soak?;
+        let counts = self.snapshot.counters.known()?;
+        let over_nvlink = peer.is_some_and(|peer| self.nvlink_route(gpu, peer).is_some());
+        let way = &self.chain(gpu.id) ^ &peer.map(|peer| self.chain(peer.id)).unwrap_or_default();
+        let read_twice = counts
+            .iter()
+            .filter(|count| count.after.is_some() && count.counter.is_nvlink() == over_nvlink);
+        read_twice
+            .filter(|count| way.contains(&count.function))
+            .map(|count| count.rise())
+            .reduce(u64::saturating_add)
     }
 
     /// A function, and every port and switch above it.
@@ -82,6 +92,10 @@ impl<'a> Topology<'a> {
             || self.gpus_on_bus().any(|id| self.has_nvidia_driver(id))
     }
 
+    pub(crate) fn is_modelled(&self) -> bool {
+        self.snapshot.modelled
+    }
+
     pub(crate) fn is_virtual(&self) -> bool {
         self.host().virtual_machine == Fact::Known(true)
     }
@@ -98,7 +112,8 @@ impl<'a> Topology<'a> {
             .filter_map(|(node, &index)| Some((node.function()?, self.graph[index].function?)))
     }
 
-    pub(crate) fn host_bridges(&self) -> impl Iterator<Item = HostId> {
+    #[cfg(feature = "cli")]
+    pub(crate) fn host_bridges(&self) -> impl Iterator<Item = crate::snapshot::HostId> {
         self.snapshot.host_bridges.keys().copied()
     }
 
@@ -197,6 +212,7 @@ impl<'a> Topology<'a> {
     }
 
     /// The board that it shares with another GPU.
+    #[cfg(feature = "cli")]
     pub(crate) fn board(&self, gpu: &Device) -> &'a Fact<u32> {
         self.gpu(gpu).map_or(&Fact::NotCollected, |gpu| &gpu.board)
     }
@@ -205,6 +221,7 @@ impl<'a> Topology<'a> {
         self.nic(nic).map_or(&Fact::NotCollected, |nic| &nic.port)
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn device_id(&self, id: FunctionId) -> &'a Fact<Hex> {
         self.any_function(id).map_or(&Fact::NotCollected, |function| &function.device)
     }

@@ -8,7 +8,6 @@ mod graph;
 mod hop;
 mod numa;
 mod nvlink;
-#[cfg(feature = "cli")]
 mod outline;
 mod product;
 mod results;
@@ -23,7 +22,6 @@ pub(crate) use graph::{Edge, Node, Part};
 pub(crate) use hop::Hop;
 pub(crate) use numa::Affinity;
 use numa::Numa;
-#[cfg(feature = "cli")]
 pub(crate) use outline::{Branch, Outline};
 use petgraph::graph::{DiGraph, NodeIndex};
 pub(crate) use product::{Attach, Product};

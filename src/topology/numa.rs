@@ -113,42 +113,75 @@ fn shows_several_nodes(snapshot: &Snapshot) -> bool {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Affinity {
     pub(crate) cpus: Option<IdSet>,
-    /// The nodes of those CPUs.
-    pub(crate) cpu_nodes: Option<IdSet>,
     /// The nodes of its host bridge's CPUs, even of those outside the cpuset.
     pub(crate) memory_nodes: Option<IdSet>,
 }
 
 impl Topology<'_> {
+    /// The CPUs near a device that this process's cgroup may use, if the snapshot tells.
+    ///
+    /// ```
+    /// use gpu_topo::{Snapshot, Topology};
+    ///
+    /// let snapshot = Snapshot::example("nvswitch")?;
+    /// let topology = Topology::new(&snapshot)?;
+    /// let gpu = topology.device("GPU7")?;
+    /// assert!(topology.nearby_cpus(gpu).unwrap().all(|cpu| cpu != 0));
+    /// assert!(topology.nearby_nodes(gpu).unwrap().eq([1]));
+    /// # Ok::<(), gpu_topo::Error>(())
+    /// ```
+    pub fn nearby_cpus(&self, device: &Device) -> Option<impl Iterator<Item = u32> + use<>> {
+        self.affinity(device).cpus.map(IdSet::into_ids)
+    }
+
+    /// The same for NUMA nodes: the NUMA Affinity of `nvidia-smi`, unclipped.
+    pub fn nearby_nodes(&self, device: &Device) -> Option<impl Iterator<Item = u32> + use<>> {
+        self.affinity(device).memory_nodes.map(IdSet::into_ids)
+    }
+
     pub(crate) fn affinity(&self, device: &Device) -> Affinity {
         if let Some(rows) = &self.origin().inferred {
             let row = rows.get(&device.id).cloned().unwrap_or_default();
             let (cpus, memory_nodes) = (row.cpus.known().cloned(), row.numa_nodes.known().cloned());
-            return Affinity { cpus, cpu_nodes: None, memory_nodes };
+            return Affinity { cpus, memory_nodes };
         }
         let host = self.host();
         let local = self.parts_above(device).find_map(|part| part.cpus.as_ref());
         let own_node = || Some(IdSet::from_iter([self.numa_node_of(device).get()?]));
         let Some(local) = local else {
-            return Affinity { cpus: None, cpu_nodes: own_node(), memory_nodes: own_node() };
+            return Affinity { cpus: None, memory_nodes: own_node() };
         };
         let cpus = within(local, &host.cpuset_cpus);
 
-        let gpus = self.snapshot.gpus.items().iter();
-        let gpu_memory: IdSet = gpus.filter_map(|gpu| gpu.numa_node.get()).collect();
-        let usable = |nodes: IdSet| within(&nodes.without(&gpu_memory), &host.cpuset_nodes);
         let memory_nodes = match self.numa.nodes() {
             Some(nodes) if Some(local) == self.numa.online.as_ref() => {
                 Some(nodes.keys().copied().collect())
             }
             _ => self.nodes_near(local).or_else(own_node),
         };
-        let is_numbered = |nodes: &IdSet| nodes.iter().all(|node| node < UNNUMBERED_NODES);
+
         Affinity {
-            cpu_nodes: self.nodes_near(&cpus).filter(is_numbered).map(usable),
-            memory_nodes: memory_nodes.filter(is_numbered).map(usable),
+            memory_nodes: memory_nodes.and_then(|nodes| self.usable(nodes)),
             cpus: Some(cpus),
         }
+    }
+
+    /// The nodes of the CPUs near a device, which are fewer than its affinity inside a cpuset.
+    #[cfg(feature = "cli")]
+    pub(crate) fn nodes_of_nearby_cpus(&self, device: &Device) -> Option<IdSet> {
+        match self.affinity(device) {
+            _ if self.origin().inferred.is_some() => None,
+            Affinity { cpus: Some(cpus), .. } => self.usable(self.nodes_near(&cpus)?),
+            Affinity { memory_nodes, .. } => memory_nodes,
+        }
+    }
+
+    /// Those of some nodes that are in the cpuset and no GPU's own memory, if all have numbers.
+    fn usable(&self, nodes: IdSet) -> Option<IdSet> {
+        let gpus = self.snapshot.gpus.items().iter();
+        let gpu_memory: IdSet = gpus.filter_map(|gpu| gpu.numa_node.get()).collect();
+        let are_numbered = nodes.iter().all(|node| node < UNNUMBERED_NODES);
+        are_numbered.then(|| within(&nodes.without(&gpu_memory), &self.host().cpuset_nodes))
     }
 
     /// The ids of the NUMA nodes that have CPUs.

@@ -34,6 +34,7 @@ impl<'a> Topology<'a> {
     }
 
     /// Every result.
+    #[cfg(feature = "cli")]
     pub(crate) fn all_records(&self) -> &[&'a Record] {
         &self.records
     }

@@ -85,22 +85,6 @@ pub(crate) fn unquoted(line: &str) -> &str {
     line.trim_start_matches(['>', '+', ' ', '\t']).trim_end()
 }
 
-pub(crate) fn after_words(line: &str, count: usize) -> &str {
-    let mut rest = line.trim_start();
-    for _ in 0..count {
-        rest = rest.split_once([' ', '\t']).map_or("", |(_, rest)| rest.trim_start());
-    }
-    rest
-}
-
-/// The lines from the one that holds the byte `start`, which the tool wrote at the start of its
-/// line. Whatever words a log has put before that are taken from every line.
-pub(crate) fn lines_from(text: &str, start: usize) -> impl Iterator<Item = &str> {
-    let first = text[..start].rfind('\n').map_or(0, |end| end + 1);
-    let margin = unquoted(&text[first..start]).split_whitespace().count();
-    text[first..].lines().map(move |line| after_words(unquoted(line), margin))
-}
-
 /// Gives plain spaces, quotes and line breaks, and drops what cannot be seen.
 fn visible(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());

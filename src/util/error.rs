@@ -38,6 +38,14 @@ pub enum Error {
     #[error("{0}")]
     BadSnapshot(String),
 
+    /// A text is not what it was given as. The message says why.
+    #[error("{0}")]
+    BadInput(String),
+
+    /// The machine cannot give what was asked for, such as so many sound GPUs.
+    #[error("{0}")]
+    Unavailable(String),
+
     /// A machine has too many devices for an answer about every pair.
     #[error("{0}")]
     TooLarge(String),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Results, Verdict};
-use crate::snapshot::{Count, Memory, Skip};
+use crate::snapshot::{Memory, Skip};
 use crate::topology::{Device, Topology};
 
 /// One GPU's test on its own memory and on host memory.
@@ -17,8 +17,8 @@ pub(crate) struct Control {
     pub(crate) host_node: Option<u32>,
     /// What the route to the host allows, in GB/s.
     pub(crate) nominal: Option<f64>,
-    /// Its own error counters, and those of the links above it.
-    counts: Vec<Count>,
+    /// How far the error counters on that route rose in a soak, if any could be read.
+    pub(crate) link_errors: Option<u64>,
 }
 
 impl Control {
@@ -33,7 +33,7 @@ impl Control {
                 .known()
                 .and_then(|live| live.host_nodes.get(&gpu.id).copied()),
             nominal: topology.host_gb_per_s(gpu),
-            counts: topology.counters_above(gpu.id),
+            link_errors: topology.link_errors(gpu, None),
         }
     }
 
@@ -45,23 +45,4 @@ impl Control {
     pub(crate) fn skip(&self) -> Option<&Skip> {
         if self.verdict().is_fault() { None } else { self.own.skip().or(self.host.skip()) }
     }
-
-    /// How far the error counters on its way to the host rose, if any could be read.
-    pub(crate) fn errors_to_host(&self) -> Option<u64> {
-        total_rise(self.counts.iter().filter(|count| !count.counter.is_nvlink()))
-    }
-
-    /// The same for its way to a peer. That does not cross the links that lie above both.
-    pub(crate) fn errors_to(&self, peer: &Self, over_nvlink: bool) -> Option<u64> {
-        let is_shared = |count: &Count| self.counts.contains(count) && peer.counts.contains(count);
-        let counts = self.counts.iter().chain(&peer.counts);
-        total_rise(
-            counts.filter(|count| count.counter.is_nvlink() == over_nvlink && !is_shared(count)),
-        )
-    }
-}
-
-fn total_rise<'a>(counts: impl Iterator<Item = &'a Count>) -> Option<u64> {
-    let read_twice = counts.filter(|count| count.after.is_some());
-    read_twice.map(|count| count.rise()).reduce(u64::saturating_add)
 }

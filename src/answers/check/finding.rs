@@ -17,6 +17,7 @@ macro_rules! codes {
         }
 
         impl Code {
+            #[cfg(any(test, feature = "cli"))]
             pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
 
             pub(crate) fn name(self) -> &'static str {
@@ -106,7 +107,7 @@ pub struct Finding {
 
 /// Something to do, with what it costs.
 #[derive(Clone, Debug)]
-pub(crate) struct Fix {
+pub struct Fix {
     pub(crate) remedy: Remedy,
     pub(crate) text: String,
     /// To be typed. It holds nothing but our own words and addresses, and is never run.
@@ -168,6 +169,16 @@ impl Finding {
         self.devices.iter().filter_map(|id| id.address())
     }
 
+    /// What shows it, in sentences.
+    pub fn evidence(&self) -> &[String] {
+        &self.evidence
+    }
+
+    /// What to do about it, the lasting fix first.
+    pub fn advice(&self) -> &[Fix] {
+        &self.advice
+    }
+
     pub(super) fn precedence(&self) -> impl Ord + use<> {
         (Reverse(self.severity), !self.likely_cause, self.code)
     }
@@ -213,6 +224,23 @@ impl Finding {
 
     pub(super) fn or_avoid_peer_access(self) -> Self {
         Self { avoidable: true, ..self }
+    }
+}
+
+impl Fix {
+    /// Its stable kind: `lasting`, `now`, `workaround` or `next`. Later releases may add more.
+    pub fn kind(&self) -> &'static str {
+        self.remedy.name()
+    }
+
+    /// Sentences for people.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// A line to type, or an option to boot with, where the text leads to one.
+    pub fn command(&self) -> Option<&str> {
+        self.command.as_deref()
     }
 }
 

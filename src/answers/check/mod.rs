@@ -1,5 +1,7 @@
 //! Sets each label beside CUDA's claim and the live test's result, and names causes.
 
+#[cfg(feature = "cli")]
+mod answer;
 mod causes;
 mod control;
 mod finding;
@@ -14,14 +16,16 @@ mod workaround;
 
 use std::sync::Arc;
 
+#[cfg(feature = "cli")]
+pub(crate) use answer::{Checked, DeviceLinks, NotChecked, taken};
 pub(crate) use control::Control;
 pub(crate) use finding::Code;
 use finding::Remedy;
-pub use finding::{Finding, Severity};
+pub use finding::{Finding, Fix, Severity};
 pub use pair::Pair;
 pub(crate) use pair::describe_pairs;
-pub(crate) use policy::Expectation;
-pub(crate) use policy::{Checked, Policy};
+pub(crate) use policy::Policy;
+pub use policy::{Expectation, Standing};
 pub(crate) use results::Results;
 pub use results::Verdict;
 use rules::Ruling;
@@ -39,8 +43,10 @@ use crate::topology::{Device, Topology};
 ///
 /// let snapshot = Snapshot::example("seven-gpu-acs")?;
 /// let report = Report::new(&Topology::new(&snapshot)?);
-/// let cause = report.findings().iter().find(|finding| finding.is_likely_cause());
-/// assert_eq!(cause.map(|finding| finding.code()), Some("acs-redirect"));
+/// let cause = report.findings().iter().find(|finding| finding.is_likely_cause()).unwrap();
+/// assert_eq!((cause.code(), report.pairs_of(cause).count()), ("acs-redirect", 18));
+/// assert!(cause.evidence()[0].contains("control word"));
+/// assert!(cause.advice().iter().any(|fix| fix.command().is_some_and(|line| line.contains("setpci"))));
 /// # Ok::<(), gpu_topo::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -54,23 +60,28 @@ pub struct Report {
     pub(crate) live: bool,
     pub(crate) soak: Option<SoakTime>,
     pub(crate) nccl: NcclForecast,
-    /// Whether CUDA was asked about the pairs, or any program tried them.
-    pub(crate) has_claims: bool,
-    /// Whether topo read the machine itself. If not, it can tell more once it does.
-    pub(crate) has_sysfs: bool,
+
+    pub(crate) modelled: bool,
     /// What it could not tell.
-    unknowns: Vec<Unknown>,
+    pub(crate) unknowns: Vec<Unknown>,
 }
 
 impl Report {
-    /// Draws the verdicts and the findings.
+    /// Draws the verdicts and the findings. Past 768 GPUs, or 2,048 with the NICs, the report is
+    /// empty and not complete.
     pub fn new(topology: &Topology<'_>) -> Self {
-        Self::expecting(topology, Expectation::default())
+        Self::expecting(topology, &Expectation::default())
     }
 
     /// The same, and holds the machine against what its owner says that it should have.
-    pub(crate) fn expecting(topology: &Topology<'_>, expected: Expectation) -> Self {
-        let gpus: Vec<Arc<Device>> = topology.selected_gpus().cloned().map(Arc::new).collect();
+    pub fn expecting(topology: &Topology<'_>, expected: &Expectation) -> Self {
+        let too_large = topology.ensure_pairs_fit().err();
+        let gpus: Vec<Arc<Device>> = topology
+            .selected_gpus()
+            .filter(|_| too_large.is_none())
+            .cloned()
+            .map(Arc::new)
+            .collect();
         let pairs = gpus.iter().flat_map(|from| gpus.iter().map(move |to| (from, to)));
         let pairs = pairs.filter(|(from, to)| from.number != to.number);
         let mut report = Self {
@@ -81,10 +92,14 @@ impl Report {
             nccl: NcclForecast::default(),
             unknowns: Vec::new(),
             live: topology.live().known().is_some(),
-            has_claims: !topology.cuda().is_not_collected() || !topology.all_records().is_empty(),
-            has_sysfs: topology.origin().has_sysfs(),
+
+            modelled: topology.is_modelled(),
             soak: topology.live().known().and_then(|live| live.soak),
         };
+        if let Some(error) = too_large {
+            report.unknowns.push(Unknown::gap("size", error.to_string()));
+            return report;
+        }
         report.shares = sharing::shares(topology, &report);
         report.nccl = NcclForecast::new(topology);
         report.unknowns = summary::gaps(topology, &report);
@@ -115,14 +130,42 @@ impl Report {
         &self.findings
     }
 
+    /// The pairs that one of its findings concerns.
+    pub fn pairs_of<'a>(&'a self, finding: &'a Finding) -> impl Iterator<Item = &'a Pair> {
+        self.pairs.iter().filter(|pair| finding.pairs.contains(&pair.ids()))
+    }
+
+    /// The measured GB/s between a GPU and host memory, in the slower direction.
+    ///
+    /// ```
+    /// use gpu_topo::{Report, Snapshot, Topology};
+    ///
+    /// let snapshot = Snapshot::example("one-h200")?;
+    /// let topology = Topology::new(&snapshot)?;
+    /// assert!(Report::new(&topology).host_gb_per_s(&topology.gpus()[0]) > Some(50.0));
+    /// # Ok::<(), gpu_topo::Error>(())
+    /// ```
+    pub fn host_gb_per_s(&self, gpu: &Device) -> Option<f64> {
+        self.controls.iter().find(|control| *control.gpu == *gpu)?.host.trial().slower_gb_per_s()
+    }
+
     /// Whether everything that was asked for was done. If not, having no fault is not a pass.
     pub fn is_complete(&self) -> bool {
         self.gap().is_none()
     }
 
+    /// The answer in one word. Only faults fail it.
+    pub fn standing(&self) -> Standing {
+        Standing::of(self, &Policy::default())
+    }
+
     /// The answer, in a sentence or two.
     pub fn summary(&self) -> String {
-        summary::of(self, &Policy::default())
+        self.summary_under(&Policy::default())
+    }
+
+    pub(crate) fn summary_under(&self, policy: &Policy) -> String {
+        summary::of(self, policy)
     }
 
     /// The first thing that was asked for and not done.

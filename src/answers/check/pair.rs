@@ -21,6 +21,8 @@ pub struct Pair {
     pub(crate) results: Results,
     /// What the route allows, in GB/s.
     pub(crate) nominal: Option<f64>,
+    /// How far the error counters on the route rose in a soak, if any could be read.
+    pub(crate) link_errors: Option<u64>,
     verdict: Verdict,
 }
 
@@ -58,6 +60,7 @@ impl Pair {
             nominal,
             claim,
             results,
+            link_errors: topology.link_errors(from, Some(to)),
             verdict,
         }
     }
@@ -85,6 +88,11 @@ impl Pair {
     /// What the live test found.
     pub fn verdict(&self) -> Verdict {
         self.verdict
+    }
+
+    /// The measured GB/s of the slower of reading and writing, each by its faster engine.
+    pub fn gb_per_s(&self) -> Option<f64> {
+        self.results.trial().slower_gb_per_s()
     }
 
     /// Whether it failed only because other processes have used up a GPU's peers.

@@ -3,32 +3,8 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use super::{Code, Finding, Report, Severity, summary};
-use crate::answers::{Answer, Unknown};
-
-/// The answer of `topo check`: a report, and how it is to be judged and shown.
-pub(crate) struct Checked {
-    pub(crate) report: Report,
-    pub(crate) policy: Policy,
-    pub(crate) verbose: bool,
-}
-
-impl Checked {
-    /// The verdict, in a sentence or two.
-    pub(crate) fn summary(&self) -> String {
-        summary::of(&self.report, &self.policy)
-    }
-}
-
-impl Answer for Checked {
-    fn found(&self) -> bool {
-        self.report.objections(&self.policy).next().is_some()
-    }
-
-    fn unknowns(&self) -> Vec<Unknown> {
-        self.report.unknowns.clone()
-    }
-}
+use super::{Code, Finding, Report, Severity};
+use crate::Error;
 
 /// Which findings make a check fail.
 #[derive(Clone, Default)]
@@ -49,9 +25,18 @@ impl Policy {
     }
 }
 
-/// The value of `--expect`: `gpus=8,nics=8,nvlinks=18`.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Expectation {
+/// What a machine should have, as `--expect` states it.
+///
+/// ```
+/// use gpu_topo::{Report, Snapshot, Topology};
+///
+/// let snapshot = Snapshot::example("cube-mesh")?;
+/// let report = Report::expecting(&Topology::new(&snapshot)?, &"gpus=16".parse()?);
+/// assert_eq!(report.findings()[0].code(), "not-as-expected");
+/// # Ok::<(), gpu_topo::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Expectation {
     pub(crate) gpus: Option<u32>,
     /// RDMA devices of any vendor.
     pub(crate) nics: Option<u32>,
@@ -60,9 +45,15 @@ pub(crate) struct Expectation {
 }
 
 impl FromStr for Expectation {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::parse(text).map_err(Error::BadInput)
+    }
+}
+
+impl Expectation {
+    fn parse(text: &str) -> Result<Self, String> {
         let mut expected = Self::default();
         for item in text.split(',') {
             let (key, value) =
@@ -79,5 +70,46 @@ impl FromStr for Expectation {
             }
         }
         Ok(expected)
+    }
+}
+
+/// A check's verdict in one word. The worst comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Standing {
+    /// Something is broken.
+    Failed,
+    /// The check could not run, or its file could not be read.
+    NotChecked,
+    /// Something that was asked for was not done.
+    Incomplete,
+    /// Nothing fails it, and the live test was not asked for.
+    Untested,
+    /// All that was asked for was tested, and nothing fails it.
+    Passed,
+}
+
+impl Standing {
+    pub(crate) fn of(report: &Report, policy: &Policy) -> Self {
+        if report.objections(policy).next().is_some() {
+            Self::Failed
+        } else if !report.is_complete() {
+            Self::Incomplete
+        } else if report.live {
+            Self::Passed
+        } else {
+            Self::Untested
+        }
+    }
+
+    /// Its stable name.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::NotChecked => "not-checked",
+            Self::Incomplete => "incomplete",
+            Self::Untested => "untested",
+            Self::Passed => "passed",
+        }
     }
 }

@@ -4,9 +4,10 @@ use itertools::Itertools;
 
 use super::rules::Case;
 use super::{Finding, Remedy};
-use crate::answers::nccl::{Advice, Change, Job, PathType, Totals};
+use crate::answers::nccl::{Advice, Change, Job, PathType, Totals, VLLM_ADVICE};
 use crate::snapshot::Variable;
 use crate::topology::{Device, Topology};
+use crate::util::words;
 
 /// What the report says of a job on all the checked GPUs.
 #[derive(Clone, Debug, Default)]
@@ -82,4 +83,36 @@ fn towards_nics(job: &Job<'_>, finding: &Finding) -> Option<String> {
          access between GPUs alone.",
         Variable::NetGdrLevel.name()
     ))
+}
+
+impl NcclForecast {
+    pub(crate) fn summary(&self) -> String {
+        let mut sentences = vec![if self.beyond_help.is_empty() {
+            self.totals.summary()
+        } else {
+            let gpus = words::gpus(self.beyond_help.iter().copied());
+            format!("No setting of NCCL's helps a job on {gpus}.")
+        }];
+        if let Some(change) = &self.needed {
+            sentences.push(match self.exposed {
+                0 => format!("With {change} it starts."),
+                count => {
+                    format!(
+                        "Unless you set {change}, it uses {}.",
+                        words::count(count, "failing pair")
+                    )
+                }
+            });
+        }
+        if let Some(change) = &self.to_measure {
+            sentences.push(format!(
+                "{change} would give peer access to {} that passed, which is worth measuring.",
+                change.gained
+            ));
+        }
+        if self.breaks_vllm {
+            sentences.push(VLLM_ADVICE.into());
+        }
+        sentences.join(" ")
+    }
 }

@@ -4,11 +4,12 @@ mod excuses;
 
 use std::collections::BTreeSet;
 
-use crate::answers::matrix::{View, device_of};
+use crate::answers::matrix::{self, Cells, Rows, device_of};
 use crate::answers::{Answer, Unknown};
 use crate::snapshot::{Fact, IdSet, Matrix, Paste, Row};
 use crate::topology::{Device, Topology};
 use crate::util::words;
+use crate::{Error, import};
 
 /// One thing on which the two disagree.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -29,8 +30,21 @@ pub(crate) enum Cell {
     Affinity(usize, &'static str),
 }
 
-/// The result for the output of `-m`, of `-mp`, or of both.
-pub(crate) struct Comparison<'a> {
+/// A machine held against the text of `nvidia-smi topo -m` or `-mp`, as `topo compare` does it.
+///
+/// ```
+/// use gpu_topo::{Comparison, Snapshot, Topology};
+///
+/// let snapshot = Snapshot::example("two-io-hubs")?;
+/// let topology = Topology::new(&snapshot)?;
+/// let text = gpu_topo::smi_matrix(&topology);
+/// assert!(Comparison::of_text(&topology, &text)?.agrees());
+///
+/// let comparison = Comparison::of_text(&topology, &text.replace("\tPHB", "\tPIX"))?;
+/// assert_eq!(comparison.differences().next().unwrap(), "GPU0 to GPU1: nvidia-smi says PIX, topo says PHB.");
+/// # Ok::<(), gpu_topo::Error>(())
+/// ```
+pub struct Comparison<'a> {
     pub(crate) ours: Matrix,
     /// The same rows, without NVLink.
     ours_pcie: Matrix,
@@ -47,13 +61,60 @@ pub(crate) struct Comparison<'a> {
 impl<'a> Comparison<'a> {
     pub(crate) fn new(topology: &'a Topology<'a>, strict: bool) -> Self {
         Self {
-            ours: View::Compared.of(topology),
-            ours_pcie: View::PeoplePcie.of(topology),
+            ours: matrix::of(topology, Rows::People, Cells::ByRow),
+            ours_pcie: matrix::of(topology, Rows::People, Cells::Pcie),
             topology,
             strict,
             compared: 0,
             not_compared: 0,
             differences: BTreeSet::new(),
+        }
+    }
+
+    /// It fails unless the text holds a whole matrix.
+    pub fn of_text(topology: &'a Topology<'a>, text: &str) -> Result<Self, Error> {
+        let mut comparison = Self::new(topology, false);
+        let pastes = import::matrix::read_output(text).map_err(Error::BadInput)?;
+        pastes.iter().for_each(|paste| comparison.add(paste));
+        Ok(comparison)
+    }
+
+    /// Whether every cell could be compared, and none differs but by a known mistake of `nvidia-smi`.
+    pub fn agrees(&self) -> bool {
+        !self.found() && self.unknowns().iter().all(|unknown| !unknown.incomplete)
+    }
+
+    /// The result, in two sentences.
+    pub fn summary(&self) -> String {
+        let (failures, all) = (self.failures(), self.differences.len());
+        let verdict = match (failures, all) {
+            (0, 0) => "nvidia-smi agrees".into(),
+            (0, _) => {
+                format!("nvidia-smi agrees, but for {}", words::count(all, "known difference"))
+            }
+            _ => format!("nvidia-smi differs in {}", words::count(failures, "place")),
+        };
+        let why =
+            if self.ours.knows_nvlink { "" } else { ", as NVLink and GPU NUMA IDs need NVML" };
+        let rest = match self.not_compared {
+            0 => "0 could not be".into(),
+            count => format!("{count} could not be{why}"),
+        };
+        format!("{verdict}. {} compared; {rest}.", words::count(self.compared, "cell"))
+    }
+
+    /// A sentence for each difference that counts.
+    pub fn differences(&self) -> impl Iterator<Item = String> {
+        let failures = self.differences.iter().filter(|difference| self.fails(difference));
+        failures.map(|difference| format!("{}: {}", self.title(difference), difference.values()))
+    }
+
+    pub(crate) fn title(&self, difference: &Mismatch) -> String {
+        let name = |row: usize| self.ours.rows[row].title();
+        match &difference.cell {
+            Cell::Presence(name) => name.clone(),
+            Cell::Label(a, b) => format!("{} to {}", name(*a), name(*b)),
+            Cell::Affinity(gpu, column) => format!("{column} of {}", name(*gpu)),
         }
     }
 
@@ -205,5 +266,16 @@ impl Answer for Comparison<'_> {
             unknowns.push(Unknown::gap("cells", format!("{cells} could not be compared")));
         }
         unknowns
+    }
+}
+
+impl Mismatch {
+    pub(crate) fn values(&self) -> String {
+        match self.cell {
+            Cell::Presence(_) => {
+                format!("{} by nvidia-smi, but {} by topo.", self.theirs, self.ours)
+            }
+            _ => format!("nvidia-smi says {}, topo says {}.", self.theirs, self.ours),
+        }
     }
 }

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 
 use super::{ChangedFact, Changes, Topic};
 use crate::Topology;
-use crate::snapshot::{BusId, EXAMPLES, HostId, Parent, RootBus, Snapshot};
+use crate::snapshot::{BusId, HostId, Parent, RootBus, Snapshot};
 use crate::util::testing::random_snapshot;
 
 fn changes(before: &Snapshot, after: &Snapshot) -> Vec<ChangedFact> {
@@ -43,8 +43,8 @@ proptest! {
 
     #[test]
     fn other_domains_make_no_difference(seed: u64, ours in domains(), theirs in domains()) {
-        let examples = EXAMPLES.map(|example| Snapshot::example(example.name).unwrap());
-        for machine in examples.into_iter().chain([random_snapshot(seed)]) {
+        let examples = Snapshot::examples().map(|(name, _)| Snapshot::example(name).unwrap());
+        for machine in examples.chain([random_snapshot(seed)]) {
             let [a, b] = [&ours, &theirs].map(|domains| in_other_domains(&machine, domains));
             let changes = changes(&a, &b);
             assert!(changes.is_empty(), "{changes:?}");

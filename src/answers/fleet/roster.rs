@@ -103,3 +103,8 @@ impl Roster {
         })
     }
 }
+
+impl Unknown {
+    /// The topic of one file among several that could not be read.
+    pub(crate) const UNREADABLE_INPUT: &str = "input";
+}

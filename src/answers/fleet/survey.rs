@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use super::{NodeId, Roster, Standing, monitored};
-use crate::answers::check::{Checked, Code, Severity};
+use super::{NodeId, Roster};
+use crate::answers::check::{Checked, Code, Severity, Standing, taken};
 use crate::answers::{Answer, Unknown};
 use crate::topology::Topology;
 use crate::util::words;
@@ -59,7 +59,7 @@ pub(crate) struct Assessment {
 }
 
 impl Assessment {
-    pub(crate) fn new(checked: &Checked, topology: &Topology<'_>, modelled: bool) -> Self {
+    pub(crate) fn new(checked: &Checked<'_>) -> Self {
         let findings = checked.report.findings().iter().map(|finding| {
             let complaint = Complaint {
                 tolerated: !checked.policy.objects_to(finding),
@@ -70,22 +70,22 @@ impl Assessment {
             (complaint, finding.concerns.clone(), finding.summary.clone())
         });
         Self {
-            standing: Standing::of(checked),
+            standing: checked.standing(),
             findings: findings.collect(),
             unknowns: checked.unknowns(),
-            taken: monitored::taken(topology),
-            modelled,
+            taken: taken(checked.topology),
+            modelled: checked.report.modelled,
         }
     }
 
     /// A node that has no GPU, where none was expected.
-    pub(crate) fn without_gpus(topology: &Topology<'_>, modelled: bool) -> Self {
+    pub(crate) fn without_gpus(topology: &Topology<'_>) -> Self {
         Self {
             standing: Standing::Incomplete,
             findings: Vec::new(),
             unknowns: vec![Unknown::gap("no-gpu", "no NVIDIA GPU was found")],
-            taken: monitored::taken(topology),
-            modelled,
+            taken: taken(topology),
+            modelled: topology.is_modelled(),
         }
     }
 }

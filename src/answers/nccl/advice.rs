@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::change::level_variables;
 use super::machine::to_nic;
-use super::{Change, Connection, Job, PathType, Reason, Transport, nics, pairs};
+use super::{Change, Connection, Job, PathType, Reason, Transport, pairs};
 use crate::snapshot::{Mechanism, Variable};
 use crate::topology::{Device, Topology};
 
@@ -52,11 +52,6 @@ impl<'a> Advice<'a> {
             breaks_vllm: job.pairs.iter().any(fails_for_vllm),
             beyond_help,
         }
-    }
-
-    /// The change that `--format env` prints.
-    pub(crate) fn first(&self) -> Option<&Change> {
-        self.remedies.first().or(self.to_measure.as_ref())
     }
 }
 
@@ -151,7 +146,7 @@ impl Job<'_> {
     ) -> Option<PathType> {
         let paths = routes.filter_map(|(gpu, nic)| to_nic(&self.machine, gpu, nic));
         let closest = paths.map(|path| path.types.closest).min()?;
-        if closest > nics::gdr_level(&self.settings) {
+        if closest > self.settings.gdr_level() {
             return None;
         }
         let levels = [PathType::Loc, PathType::Pix, PathType::Pxb, PathType::Phb];

@@ -73,6 +73,11 @@ impl Change {
         change
     }
 
+    /// The variables as a JSON object.
+    pub(crate) fn by_name(&self) -> serde_json::Value {
+        self.variables.iter().map(|(variable, value)| (variable.name(), value.as_str())).collect()
+    }
+
     /// What it does and what it costs, in a few sentences.
     pub(crate) fn cost(&self) -> String {
         let mut sentences = Vec::new();

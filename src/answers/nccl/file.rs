@@ -3,9 +3,10 @@
 use itertools::Itertools;
 
 use super::PathTypes;
+use super::job::Unread;
 use super::machine::Machine;
 use super::place::Place;
-use crate::snapshot::{Fact, FunctionId, Snapshot, TopologyFile};
+use crate::snapshot::{Fact, FunctionId};
 use crate::topology::{Device, Topology};
 
 /// A topology file, and what became of it.
@@ -13,14 +14,6 @@ use crate::topology::{Device, Topology};
 pub(crate) struct FileCheck<'a> {
     pub(crate) path: &'a str,
     pub(crate) outcome: Result<Vec<FileDifference<'a>>, Unread>,
-}
-
-/// Why a topology file plays no part in the prediction.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Unread {
-    /// NCCL goes on without it too.
-    Missing,
-    Unreadable(String),
 }
 
 /// A way in which the file and the machine differ.
@@ -56,22 +49,6 @@ impl FileDifference<'_> {
     pub(crate) fn moves_devices(&self) -> bool {
         matches!(self, Self::Nodes(_) | Self::Paths { .. })
     }
-}
-
-/// The machine that a file describes.
-pub(super) fn read(file: &TopologyFile) -> Result<Snapshot, Unread> {
-    match &file.text {
-        Fact::Known(text) => parse(text).map_err(Unread::Unreadable),
-        Fact::Absent => Err(Unread::Missing),
-        Fact::Unreadable(error) => Err(Unread::Unreadable(error.reason.clone())),
-        Fact::NotCollected => Err(Unread::Unreadable("the snapshot does not hold it".into())),
-    }
-}
-
-fn parse(text: &str) -> Result<Snapshot, String> {
-    let snapshot = crate::import::nccl::read(text).map_err(|error| error.to_string())?;
-    snapshot.validate().map_err(|error| error.to_string())?;
-    Ok(snapshot)
 }
 
 pub(super) fn differences<'a>(

@@ -1,15 +1,14 @@
 //! A job, and what NCCL will do with its pairs.
 
 use super::machine::Machine;
-use super::{Connection, FileCheck, Level, Settings, Totals, Transport, Unread, file, pairs};
-use crate::snapshot::Snapshot;
+use super::{Connection, Settings, Totals, Transport, pairs};
+use crate::snapshot::{Fact, Snapshot, TopologyFile};
 use crate::topology::{Device, Topology};
 
 /// A job on some of a machine's GPUs, under the settings that the snapshot holds.
 pub(crate) struct Job<'a> {
     pub(super) machine: Machine<'a>,
-    /// What the topology file describes, if one is in force.
-    described: Option<Result<Snapshot, Unread>>,
+
     pub(crate) gpus: Vec<&'a Device>,
     pub(crate) settings: Settings,
     /// Every ordered pair, by the GPUs' numbers.
@@ -19,20 +18,16 @@ pub(crate) struct Job<'a> {
 impl<'a> Job<'a> {
     pub(crate) fn new(topology: &'a Topology<'a>, mut gpus: Vec<&'a Device>) -> Self {
         gpus.sort_by_key(|gpu| gpu.number);
-        let described = topology.nccl().topology_file.as_ref().map(file::read);
+        let described = topology.nccl().topology_file.as_ref().map(read_file);
         let file = described.iter().flatten().map(Topology::of_any).next();
         let machine = Machine::new(topology, file.as_ref());
         let settings = Settings::of(topology.nccl());
         let pairs = pairs::predict(&machine, &gpus, &settings);
-        Self { machine, described, gpus, settings, pairs }
+        Self { machine, gpus, settings, pairs }
     }
 
     pub(crate) fn topology(&self) -> &'a Topology<'a> {
         self.machine.topology
-    }
-
-    pub(crate) fn level(&self) -> Level {
-        Level::new(self.topology(), self.gpus.len(), &self.settings)
     }
 
     pub(crate) fn count(&self, transport: Transport) -> usize {
@@ -52,13 +47,28 @@ impl<'a> Job<'a> {
     pub(super) fn pairs_under(&self, settings: &Settings) -> Vec<Connection<'a>> {
         pairs::predict(&self.machine, &self.gpus, settings)
     }
+}
 
-    pub(super) fn check_file(&self) -> Option<FileCheck<'a>> {
-        let topology = self.topology();
-        let outcome = match self.described.as_ref()? {
-            Ok(file) => Ok(file::differences(topology, &self.gpus, &Topology::of_any(file))),
-            Err(unread) => Err(unread.clone()),
-        };
-        Some(FileCheck { path: &topology.nccl().topology_file.as_ref()?.path, outcome })
+/// Why a topology file plays no part in the prediction.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Unread {
+    /// NCCL goes on without it too.
+    Missing,
+    Unreadable(String),
+}
+
+/// The machine that a file describes.
+pub(super) fn read_file(file: &TopologyFile) -> Result<Snapshot, Unread> {
+    match &file.text {
+        Fact::Known(text) => parse(text).map_err(Unread::Unreadable),
+        Fact::Absent => Err(Unread::Missing),
+        Fact::Unreadable(error) => Err(Unread::Unreadable(error.reason.clone())),
+        Fact::NotCollected => Err(Unread::Unreadable("the snapshot does not hold it".into())),
     }
+}
+
+fn parse(text: &str) -> Result<Snapshot, String> {
+    let snapshot = crate::import::nccl::read(text).map_err(|error| error.to_string())?;
+    snapshot.validate().map_err(|error| error.to_string())?;
+    Ok(snapshot)
 }

@@ -6,28 +6,34 @@
 
 mod advice;
 mod change;
+#[cfg(feature = "cli")]
 mod file;
 mod job;
 mod machine;
+#[cfg(feature = "cli")]
 mod nics;
 mod pairs;
 mod path;
 mod place;
+#[cfg(feature = "cli")]
 mod prediction;
 mod rates;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod totals;
 
 pub(crate) use advice::Advice;
 pub(crate) use change::{Change, VLLM_ADVICE, VLLM_FLAG};
-pub(crate) use file::{FileCheck, FileDifference, Unread};
 pub(crate) use job::Job;
-pub(crate) use nics::{Preference, Support};
-pub(crate) use pairs::{Connection, Level, Reason, Totals, Transport};
+pub(crate) use pairs::{Connection, Reason, Transport};
 pub(crate) use path::{PathType, PathTypes};
-pub(crate) use prediction::Prediction;
 pub(crate) use settings::Settings;
-
-/// The releases whose rules these are.
-pub(crate) const VERSIONS: [&str; 2] = ["2.23", "2.30"];
+pub(crate) use totals::Totals;
+#[cfg(feature = "cli")]
+pub(crate) use {
+    file::{FileCheck, FileDifference},
+    job::Unread,
+    nics::{Preference, Support},
+    prediction::{Prediction, VERSIONS},
+};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::machine::{Machine, Path, port_rate, to_nic, usable_nics};
-use super::{Connection, PathType, PathTypes, Settings};
+use super::{Connection, PathType, PathTypes, Settings, Transport};
 use crate::snapshot::{FunctionId, Variable};
 use crate::topology::{Device, Topology};
 
@@ -49,11 +49,6 @@ impl Support {
     }
 }
 
-/// The farthest path on which NCCL uses GPUDirect RDMA. The default is `PXB`, and on Grace `P2C`.
-pub(super) fn gdr_level(settings: &Settings) -> PathType {
-    settings.level(Variable::NetGdrLevel).unwrap_or(PathType::P2c)
-}
-
 /// For each GPU that has a path to a NIC, those with the highest rate, and of them the closest.
 pub(super) fn preferences<'a>(
     machine: &Machine<'a>,
@@ -62,7 +57,7 @@ pub(super) fn preferences<'a>(
     settings: &Settings,
 ) -> Vec<Preference<'a>> {
     let nics = usable_nics(machine.topology, settings);
-    let level = gdr_level(settings);
+    let level = settings.gdr_level();
     let is_supported = Support::of(machine.topology) != Support::Missing;
     let mut relays = Relays::default();
     if is_supported && !settings.is_on(Variable::PxnDisable) {
@@ -150,7 +145,10 @@ impl<'a> Relays<'a> {
                 relays.owners.insert(nic.number, (owner, path));
             }
         }
-        for pair in pairs.iter().filter(|pair| pair.uses_nvlink()) {
+        let uses_nvlink = |pair: &&Connection<'_>| {
+            pair.transport == Transport::Peer && pair.path == Some(PathType::Nvl.into())
+        };
+        for pair in pairs.iter().filter(uses_nvlink) {
             let path = machine.between_gpus(pair.from, pair.to);
             relays.nvlinked.extend(path.map(|path| (pair.ids(), path.rate)));
         }

@@ -54,16 +54,6 @@ pub(crate) enum Reason {
     VendorUnknown,
 }
 
-/// How many ordered pairs there are, and what becomes of them.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Totals {
-    pub(crate) pairs: usize,
-    pub(crate) transports: BTreeMap<Transport, usize>,
-    pub(crate) may_use_network: usize,
-    /// If not, the paths are those of PCIe.
-    pub(crate) knows_nvlink: bool,
-}
-
 /// The farthest path on which NCCL uses peer access.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Level {
@@ -149,10 +139,6 @@ impl Connection<'_> {
 
     pub(crate) fn may_be_direct(&self) -> bool {
         self.is_direct() || self.transport == Transport::Unknown
-    }
-
-    pub(super) fn uses_nvlink(&self) -> bool {
-        self.transport == Transport::Peer && self.path == Some(PathType::Nvl.into())
     }
 
     pub(crate) fn ids(&self) -> (FunctionId, FunctionId) {
@@ -291,4 +277,16 @@ pub(super) fn refusal(
         return Some(Reason::NvmlRefuses(status));
     }
     topology.cuda_refuses(from, to).then_some(Reason::CudaRefuses)
+}
+
+impl Transport {
+    pub(crate) fn in_words(self) -> &'static str {
+        match self {
+            Self::Peer => "peer access",
+            Self::Host => "host memory",
+            Self::Network => "the network",
+            Self::Stops => "NCCL stops",
+            Self::Unknown => "unknown",
+        }
+    }
 }

@@ -68,15 +68,6 @@ impl PathTypes {
         (self.closest == self.farthest).then_some(self.closest)
     }
 
-    /// For a cell: `PHB|SYS`, or `PIX..SYS` where there are more than two.
-    pub(crate) fn briefly(self) -> String {
-        if self.iter().count() > 2 {
-            format!("{}..{}", self.closest, self.farthest)
-        } else {
-            self.to_string()
-        }
-    }
-
     pub(crate) fn iter(self) -> impl Iterator<Item = PathType> {
         let farther = move |path: &PathType| self.closest < *path && *path <= self.farthest;
         [self.closest].into_iter().chain(PathType::LEVELS.into_iter().filter(farther))

@@ -1,8 +1,10 @@
 //! The answer of `topo nccl`.
 
-use super::file::{FileCheck, Unread};
+use super::file::{self, FileCheck};
+use super::job::{self, Unread};
+use super::pairs::Level;
 use super::{
-    Advice, Connection, Job, PathType, Preference, Reason, Support, Transport, nics, rates,
+    Advice, Change, Connection, Job, PathType, Preference, Reason, Support, Transport, nics, rates,
 };
 use crate::answers::{Answer, Unknown};
 use crate::snapshot::Variable;
@@ -99,5 +101,31 @@ impl Answer for Prediction<'_> {
             unknowns.push(Unknown::gap("topology-file", text));
         }
         unknowns
+    }
+}
+
+/// The releases whose rules these are.
+pub(crate) const VERSIONS: [&str; 2] = ["2.23", "2.30"];
+
+impl Advice<'_> {
+    /// The change that `--format env` prints.
+    pub(crate) fn first(&self) -> Option<&Change> {
+        self.remedies.first().or(self.to_measure.as_ref())
+    }
+}
+
+impl<'a> Job<'a> {
+    pub(crate) fn level(&self) -> Level {
+        Level::new(self.topology(), self.gpus.len(), &self.settings)
+    }
+
+    fn check_file(&self) -> Option<FileCheck<'a>> {
+        let topology = self.topology();
+        let file = topology.nccl().topology_file.as_ref()?;
+        let outcome = match job::read_file(file) {
+            Ok(file) => Ok(file::differences(topology, &self.gpus, &Topology::of_any(&file))),
+            Err(unread) => Err(unread),
+        };
+        Some(FileCheck { path: &file.path, outcome })
     }
 }

@@ -33,6 +33,7 @@ impl Settings {
         changed
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Variable, &Assignment)> {
         self.0.iter().map(|(&variable, assignment)| (variable, assignment))
     }
@@ -78,6 +79,11 @@ impl Settings {
         })
     }
 
+    /// The farthest path on which NCCL uses GPUDirect RDMA. The default is `PXB`, and on Grace `P2C`.
+    pub(super) fn gdr_level(&self) -> PathType {
+        self.level(Variable::NetGdrLevel).unwrap_or(PathType::P2c)
+    }
+
     pub(super) fn on_refusal(&self) -> OnRefusal {
         match self.number(Variable::IgnoreDisabledP2p) {
             None | Some(0) => OnRefusal::Stop,
@@ -110,6 +116,7 @@ impl Settings {
 
     /// Whether a variable has a value that NCCL does not understand, such as `pxb` or `true`. It
     /// says nothing of that, and goes on as if a level were unset and a switch were 0.
+    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn is_misspelt(&self, variable: Variable) -> bool {
         let Some(Assignment { value, .. }) = self.get(variable) else { return false };
         match variable {

@@ -1,8 +1,7 @@
 //! Which GPUs a job can use, and how good each pair of them is.
 
 use super::search::Weight;
-use super::{Request, pairs};
-use crate::topology::{Device, Label, Labels, Topology};
+use crate::topology::{Device, Label, Topology};
 use crate::util::words;
 
 /// The rates assumed where the machine does not tell them.
@@ -22,21 +21,6 @@ impl Ranking<'_> {
     pub(super) fn is_refused(&self, a: &Device, b: &Device) -> bool {
         [(a, b), (b, a)].into_iter().any(|(from, to)| {
             self.topology.nvml_refusal(from, to).is_some() || self.checked.cuda_refuses(from, to)
-        })
-    }
-
-    /// A pair without peer access gets nothing like the nominal rate of its link.
-    pub(super) fn gb_per_s(&self, a: &Device, b: &Device) -> Option<f64> {
-        if self.is_refused(a, b) { None } else { self.topology.gb_per_s(a, b) }
-    }
-
-    /// The labels that the worst link of a set may have.
-    pub(super) fn worst(&self, gpus: &[&Device]) -> Option<Labels> {
-        let all: Option<Vec<Labels>> =
-            pairs(gpus).map(|(a, b)| self.topology.labels(a, b)).collect();
-        all?.into_iter().reduce(|a, b| Labels {
-            farthest: a.farthest.min(b.farthest),
-            closest: a.closest.min(b.closest),
         })
     }
 
@@ -71,18 +55,18 @@ fn closeness(label: Option<Label>) -> u32 {
 /// CPUs go first.
 pub(super) fn candidates<'a>(
     topology: &'a Topology<'_>,
-    request: &Request,
+    visible: Vec<&'a Device>,
+    count: usize,
     checked: &Topology<'_>,
 ) -> Result<Vec<&'a Device>, String> {
-    let visible = request.visibility.gpus(topology)?;
     let (unfit, mut gpus): (Vec<&Device>, Vec<&Device>) = visible.iter().partition(|gpu| {
         checked.is_unusable(gpu) || topology.is_unusable(gpu) || topology.is_in_mig(gpu)
     });
-    if gpus.len() >= request.count {
+    if gpus.len() >= count {
         gpus.sort_by_cached_key(|gpu| !is_local(topology, gpu));
         return Ok(gpus);
     }
-    let (wanted, total) = (words::count(request.count, "GPU"), topology.gpus().len());
+    let (wanted, total) = (words::count(count, "GPU"), topology.gpus().len());
     let mut message = format!("{wanted} wanted, but the machine has {total}");
     if visible.len() < total {
         message += &format!("; CUDA_VISIBLE_DEVICES hides {}", total - visible.len());

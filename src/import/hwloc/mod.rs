@@ -10,9 +10,9 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use roxmltree::Node;
 
-use super::ParseError;
-use super::build;
 use super::xml::{self, Dialect, Xml, children};
+use super::{ParseError, build};
+use crate::import::parts;
 use crate::snapshot::{
     BROADCOM, BusId, Cpu, Disk, Fact, Function, FunctionId, Gpu, Host, HostBridge, HostId, NVIDIA,
     Nic, Parent, Snapshot, Source,
@@ -162,18 +162,18 @@ fn identify(object: Node<'_, '_>) -> Function {
     if let [Some(class), Some(vendor), Some(device)] = [(); 3].map(|()| numbers.next().flatten())
         && vendor.0 != 0
     {
-        function.class = Fact::Known(build::class(class));
+        function.class = Fact::Known(parts::class(class));
         (function.vendor, function.device) = (Fact::Known(vendor), Fact::Known(device));
         if vendor == BROADCOM && function.is_bridge() {
             function.subsystem = numbers.flatten().next_tuple();
         }
     }
     if object.attribute("subtype") == Some("NVSwitch") {
-        (function.vendor, function.class) = (Fact::Known(NVIDIA), Fact::Known(build::OTHER_BRIDGE));
+        (function.vendor, function.class) = (Fact::Known(NVIDIA), Fact::Known(parts::OTHER_BRIDGE));
     } else if object.attribute("type") == Some("Bridge") {
         function.class = Fact::Known(build::BRIDGE);
     } else if function.is_gpu() {
-        function.model = info(object, "PCIDevice").and_then(build::model);
+        function.model = info(object, "PCIDevice").and_then(parts::model);
     }
     function
 }

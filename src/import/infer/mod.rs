@@ -13,10 +13,10 @@ use itertools::Itertools;
 use labels::PcieLabels;
 
 use super::build;
-use crate::snapshot::Row;
+use crate::import::parts;
 use crate::snapshot::{
     Fact, Function, FunctionId, Gpu, HostBridge, HostId, IdSet, MAX_DEVICES, MatrixRow, Nic,
-    NumaNode, Parent, Paste, Snapshot, Source, UNNUMBERED_NODES,
+    NumaNode, Parent, Paste, Row, Snapshot, Source, UNNUMBERED_NODES,
 };
 use crate::topology::Label;
 
@@ -61,10 +61,10 @@ impl Builder<'_> {
             let row = &self.rows[device];
             let mut function = Function::default();
             if let FunctionId::Gpu(number) = id {
-                function = build::bare_gpu();
+                function = parts::bare_gpu();
                 let nvlinks = Fact::if_stated(nvlinks.remove(&device));
                 let numa_node = row.gpu_numa_id.clone();
-                gpus.push(Gpu { nvlinks, numa_node, ..build::numbered_gpu(number) });
+                gpus.push(Gpu { nvlinks, numa_node, ..parts::numbered_gpu(number) });
             } else if let FunctionId::Nic(number) = id {
                 let name = Fact::if_stated(row.description.clone());
                 nics.push(Nic { number: Some(number), ..Nic::new(id, name) });

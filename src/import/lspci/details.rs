@@ -3,7 +3,7 @@
 //! Their indentation may be lost, so each is known by its key alone.
 
 use super::{Entry, names};
-use crate::import::build;
+use crate::import::{build, parts};
 use crate::snapshot::{Acs, BROADCOM, Cause, Fact, Function, Hex, Link, LinkEnd};
 
 /// The flags of `ACSCap` and `ACSCtl`, from bit 0 up.
@@ -147,7 +147,7 @@ impl Details {
             [v0, v1, d0, d1, _, _, _, _, _, _, subclass, class, _, _, _, _] => {
                 function.vendor = Fact::Known(Hex(v1 << 8 | v0));
                 function.device = Fact::Known(Hex(d1 << 8 | d0));
-                function.class = Fact::Known(build::class(Hex(class << 8 | subclass)));
+                function.class = Fact::Known(parts::class(Hex(class << 8 | subclass)));
             }
             _ => {}
         }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use super::details::Details;
 use super::{Entries, Entry, names};
+use crate::import::parts::after_words;
 use crate::snapshot::{BusId, Fact, Function, HostId, Parent, RootBus};
-use crate::util::clean::{after_words, unquoted};
+use crate::util::clean::unquoted;
 
 /// How many words a log or a prompt may put before an address.
 const MAX_PREFIX: usize = 8;

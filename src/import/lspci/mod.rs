@@ -10,6 +10,7 @@ mod tree;
 use std::collections::BTreeMap;
 
 use super::build;
+use crate::import::parts;
 use crate::snapshot::{
     BusId, Cause, Fact, Function, FunctionId, Gpu, HostBridge, Nic, Parent, ReadError, Snapshot,
     Source,
@@ -65,7 +66,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
     if !nics.is_empty() {
         snapshot.nics = Fact::Known(nics);
     }
-    build::place_host_bridges(&mut snapshot);
+    parts::place_host_bridges(&mut snapshot);
     Some(snapshot)
 }
 

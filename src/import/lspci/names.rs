@@ -1,6 +1,6 @@
 //! Tells what a function is from the words that `lspci` has for it, with or without `-n` or `-nn`.
 
-use crate::import::build;
+use crate::import::{build, parts};
 use crate::snapshot::{BROADCOM, Fact, Function, Hex, NVIDIA};
 
 /// The classes that matter here. Any other is known by its form alone.
@@ -45,9 +45,9 @@ pub(super) fn listed(text: &str) -> Option<Function> {
         return None;
     }
     let mut function =
-        Function { class: Fact::if_stated(class_id.map(build::class)), ..ids(device) };
+        Function { class: Fact::if_stated(class_id.map(parts::class)), ..ids(device) };
     if function.is_gpu() {
-        function.model = build::model(device);
+        function.model = parts::model(device);
     }
     Some(function)
 }
@@ -62,10 +62,10 @@ pub(super) fn leaf(text: &str, is_first_function: bool) -> Function {
     if function.vendor.get() == Some(NVIDIA) {
         if has(&["nvswitch"]) || function.device.get().is_some_and(|id| NVSWITCHES.contains(&id.0))
         {
-            function.class = Fact::Known(build::OTHER_BRIDGE);
+            function.class = Fact::Known(parts::OTHER_BRIDGE);
         } else if is_first_function && !has(&NO_GPU) {
             function.class = Fact::Known(build::GPU);
-            function.model = build::model(text);
+            function.model = parts::model(text);
         }
     } else if has(&["connectx", "elastic fabric"]) && !has(&["bridge", "management", "dma"]) {
         function.class = Fact::Known(Hex(0x02_0000));

@@ -7,14 +7,13 @@
 
 mod heading;
 mod legend;
-mod p2p;
 mod rows;
 mod tail;
 #[cfg(test)]
 mod tests;
-mod words;
+pub(super) mod words;
 
-use super::{Found, ParseError, infer};
+use super::ParseError;
 use crate::snapshot::Paste;
 use crate::util::clean::clean;
 
@@ -27,47 +26,30 @@ struct Located {
     others: usize,
 }
 
-/// Reads what `nvidia-smi` has just printed: the first matrix, which must be whole.
-pub(crate) fn read_output(text: &str) -> Result<Paste, String> {
+/// Reads a text that must be the whole output of `nvidia-smi` for one machine.
+pub(crate) fn read_output(text: &str) -> Result<Vec<Paste>, String> {
     let text = words::spaced(&clean(text));
-    let found = rows::read(&text).and_then(|found| found.ok_or_else(|| rows::absence(&text)));
-    let mut paste = found.map_err(|error| error.to_string())?.paste;
-    paste.cut.take().map_or(Ok(paste), Err)
+    let (pastes, others) = read(&text).map_err(|error| error.to_string())?;
+    match pastes.iter().find_map(|paste| paste.cut.clone()) {
+        Some(cut) => Err(cut),
+        None if pastes.is_empty() => Err(rows::absence(&text).to_string()),
+        None if others > 0 => Err(format!("it holds {} matrices", others + 1)),
+        None => Ok(pastes),
+    }
 }
 
-/// Reads the first matrix, and the second if the two are `-m` and `-mp` of the same devices.
-pub(super) fn read(text: &str) -> Found {
-    let Some(text) = with_gpus(text) else { return Found::default() };
-    let Located { paste, end, others } = match rows::read(&text) {
-        Ok(Some(first)) => first,
-        Ok(None) => return Found::default(),
-        Err(error) => return Err(error).into(),
+/// The first matrix among some words, and the second if the two are `-m` and `-mp` of the same
+/// devices. With them comes the number of those that were not read.
+pub(super) fn read(text: &str) -> Result<(Vec<Paste>, usize), ParseError> {
+    let Some(Located { paste, end, others }) = rows::locate(text)? else {
+        return Ok((Vec::new(), 0));
     };
-    let mut parts = vec![];
     if others == 1
-        && let Ok(Some(Located { paste: second, .. })) = rows::read(&text[end..])
+        && let Ok(Some(Located { paste: second, .. })) = rows::locate(&text[end..])
         && second.matrix.rows == paste.matrix.rows
         && second.matrix.knows_nvlink != paste.matrix.knows_nvlink
     {
-        parts = vec![infer::machine(paste), infer::machine(second)];
-    } else {
-        parts.push(infer::machine(paste));
-        if others > 0 {
-            parts[0]
-                .warnings
-                .push(format!("the text holds {} matrices; this is the first", others + 1));
-        }
+        return Ok((vec![paste, second], 0));
     }
-    Found { parts, ..Found::default() }
-}
-
-/// Reads the tables of `topo -p2p`.
-pub(super) fn read_p2p(text: &str) -> Found {
-    with_gpus(text).and_then(|text| p2p::read(&text)).into()
-}
-
-/// The text as words, if it names a GPU by number at all.
-fn with_gpus(text: &str) -> Option<String> {
-    let names_a_gpu = |start: usize| text.as_bytes().get(start + 3).is_some_and(u8::is_ascii_digit);
-    memchr::memmem::find_iter(text.as_bytes(), "GPU").any(names_a_gpu).then(|| words::spaced(text))
+    Ok((vec![paste], others))
 }

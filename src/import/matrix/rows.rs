@@ -4,8 +4,8 @@ use super::heading::Heading;
 use super::legend::Legend;
 use super::tail::{self, Tail};
 use super::words::{Cell, Word, Words, is_numbered};
-use super::{Located, ParseError, p2p};
-use crate::snapshot::{MAX_DEVICES, Matrix, Paste, Row};
+use super::{Located, ParseError};
+use crate::snapshot::{MAX_DEVICES, Matrix, P2pStatus, Paste, Row};
 use crate::topology::Label;
 
 /// How many words a log may put between two rows.
@@ -25,7 +25,7 @@ pub(super) struct Reader<'a> {
 }
 
 /// There is no paste if the text has no row of a matrix.
-pub(super) fn read(text: &str) -> Result<Option<Located>, ParseError> {
+pub(super) fn locate(text: &str) -> Result<Option<Located>, ParseError> {
     let mut reader = Reader { text, words: Words::new(text) };
     let Some(first) = reader.first_line()? else { return Ok(None) };
     let (start, size) = (first.name.offset, first.cells.len());
@@ -98,7 +98,7 @@ impl<'a> Reader<'a> {
     }
 
     fn is_p2p(&self) -> bool {
-        self.words.peek().is_some_and(|word| p2p::status(word.text).is_some())
+        self.words.peek().is_some_and(|word| P2pStatus::of_code(word.text).is_some())
     }
 
     fn first_line(&mut self) -> Result<Option<Line<'a>>, ParseError> {

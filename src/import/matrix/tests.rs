@@ -8,6 +8,10 @@ use crate::snapshot::Row;
 use crate::snapshot::{Fact, IdSet, Matrix};
 use crate::topology::Label;
 
+fn read(text: &str) -> Result<Paste, String> {
+    Ok(read_output(text)?.remove(0))
+}
+
 fn any_matrix() -> impl Strategy<Value = Matrix> {
     let label =
         prop_oneof![prop::sample::select(Label::PCIE.to_vec()), (1..37u32).prop_map(Label::NvLink)];
@@ -62,7 +66,7 @@ proptest! {
         let patch: String = text.lines().map(|line| format!("+\x1b[K{line}\n")).collect();
         let unmarked_utf16: String = text.replace('\n', "\r\n").chars().flat_map(|c| [c, '\0']).collect();
         for form in [patch, unmarked_utf16, text.replace(' ', "\u{fffd}"), text.replace('\t', "    "), serde_json::to_string(&text).unwrap(), logged, text] {
-            assert_eq!(read_output(&form).unwrap().matrix, matrix, "{form}");
+            assert_eq!(read(&form).unwrap().matrix, matrix, "{form}");
         }
     }
 
@@ -70,13 +74,13 @@ proptest! {
     fn a_cut_before_the_last_label_is_never_read(matrix in any_matrix(), cut: prop::sample::Index) {
         let text = render::smi::matrix(&matrix, true);
         let text = &text[..cut.index(text.rfind("\t X ").unwrap() + 2)];
-        assert!(read_output(text).is_err(), "{text}");
+        assert!(read(text).is_err(), "{text}");
     }
 
     #[test]
     fn no_input_causes_a_panic(bytes: Vec<u8>, pieces in prop::collection::vec(prop::sample::select(&PIECES[..]), 0..80)) {
         for text in [String::from_utf8_lossy(&bytes).into_owned(), pieces.concat()] {
-            if let Ok(Paste { matrix, .. }) = read_output(&text) {
+            if let Ok(Paste { matrix, .. }) = read(&text) {
                 assert!(matrix.labels.iter().all(|row| row.len() == matrix.rows.len()));
             }
         }
@@ -85,9 +89,8 @@ proptest! {
 
 #[test]
 fn a_row_may_wrap_unless_the_lines_are_numbered() {
-    let nodes = |text: &str| {
-        read_output(text).unwrap().matrix.rows[0].numa_nodes.known().map(IdSet::to_string)
-    };
+    let nodes =
+        |text: &str| read(text).unwrap().matrix.rows[0].numa_nodes.known().map(IdSet::to_string);
     let reflowed = "#GPU0 GPU1 CPU NUMA GPU0 X SYS 0-7\n#3 GPU1 SYS X\n#8-15 4";
     assert_eq!(nodes(reflowed).as_deref(), Some("3"));
     assert_eq!(nodes("1 GPU0 CPU NUMA\n2 GPU0 X 0-7\n3\n4 Legend:"), None);
@@ -96,10 +99,9 @@ fn a_row_may_wrap_unless_the_lines_are_numbered() {
 #[test]
 fn an_empty_affinity_is_told_from_a_missing_one() {
     let cpus_and_nodes = |row: &str| {
-        let paste = read_output(&format!(
-            "GPU0 CPU Affinity NUMA Affinity GPU NUMA ID\nGPU0{row}\n\nLegend:"
-        ))
-        .unwrap();
+        let paste =
+            read(&format!("GPU0 CPU Affinity NUMA Affinity GPU NUMA ID\nGPU0{row}\n\nLegend:"))
+                .unwrap();
         [&paste.matrix.rows[0].cpus, &paste.matrix.rows[0].numa_nodes]
             .map(|list| list.known().unwrap().to_string())
     };
@@ -113,7 +115,7 @@ fn an_empty_affinity_is_told_from_a_missing_one() {
 fn the_heading_says_which_columns_there_are() {
     let values = |heading: &str, tail: &str| {
         let text = format!("GPU0 GPU1 {heading}\nGPU0 X SYS {tail}\nGPU1 SYS X {tail}\n");
-        let row = read_output(&text).unwrap().matrix.rows.remove(0);
+        let row = read(&text).unwrap().matrix.rows.remove(0);
         let list = |list: Fact<IdSet>| list.known().map_or("?".into(), IdSet::to_string);
         format!("{} {} {:?}", list(row.cpus), list(row.numa_nodes), row.gpu_numa_id)
     };
@@ -130,7 +132,7 @@ fn a_garbled_legend_gives_no_name() {
     let name = |entry: &str| {
         let rows = "GPU0 X SYS SYS\nNIC0 SYS X PIX\nNIC1 SYS PIX X";
         let text = format!("{rows}\nNIC Legend:\nNIC0: mlx5_1\nNIC1: {entry}");
-        read_output(&text).unwrap().matrix.rows.remove(2).description
+        read(&text).unwrap().matrix.rows.remove(2).description
     };
     for garbled in ["NIC7  CPU Affinity", "C7 NIC8", "UMA ID", "finity", "mlx5_", "mlx5_1", "é3"] {
         assert_eq!(name(garbled), None, "{garbled}");

@@ -3,7 +3,7 @@
 use crate::topology::Label;
 
 /// A cleaned text with tabs for the rules of a table, and spaces for the marks of quotes and lists.
-pub(super) fn spaced(text: &str) -> String {
+pub(in crate::import) fn spaced(text: &str) -> String {
     let space = |character: char| match character {
         '\n' => '\n',
         '\t' | '|' | '\u{2500}'..='\u{257f}' => '\t',
@@ -16,7 +16,7 @@ pub(super) fn spaced(text: &str) -> String {
 
 /// What a cell of the matrix can hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Cell {
+pub(in crate::import) enum Cell {
     Own,
     Label(Label),
     /// What `topo -m` prints for a GPU that does not answer.
@@ -24,38 +24,38 @@ pub(super) enum Cell {
 }
 
 impl Cell {
-    pub(super) fn label(self) -> Option<Label> {
+    pub(in crate::import) fn label(self) -> Option<Label> {
         if let Self::Label(label) = self { Some(label) } else { None }
     }
 
-    pub(super) fn is_nvlink(self) -> bool {
+    pub(in crate::import) fn is_nvlink(self) -> bool {
         self.label().is_some_and(Label::is_nvlink)
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Word<'a> {
-    pub(super) text: &'a str,
+pub(in crate::import) struct Word<'a> {
+    pub(in crate::import) text: &'a str,
     /// Where it starts in the cleaned text.
-    pub(super) offset: usize,
+    pub(in crate::import) offset: usize,
     /// The white space before it.
-    pub(super) gap: &'a str,
-    pub(super) cell: Option<Cell>,
+    pub(in crate::import) gap: &'a str,
+    pub(in crate::import) cell: Option<Cell>,
 }
 
 impl Word<'_> {
-    pub(super) fn starts_line(&self) -> bool {
+    pub(in crate::import) fn starts_line(&self) -> bool {
         self.gap.contains('\n')
     }
 
-    pub(super) fn end(&self) -> usize {
+    pub(in crate::import) fn end(&self) -> usize {
         self.offset + self.text.len()
     }
 }
 
 /// Cheap to clone, which is how the reader looks ahead.
 #[derive(Clone)]
-pub(super) struct Words<'a> {
+pub(in crate::import) struct Words<'a> {
     text: &'a str,
     position: usize,
 }
@@ -64,20 +64,23 @@ impl<'a> Words<'a> {
     /// No real word is longer, even with every tab of a row lost.
     const LONGEST_GLUED: usize = 512;
 
-    pub(super) fn new(text: &'a str) -> Self {
+    pub(in crate::import) fn new(text: &'a str) -> Self {
         Self { text, position: 0 }
     }
 
     /// Whether not even a line break is left.
-    pub(super) fn is_at_very_end(&self) -> bool {
+    pub(in crate::import) fn is_at_very_end(&self) -> bool {
         self.position == self.text.len()
     }
 
-    pub(super) fn peek(&self) -> Option<Word<'a>> {
+    pub(in crate::import) fn peek(&self) -> Option<Word<'a>> {
         self.clone().next()
     }
 
-    pub(super) fn next_if(&mut self, wanted: impl FnOnce(&Word<'a>) -> bool) -> Option<Word<'a>> {
+    pub(in crate::import) fn next_if(
+        &mut self,
+        wanted: impl FnOnce(&Word<'a>) -> bool,
+    ) -> Option<Word<'a>> {
         let word = self.peek().filter(wanted)?;
         self.position = word.end();
         Some(word)
@@ -138,12 +141,12 @@ fn cell(text: &str) -> Option<(usize, Cell)> {
 }
 
 /// If the text starts with `prefix` and a number, the length of both.
-pub(super) fn numbered(text: &str, prefix: &str) -> Option<usize> {
+pub(in crate::import) fn numbered(text: &str, prefix: &str) -> Option<usize> {
     let digits = text.strip_prefix(prefix)?.bytes().take_while(u8::is_ascii_digit).count();
     (digits > 0).then_some(prefix.len() + digits)
 }
 
 /// Whether a word is `prefix` and a number, and nothing more.
-pub(super) fn is_numbered(word: &str, prefix: &str) -> bool {
+pub(in crate::import) fn is_numbered(word: &str, prefix: &str) -> bool {
     numbered(word, prefix) == Some(word.len())
 }

@@ -8,6 +8,7 @@ mod far_ends;
 mod identity;
 mod trees;
 
+use crate::import::parts;
 use crate::snapshot::{Origin, Snapshot, Source};
 
 /// There is no machine without a part.
@@ -37,7 +38,7 @@ pub(super) fn merge(mut parts: Vec<Snapshot>) -> Option<Snapshot> {
         }
 
         facts::add(&mut machine, part);
-        super::build::place_host_bridges(&mut machine);
+        parts::place_host_bridges(&mut machine);
     }
     if machine.validate().is_ok() {
         let doubts: Vec<String> =

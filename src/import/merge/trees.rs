@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::source;
-use crate::import::build;
+use crate::import::parts;
 use crate::snapshot::{Fact, FunctionId, Snapshot, Source};
 use crate::topology::{Device, Label, Labels, Node, Topology};
 use crate::util::words;
@@ -61,7 +61,7 @@ pub(super) fn drop_tree(part: &mut Snapshot, machine: &mut Snapshot) {
 fn copy_nodes(coarse: &Snapshot, nodes: &BTreeMap<FunctionId, u32>, machine: &mut Snapshot) {
     for (&gpu, id) in nodes {
         if let Some(node) = coarse.numa.known().and_then(|numa| numa.get(id))
-            && let Some(host) = build::host_of(machine, gpu)
+            && let Some(host) = parts::host_of(machine, gpu)
             && let Some(bridge) = machine.host_bridges.get_mut(&host)
             && bridge.cpus.is_not_collected()
         {

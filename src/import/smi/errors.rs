@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::import::build;
+use crate::import::{build, parts};
 use crate::snapshot::{BusId, Cause, Fact, FunctionId, Gpu, ReadError, Snapshot, Source};
 
 pub(in crate::import) const NO_HANDLE: &str = "Unable to determine the device handle for ";
@@ -20,7 +20,7 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     let mut snapshot = build::blank(Source::SmiError);
     let lost: BTreeMap<FunctionId, Gpu> = after(text, NO_HANDLE).filter_map(lost_gpu).collect();
     if !lost.is_empty() {
-        snapshot.pci = lost.keys().map(|&id| (id, build::bare_gpu())).collect();
+        snapshot.pci = lost.keys().map(|&id| (id, parts::bare_gpu())).collect();
         snapshot.gpus = Fact::Known(lost.into_values().collect());
     } else if let Some((words, code)) = after(text, NO_START).find_map(named_in) {
         let reason = format!("nvidia-smi could not start NVML: {words}");

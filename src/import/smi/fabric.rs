@@ -65,3 +65,10 @@ fn configuration(value: &str) -> u32 {
     let known = CONFIGURATIONS.iter().position(|words| words.starts_with(value));
     HealthField::CORRECT + known.unwrap_or(CONFIGURATIONS.len()) as u32
 }
+
+impl HealthField {
+    /// The mask that has only this field, with this value.
+    fn with(self, value: u32) -> u32 {
+        value << self as u32
+    }
+}

@@ -1,8 +1,9 @@
-//! Reads the outputs of `nvidia-smi` other than those of `topo`.
+//! Reads the outputs of `nvidia-smi` other than its matrix.
 
 pub(super) mod errors;
 mod fabric;
 pub(super) mod nvlink;
+pub(super) mod p2p;
 pub(super) mod query;
 
 use crate::snapshot::Fact;

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::import::build;
+use crate::import::{build, parts};
 use crate::snapshot::{Bundle, BusId, Fact, FunctionId, Gpu, LinkState, Remote, Snapshot, Source};
 use crate::util::words;
 
@@ -126,7 +126,7 @@ fn heading(line: &str, is_above_links: bool) -> Option<(u32, Gpu)> {
     let uuid = super::uuid(uuid.split(')').next()?);
     Some((
         number,
-        Gpu { name: Fact::Known(name.trim().into()), uuid, ..build::numbered_gpu(number) },
+        Gpu { name: Fact::Known(name.trim().into()), uuid, ..parts::numbered_gpu(number) },
     ))
 }
 

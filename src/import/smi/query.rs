@@ -1,16 +1,15 @@
 //! Reads `nvidia-smi -q`: for each GPU its address and identity, MIG, and the fabric.
 
 use super::fabric;
-use crate::import::build;
+use crate::import::{build, parts};
 use crate::snapshot::{BusId, Fact, FunctionId, Gpu, Nvml, Snapshot, Source};
-use crate::util::clean;
 
 pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     let start = text[..text.find("NVSMI LOG")?].trim_end_matches('=').len();
     let mut snapshot = build::blank(Source::SmiQuery);
     let (mut gpus, mut attached): (Vec<Gpu>, Option<usize>) = (Vec::new(), None);
     let mut group = "";
-    for line in clean::lines_from(text, start).filter(|line| !line.is_empty()) {
+    for line in parts::lines_from(text, start).filter(|line| !line.is_empty()) {
         match line.split_once(" :").map(|(key, value)| (key.trim_end(), value.trim())) {
             Some(("Driver Version", version)) => {
                 let driver = Fact::Known(version.into());
@@ -32,7 +31,7 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
                 group = line;
                 if let Some(Ok(address)) = line.strip_prefix("GPU ").map(str::parse::<BusId>) {
                     let id = FunctionId::Address(address);
-                    if snapshot.pci.insert(id, build::bare_gpu()).is_some() {
+                    if snapshot.pci.insert(id, parts::bare_gpu()).is_some() {
                         break;
                     }
                     gpus.push(Gpu { function: Fact::Known(id), ..Gpu::default() });

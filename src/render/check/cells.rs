@@ -3,9 +3,9 @@
 use itertools::Itertools;
 
 use crate::answers::check::{Pair, Report, Verdict};
+use crate::render::page::briefly;
 use crate::render::{Page, Span, Tone};
 use crate::snapshot::P2pStatus;
-use crate::topology::Labels;
 use crate::util::words;
 
 /// Each verdict as a cell shows it, and what that means.
@@ -44,9 +44,6 @@ const PARTS: [Part; 3] = [
 
 /// What all cells share is said once, if that spares the matrix or lets it fit.
 pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
-    if !report.has_claims {
-        return add_labels(page, report);
-    }
     let (pairs, gpus) = (report.pairs(), report.controls.len());
     let (mut shared, mut shown): (Vec<&Part>, Vec<&Part>) =
         PARTS.iter().partition(|part| pairs.iter().map(part.text).all_equal());
@@ -78,7 +75,7 @@ pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
 }
 
 /// Without CUDA there are neither ranks nor verdicts, but there may be NVML's peer status.
-fn add_labels(page: &mut Page, report: &Report) {
+pub(super) fn add_labels(page: &mut Page, report: &Report) {
     let is_refused = |pair: &Pair| pair.status.get().is_some_and(P2pStatus::is_refusal);
     let cell = |pair: &Pair| match (is_refused(pair), pair.is_nvlink()) {
         (true, true) => Tone::Bad.of(label(pair) + "/no"),
@@ -112,7 +109,7 @@ pub(super) fn grid(
 }
 
 fn label(pair: &Pair) -> String {
-    pair.labels.map_or("?".into(), Labels::briefly)
+    pair.labels.map_or("?".into(), |all| briefly(all.iter()))
 }
 
 fn look(pair: &Pair) -> (&'static str, Tone) {

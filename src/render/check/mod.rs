@@ -2,14 +2,14 @@
 
 mod both_directions;
 mod cells;
-mod data;
 mod details;
-mod nccl;
+mod junit;
 mod rates;
 mod soak;
 
 use std::collections::BTreeMap;
 
+use super::monitor::{line, metrics};
 use super::{Export, Format, Page, Tone};
 use crate::answers::Answer;
 use crate::answers::check::{Checked, Finding, Report, Severity, Verdict, describe_pairs};
@@ -18,7 +18,10 @@ use crate::topology::Device;
 use crate::util::json::Object;
 use crate::util::words;
 
-impl Export for Checked {
+const WHAT_NEXT: &str = "run it with NCCL_DEBUG=INFO, and look at the size of /dev/shm in a \
+    container, at NCCL_SOCKET_IFNAME between machines, and at whether every rank makes the same calls.";
+
+impl Export for Checked<'_> {
     const SHOWS_UNKNOWNS: bool = true;
 
     fn page(&self) -> Page {
@@ -26,20 +29,22 @@ impl Export for Checked {
     }
 
     fn json(&self) -> Object {
-        data::json(self)
+        super::report::json(&self.report, &self.policy)
     }
 
     fn special(&self, format: Format) -> Result<String, String> {
         match format {
-            Format::Junit => Ok(data::junit(&self.report, &self.policy)),
+            Format::Junit => Ok(junit::of(&self.report, &self.policy)),
+            Format::Line => Ok(line::of_check(self)),
+            Format::Prometheus => Ok(metrics::of_check(self)),
             _ => Err(format.lacking()),
         }
     }
 }
 
 /// `verbose` lists every pair, and shows every finding's fixes even beside a likely cause.
-fn page(checked: &Checked) -> Page {
-    let &Checked { ref report, ref policy, verbose } = checked;
+fn page(checked: &Checked<'_>) -> Page {
+    let &Checked { topology, ref report, ref policy, verbose } = checked;
     let mut page = Page::default();
     let gravest = report.findings().iter().map(Finding::severity).max();
     let tone = if checked.found() || gravest == Some(Severity::Fault) {
@@ -50,8 +55,12 @@ fn page(checked: &Checked) -> Page {
         Tone::Caution
     };
     page.text(tone.of(checked.summary())).gap();
-    if !report.pairs().is_empty() {
-        cells::add(&mut page, report, verbose);
+    match report.pairs() {
+        [] => {}
+        _ if topology.cuda().is_not_collected() && topology.all_records().is_empty() => {
+            cells::add_labels(&mut page, report)
+        }
+        _ => cells::add(&mut page, report, verbose),
     }
     remarks(page.gap(), report);
     if verbose && !report.pairs().is_empty() {
@@ -74,14 +83,19 @@ fn page(checked: &Checked) -> Page {
                 .of("(`--verbose` shows the fixes for every finding, not only the likely cause.)"),
         );
     }
-    nccl::add(&mut page, &report.nccl, tone == Tone::Good);
+    if report.nccl.totals.pairs > 0 {
+        page.gap().text(report.nccl.summary());
+        if tone == Tone::Good {
+            page.lead(Tone::Strong.of("If a job still hangs,"), WHAT_NEXT);
+        }
+    }
     // What makes the check incomplete is in its first sentences.
     let limits = checked.unknowns().into_iter().filter(|unknown| !unknown.incomplete);
     let limits = itertools::join(limits.map(|unknown| unknown.text), "; ");
     if !limits.is_empty() {
         page.gap().lead(Tone::Strong.of("Could not tell:"), format!("{limits}."));
     }
-    if !report.has_sysfs {
+    if !topology.origin().has_sysfs() {
         add_next_step(page.gap(), gravest == Some(Severity::Fault));
     }
     page

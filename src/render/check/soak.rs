@@ -6,7 +6,6 @@ use std::time::Duration;
 use crate::answers::check::Report;
 use crate::render::{Page, Span, Tone};
 use crate::snapshot::{SoakTime, Trial};
-use crate::topology::Device;
 use crate::util::words;
 
 /// More rows than this are listed only if they have something to show.
@@ -26,14 +25,13 @@ pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
     let Some(time) = report.soak else { return };
     let controls = report.controls.iter().map(|control| {
         let trials = [("own memory", control.own.trial()), ("host memory", control.host.trial())];
-        Row::new(format!("{} alone", control.gpu), trials, control.errors_to_host())
+        Row::new(format!("{} alone", control.gpu), trials, control.link_errors)
     });
-    let control_of = |gpu: &Device| report.controls.iter().find(|control| control.gpu.id == gpu.id);
+
     let pairs = report.pairs().iter().map(|pair| {
         let trials = pair.results.trials().map(|(mechanism, trial)| (mechanism.name(), trial));
-        let ends = control_of(pair.from()).zip(control_of(pair.to()));
-        let link_errors = ends.and_then(|(from, to)| from.errors_to(to, pair.is_nvlink()));
-        Row::new(format!("{} {}", pair.from(), pair.to()), trials, link_errors)
+
+        Row::new(format!("{} {}", pair.from(), pair.to()), trials, pair.link_errors)
     });
     let mut rows: Vec<Row> = controls.chain(pairs).filter(|row| row.transfers > 0).collect();
     page.gap().lead(Tone::Strong.of("Soak:"), totals(time, &rows));

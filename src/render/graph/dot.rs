@@ -6,7 +6,7 @@ use super::figure::{self, Figure, Shape};
 use super::layout::{self, LEVEL, LINK_TEXT_SIZE, Placed, Point, TEXT_SIZE};
 use super::syntax::Dot;
 use crate::answers::check::{Pair, Verdict, describe_pairs};
-use crate::answers::views::{Drawing, Spot};
+use crate::answers::drawing::{Drawing, Spot};
 use crate::render::key_of;
 use crate::render::names::id;
 use crate::topology::{Node, Outline};
@@ -40,7 +40,7 @@ fn style(shape: Shape) -> &'static str {
     }
 }
 
-pub(crate) fn dot(drawing: &Drawing<'_>) -> String {
+pub(crate) fn dot_of(drawing: &Drawing<'_>) -> String {
     let (outline, topology) = (&drawing.outline, drawing.outline.topology);
     let mut failed = drawing.failed_pairs();
     let mut many_failed = None;

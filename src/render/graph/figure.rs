@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::answers::views::{Drawing, Spot};
+use crate::answers::drawing::{Drawing, Spot};
 use crate::render::key_of;
 use crate::render::names::{address, function_kind, id, name, via_switches};
 use crate::snapshot::IdSet;

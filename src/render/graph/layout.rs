@@ -3,6 +3,8 @@
 //! Graphviz's own layouts tangle the links between GPUs with the tree. Here every device stands in
 //! one row at y = 0, with the tree above it, which leaves the space below to those links.
 
+use unicode_width::UnicodeWidthStr;
+
 use super::figure::{Figure, Shape};
 use super::syntax::shown;
 
@@ -73,6 +75,6 @@ pub(super) fn size(figure: &Figure) -> (f64, f64) {
 
 /// An estimate that holds for the widest of the usual fonts.
 pub(super) fn text_width(lines: &[String], size: f64) -> f64 {
-    let columns = lines.iter().map(|line| textwrap::core::display_width(&shown(line))).max();
+    let columns = lines.iter().map(|line| shown(line).width()).max();
     columns.unwrap_or(0) as f64 * size * 0.62
 }

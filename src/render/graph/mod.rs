@@ -1,84 +1,25 @@
-//! The graph as DOT, and as JSON.
+//! The graph as DOT.
 
 mod dot;
 mod figure;
 mod layout;
 mod syntax;
 
-use serde_json::{Map, Value, json};
+pub(super) use dot::dot_of;
 
-pub(crate) use dot::dot;
+use crate::answers::drawing::Drawing;
+use crate::topology::Topology;
 
-use super::names::{function_kind, id, kind};
-use super::rounded;
-use crate::answers::check::Pair;
-use crate::topology::{Branch, DeviceKind, Hop, Node, Outline};
-use crate::util::json::Object;
-
-pub(crate) fn json(outline: &Outline<'_>, faults: &[&Pair]) -> Object {
-    let mut graph = Lists { outline, nodes: Map::new(), edges: Vec::new() };
-    graph.node(Node::Interconnect);
-    for top in &outline.tops {
-        graph.branch(Node::Interconnect, top);
-    }
-    for (a, b, links) in outline.topology.bundles() {
-        graph.node(a);
-        graph.node(b);
-        graph.edges.push(json!({ "from": id(a), "to": id(b), "kind": "nvlink", "links": links }));
-    }
-    let faults = faults.iter().map(|pair| {
-        let (from, to) = pair.ids();
-        json!({ "from": from, "to": to, "verdict": pair.verdict().to_string() })
-    });
-    Object::default()
-        .with("nodes", graph.nodes)
-        .with("edges", graph.edges)
-        .with_list("faults", faults)
-}
-
-struct Lists<'a> {
-    outline: &'a Outline<'a>,
-    nodes: Map<String, Value>,
-    edges: Vec<Value>,
-}
-
-impl Lists<'_> {
-    fn branch(&mut self, above: Node, branch: &Branch<'_>) {
-        self.node(branch.node);
-        let (from, to) = (id(above), id(branch.node));
-        self.edges.push(match branch.hop {
-            None => json!({ "from": from, "to": to, "kind": "cpu" }),
-            Some(hop) => json!({
-                "from": from,
-                "to": to,
-                "kind": "pcie",
-                "link": hop.link(),
-                "nominal_gb_per_s": rounded(Hop::gb_per_s(hop)),
-                "via": branch.via,
-            }),
-        });
-        branch.below.iter().for_each(|below| self.branch(branch.node, below));
-    }
-
-    fn node(&mut self, node: Node) {
-        let part = self.outline.topology.part(node);
-        let value = match (node, self.outline.devices_at(node)) {
-            (Node::Numa(_), _) => {
-                json!({ "kind": kind(node), "cpus": part.and_then(|part| part.cpus.as_ref()) })
-            }
-            (_, [device, ..]) => {
-                let kind = match device.kind {
-                    DeviceKind::Gpu => "gpu",
-                    DeviceKind::Nic => "nic",
-                    DeviceKind::Disk => "disk",
-                };
-                json!({ "kind": kind, "name": device.to_string(), "description": device.description })
-            }
-            (Node::Endpoint(_), []) => {
-                json!({ "kind": kind(node), "description": part.and_then(|part| part.function).map(function_kind) })
-            }
-            _ => json!({ "kind": kind(node) }),
-        };
-        self.nodes.insert(id(node), value);
-    }
+/// The DOT of `topo graph`, with its faults and warnings marked. Graphviz's `dot` draws it.
+///
+/// ```
+/// use gpu_topo::{Snapshot, Topology};
+///
+/// let snapshot = Snapshot::example("cube-mesh")?;
+/// assert!(gpu_topo::dot(&Topology::new(&snapshot)?).contains("NV2"));
+/// # Ok::<(), gpu_topo::Error>(())
+/// ```
+pub fn dot(topology: &Topology<'_>) -> String {
+    let modelled = topology.is_modelled().then(|| "Modelled, not measured on hardware.".into());
+    dot_of(&Drawing::new(topology, false, modelled))
 }

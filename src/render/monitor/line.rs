@@ -1,14 +1,13 @@
 //! One line that names the worst finding, fit to be Slurm's reason for draining a node.
 
 use crate::answers::check::{Checked, Finding, Severity};
-use crate::answers::fleet::Standing;
 use crate::render::printable;
 
 /// The most bytes of a line, without its end.
 const LONGEST: usize = 200;
 
 /// `sinfo -R` shows 20 characters, so a failure starts with its code.
-pub(super) fn of_check(checked: &Checked) -> String {
+pub(in crate::render) fn of_check(checked: &Checked<'_>) -> String {
     let (report, policy) = (&checked.report, &checked.policy);
     let mut objections = report.objections(policy);
     if let Some(worst) = objections.next() {
@@ -26,7 +25,7 @@ pub(super) fn of_check(checked: &Checked) -> String {
         }
         return new(&head, &worst.summary);
     }
-    let mut head = Standing::of(checked).name().to_owned();
+    let mut head = checked.standing().name().to_owned();
     if let Some(worst) = report.findings().first()
         && worst.severity > Severity::Note
     {

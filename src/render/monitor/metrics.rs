@@ -5,17 +5,18 @@ use std::time::SystemTime;
 use itertools::Itertools;
 
 use super::exposition::{Exposition, Sample, seconds};
-use crate::answers::check::{Checked, Report, Verdict};
-use crate::answers::fleet::{DeviceLinks, Monitored, NotChecked, Standing};
+use crate::answers::check::{
+    Checked, DeviceLinks, NotChecked, Pair, Report, Standing, Verdict, taken,
+};
 use crate::topology::Device;
 
-pub(super) fn of_check(node: &Monitored) -> String {
-    let mut out = verdict(Standing::of(&node.checked), node.taken);
+pub(in crate::render) fn of_check(checked: &Checked<'_>) -> String {
+    let mut out = verdict(checked.standing(), taken(checked.topology));
     let help = "1 if the machine is a model, not measured on hardware.";
-    out.single("topo_check_modelled", help, node.modelled.then_some(1.0));
-    findings(&mut out, &node.checked);
-    devices(&mut out, &node.devices);
-    results(&mut out, &node.checked.report);
+    out.single("topo_check_modelled", help, checked.report.modelled.then_some(1.0));
+    findings(&mut out, checked);
+    devices(&mut out, &checked.links());
+    results(&mut out, &checked.report);
     out.0
 }
 
@@ -35,7 +36,7 @@ fn verdict(standing: Standing, time: Option<SystemTime>) -> Exposition {
     out
 }
 
-fn findings(out: &mut Exposition, checked: &Checked) {
+fn findings(out: &mut Exposition, checked: &Checked<'_>) {
     let findings = checked.report.findings().iter().map(|finding| {
         let labels = vec![
             ("code", finding.code().into()),
@@ -102,7 +103,7 @@ fn results(out: &mut Exposition, report: &Report) {
 
     let by_gpu = report.pairs().iter().filter(|pair| pair.is_claimed()).chunk_by(|p| p.from());
     let slowest = by_gpu.into_iter().filter_map(|(gpu, pairs)| {
-        let rates = pairs.filter_map(|pair| pair.results.trial().slower_gb_per_s());
+        let rates = pairs.filter_map(Pair::gb_per_s);
         Some(sample(gpu, bytes_per_second(rates.min_by(f64::total_cmp)?)))
     });
     let help = "The lowest measured rate between a GPU and any peer that it may access.";

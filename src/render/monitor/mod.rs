@@ -2,35 +2,14 @@
 
 pub(super) mod exposition;
 pub(super) mod line;
-mod metrics;
+pub(super) mod metrics;
 
 use serde_json::json;
 
 use super::junit::{self, Entry, Grade};
 use super::{Export, Format, Page, Tone};
-use crate::answers::check::Checked;
-use crate::answers::fleet::{Monitored, NotChecked, Standing};
+use crate::answers::check::{NotChecked, Standing};
 use crate::util::json::Object;
-
-impl Export for Monitored {
-    const SHOWS_UNKNOWNS: bool = Checked::SHOWS_UNKNOWNS;
-
-    fn page(&self) -> Page {
-        self.checked.page()
-    }
-
-    fn json(&self) -> Object {
-        self.checked.json().with("verdict", Standing::of(&self.checked).name())
-    }
-
-    fn special(&self, format: Format) -> Result<String, String> {
-        match format {
-            Format::Line => Ok(line::of_check(&self.checked)),
-            Format::Prometheus => Ok(metrics::of_check(self)),
-            _ => self.checked.special(format),
-        }
-    }
-}
 
 impl Export for NotChecked {
     const SHOWS_UNKNOWNS: bool = true;

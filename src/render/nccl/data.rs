@@ -1,9 +1,9 @@
 //! The prediction as JSON.
 
 use itertools::Itertools;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::{pairs, settings};
+use super::settings;
 use crate::answers::nccl::{
     Change, Connection, FileCheck, FileDifference, Prediction, Reason, Support, Transport, Unread,
     VERSIONS, VLLM_FLAG,
@@ -22,7 +22,7 @@ pub(super) fn json(prediction: &Prediction<'_>) -> Object {
     };
     let gdr_level = prediction.gdr_level();
     Object::from(json!({
-        "summary": pairs::summary(&job.totals()),
+        "summary": job.totals().summary(),
         "nccl_versions": { "first": VERSIONS[0], "last": VERSIONS[1] },
         "p2p_level": {
             "level": level.types.to_string(),
@@ -89,18 +89,9 @@ fn pair(prediction: &Prediction<'_>, pair: &Connection<'_>) -> Value {
     })
 }
 
-/// The variables of a change, by name.
-pub(in crate::render) fn variables(change: &Change) -> Map<String, Value> {
-    change
-        .variables
-        .iter()
-        .map(|(variable, value)| (variable.name().into(), json!(value)))
-        .collect()
-}
-
 fn change(change: &Change) -> Value {
     json!({
-        "set": variables(change),
+        "set": change.by_name(),
         "pairs_with_peer_access": change.kept,
         "pairs_lost": change.lost.count,
         "pairs_gained": change.gained.count,

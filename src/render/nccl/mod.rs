@@ -6,9 +6,6 @@ mod nics;
 mod pairs;
 mod settings;
 
-pub(super) use data::variables;
-pub(super) use pairs::summary;
-
 use super::shell::exports;
 use super::{Export, Format, Page, Tone};
 use crate::answers::Answer;

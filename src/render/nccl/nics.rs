@@ -1,6 +1,7 @@
 //! The NICs that each GPU prefers, and GPUDirect RDMA.
 
 use crate::answers::nccl::{PathType, Prediction, Preference, Support};
+use crate::render::page::briefly;
 use crate::render::{Page, Span, Tone};
 use crate::snapshot::Variable;
 use crate::util::words;
@@ -58,5 +59,10 @@ fn row(preference: &Preference<'_>, support: Support) -> Vec<Span> {
         (None, _) => Tone::Faint.of("unknown"),
     };
     let nics = words::some(preference.nics.iter().map(|nic| nic.title()), 8);
-    vec![Tone::Strong.of(preference.gpu), preference.path.briefly().into(), gpu_direct, nics.into()]
+    vec![
+        Tone::Strong.of(preference.gpu),
+        briefly(preference.path.iter()).into(),
+        gpu_direct,
+        nics.into(),
+    ]
 }

@@ -4,52 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::answers::nccl::{
-    Connection, Job, PathType, PathTypes, Prediction, Reason, Totals, Transport,
-};
+use crate::answers::nccl::{Connection, Job, PathType, PathTypes, Prediction, Reason, Transport};
+use crate::render::page::briefly;
 use crate::render::{Page, Span, Tone};
 use crate::snapshot::{FunctionId, Variable};
 use crate::util::words;
 
-/// One sentence on what NCCL will do.
-pub(in crate::render) fn summary(totals: &Totals) -> String {
-    let (all, mut counts) = (totals.pairs, totals.transports.clone());
-    if all == 0 {
-        return "With one GPU, NCCL has no pair to connect on this machine.".into();
-    }
-    if let Some(stopping) = counts.get(&Transport::Stops) {
-        return format!(
-            "NCCL will refuse to start: NVML denies peer access to {stopping} of the {all} ordered \
-             GPU pairs, though they have NVLink."
-        );
-    }
-    let unknown = counts.remove(&Transport::Unknown);
-    let mut uses = Vec::new();
-    for (transport, count) in counts {
-        let share = match uses.len() {
-            0 if count == all => format!("all {all} ordered GPU pairs"),
-            0 => format!("{count} of the {all} ordered GPU pairs"),
-            _ => count.to_string(),
-        };
-        uses.push(format!("{} for {share}", means(transport)));
-    }
-    if uses.is_empty() {
-        return "What NCCL will do cannot be told from this source.".into();
-    }
-    let subject = if totals.knows_nvlink { "NCCL" } else { "Going by PCIe alone, NCCL" };
-    let mut text = format!("{subject} will use {}", words::list(uses));
-    if let Some(count) = unknown {
-        text += &format!("; for {count} that cannot be told");
-    }
-    if totals.may_use_network > 0 {
-        text += &format!("; for {} of them it may prefer the network", totals.may_use_network);
-    }
-    text + "."
-}
-
 /// The first paragraph: the summary, and what is wrong with that.
 pub(super) fn verdict(page: &mut Page, prediction: &Prediction<'_>, found: bool) {
-    let summary = summary(&prediction.job.totals());
+    let summary = prediction.job.totals().summary();
     let exposed = &prediction.advice.exposed;
     if exposed.is_empty() {
         page.text(if found { Tone::Caution } else { Tone::Strong }.of(summary));
@@ -107,7 +70,7 @@ pub(super) fn tables(page: &mut Page, prediction: &Prediction<'_>) {
 }
 
 fn cell(kind: &Kind) -> Span {
-    let path = kind.path.map_or("?".into(), |types| types.briefly());
+    let path = kind.path.map_or("?".into(), |types| briefly(types.iter()));
     let (word, tone) = match kind.transport {
         _ if kind.is_exposed => ("FAILS", Tone::Bad),
         Transport::Peer => ("peer", Tone::Good),
@@ -120,18 +83,8 @@ fn cell(kind: &Kind) -> Span {
     tone.of(format!("{path} {word}{or_network}"))
 }
 
-fn means(transport: Transport) -> &'static str {
-    match transport {
-        Transport::Peer => "peer access",
-        Transport::Host => "host memory",
-        Transport::Network => "the network",
-        Transport::Stops => "NCCL stops",
-        Transport::Unknown => "unknown",
-    }
-}
-
 fn why(job: &Job<'_>, kind: &Kind) -> String {
-    let mut text = format!("{}: {}", means(kind.transport), reason(job, kind.reason));
+    let mut text = format!("{}: {}", kind.transport.in_words(), reason(job, kind.reason));
     if kind.transport == Transport::Peer && kind.path == Some(PathType::Nvb.into()) {
         text += "; by way of a third GPU";
     }

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::answers::fleet::{NodeId, Standing, Survey};
+use crate::answers::check::Standing;
+use crate::answers::fleet::{NodeId, Survey};
 use crate::render::junit::{self, Entry, Grade};
 use crate::render::monitor::exposition::{Exposition, seconds};
 use crate::render::{monitor, roster};

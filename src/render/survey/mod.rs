@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::{Export, Format, Page, Tone, roster};
-use crate::answers::check::Severity;
-use crate::answers::fleet::{Complaint, Concerned, NodeId, Standing, Survey};
+use crate::answers::check::{Severity, Standing};
+use crate::answers::fleet::{Complaint, Concerned, NodeId, Survey};
 use crate::util::json::Object;
 use crate::util::words;
 

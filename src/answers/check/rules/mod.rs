@@ -27,7 +27,7 @@ pub(super) struct Case<'a> {
     pub(super) topology: &'a Topology<'a>,
     /// It has its verdicts, but no findings yet.
     pub(super) report: &'a Report,
-    pub(super) expected: Expectation,
+    pub(super) expected: &'a Expectation,
 }
 
 /// The three answers of a rule.

@@ -17,7 +17,7 @@ use super::StepError;
 use crate::probe::Observer;
 use crate::probe::live::protocol::WORKER_VARIABLE;
 use crate::probe::live::wire::Wire;
-use crate::probe::program::wait_until;
+use crate::probe::observer::wait_until;
 
 /// How long to wait for a worker that should be ending. One stuck in the driver outlives a kill.
 pub(super) const LAST_WAIT: Duration = Duration::from_secs(2);

@@ -1,15 +1,31 @@
-//! The report of `topo check` for programs: JSON and JUnit.
+//! The report of `topo check` as JSON.
 
 use serde_json::{Value, json};
 
-use crate::answers::check::{Checked, Control, Finding, Pair, Policy, Report, Verdict};
-use crate::render::junit::{self, Entry, Grade};
-use crate::render::{key_of, rounded};
-use crate::snapshot::{Mechanism, Skip};
+use crate::answers::check::{
+    Control, Finding, NcclForecast, Pair, Policy, Report, Standing, Verdict,
+};
+use crate::answers::nccl::{Change, VLLM_FLAG};
+use crate::render::{finished_json, key_of, rounded};
+use crate::snapshot::Mechanism;
 use crate::util::json::Object;
 
-pub(crate) fn json(checked: &Checked) -> Object {
-    let Checked { report, policy, .. } = checked;
+impl Report {
+    /// The JSON of `topo check --format json`, whose fields are promised.
+    ///
+    /// ```
+    /// use gpu_topo::{Report, Snapshot, Topology};
+    ///
+    /// let snapshot = Snapshot::example("seven-gpu-acs")?;
+    /// assert!(Report::new(&Topology::new(&snapshot)?).to_json().contains(r#""verdict": "failed""#));
+    /// # Ok::<(), gpu_topo::Error>(())
+    /// ```
+    pub fn to_json(&self) -> String {
+        finished_json(json(self, &Policy::default()), self.modelled, &self.unknowns)
+    }
+}
+
+pub(super) fn json(report: &Report, policy: &Policy) -> Object {
     let shares = report.shares.iter().map(|share| {
         json!({
             "from": key_of(&share.gpu),
@@ -22,15 +38,16 @@ pub(crate) fn json(checked: &Checked) -> Object {
         })
     });
     Object::default()
-        .with("summary", checked.summary())
+        .with("summary", report.summary_under(policy))
         .with("live", report.live)
         .with("soak", report.soak)
         .with("complete", report.is_complete())
         .with_map("gpus", report.controls.iter().map(|c| (c.gpu.id, control(c))))
         .with_list("pairs", report.pairs().iter().map(pair))
         .with_list("concurrent", shares)
-        .with("nccl", super::nccl::json(&report.nccl))
+        .with("nccl", nccl(&report.nccl))
         .with_list("findings", report.findings().iter().map(|found| finding(found, policy)))
+        .with("verdict", Standing::of(report, policy).name())
 }
 
 fn control(control: &Control) -> Value {
@@ -43,6 +60,7 @@ fn control(control: &Control) -> Value {
         "host": control.host.trial(),
         "host_node": control.host_node,
         "host_nominal_gb_per_s": rounded(control.nominal),
+        "link_errors": control.link_errors,
     })
 }
 
@@ -69,6 +87,7 @@ fn pair(pair: &Pair) -> Value {
         "across_processes": Value::from_iter(across),
         "failed_mechanisms": Vec::from_iter(failed),
         "nominal_gb_per_s": rounded(pair.nominal),
+        "link_errors": pair.link_errors,
     })
 }
 
@@ -84,64 +103,17 @@ fn finding(finding: &Finding, policy: &Policy) -> Value {
         "devices": finding.devices,
         "ports": finding.ports,
         "pairs": finding.pairs,
+        "to_host": finding.to_host,
         "evidence": finding.evidence,
         "advice": advice.collect::<Value>(),
     })
 }
 
-pub(crate) fn junit(report: &Report, policy: &Policy) -> String {
-    // A fault that was allowed must not fail the job through its pair.
-    let excused = |concerns: &dyn Fn(&Finding) -> bool| !report.objections(policy).any(concerns);
-    let case = |name: String, verdict: Verdict, excused: bool, detail: String| -> Entry {
-        let grade = match verdict {
-            Verdict::Ok => Grade::Passed,
-            _ if verdict.is_fault() && !excused => Grade::Failed,
-            _ => Grade::Skipped,
-        };
-        Entry { name, grade, message: format!("{verdict}{detail}") }
-    };
-    let controls = report.controls.iter().map(|control| {
-        let excused = excused(&|finding| finding.devices.contains(&control.gpu.id));
-        case(control.gpu.to_string(), control.verdict(), excused, reason(control.skip()))
-    });
-    let pairs = report.pairs().iter().map(|pair| {
-        let excused = excused(&|finding| finding.pairs.contains(&pair.ids()));
-        case(format!("{} to {}", pair.from(), pair.to()), pair.verdict(), excused, detail(pair))
-    });
-    let findings = report.findings().iter().map(|finding| Entry {
-        name: format!("{} {}", finding.severity, finding.code()),
-        grade: if policy.objects_to(finding) { Grade::Failed } else { Grade::Passed },
-        message: [&finding.summary]
-            .into_iter()
-            .chain(&finding.evidence)
-            .cloned()
-            .collect::<Vec<_>>()
-            .join(" "),
-    });
-    junit::report(
-        "topo check",
-        [
-            ("gpus", controls.collect()),
-            ("pairs", pairs.collect()),
-            ("findings", findings.collect()),
-        ],
-    )
-}
-
-fn reason(skip: Option<&Skip>) -> String {
-    skip.map(|skip| format!(": {}", skip.detail)).unwrap_or_default()
-}
-
-fn detail(pair: &Pair) -> String {
-    let ways = pair.results.trial().ways.iter().filter(|(_, attempt)| !attempt.passed());
-    let across = pair
-        .results
-        .failed_mechanisms()
-        .into_iter()
-        .filter(|by| Mechanism::ACROSS_PROCESSES.contains(by));
-    let failed = ways.map(|(way, _)| way.to_string()).chain(across.map(|by| by.name().into()));
-    match crate::util::words::list(failed) {
-        failed if failed.is_empty() => reason(pair.results.skip()),
-        failed => format!(" in {failed}"),
-    }
+fn nccl(forecast: &NcclForecast) -> Value {
+    json!({
+        "summary": forecast.summary(),
+        "set": forecast.needed.as_ref().map(Change::by_name),
+        "to_measure": forecast.to_measure.as_ref().map(Change::by_name),
+        "vllm_flag": forecast.breaks_vllm.then_some(VLLM_FLAG),
+    })
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::words::{Word, Words, is_numbered};
-use crate::import::build;
+use crate::import::matrix::words::{Word, Words, is_numbered};
+use crate::import::{build, parts};
 use crate::snapshot::{Capability, Fact, FunctionId, Gpu, P2pStatus, Snapshot, Source};
 
 /// A GPU's number, and its cells. Its own is the one without a status.
@@ -13,7 +13,7 @@ struct Row {
 }
 
 /// Reads every table in a cleaned text.
-pub(super) fn read(text: &str) -> Option<Snapshot> {
+pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     let mut snapshot = build::blank(Source::SmiP2p);
     let mut gpus: BTreeMap<u32, Gpu> = BTreeMap::new();
     for (asked, rows) in tables(text) {
@@ -41,7 +41,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
             let cells = rows.iter().zip(&row.cells);
             let statuses =
                 cells.filter_map(|(peer, &cell)| Some((FunctionId::Gpu(peer.gpu), cell?)));
-            let gpu = gpus.entry(row.gpu).or_insert_with(|| build::numbered_gpu(row.gpu));
+            let gpu = gpus.entry(row.gpu).or_insert_with(|| parts::numbered_gpu(row.gpu));
             gpu.p2p.insert(capability, Fact::Known(statuses.collect()));
         }
     }
@@ -77,23 +77,11 @@ fn row(name: Word<'_>, words: &mut Words<'_>) -> Option<Row> {
         return None;
     }
     let gpu = name.text.strip_prefix("GPU")?.parse().ok()?;
-    let is_cell = |word: &Word<'_>| word.text == "X" || status(word.text).is_some();
-    let cells: Vec<_> =
-        std::iter::from_fn(|| words.next_if(is_cell)).map(|cell| status(cell.text)).collect();
+    let is_cell = |word: &Word<'_>| word.text == "X" || P2pStatus::of_code(word.text).is_some();
+    let cells: Vec<_> = std::iter::from_fn(|| words.next_if(is_cell))
+        .map(|cell| P2pStatus::of_code(cell.text))
+        .collect();
     cells.iter().any(Option::is_some).then_some(Row { gpu, cells })
-}
-
-pub(super) fn status(code: &str) -> Option<P2pStatus> {
-    match code {
-        "OK" => Some(P2pStatus::Ok),
-        "CNS" => Some(P2pStatus::ChipsetNotSupported),
-        "GNS" => Some(P2pStatus::GpuNotSupported),
-        "TNS" => Some(P2pStatus::TopologyNotSupported),
-        "NS" => Some(P2pStatus::NotSupported),
-        "DR" => Some(P2pStatus::DisabledByRegkey),
-        "U" => Some(P2pStatus::Unknown),
-        _ => None,
-    }
 }
 
 /// Prose such as "-p2p and" names none.
@@ -103,4 +91,11 @@ fn capability(value: &str) -> Option<Capability> {
         return None;
     }
     Capability::named_by(value)
+}
+
+impl Capability {
+    /// The one that `-p2p` takes a word for. It reads only the first letter: `read` and `r,w` both mean `r`.
+    pub(crate) fn named_by(word: &str) -> Option<Self> {
+        Some(Self::ALL["rwnap".find(word.chars().next()?)?])
+    }
 }

@@ -1,0 +1,90 @@
+//! The answer of `topo check`: a report, how it is judged, and the figures that a monitor keeps.
+
+use std::time::SystemTime;
+
+use super::{Policy, Report, Standing};
+use crate::answers::{Answer, Unknown};
+use crate::topology::{Device, Hop, Topology};
+
+pub(crate) struct Checked<'a> {
+    pub(crate) topology: &'a Topology<'a>,
+    pub(crate) report: Report,
+    pub(crate) policy: Policy,
+    pub(crate) verbose: bool,
+}
+
+/// The links of a GPU or a NIC, as far as they are known.
+pub(crate) struct DeviceLinks {
+    pub(crate) device: Device,
+    pub(crate) lanes: Option<u8>,
+    /// The most that both ends of its link have.
+    pub(crate) most_lanes: Option<u8>,
+    /// What the narrowest link between it and the host carries.
+    pub(crate) route_gb_per_s: Option<f64>,
+    pub(crate) nvlinks_up: Option<u32>,
+}
+
+/// A check that could not run. It takes the place of the last result, which may have been good.
+pub(crate) struct NotChecked {
+    pub(crate) cause: String,
+    pub(crate) tried: SystemTime,
+}
+
+impl Checked<'_> {
+    pub(crate) fn standing(&self) -> Standing {
+        Standing::of(&self.report, &self.policy)
+    }
+
+    /// The verdict, in a sentence or two.
+    pub(crate) fn summary(&self) -> String {
+        self.report.summary_under(&self.policy)
+    }
+
+    pub(crate) fn links(&self) -> Vec<DeviceLinks> {
+        let devices = self.topology.selected_gpus().chain(self.topology.nics());
+        devices.map(|device| DeviceLinks::new(self.topology, device)).collect()
+    }
+}
+
+impl DeviceLinks {
+    fn new(topology: &Topology<'_>, device: &Device) -> Self {
+        let mut hops = topology.hops_above(device.id);
+        if topology.bypasses_pcie(device) {
+            hops.clear();
+        }
+        let own = hops.last().copied();
+        Self {
+            device: device.clone(),
+            lanes: own.and_then(Hop::link).map(|link| link.width),
+            most_lanes: own.and_then(Hop::capable).map(|link| link.width),
+            route_gb_per_s: Hop::narrowest(hops.into_iter()).and_then(Hop::gb_per_s),
+            nvlinks_up: topology.nvlinks_up(device),
+        }
+    }
+}
+
+impl Answer for Checked<'_> {
+    fn found(&self) -> bool {
+        self.report.objections(&self.policy).next().is_some()
+    }
+
+    fn unknowns(&self) -> Vec<Unknown> {
+        self.report.unknowns.clone()
+    }
+}
+
+impl Answer for NotChecked {
+    fn unknowns(&self) -> Vec<Unknown> {
+        vec![Unknown::gap("check", &self.cause)]
+    }
+}
+
+/// When the machine was read, which for a file is not now.
+pub(crate) fn taken(topology: &Topology<'_>) -> Option<SystemTime> {
+    humantime::parse_rfc3339(topology.origin().taken.known()?).ok()
+}
+
+impl Standing {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Failed, Self::NotChecked, Self::Incomplete, Self::Untested, Self::Passed];
+}

@@ -1,0 +1,163 @@
+//! The answer of `topo pick`: the chosen GPUs with their CPUs and NICs, and how good they are.
+
+use itertools::Itertools;
+
+use super::links::{Ranking, candidates};
+use super::placement::{self, Placement};
+use super::{Visibility, choose, index};
+use crate::answers::nccl::{Advice, Change, Job, Transport};
+use crate::answers::{Answer, Unknown};
+use crate::snapshot::IdSet;
+use crate::topology::{Device, Labels, Topology};
+
+/// What is asked for.
+pub(crate) struct Request {
+    pub(crate) count: usize,
+    /// The one rank to answer for, which is less than `count`.
+    pub(crate) rank: Option<usize>,
+    /// Whether to name the GPUs to CUDA by number.
+    pub(crate) indices: bool,
+    pub(crate) visibility: Visibility,
+}
+
+pub(crate) struct Pick<'a> {
+    /// The whole set, in the order of its ranks.
+    pub(crate) chosen: Vec<&'a Device>,
+    pub(crate) rank: Option<usize>,
+    /// Those of the whole set, or of the one rank.
+    pub(crate) placements: Vec<Placement<'a>>,
+    /// CUDA's numbers for those under `CUDA_DEVICE_ORDER=PCI_BUS_ID`, if they were asked for.
+    pub(crate) indices: Option<Vec<usize>>,
+    /// There is none for a single GPU, or if a pair has no label.
+    pub(crate) worst: Option<Labels>,
+    /// The sum of the pairs' nominal rates, if all are known.
+    pub(crate) total_gb_per_s: Option<f64>,
+    /// How many of its pairs a driver denies peer access.
+    pub(crate) refused: usize,
+    /// What NCCL needs in order to start on these GPUs, if it would not.
+    pub(crate) to_start: Option<Change>,
+    /// How many GPUs there were to choose from.
+    pub(crate) candidates: usize,
+    /// How many pairs of those a check had found faulty.
+    pub(crate) avoided: usize,
+    pub(crate) optimality: Optimality,
+    /// Whether the machine has NICs, and all are down.
+    pub(crate) nics_are_down: bool,
+    unknowns: Vec<Unknown>,
+}
+
+/// How a set compares with the others that could have been chosen.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Optimality {
+    /// None is better.
+    Best,
+    /// The search ran out of time.
+    BestFound,
+    /// NVLink is unknown, so it is the best only by PCIe.
+    BestOnPcie,
+    /// Some labels are open, so it is the best only if each is the worst that it may be.
+    Safest,
+}
+
+impl<'a> Pick<'a> {
+    /// Fails with the reason if there is no such set.
+    pub(crate) fn new(
+        topology: &'a Topology<'a>,
+        request: &Request,
+        checked: &Topology<'_>,
+    ) -> Result<Self, String> {
+        let gpus =
+            candidates(topology, request.visibility.gpus(topology)?, request.count, checked)?;
+        let (chosen, exact) = choose(topology, &gpus, request.count, checked)?;
+        let links = Ranking { topology, checked };
+
+        let mut placements = Placement::of_each(topology, &chosen);
+        let mut unknowns = Unknown::of_machine_and_nvlink(topology);
+        // A GPU that does not answer is never chosen, so the choice stands without it.
+        for unknown in unknowns.iter_mut().filter(|unknown| unknown.topic == "gpu") {
+            unknown.incomplete = false;
+        }
+        unknowns.extend(placement::unknowns(topology, &placements));
+        if let Some(rank) = request.rank {
+            placement::share_out_nics(&mut placements);
+            placements = vec![placements.swap_remove(rank)];
+        }
+        let indices = placements.iter().map(|place| index(topology, place.gpu));
+        let indices = if request.indices { Some(indices.try_collect()?) } else { None };
+        let refused = pairs(&chosen).filter(|(a, b)| links.is_refused(a, b)).count();
+        Ok(Self {
+            rank: request.rank,
+            placements,
+            indices,
+            worst: worst_link(topology, &chosen),
+            // A pair without peer access gets nothing like the nominal rate of its link.
+            total_gb_per_s: pairs(&chosen)
+                .map(|(a, b)| topology.gb_per_s(a, b).filter(|_| refused == 0))
+                .sum(),
+            refused,
+            to_start: if refused > 0 { to_start(topology, &chosen) } else { None },
+            candidates: gpus.len(),
+            avoided: pairs(&gpus).filter(|(a, b)| checked.is_faulty_pair(a, b)).count(),
+            optimality: optimality(topology, request.count, &gpus, exact),
+            nics_are_down: topology.nics().map(|nic| topology.is_down(nic)).all_equal_value()
+                == Ok(true),
+            unknowns,
+            chosen,
+        })
+    }
+
+    pub(crate) fn cpus(&self) -> IdSet {
+        self.placements.iter().fold(IdSet::default(), |all, place| all.union(&place.cpus))
+    }
+
+    pub(crate) fn numa_nodes(&self) -> IdSet {
+        self.placements.iter().fold(IdSet::default(), |all, place| all.union(&place.numa_nodes))
+    }
+
+    /// The RDMA names of the nearest NICs.
+    pub(crate) fn nics(&self) -> Vec<&'a str> {
+        let nics = self.placements.iter().flat_map(|place| place.nics.iter().copied());
+        nics.sorted_by_key(|nic| nic.number).dedup().filter_map(Device::description).collect()
+    }
+}
+
+impl Answer for Pick<'_> {
+    fn unknowns(&self) -> Vec<Unknown> {
+        self.unknowns.clone()
+    }
+}
+
+fn optimality(topology: &Topology<'_>, count: usize, gpus: &[&Device], exact: bool) -> Optimality {
+    if count == 1 || count == gpus.len() {
+        Optimality::Best
+    } else if !exact {
+        Optimality::BestFound
+    } else if pairs(gpus).any(|(a, b)| topology.label(a, b).is_none()) {
+        Optimality::Safest
+    } else if topology.knows_nvlink() {
+        Optimality::Best
+    } else {
+        Optimality::BestOnPcie
+    }
+}
+
+fn to_start(topology: &Topology<'_>, gpus: &[&Device]) -> Option<Change> {
+    let job = Job::new(topology, gpus.to_vec());
+    if job.count(Transport::Stops) == 0 {
+        return None;
+    }
+    Advice::new(&job, topology).remedies.pop()
+}
+
+/// The labels that the worst link of a set may have.
+fn worst_link(topology: &Topology<'_>, gpus: &[&Device]) -> Option<Labels> {
+    let all: Option<Vec<Labels>> = pairs(gpus).map(|(a, b)| topology.labels(a, b)).collect();
+    all?.into_iter().reduce(|a, b| Labels {
+        farthest: a.farthest.min(b.farthest),
+        closest: a.closest.min(b.closest),
+    })
+}
+
+fn pairs<'a>(gpus: &[&'a Device]) -> impl Iterator<Item = (&'a Device, &'a Device)> {
+    gpus.iter().copied().array_combinations().map(|[a, b]| (a, b))
+}

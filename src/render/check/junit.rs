@@ -1,0 +1,62 @@
+//! The report of `topo check` as JUnit.
+
+use crate::answers::check::{Finding, Pair, Policy, Report, Verdict};
+use crate::render::junit::{self, Entry, Grade};
+use crate::snapshot::{Mechanism, Skip};
+
+pub(super) fn of(report: &Report, policy: &Policy) -> String {
+    // A fault that was allowed must not fail the job through its pair.
+    let excused = |concerns: &dyn Fn(&Finding) -> bool| !report.objections(policy).any(concerns);
+    let case = |name: String, verdict: Verdict, excused: bool, detail: String| -> Entry {
+        let grade = match verdict {
+            Verdict::Ok => Grade::Passed,
+            _ if verdict.is_fault() && !excused => Grade::Failed,
+            _ => Grade::Skipped,
+        };
+        Entry { name, grade, message: format!("{verdict}{detail}") }
+    };
+    let controls = report.controls.iter().map(|control| {
+        let excused = excused(&|finding| finding.devices.contains(&control.gpu.id));
+        case(control.gpu.to_string(), control.verdict(), excused, reason(control.skip()))
+    });
+    let pairs = report.pairs().iter().map(|pair| {
+        let excused = excused(&|finding| finding.pairs.contains(&pair.ids()));
+        case(format!("{} to {}", pair.from(), pair.to()), pair.verdict(), excused, detail(pair))
+    });
+    let findings = report.findings().iter().map(|finding| Entry {
+        name: format!("{} {}", finding.severity, finding.code()),
+        grade: if policy.objects_to(finding) { Grade::Failed } else { Grade::Passed },
+        message: [&finding.summary]
+            .into_iter()
+            .chain(&finding.evidence)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" "),
+    });
+    junit::report(
+        "topo check",
+        [
+            ("gpus", controls.collect()),
+            ("pairs", pairs.collect()),
+            ("findings", findings.collect()),
+        ],
+    )
+}
+
+fn reason(skip: Option<&Skip>) -> String {
+    skip.map(|skip| format!(": {}", skip.detail)).unwrap_or_default()
+}
+
+fn detail(pair: &Pair) -> String {
+    let ways = pair.results.trial().ways.iter().filter(|(_, attempt)| !attempt.passed());
+    let across = pair
+        .results
+        .failed_mechanisms()
+        .into_iter()
+        .filter(|by| Mechanism::ACROSS_PROCESSES.contains(by));
+    let failed = ways.map(|(way, _)| way.to_string()).chain(across.map(|by| by.name().into()));
+    match crate::util::words::list(failed) {
+        failed if failed.is_empty() => reason(pair.results.skip()),
+        failed => format!(" in {failed}"),
+    }
+}
