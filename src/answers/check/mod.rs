@@ -28,7 +28,7 @@ pub(crate) use policy::Policy;
 pub use policy::{Expectation, Standing};
 pub(crate) use results::Results;
 pub use results::Verdict;
-use rules::Ruling;
+
 pub(crate) use sharing::Share;
 pub(crate) use workaround::NcclForecast;
 
@@ -105,14 +105,7 @@ impl Report {
         report.unknowns = summary::gaps(topology, &report);
 
         let case = rules::Case { topology, report: &report, expected };
-        let (mut findings, mut doubts) = (Vec::new(), Vec::new());
-        for ruling in rules::apply(&case) {
-            match ruling {
-                Ruling::Fine => {}
-                Ruling::Found(finding) => findings.push(*finding),
-                Ruling::CouldNotTell(unknown) => doubts.push(unknown),
-            }
-        }
+        let (mut findings, doubts) = (rules::findings(&case), rules::doubts(&case));
         causes::attribute(&case, &mut findings);
         findings.sort_by_key(Finding::precedence);
         report.findings = findings.into_iter().map(|finding| completed(&case, finding)).collect();

@@ -104,7 +104,8 @@ fn unplaced(case: &Case<'_>, logged: &[Logged]) -> Option<Unknown> {
     if case.gpus().all(is_traced) {
         return None;
     }
-    let may_be_on_the_way = |&id: &BusId| topology.may_be_bridge(id.into());
+    let may_be_on_the_way =
+        |&id: &BusId| topology.may_be_bridge(id.into()) && gpus_at(case, id.into()).is_empty();
     let grave =
         logged.iter().filter(|one| matches!(one.event, Event::IommuFault | Event::UncorrectedAer));
     let functions = non_empty(grave.map(|one| one.function).unique().filter(may_be_on_the_way))?;

@@ -30,68 +30,61 @@ pub(super) struct Case<'a> {
     pub(super) expected: &'a Expectation,
 }
 
-/// The three answers of a rule.
-pub(super) enum Ruling {
-    Fine,
-    Found(Box<Finding>),
-    CouldNotTell(Unknown),
-}
-
-/// A rule, and what would keep it from seeing.
-struct Rule {
-    find: fn(&Case<'_>) -> Option<Finding>,
-    doubt: fn(&Case<'_>) -> Option<Unknown>,
-}
-
-/// A rule that is about something which either was seen or did not happen, or whose doubt another
-/// rule gives.
-const fn rule(find: fn(&Case<'_>) -> Option<Finding>) -> Rule {
-    Rule { find, doubt: |_| None }
-}
-
-const RULES: &[Rule] = &[
-    rule(data::broken),
-    rule(data::mirror),
-    rule(data::hang),
-    rule(data::error),
-    rule(data::faulty_gpu),
-    rule(mechanisms::unavailable),
-    rule(presence::lost),
-    rule(fabric::not_ready),
-    Rule { find: claims::over_nvlink, doubt: claims::in_doubt },
-    Rule { find: expected::differs, doubt: expected::in_doubt },
-    rule(driver::failed),
-    Rule { find: acs::on_switches, doubt: acs::in_doubt },
-    rule(acs::on_root_ports),
-    rule(acs::on_direct_paths),
-    Rule { find: iommu::translating, doubt: iommu::in_doubt },
-    Rule { find: nvlink::down, doubt: nvlink::in_doubt },
-    rule(fabric::unhealthy),
-    rule(fabric::split),
-    Rule { find: errors::in_kernel_log, doubt: errors::log_in_doubt },
-    Rule { find: |_| None, doubt: errors::other_xids },
-    rule(errors::on_links),
-    Rule { find: pcie::degraded, doubt: pcie::in_doubt },
-    rule(pcie::narrow_hop),
-    rule(speed::slow),
-    rule(claims::disagreement),
-    rule(claims::rank),
-    rule(presence::numa_unknown),
-    rule(iommu::small_bar1),
-    rule(acs::unknown),
-    rule(presence::flat_vm),
-    rule(presence::without_driver),
-    rule(presence::hidden),
-    rule(claims::order),
-    rule(presence::mig),
-    rule(speed::above_nominal),
+const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
+    data::broken,
+    data::mirror,
+    data::hang,
+    data::error,
+    data::faulty_gpu,
+    mechanisms::unavailable,
+    presence::lost,
+    fabric::not_ready,
+    claims::over_nvlink,
+    expected::differs,
+    driver::failed,
+    acs::on_switches,
+    acs::on_root_ports,
+    acs::on_direct_paths,
+    iommu::translating,
+    nvlink::down,
+    fabric::unhealthy,
+    fabric::split,
+    errors::in_kernel_log,
+    errors::on_links,
+    pcie::degraded,
+    pcie::narrow_hop,
+    speed::slow,
+    claims::disagreement,
+    claims::rank,
+    presence::numa_unknown,
+    iommu::small_bar1,
+    acs::unknown,
+    presence::flat_vm,
+    presence::without_driver,
+    presence::hidden,
+    claims::order,
+    presence::mig,
+    speed::above_nominal,
 ];
 
-pub(super) fn apply(case: &Case<'_>) -> impl Iterator<Item = Ruling> {
-    RULES.iter().map(|rule| match (rule.find)(case) {
-        Some(finding) => Ruling::Found(finding.into()),
-        None => (rule.doubt)(case).map_or(Ruling::Fine, Ruling::CouldNotTell),
-    })
+/// What keeps a rule from seeing. A finding about one device leaves the doubt about another.
+const DOUBTS: &[fn(&Case<'_>) -> Option<Unknown>] = &[
+    claims::in_doubt,
+    expected::in_doubt,
+    acs::in_doubt,
+    iommu::in_doubt,
+    nvlink::in_doubt,
+    errors::log_in_doubt,
+    errors::other_xids,
+    pcie::in_doubt,
+];
+
+pub(super) fn findings(case: &Case<'_>) -> Vec<Finding> {
+    RULES.iter().filter_map(|rule| rule(case)).collect()
+}
+
+pub(super) fn doubts(case: &Case<'_>) -> Vec<Unknown> {
+    DOUBTS.iter().filter_map(|doubt| doubt(case)).collect()
 }
 
 impl<'a> Case<'a> {

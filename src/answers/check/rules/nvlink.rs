@@ -83,14 +83,15 @@ pub(super) fn down(case: &Case<'_>) -> Option<Finding> {
     Some(finding)
 }
 
-/// With no finding, the links that a board's GPU lacks were excused by a guess: that the GPUs at
-/// their far ends are not this machine's.
+/// The links that a board's GPU lacks may have been excused by a guess: that the GPUs at their far
+/// ends are not this machine's.
 pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
     let is_excused = |gpu: &&Device| {
         let Some((product, up)) = case.topology.product(gpu).zip(links_up(case, gpu)) else {
             return false;
         };
         product.attach == Attach::Board
+            && shortfall(case, gpu).is_none()
             && (1..product.links).contains(&up)
             && !case.topology.inactive_nvlinks(gpu).is_empty()
     };
