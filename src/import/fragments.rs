@@ -3,7 +3,7 @@
 //! People often paste what `grep` left. No reader can use that, and to pass over it would clear a
 //! machine whose owner has just shown what is wrong with it.
 
-use super::{ParseError, smi};
+use super::{ParseError, kernel_lines, smi};
 use crate::snapshot::{Gpu, Snapshot, Source};
 
 /// The fragments in a text, other than what the readers took from it as `parts`.
@@ -27,6 +27,11 @@ pub(super) fn find(text: &str, parts: &[Snapshot]) -> Vec<ParseError> {
     if !has_lost_gpu && let Some(start) = lost_gpu(text) {
         let cause = "nvidia-smi has lost some GPU, but its address cannot be read; give the message \
                      as it was printed";
+        fragments.push(ParseError::at(text, start, cause));
+    }
+    if let Some(start) = unread_xid(text) {
+        let cause = "the kernel has logged an Xid whose GPU or number cannot be read; give the line \
+                     as it was logged";
         fragments.push(ParseError::at(text, start, cause));
     }
     fragments
@@ -73,4 +78,14 @@ fn lost_gpu(text: &str) -> Option<usize> {
     let (start, _) =
         after(text, smi::errors::NO_HANDLE).find(|(_, rest)| rest.lines().take(2).any(is_loss))?;
     Some(start)
+}
+
+fn unread_xid(text: &str) -> Option<usize> {
+    let is_unread = |(_, rest): &(usize, &str)| {
+        let message = format!("Xid ({rest}");
+        let mut lines = message.lines();
+        let line = kernel_lines::unfolded(lines.next().unwrap_or_default(), lines.next());
+        kernel_lines::xid(&line).is_none()
+    };
+    after(text, "NVRM: Xid (").find(is_unread).map(|(start, _)| start)
 }

@@ -1,8 +1,10 @@
 //! Finds the events in lines of the kernel's log, for the probe and for files alike.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use crate::snapshot::{BusId, Event, Logged};
+use crate::util::clean::unquoted;
 
 /// The longest line that is kept.
 const LONGEST: usize = 200;
@@ -11,12 +13,14 @@ const LONGEST: usize = 200;
 pub(crate) fn events<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Logged> {
     let (mut all, mut places) = (Vec::<Logged>::new(), HashMap::new());
     let mut subject = None;
-    for line in lines {
+    let mut lines = lines.into_iter().peekable();
+    while let Some(line) = lines.next() {
         // Some of the driver's messages name their GPU two lines before they come to the point.
         if let Some((_, rest)) = line.split_once("The NVIDIA GPU ") {
             subject = addresses(rest).next();
         }
-        let Some((function, event, line)) = parse(line, subject) else { continue };
+        let line = unfolded(line, lines.peek().copied());
+        let Some((function, event, line)) = parse(&line, subject) else { continue };
         let place = *places.entry((function, event)).or_insert_with(|| {
             let line = Some(line.trim().chars().take(LONGEST).collect());
             all.push(Logged { function, event, times: 0, line });
@@ -27,16 +31,28 @@ pub(crate) fn events<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Logged
     all
 }
 
+/// Mail and terminals fold long lines. An Xid gets the next line too, if that changes its meaning.
+pub(super) fn unfolded<'a>(line: &'a str, next: Option<&str>) -> Cow<'a, str> {
+    let Some(next) = next.filter(|next| line.contains("Xid") && !next.contains("Xid (")) else {
+        return line.into();
+    };
+    let meaning = |line: &str| parse(line, None).map(|(function, event, _)| (function, event));
+    // A terminal folds within a word.
+    let mut joined = [" ", ""].map(|gap| [line.trim_end(), unquoted(next)].join(gap)).into_iter();
+    let adds_to_it = |joined: &String| xid(joined).is_some() && meaning(joined) != meaning(line);
+    joined.find(adds_to_it).map_or(line.into(), Cow::Owned)
+}
+
 /// The function, the event, and the line from where the kernel's own words begin. Prefixes vary
 /// from dmesg to the journal and syslog, so it searches within the line.
 fn parse(line: &str, subject: Option<BusId>) -> Option<(BusId, Event, &str)> {
     let from = |marker: &str| line.find(marker).map(|start| &line[start..]);
-    if let Some(text) = from("SXid (PCI:") {
+    if let Some(text) = from("SXid (") {
         let (function, code) = xid(text)?;
         text.contains(", Fatal").then_some((function, Event::SwitchXid(code), text))
-    } else if let Some(text) = from("Xid (PCI:") {
+    } else if let Some(text) = from("Xid (") {
         let (function, code) = xid(text)?;
-        Some((function, Event::Xid(code), text))
+        Some((function, Event::of_xid(code, text), text))
     } else if line.contains("RmInitAdapter failed") {
         Some((addresses(line).next()?, Event::StartFailed, from("NVRM")?))
     } else if line.contains("fallen off the bus") {
@@ -59,12 +75,13 @@ fn parse(line: &str, subject: Option<BusId>) -> Option<(BusId, Event, &str)> {
     }
 }
 
-/// Reads `Xid (PCI:0000:41:00): 79,`. A GPU's address has no function, and MIG adds words to it.
-fn xid(text: &str) -> Option<(BusId, u32)> {
-    let (inside, rest) = text.split_once("(PCI:")?.1.split_once("):")?;
-    let address = inside.split(' ').next()?;
+/// Reads `Xid (PCI:0000:41:00): 79,`. A GPU's address has no function, MIG adds words to it, and old
+/// drivers write no `PCI:`.
+pub(super) fn xid(text: &str) -> Option<(BusId, u32)> {
+    let (inside, rest) = text.split_once("Xid (")?.1.split_once("):")?;
+    let address = inside.trim_start_matches("PCI:").split(" GPU-").next()?;
     let function = address.parse().or_else(|_| format!("{address}.0").parse()).ok()?;
-    Some((function, rest.split(',').next()?.trim().parse().ok()?))
+    Some((function, rest.split_once(',')?.0.trim().parse().ok()?))
 }
 
 /// The PCI addresses in a line. A time stamp such as `10:11:12.0` is none: it has a short domain.
@@ -106,8 +123,11 @@ mod tests {
             ("NVRM: Xid (PCI:0000:41:00 GPU-I:05): 94, pid=7194, Contained", Event::Xid(94)),
             (
                 "NVRM: Xid (PCI:0000:41:00): 45, pid=1, Ch 00000008 caused by previous Xid 79",
-                Event::Xid(45),
+                Event::AfterXid(79),
             ),
+            ("NVRM: Xid (0000:41:00): 79, GPU has fallen off the bus.", Event::Xid(79)),
+            ("NVRM: Xid (PCI:0000:41:00): 145, RLW_REMAP Nonfatal XC0", Event::NonfatalXid(145)),
+            ("NVRM: Xid (PCI:0000:41:00): 145, RLW_RXPIPE Fatal XC0", Event::Xid(145)),
             (
                 "nvidia-nvswitch0: SXid (PCI:0000:41:00.0): 20034, Fatal, Link 30",
                 Event::SwitchXid(20034),
@@ -146,6 +166,16 @@ mod tests {
             let logged = events(text.lines());
             let read = logged.iter().map(|one| (one.function.to_string(), one.event));
             assert_eq!(Vec::from_iter(read), [("0000:41:00.0".into(), Event::FellOffBus)]);
+        }
+    }
+
+    #[test]
+    fn an_xid_that_is_folded_anywhere_after_its_mark_keeps_its_meaning() {
+        let line = "NVRM: Xid (PCI:0000:41:00): 45, pid=1, Ch 00000008 caused by previous Xid 149";
+        for fold in "NVRM: Xid".len()..line.len() - 3 {
+            let (first, second) = line.split_at(fold);
+            let read = events([first, second]).into_iter().map(|one| one.event);
+            assert_eq!(Vec::from_iter(read), [Event::AfterXid(149)], "{first}");
         }
     }
 

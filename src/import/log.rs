@@ -8,7 +8,7 @@ use super::{build, kernel_lines, parts};
 use crate::snapshot::{BusId, Event, Fact, Function, Logged, Snapshot, Source};
 
 /// Every line that tells of an event has one of these.
-const MARKS: [&str; 6] = ["NVRM", "SXid", "DMAR", "AMD-Vi", "Uncorrect", "AER: can"];
+const MARKS: [&str; 6] = ["NVRM", "Xid", "DMAR", "AMD-Vi", "Uncorrect", "AER: can"];
 
 /// There is no snapshot if no line tells of an event.
 pub(super) fn read(text: &str) -> Option<Snapshot> {
@@ -39,7 +39,11 @@ pub(super) fn machine(events: Vec<Logged>) -> Snapshot {
     let mut snapshot = build::blank(Source::KernelLog);
     for logged in &events {
         let function = match logged.event {
-            Event::Xid(_) | Event::FellOffBus | Event::StartFailed => parts::bare_gpu(),
+            Event::Xid(_)
+            | Event::NonfatalXid(_)
+            | Event::AfterXid(_)
+            | Event::FellOffBus
+            | Event::StartFailed => parts::bare_gpu(),
             Event::SwitchXid(_) => {
                 Function { class: Fact::Known(parts::OTHER_BRIDGE), ..parts::bare_gpu() }
             }

@@ -180,9 +180,7 @@ impl Snapshot {
             gpu.serial = Fact::NotCollected;
         }
         for logged in self.kernel_log.items_mut() {
-            if logged.names_a_process() {
-                logged.line = None;
-            }
+            logged.line = None;
         }
         if let Some(cuda) = self.cuda.known_mut()
             && cuda.visible_devices.known().is_some_and(|list| list.contains(char::is_alphabetic))

@@ -7,7 +7,7 @@ use std::mem;
 use itertools::Itertools;
 
 use super::source;
-use crate::snapshot::{Fact, Function, FunctionId, Gpu, Memory, Snapshot, Source};
+use crate::snapshot::{Event, Fact, Function, FunctionId, Gpu, Memory, Snapshot, Source};
 use crate::topology::{Device, Topology};
 use crate::util::words;
 
@@ -66,7 +66,9 @@ fn gpu_names(part: &Snapshot, machine: &Topology<'_>) -> Result<Names, String> {
 /// An error names a lost GPU by its address, and a matrix leaves just that number out.
 fn number_the_mentioned(part: &mut Snapshot, known: &[Device]) {
     if source(part) == Source::KernelLog {
-        let logged = part.kernel_log.items().iter().filter(|one| !one.is_an_applications());
+        let logged = part.kernel_log.items().iter().filter(|one| {
+            !one.event.is_an_applications() && !matches!(one.event, Event::NonfatalXid(_))
+        });
         let unmatched = logged.map(|one| FunctionId::from(one.function)).unique();
         let unmatched = unmatched.filter(|id| part.pci.get(id).is_some_and(Function::is_gpu));
         let unmatched =

@@ -34,7 +34,8 @@ fn pairs_through<'a>(case: &Case<'a>, id: FunctionId, nvlink: bool) -> Vec<&'a P
 /// A logged event as evidence.
 pub(super) fn quote(case: &Case<'_>, logged: &Logged) -> String {
     let what = match logged.event {
-        Event::Xid(code) => format!("Xid {code}"),
+        Event::Xid(code) | Event::NonfatalXid(code) => format!("Xid {code}"),
+        Event::AfterXid(code) => format!("a job was ended by Xid {code}"),
         Event::SwitchXid(code) => format!("SXid {code}"),
         Event::FellOffBus => "it fell off the bus".into(),
         Event::StartFailed => "it failed to start".into(),
@@ -83,6 +84,18 @@ pub(super) fn in_kernel_log(case: &Case<'_>) -> Option<Finding> {
     Some(finding)
 }
 
+pub(super) fn nonfatal(case: &Case<'_>) -> Option<Finding> {
+    let logged = case.gpus().flat_map(|gpu| case.topology.logged_of(gpu.id));
+    let logged = non_empty(logged.filter(|one| matches!(one.event, Event::NonfatalXid(_))))?;
+    let gpus: BTreeSet<FunctionId> = logged.iter().map(|one| one.function.into()).collect();
+    let summary = format!(
+        "The kernel has logged NVLink events for {} that the driver calls nonfatal. They need no action.",
+        case.name(&gpus)
+    );
+    let finding = Finding::new(Code::KernelReports, Severity::Note, summary).blaming(gpus);
+    Some(finding.because(abridged(logged.iter().map(|one| quote(case, one)))))
+}
+
 pub(super) fn log_in_doubt(case: &Case<'_>) -> Option<Unknown> {
     let text = match case.topology.kernel_log() {
         Fact::Unreadable(error) => format!("what the kernel has logged ({})", error.reason),
@@ -122,11 +135,9 @@ pub(super) fn other_xids(case: &Case<'_>) -> Option<Unknown> {
     let topology = case.topology;
     let (mut codes, mut gpus) = (BTreeSet::new(), BTreeSet::new());
     for gpu in case.gpus().filter(|gpu| !topology.is_off_the_bus(gpu)) {
-        let own = topology.logged_of(gpu.id).collect_vec();
-        let is_judged =
-            |code| own.iter().any(|one| one.event == Event::Xid(code) && one.event.is_of_a_link());
-        let xids = own.iter().filter(|one| !one.is_an_applications());
-        for code in xids.filter_map(|one| one.first_xid()).filter(|&code| !is_judged(code)) {
+        let events = topology.logged_of(gpu.id).map(|logged| logged.event);
+        let unjudged = events.filter(|event| !event.is_an_applications() && !event.is_of_a_link());
+        for code in unjudged.filter_map(Event::first_xid) {
             codes.insert(code);
             gpus.insert(gpu.id);
         }

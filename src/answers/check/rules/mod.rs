@@ -50,6 +50,7 @@ const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
     fabric::unhealthy,
     fabric::split,
     errors::in_kernel_log,
+    errors::nonfatal,
     errors::on_links,
     pcie::degraded,
     pcie::narrow_hop,
