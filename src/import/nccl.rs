@@ -9,9 +9,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use roxmltree::Node;
 
-use super::ParseError;
-use super::build;
 use super::xml::{self, Dialect, Xml, children};
+use super::{ParseError, build};
 use crate::snapshot::{
     BusId, Cpu, Fact, Function, FunctionId, Gpu, Hex, HostBridge, HostId, NVIDIA, Nic, NumaNode,
     Parent, Remote, Snapshot, Source,

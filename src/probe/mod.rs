@@ -80,7 +80,7 @@ impl Scope {
             depth,
             nvlinks: true,
             disks: depth >= Depth::Links,
-            nic_details: depth >= Depth::Health,
+            nic_details: depth >= Depth::Links,
             counters: false,
             p2p: Vec::new(),
         }

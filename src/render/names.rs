@@ -1,7 +1,7 @@
 //! What the parts of a machine are called, for people and for programs.
 
-use crate::snapshot::{Function, FunctionId, Hex, HostId, UNNUMBERED_NODES};
-use crate::topology::Node;
+use crate::snapshot::{Function, FunctionId, Hex, HostId, IdSet, UNNUMBERED_NODES};
+use crate::topology::{Device, Node, Topology};
 
 /// A node's key in JSON and DOT.
 pub(super) fn id(node: Node) -> String {
@@ -65,4 +65,15 @@ pub(super) fn function_kind(function: &Function) -> String {
     ids.map_or(kind.into(), |(Hex(vendor), Hex(device))| {
         format!("{kind} {vendor:04x}:{device:04x}")
     })
+}
+
+/// Says which of some NICs have no port up, if any.
+pub(super) fn ports_down(topology: &Topology<'_>, devices: &[&Device]) -> Option<String> {
+    let down = devices.iter().filter(|device| topology.is_down(device));
+    let down: IdSet = down.map(|nic| nic.number as u32).collect();
+    match down.iter().count() {
+        0 => None,
+        count if count == devices.len() => Some("port down".into()),
+        _ => Some(format!("NIC{down} down")),
+    }
 }

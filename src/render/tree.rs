@@ -95,7 +95,13 @@ impl Tree<'_> {
                 with(part_name(part, node).into(), [place.into()].into_iter().chain(cpus).collect())
             }
             (Node::Endpoint(id), Some(function)) => {
-                endpoint(id, function, self.outline.devices_at(node))
+                let devices = self.outline.devices_at(node);
+                let mut spans = endpoint(id, function, devices);
+                spans.extend(
+                    names::ports_down(self.outline.topology, devices)
+                        .map(|words| Tone::Bad.of(format!("  {words}"))),
+                );
+                spans
             }
             _ => vec![part_name(part, node).into()],
         }

@@ -254,6 +254,15 @@ impl<'a> Topology<'a> {
         self.port(nic).get().is_some_and(|port| !port.active)
     }
 
+    pub(crate) fn is_up(&self, nic: &Device) -> bool {
+        self.port(nic).get().is_some_and(|port| port.active)
+    }
+
+    /// Whether it is bound to `vfio-pci` or a variant of that, as on a host of VMs.
+    pub(crate) fn is_for_a_guest(&self, id: FunctionId) -> bool {
+        self.kernel_driver(id).known().is_some_and(|driver| driver.contains("vfio"))
+    }
+
     pub(crate) fn is_nvswitch(&self, id: FunctionId) -> bool {
         self.function(id).is_some_and(Function::is_nvswitch)
     }

@@ -12,7 +12,7 @@ pub(crate) struct Hop<'a> {
     upper: Option<&'a Function>,
     lower: &'a Function,
     /// Whether its port is a hypervisor's, whose figures and ACS say nothing of the hardware.
-    emulated_port: bool,
+    pub(crate) emulated_port: bool,
     /// Whether the whole link is a hypervisor's.
     emulated: bool,
     /// Whether it keeps its speed at idle, so that the speed of the moment counts.

@@ -10,6 +10,7 @@ mod numa;
 mod nvlink;
 mod outline;
 mod product;
+mod rdma;
 mod results;
 mod route;
 #[cfg(test)]
@@ -25,6 +26,7 @@ use numa::Numa;
 pub(crate) use outline::{Branch, Outline};
 use petgraph::graph::{DiGraph, NodeIndex};
 pub(crate) use product::{Attach, Product};
+pub(crate) use rdma::RdmaSupport;
 pub use route::Route;
 
 use crate::Error;

@@ -34,6 +34,6 @@ pub(crate) use totals::Totals;
 pub(crate) use {
     file::{FileCheck, FileDifference},
     job::Unread,
-    nics::{Preference, Support},
+    nics::Preference,
     prediction::{Prediction, VERSIONS},
 };

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::machine::{Machine, Path, port_rate, to_nic, usable_nics};
 use super::{Connection, PathType, PathTypes, Settings, Transport};
 use crate::snapshot::{FunctionId, Variable};
-use crate::topology::{Device, Topology};
+use crate::topology::{Device, RdmaSupport};
 
 /// The NICs from which NCCL gives a GPU one or more.
 #[derive(Clone, Debug)]
@@ -20,35 +20,6 @@ pub(crate) struct Preference<'a> {
     pub(crate) in_reach: Option<bool>,
 }
 
-/// How the kernel lets a NIC at a GPU's memory, which GPUDirect RDMA needs.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Support {
-    PeerMemory,
-    /// The open kernel module on Linux 5.12 or later.
-    DmaBuf,
-    Missing,
-    Unknown,
-}
-
-impl Support {
-    pub(super) fn of(topology: &Topology<'_>) -> Self {
-        let nccl = topology.nccl();
-        let has_dma_buf = topology.host().kernel.known().and_then(|release| {
-            let mut numbers = release.split(['.', '-']).map(|number| number.parse::<u32>().ok());
-            Some((numbers.next()??, numbers.next()??) >= (5, 12))
-        });
-        // Other vendors' NICs, such as Amazon's, come with plugins and modules of their own.
-        let only_mellanox = topology.nics().all(|nic| nic.in_smi);
-        match (nccl.peer_memory.get(), nccl.open_driver.get(), has_dma_buf) {
-            (Some(true), ..) => Self::PeerMemory,
-            (_, Some(true), Some(true)) => Self::DmaBuf,
-            // Distributions bring DMA-BUF to older kernels, so only the module rules it out.
-            (Some(false), Some(false), _) if only_mellanox => Self::Missing,
-            _ => Self::Unknown,
-        }
-    }
-}
-
 /// For each GPU that has a path to a NIC, those with the highest rate, and of them the closest.
 pub(super) fn preferences<'a>(
     machine: &Machine<'a>,
@@ -58,7 +29,7 @@ pub(super) fn preferences<'a>(
 ) -> Vec<Preference<'a>> {
     let nics = usable_nics(machine.topology, settings);
     let level = settings.gdr_level();
-    let is_supported = Support::of(machine.topology) != Support::Missing;
+    let is_supported = RdmaSupport::of(machine.topology) != RdmaSupport::Missing;
     let mut relays = Relays::default();
     if is_supported && !settings.is_on(Variable::PxnDisable) {
         relays = Relays::new(machine, gpus, &nics, pairs);

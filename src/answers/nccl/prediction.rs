@@ -4,18 +4,18 @@ use super::file::{self, FileCheck};
 use super::job::{self, Unread};
 use super::pairs::Level;
 use super::{
-    Advice, Change, Connection, Job, PathType, Preference, Reason, Support, Transport, nics, rates,
+    Advice, Change, Connection, Job, PathType, Preference, Reason, Transport, nics, rates,
 };
 use crate::answers::{Answer, Unknown};
 use crate::snapshot::Variable;
-use crate::topology::Topology;
+use crate::topology::{RdmaSupport, Topology};
 use crate::util::words;
 
 /// What NCCL will do in a job, and what to set.
 pub(crate) struct Prediction<'a> {
     pub(crate) job: Job<'a>,
     pub(crate) preferences: Vec<Preference<'a>>,
-    pub(crate) support: Support,
+    pub(crate) support: RdmaSupport,
     pub(crate) topology_file: Option<FileCheck<'a>>,
     pub(crate) checked: &'a Topology<'a>,
     pub(crate) advice: Advice<'a>,
@@ -26,7 +26,7 @@ impl<'a> Prediction<'a> {
         let preferences = nics::preferences(&job.machine, &job.gpus, &job.pairs, &job.settings);
         Self {
             preferences,
-            support: Support::of(job.topology()),
+            support: RdmaSupport::of(job.topology()),
             topology_file: job.check_file(),
             advice: Advice::new(&job, checked),
             checked,

@@ -7,8 +7,7 @@ use itertools::Itertools;
 use roxmltree::Node;
 
 use super::{distances, info};
-use crate::import::build;
-use crate::import::xml;
+use crate::import::{build, xml};
 use crate::snapshot::{Fact, FunctionId, IdSet, MAX_NODES, NumaNode, Snapshot};
 
 /// The CPUs of the nearest object that has any: a NUMA node in format 1, later a package or a

@@ -2,8 +2,7 @@
 
 use super::heading::Column;
 use super::words::{Word, Words};
-use crate::snapshot::Row;
-use crate::snapshot::{Fact, IdSet};
+use crate::snapshot::{Fact, IdSet, Row};
 
 /// The values, from the left.
 pub(super) struct Tail<'a> {

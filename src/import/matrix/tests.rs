@@ -4,8 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::render;
-use crate::snapshot::Row;
-use crate::snapshot::{Fact, IdSet, Matrix};
+use crate::snapshot::{Fact, IdSet, Matrix, Row};
 use crate::topology::Label;
 
 fn read(text: &str) -> Result<Paste, String> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::answers::drawing::{Drawing, Spot};
 use crate::render::key_of;
-use crate::render::names::{address, function_kind, id, name, via_switches};
+use crate::render::names::{address, function_kind, id, name, ports_down, via_switches};
 use crate::snapshot::IdSet;
 use crate::topology::{Branch, Device, DeviceKind, Hop, Node, Outline};
 
@@ -79,7 +79,9 @@ impl Figure {
                 (link(nic), drawing.marks(nic).iter().map(|mark| mark.1).collect::<Vec<_>>())
             };
             let alike = branch.below.iter().filter(|other| key(other) == key(below));
-            let lines = nic_lines(&alike.flat_map(nics_at).collect::<Vec<_>>());
+            let nics: Vec<&Device> = alike.flat_map(nics_at).collect();
+            let mut lines = nic_lines(&nics);
+            lines.extend(ports_down(outline.topology, &nics));
             drawn.insert(key(below)).then_some(Self { shape: Shape::Nic, lines, ..figure })
         });
         let (shape, mut lines) = look(outline, branch.node, with_models);

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 
 use super::settings;
 use crate::answers::nccl::{
-    Change, Connection, FileCheck, FileDifference, Prediction, Reason, Support, Transport, Unread,
-    VERSIONS, VLLM_FLAG,
+    Change, Connection, FileCheck, FileDifference, Prediction, Reason, Transport, Unread, VERSIONS,
+    VLLM_FLAG,
 };
 use crate::render::key_of;
 use crate::snapshot::{Assignment, Variable};
-use crate::topology::Device;
+use crate::topology::{Device, RdmaSupport};
 use crate::util::json::Object;
 
 pub(super) fn json(prediction: &Prediction<'_>) -> Object {
@@ -100,12 +100,12 @@ fn change(change: &Change) -> Value {
     })
 }
 
-fn support(support: Support) -> &'static str {
+fn support(support: RdmaSupport) -> &'static str {
     match support {
-        Support::PeerMemory => "peer-memory",
-        Support::DmaBuf => "dma-buf",
-        Support::Missing => "missing",
-        Support::Unknown => "unknown",
+        RdmaSupport::PeerMemory => "peer-memory",
+        RdmaSupport::DmaBuf => "dma-buf",
+        RdmaSupport::Missing => "missing",
+        RdmaSupport::Unknown => "unknown",
     }
 }
 

@@ -1,9 +1,10 @@
 //! The NICs that each GPU prefers, and GPUDirect RDMA.
 
-use crate::answers::nccl::{PathType, Prediction, Preference, Support};
+use crate::answers::nccl::{PathType, Prediction, Preference};
 use crate::render::page::briefly;
 use crate::render::{Page, Span, Tone};
 use crate::snapshot::Variable;
+use crate::topology::RdmaSupport;
 use crate::util::words;
 
 pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
@@ -36,25 +37,25 @@ pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
     }
 }
 
-fn support(support: Support) -> &'static str {
+fn support(support: RdmaSupport) -> &'static str {
     match support {
-        Support::PeerMemory => "It is available: nvidia-peermem is loaded.",
-        Support::DmaBuf => {
+        RdmaSupport::PeerMemory => "It is available: nvidia-peermem is loaded.",
+        RdmaSupport::DmaBuf => {
             "It should be available through DMA-BUF: the driver is the open one, on Linux 5.12 or \
              later."
         }
-        Support::Missing => {
+        RdmaSupport::Missing => {
             "It is not available: load nvidia-peermem, or install the open kernel driver."
         }
-        Support::Unknown => "Whether the kernel offers it is unknown.",
+        RdmaSupport::Unknown => "Whether the kernel offers it is unknown.",
     }
 }
 
-fn row(preference: &Preference<'_>, support: Support) -> Vec<Span> {
+fn row(preference: &Preference<'_>, support: RdmaSupport) -> Vec<Span> {
     let gpu_direct = match (preference.in_reach, support) {
         (Some(false), _) => Tone::Caution.of("out of reach"),
-        (_, Support::Missing) => Tone::Caution.of("not available"),
-        (Some(true), Support::PeerMemory) => Tone::Good.of("yes"),
+        (_, RdmaSupport::Missing) => Tone::Caution.of("not available"),
+        (Some(true), RdmaSupport::PeerMemory) => Tone::Good.of("yes"),
         (Some(true), _) => Tone::Good.of("in reach"),
         (None, _) => Tone::Faint.of("unknown"),
     };

@@ -7,8 +7,7 @@ use itertools::Itertools;
 
 use super::{LEGEND, NVLINK_LEGEND, gpu_numa_id};
 use crate::render::printable;
-use crate::snapshot::{Fact, IdSet};
-use crate::snapshot::{Matrix, Row};
+use crate::snapshot::{Fact, IdSet, Matrix, Row};
 
 /// The least width of a column, with the space after it.
 const WIDTH: usize = 6;

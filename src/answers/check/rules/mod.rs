@@ -9,6 +9,7 @@ mod expected;
 mod fabric;
 pub(super) mod iommu;
 mod mechanisms;
+mod nics;
 mod nvlink;
 mod pcie;
 mod presence;
@@ -55,6 +56,9 @@ const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
     pcie::degraded,
     pcie::narrow_hop,
     speed::slow,
+    nics::down,
+    nics::without_gpudirect,
+    presence::board_incomplete,
     claims::disagreement,
     claims::rank,
     presence::numa_unknown,

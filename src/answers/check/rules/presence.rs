@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::errors::quote;
 use super::{Case, abridged, names, non_empty};
 use crate::answers::check::{Code, Finding, Remedy, Severity};
-use crate::snapshot::{Event, Fact, FunctionId};
+use crate::snapshot::{Event, Fact, FunctionId, Source};
 use crate::topology::Device;
 use crate::util::words;
 
@@ -38,6 +38,38 @@ pub(super) fn lost(case: &Case<'_>) -> Option<Finding> {
     Some(finding)
 }
 
+/// A board of eight GPUs has four NVSwitches on the bus, or six.
+pub(super) fn board_incomplete(case: &Case<'_>) -> Option<Finding> {
+    const POWER: &str = "Drain the machine and power it off and on. If the GPU stays away, have the \
+        board serviced.";
+
+    let (topology, origin) = (case.topology, case.topology.origin());
+    let lists_the_bus =
+        [Source::Lspci, Source::BugReport, Source::Hwloc].map(|one| origin.has(one));
+    let sees_all = origin.has_sysfs() || lists_the_bus.contains(&true) && origin.doubts.is_empty();
+    let functions = || topology.functions().map(|(id, _)| id);
+    let switches = functions().filter(|&id| topology.is_nvswitch(id)).count();
+    let (gpus, due) = (topology.gpus_on_bus().count(), 8 * switches.div_ceil(6));
+    if !sees_all || looks_virtual(case) || switches < 4 || gpus >= due {
+        return None;
+    }
+    let summary = format!(
+        "The bus has {}, where a board with {switches} NVSwitches has {due}.",
+        words::count(gpus, "GPU")
+    );
+    let finding = Finding::new(Code::BoardIncomplete, Severity::Warning, summary)
+        .advise(Remedy::Lasting, POWER)
+        .advise(Remedy::Next, "See what the bus shows, and what the fabric manager logged:")
+        .run("lspci -d 10de:; journalctl -u nvidia-fabricmanager");
+    Some(finding)
+}
+
+/// A text may not say that it is from a VM, yet show a hypervisor's ports.
+fn looks_virtual(case: &Case<'_>) -> bool {
+    let mut hops = case.gpus().flat_map(|gpu| case.topology.hops_above(gpu.id));
+    case.topology.is_virtual() || hops.any(|hop| hop.emulated_port)
+}
+
 pub(super) fn numa_unknown(case: &Case<'_>) -> Option<Finding> {
     let nodes = case.topology.cpu_nodes().count();
     if nodes < 2 {
@@ -68,11 +100,22 @@ pub(super) fn numa_unknown(case: &Case<'_>) -> Option<Finding> {
 }
 
 pub(super) fn flat_vm(case: &Case<'_>) -> Option<Finding> {
+    const SUMMARY: &str = "This is a VM with each GPU on a root bus or an emulated port: the PCIe \
+        labels are the hypervisor's, not the hardware's.";
+    const FILE: &str = "For jobs that span machines, set NCCL_TOPO_FILE to the operator's description \
+        of the real tree, so that NCCL finds each GPU's NIC.";
+
     let gpus = case.topology.gpus();
-    let on_root_bus = |gpu: &Device| matches!(case.topology.hops_above(gpu.id)[..], [own] if own.port.is_none() && own.lower_is_placed());
-    let summary = "This is a VM with every GPU on a root bus: the PCIe labels are the hypervisor's, not the hardware's.";
-    (case.topology.is_virtual() && gpus.len() > 1 && gpus.iter().all(on_root_bus))
-        .then(|| Finding::new(Code::FlatVirtualTopology, Severity::Note, summary).on(gpus))
+    let is_flat = |gpu: &Device| match case.topology.hops_above(gpu.id)[..] {
+        [own] => own.emulated_port || own.port.is_none() && own.lower_is_placed(),
+        _ => false,
+    };
+    if !looks_virtual(case) || gpus.len() < 2 || !gpus.iter().all(is_flat) {
+        return None;
+    }
+    let finding = Finding::new(Code::FlatVirtualTopology, Severity::Note, SUMMARY).on(gpus);
+    let has_nics = case.topology.nics().next().is_some();
+    Some(if has_nics { finding.advise(Remedy::Workaround, FILE) } else { finding })
 }
 
 pub(super) fn without_driver(case: &Case<'_>) -> Option<Finding> {
