@@ -44,7 +44,7 @@ pub(super) struct CheckArgs {
     /// Also save a snapshot with the results, for `topo check --from FILE`; with -, the report goes to stderr
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
-    /// What the machine should have, such as gpus=8,nics=8,nvlinks=18 (links up on each GPU)
+    /// What the machine should have, such as gpus=8,nics=8,ports=8 (RDMA ports up),nvlinks=18,pcie=gen5x16 (for each GPU)
     #[arg(long, value_name = "COUNTS")]
     expect: Option<Expectation>,
     /// Fail on warnings too

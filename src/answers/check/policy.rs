@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use super::{Code, Finding, Report, Severity};
 use crate::Error;
+use crate::snapshot::Link;
 
 /// Which findings make a check fail.
 #[derive(Clone, Default)]
@@ -42,6 +43,10 @@ pub struct Expectation {
     pub(crate) nics: Option<u32>,
     /// The links that each GPU has up.
     pub(crate) nvlinks: Option<u32>,
+    /// The RDMA devices that have a port up.
+    pub(crate) ports: Option<u32>,
+    /// The least that each GPU's way to the host should have.
+    pub(crate) pcie: Option<Link>,
 }
 
 impl FromStr for Expectation {
@@ -58,19 +63,27 @@ impl Expectation {
         for item in text.split(',') {
             let (key, value) =
                 item.split_once('=').ok_or("give counts such as gpus=8,nics=8,nvlinks=18")?;
-            let count = match key.trim() {
-                "gpus" => &mut expected.gpus,
-                "nics" => &mut expected.nics,
-                "nvlinks" => &mut expected.nvlinks,
-                _ => return Err(format!("{key:?} is none of gpus, nics and nvlinks")),
+            let (key, value) = (key.trim(), value.trim());
+            let count = || value.parse::<u32>().map_err(|_| format!("{value:?} is not a count"));
+            let is_repeated = match key {
+                "gpus" => expected.gpus.replace(count()?).is_some(),
+                "nics" => expected.nics.replace(count()?).is_some(),
+                "nvlinks" => expected.nvlinks.replace(count()?).is_some(),
+                "ports" => expected.ports.replace(count()?).is_some(),
+                "pcie" => expected.pcie.replace(link(value)?).is_some(),
+                _ => return Err(format!("{key:?} is none of gpus, nics, ports, nvlinks and pcie")),
             };
-            let value = value.trim().parse().map_err(|_| format!("{value:?} is not a count"))?;
-            if count.replace(value).is_some() {
+            if is_repeated {
                 return Err(format!("{key} is given twice"));
             }
         }
         Ok(expected)
     }
+}
+
+fn link(text: &str) -> Result<Link, String> {
+    let spelled = text.to_lowercase().replace(' ', "").replace("gen", "Gen").replace('x', " x");
+    spelled.parse().map_err(|_| format!("{text:?} is not a link such as gen5x16"))
 }
 
 /// A check's verdict in one word. The worst comes first.

@@ -6,6 +6,8 @@ use super::nvlink::links_up;
 use super::{Case, names, non_empty};
 use crate::answers::Unknown;
 use crate::answers::check::{Code, Finding, Remedy, Severity};
+use crate::snapshot::Link;
+use crate::topology::{Device, Topology};
 use crate::util::words;
 
 pub(super) fn differs(case: &Case<'_>) -> Option<Finding> {
@@ -18,6 +20,22 @@ pub(super) fn differs(case: &Case<'_>) -> Option<Finding> {
     let nics = topology.nics().count();
     if let Some(due) = expected.nics.filter(|&due| topology.knows_nics() && due as usize != nics) {
         differences.push(format!("{}, not {due}", words::count(nics, "RDMA NIC")));
+    }
+    if let Some((up, due)) = ports_up(topology).zip(expected.ports)
+        && up != due as usize
+    {
+        differences.push(format!("{} up, not {due}", words::count(up, "RDMA port")));
+        concerned.extend(topology.nics().filter(|nic| topology.is_down(nic)));
+    }
+    if let Some(due) = expected.pcie {
+        let is_short = |link: &Link| link.generation < due.generation || link.width < due.width;
+        let short = case.gpus().filter_map(|gpu| {
+            Some((links_above(topology, gpu).into_iter().find(is_short)?.to_string(), gpu))
+        });
+        for (link, gpus) in short.into_group_map().into_iter().sorted_by(|a, b| a.0.cmp(&b.0)) {
+            differences.push(format!("a {link} link above {}, not {due}", names(&gpus)));
+            concerned.extend(gpus);
+        }
     }
     if let Some(due) = expected.nvlinks {
         let odd =
@@ -40,6 +58,18 @@ pub(super) fn differs(case: &Case<'_>) -> Option<Finding> {
     Some(finding)
 }
 
+fn ports_up(topology: &Topology<'_>) -> Option<usize> {
+    let is_known =
+        topology.knows_nics() && topology.nics().all(|nic| topology.port(nic).is_settled());
+    is_known.then(|| topology.nics().filter(|nic| topology.is_up(nic)).count())
+}
+
+/// Each link above a GPU that is known: as it was under load, or else what it can carry.
+fn links_above(topology: &Topology<'_>, gpu: &Device) -> Vec<Link> {
+    let hops = topology.hops_above(gpu.id).into_iter();
+    hops.filter_map(|hop| hop.at_work().or(hop.link())).collect()
+}
+
 pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
     let mut open = Vec::new();
     if case.expected.nics.is_some() && !case.topology.knows_nics() {
@@ -47,6 +77,13 @@ pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
     }
     if case.expected.nvlinks.is_some() && case.gpus().any(|gpu| links_up(case, gpu).is_none()) {
         open.push("NVLinks");
+    }
+    if case.expected.ports.is_some() && ports_up(case.topology).is_none() {
+        open.push("RDMA ports");
+    }
+    let is_unread = |gpu: &Device| links_above(case.topology, gpu).is_empty();
+    if case.expected.pcie.is_some() && case.gpus().any(is_unread) {
+        open.push("PCIe lanes");
     }
     let text =
         format!("the {} could not be counted, as --expect asks", words::list(non_empty(open)?));
