@@ -14,6 +14,9 @@ pub(crate) struct Fabric {
     /// NVML's `healthMask`. Driver 535 has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) health: Option<u32>,
+    /// NVML's `healthSummary`, which can show trouble that the mask does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) summary: Option<HealthSummary>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -23,6 +26,15 @@ pub(crate) enum FabricState {
     NotStarted,
     InProgress,
     Completed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum HealthSummary {
+    Healthy,
+    Unhealthy,
+    LimitedCapacity,
 }
 
 /// A field of the health mask. Its number is that of its lowest bit, as `nvml.h` lays them out.
@@ -40,6 +52,24 @@ impl Fabric {
     /// Whether registration succeeded. Until then the clique means nothing.
     pub(crate) fn is_ready(self) -> bool {
         self.state == FabricState::Completed && self.status == 0
+    }
+
+    /// What is wrong with its health.
+    pub(crate) fn complaints(self) -> Vec<&'static str> {
+        use HealthField::*;
+        let value = |field: HealthField| field.of(self.health.unwrap_or(0));
+        let is_true = |field: HealthField| value(field) == HealthField::TRUE;
+        let complaints = [
+            (self.summary == Some(HealthSummary::Unhealthy), "its summary is unhealthy"),
+            (self.summary == Some(HealthSummary::LimitedCapacity), "its capacity is limited"),
+            (is_true(DegradedBandwidth), "its bandwidth is degraded"),
+            (is_true(RouteRecovery), "a route is being recovered"),
+            (is_true(RouteUnhealthy), "a route is unhealthy"),
+            (is_true(AccessTimeoutRecovery), "it is recovering from an access timeout"),
+            (value(IncorrectConfiguration) > HealthField::CORRECT, "its configuration is wrong"),
+            (value(PartitionAssigned) == HealthField::FALSE, "it has no partition"),
+        ];
+        complaints.into_iter().filter(|&(is_so, _)| is_so).map(|(_, words)| words).collect()
     }
 }
 

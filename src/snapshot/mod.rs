@@ -62,7 +62,9 @@ use std::collections::BTreeMap;
 pub(crate) use consistency::MAX_DEVICES;
 pub(crate) use counters::{Count, Counter};
 pub(crate) use cuda::{Claim, Cuda, CudaGpu};
-pub(crate) use fabric::{Fabric, FabricState, HealthField};
+#[cfg(feature = "import")]
+pub(crate) use fabric::HealthField;
+pub(crate) use fabric::{Fabric, FabricState, HealthSummary};
 pub(crate) use fact::{Cause, Fact, ReadError};
 pub(crate) use gpu::{Bundle, Capability, Gpu, LinkState, Nvml, P2pStatus, Remote};
 pub(crate) use host::{Architecture, Cpu, Host, NumaNode, UNNUMBERED_NODES};

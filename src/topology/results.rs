@@ -2,7 +2,8 @@
 
 use super::{Device, Topology};
 use crate::snapshot::{
-    Capability, Cause, Claim, Fact, Mechanism, Memory, P2pStatus, Record, Skip, SkipReason,
+    Capability, Cause, Claim, FabricState, Fact, Mechanism, Memory, P2pStatus, Record, Skip,
+    SkipReason,
 };
 
 impl<'a> Topology<'a> {
@@ -101,6 +102,17 @@ impl<'a> Topology<'a> {
         self.copy_fails(a, b) || self.pair_fails(a, b, &Mechanism::ACROSS_PROCESSES)
     }
 
+    /// Whether a GPU has not joined the fabric. MIG suspends that, and registration starts again
+    /// whenever a GPU is initialised, so data that arrived outweighs "in progress".
+    pub(crate) fn awaits_fabric(&self, gpu: &Device) -> bool {
+        let Some(fabric) = self.fabric(gpu).get() else { return false };
+        let carried_data =
+            || self.gpus().iter().any(|peer| peer != gpu && self.pair_passed(gpu, peer));
+        let has_joined =
+            fabric.is_ready() || fabric.state == FabricState::InProgress && carried_data();
+        !has_joined && !self.is_in_mig(gpu)
+    }
+
     /// Whether no job can use a GPU: it is lost, wedged, failing by itself, not opening, or waiting
     /// for the fabric.
     pub(crate) fn is_unusable(&self, gpu: &Device) -> bool {
@@ -115,7 +127,7 @@ impl<'a> Topology<'a> {
             control().filter_map(|record| record.outcome.skipped.as_ref()).chain(withdrawn);
         self.is_unresponsive(gpu)
             || !self.is_running(gpu)
-            || self.fabric(gpu).get().is_some_and(|fabric| !fabric.is_ready())
+            || self.awaits_fabric(gpu)
             || self.cuda().failed_with(Cause::FabricNotReady)
             || control().any(|record| record.outcome.failed())
             || skips.any(|skip: &Skip| matches!(skip.reason, Unusable | Wedged | FailedControl))

@@ -1,7 +1,7 @@
 //! Reads the groups `Fabric` and `Health` of `nvidia-smi -q`.
 
 use super::errors;
-use crate::snapshot::{Fabric, FabricState, Fact, HealthField};
+use crate::snapshot::{Fabric, FabricState, Fact, HealthField, HealthSummary};
 
 /// The values of `Incorrect Configuration`, from that of a correct one up.
 const CONFIGURATIONS: [&str; 7] = [
@@ -24,13 +24,22 @@ pub(super) fn add(fabric: &mut Fact<Fabric>, key: &str, value: &str) {
                 "Completed" => FabricState::Completed,
                 _ => return,
             };
-            *fabric = Fact::Known(Fabric { state, status: 0, clique: 0, health: None });
+            *fabric =
+                Fact::Known(Fabric { state, status: 0, clique: 0, health: None, summary: None });
         }
         // A text may be cut off inside the word.
         ("Status", Some(fabric)) if !"Success".starts_with(value) => {
             fabric.status = errors::named_in(value).map_or(errors::UNKNOWN_ERROR, |(_, code)| code);
         }
         ("CliqueId", Some(fabric)) => fabric.clique = value.parse().unwrap_or(0),
+        ("Summary", Some(fabric)) => {
+            fabric.summary = match value {
+                "Healthy" => Some(HealthSummary::Healthy),
+                "Unhealthy" => Some(HealthSummary::Unhealthy),
+                "Limited Capacity" => Some(HealthSummary::LimitedCapacity),
+                _ => None,
+            };
+        }
         (_, Some(fabric)) => {
             if let Some(bits) = health(key, value) {
                 *fabric.health.get_or_insert(0) |= bits;

@@ -55,6 +55,8 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
 
 /// Takes one value. Its `group` is the last line above it that has none.
 fn add(gpu: &mut Gpu, group: &str, key: &str, value: &str) {
+    // Such as `2 [Deprecated; see field Cliques]`.
+    let value = value.split_once(" [").map_or(value, |(value, _remark)| value);
     match (group, key) {
         _ if value == "N/A" => {}
         (_, "Product Name") => gpu.name = Fact::Known(value.into()),

@@ -4,7 +4,7 @@ use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings as sys;
 
-use crate::snapshot::{Fabric, FabricState, Remote};
+use crate::snapshot::{Fabric, FabricState, HealthSummary, Remote};
 
 /// Reads a field for each of the first `links` links, in one call. The wrapper only asks about
 /// link 0. A link that lacks the field gives `None`.
@@ -38,8 +38,30 @@ pub(super) fn remote(gpu: &Device<'_>, link: u32) -> Result<Remote, NvmlError> {
     })
 }
 
-/// Asks for version 2 of the struct, which more drivers know than the crate's version 3.
+/// Asks for version 3 of the struct, which has the summary.
 pub(super) fn fabric(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
+    let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetGpuFabricInfoV.as_ref())?;
+    // SAFETY: the struct is plain numbers, so all zeros is valid.
+    let mut info: sys::nvmlGpuFabricInfo_v3_t = unsafe { std::mem::zeroed() };
+    info.version = size_of_val(&info) as u32 | 3 << 24;
+    // SAFETY: the handle is live, and the version tells the driver which struct this is.
+    if unsafe { call(gpu.handle(), &mut info) } != 0 {
+        return fabric_without_summary(gpu);
+    }
+    let summary = match u32::from(info.healthSummary) {
+        sys::NVML_GPU_FABRIC_HEALTH_SUMMARY_HEALTHY => Some(HealthSummary::Healthy),
+        sys::NVML_GPU_FABRIC_HEALTH_SUMMARY_UNHEALTHY => Some(HealthSummary::Unhealthy),
+        sys::NVML_GPU_FABRIC_HEALTH_SUMMARY_LIMITED_CAPACITY => {
+            Some(HealthSummary::LimitedCapacity)
+        }
+        _ => None,
+    };
+    let fabric = fabric_from(info.state, info.status, info.cliqueId, Some(info.healthMask))?;
+    Ok(Fabric { summary, ..fabric })
+}
+
+/// Version 2, for the drivers before 580.
+fn fabric_without_summary(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
     let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetGpuFabricInfoV.as_ref())?;
     // SAFETY: the struct is plain numbers, so all zeros is valid.
     let mut info: sys::nvmlGpuFabricInfo_v2_t = unsafe { std::mem::zeroed() };
@@ -72,7 +94,7 @@ fn fabric_from(
         sys::NVML_GPU_FABRIC_STATE_COMPLETED => FabricState::Completed,
         other => return Err(NvmlError::UnexpectedVariant(other)),
     };
-    Ok(Fabric { state, status, clique, health })
+    Ok(Fabric { state, status, clique, health, summary: None })
 }
 
 /// The total bytes and those in use, by the call that driver 470 has.

@@ -4,19 +4,18 @@ use std::collections::BTreeMap;
 
 use super::{Case, names, non_empty};
 use crate::answers::check::{Code, Finding, Remedy, Severity};
-use crate::snapshot::{Cause, Fabric, FabricState, HealthField};
+use crate::snapshot::{Cause, Fabric, FabricState, Fact};
 use crate::topology::Device;
 use crate::util::words;
 
 /// The GPUs, grouped by something about their fabric.
 fn grouped<'a, K: Ord>(
     case: &Case<'a>,
-    keys: impl Fn(Fabric) -> Vec<K>,
+    key: impl Fn(&Device, Fabric) -> Option<K>,
 ) -> BTreeMap<K, Vec<&'a Device>> {
     let mut groups: BTreeMap<K, Vec<&Device>> = BTreeMap::new();
     for gpu in case.gpus() {
-        let fabric = case.topology.fabric(gpu).get();
-        for key in fabric.into_iter().flat_map(&keys) {
+        if let Some(key) = case.topology.fabric(gpu).get().and_then(|fabric| key(gpu, fabric)) {
             groups.entry(key).or_default().push(gpu);
         }
     }
@@ -26,10 +25,10 @@ fn grouped<'a, K: Ord>(
 pub(super) fn not_ready(case: &Case<'_>) -> Option<Finding> {
     /// NVML's "not supported", with which the fabric manager marks a GPU that it has left out.
     const DEGRADED: u32 = 3;
-    let groups = grouped(case, |fabric| match fabric.state {
-        _ if fabric.is_ready() => Vec::new(),
-        FabricState::Completed => vec![(fabric.state, fabric.status)],
-        state => vec![(state, 0)],
+    let groups = grouped(case, |gpu, fabric| match fabric.state {
+        _ if !case.topology.awaits_fabric(gpu) => None,
+        FabricState::Completed => Some((fabric.state, fabric.status)),
+        state => Some((state, 0)),
     });
     let states = groups.iter().map(|(&(state, status), gpus)| {
         let what = match state {
@@ -46,37 +45,30 @@ pub(super) fn not_ready(case: &Case<'_>) -> Option<Finding> {
         case.topology.cuda().error().filter(|error| error.cause == Cause::FabricNotReady);
     let evidence = non_empty(states.chain(from_cuda.map(|error| format!("{}.", error.reason))))?;
     // CUDA's error is about them all.
+    let is_registered = groups.is_empty();
     let gpus = non_empty(groups.into_values().flatten()).unwrap_or_else(|| case.gpus().collect());
+    let fault = |summary: String| {
+        Finding::new(Code::FabricNotReady, Severity::Fault, summary)
+            .on(gpus.clone())
+            .because(evidence)
+    };
+    if is_registered && case.topology.is_confidential() == Fact::Known(true) {
+        let summary = "Confidential computing is on, and CUDA finds the GPUs not ready.";
+        let advice = "Attest the GPUs, and then set their ready state:";
+        let finding = fault(summary.into()).advise(Remedy::Now, advice);
+        return Some(finding.run("sudo nvidia-smi conf-compute -srs 1"));
+    }
     let summary =
         format!("The NVSwitch fabric is not ready for {}, so CUDA cannot use it.", names(&gpus));
-    Some(advise(
-        case,
-        Finding::new(Code::FabricNotReady, Severity::Fault, summary).on(gpus).because(evidence),
-    ))
-}
-
-/// What is wrong by NVML's health mask.
-fn complaints(mask: u32) -> Vec<&'static str> {
-    use HealthField::*;
-    let is_true = |field: HealthField| field.of(mask) == HealthField::TRUE;
-    let complaints = [
-        (is_true(DegradedBandwidth), "its bandwidth is degraded"),
-        (is_true(RouteRecovery), "a route is being recovered"),
-        (is_true(RouteUnhealthy), "a route is unhealthy"),
-        (is_true(AccessTimeoutRecovery), "it is recovering from an access timeout"),
-        (IncorrectConfiguration.of(mask) > HealthField::CORRECT, "its configuration is wrong"),
-        (PartitionAssigned.of(mask) == HealthField::FALSE, "it has no partition"),
-    ];
-    complaints.into_iter().filter(|&(is_so, _)| is_so).map(|(_, words)| words).collect()
+    Some(advise(case, fault(summary)))
 }
 
 pub(super) fn unhealthy(case: &Case<'_>) -> Option<Finding> {
-    let groups = grouped(case, |fabric| {
-        Vec::from_iter(fabric.health.filter(|&mask| !complaints(mask).is_empty()))
-    });
+    let groups = grouped(case, |_, fabric| Some((non_empty(fabric.complaints())?, fabric.health)));
     let gpus = non_empty(groups.values().flatten().copied())?;
-    let line = |(&mask, gpus): (&u32, &Vec<&Device>)| {
-        format!("{}: {} (health mask {mask:#x}).", names(gpus), words::list(complaints(mask)))
+    let line = |((complaints, mask), gpus): (&(Vec<&str>, Option<u32>), &Vec<&Device>)| {
+        let mask = mask.map(|mask| format!(" (health mask {mask:#x})")).unwrap_or_default();
+        format!("{}: {}{mask}.", names(gpus), words::list(complaints))
     };
     let summary = format!("The driver calls the fabric of {} unhealthy.", names(&gpus));
     let finding = Finding::new(Code::FabricUnhealthy, Severity::Warning, summary);
@@ -84,8 +76,7 @@ pub(super) fn unhealthy(case: &Case<'_>) -> Option<Finding> {
 }
 
 pub(super) fn split(case: &Case<'_>) -> Option<Finding> {
-    let cliques =
-        grouped(case, |fabric| Vec::from_iter(fabric.is_ready().then_some(fabric.clique)));
+    let cliques = grouped(case, |_, fabric| fabric.is_ready().then_some(fabric.clique));
     if cliques.len() < 2 {
         return None;
     }
