@@ -10,7 +10,7 @@ use crate::topology::{Label, Node};
 type Pairs = BTreeSet<(FunctionId, FunctionId)>;
 
 /// The findings that can make a pair fail, the likelier first.
-const CAUSES: [Code; 8] = [
+const CAUSES: [Code; 7] = [
     Code::AcsRedirect,
     Code::IommuTranslating,
     Code::NvlinkDown,
@@ -18,7 +18,6 @@ const CAUSES: [Code; 8] = [
     Code::LinkErrors,
     Code::LinkDegraded,
     Code::DriversDisagree,
-    Code::SmallBar1,
 ];
 
 pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
@@ -34,14 +33,21 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
     }
     let all: Pairs = tested.iter().map(|pair| pair.ids()).collect();
 
-    let mut unexplained = failed.clone();
-    while let Some(cause) = best_fit(findings, &all, &failed, &unexplained) {
+    let (mut unexplained, mut weakly_explained) = (failed.clone(), Pairs::new());
+    while let Some(cause) = best_fit(findings, &CAUSES, &all, &failed, &unexplained) {
         cause.likely_cause = true;
-        // Most machines with a small BAR1 are healthy, so the search for a cause goes on.
-        if cause.code == Code::SmallBar1 {
-            break;
-        }
         unexplained = &unexplained - &cause.pairs;
+        // Nearly every machine has ACS on its root ports.
+        if cause.code == Code::AcsRedirect {
+            let at_the_cpu =
+                case.report.pairs_of(cause).filter(|pair| pair.label() == Some(Label::Phb));
+            weakly_explained.extend(at_the_cpu.map(Pair::ids));
+        }
+    }
+    // Most machines with a small BAR1 are healthy too, so it explains nothing away.
+    let open = &unexplained | &weakly_explained;
+    if let Some(cause) = best_fit(findings, &[Code::SmallBar1], &all, &failed, &open) {
+        cause.likely_cause = true;
     }
     let next = next_step(case, findings, &unexplained);
     let fits_nothing = findings
@@ -74,12 +80,13 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
 /// do, the best has the least left over on either side. A note comes after any warning.
 fn best_fit<'a>(
     findings: &'a mut [Finding],
+    causes: &[Code],
     tested: &Pairs,
     failed: &Pairs,
     open: &Pairs,
 ) -> Option<&'a mut Finding> {
     let misfit = |finding: &Finding| -> Option<(bool, usize, usize)> {
-        let order = CAUSES.iter().position(|&code| code == finding.code)?;
+        let order = causes.iter().position(|&code| code == finding.code)?;
         let concerned = &finding.pairs & tested;
         let working = concerned.difference(failed).count();
         if 2 * working > concerned.len() || concerned.is_disjoint(open) {

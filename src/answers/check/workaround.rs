@@ -39,7 +39,10 @@ impl NcclForecast {
 }
 
 fn job_on<'a>(topology: &'a Topology<'a>) -> Job<'a> {
-    Job::new(topology, topology.selected_gpus().collect())
+    Job::new(
+        topology,
+        topology.selected_gpus().filter(|gpu| !topology.is_for_a_guest(gpu.id)).collect(),
+    )
 }
 
 /// Adds the narrowest settings that keep NCCL off the routes of a finding.

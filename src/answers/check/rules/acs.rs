@@ -13,6 +13,9 @@ use crate::util::words;
 
 pub(super) const COST: &str = "It weakens isolation between devices, which a host of VMs needs";
 
+pub(super) const KEEP: &str = "This host gives GPUs to guests, so leave that on. Run the jobs that \
+    need peer access on another machine.";
+
 /// The ports at a route's turn that send it up to the CPU instead.
 pub(super) fn redirecting(route: &Route<'_>) -> Vec<(FunctionId, Acs)> {
     let ports = route.turning_hops().into_iter().filter_map(|hop| hop.port.zip(hop.acs().get()));
@@ -40,7 +43,7 @@ impl<'a> Redirect<'a> {
     }
 
     fn add_nics(&mut self, case: &Case<'a>, turns_here: fn(Node) -> bool, counts: fn(Acs) -> bool) {
-        for gpu in case.gpus() {
+        for gpu in case.gpus().filter(|gpu| !case.topology.is_for_a_guest(gpu.id)) {
             for nic in case.topology.nics() {
                 let route = case.topology.route(gpu, nic).filter(|route| turns_here(route.turn()));
                 let ports = route
@@ -74,6 +77,8 @@ impl<'a> Redirect<'a> {
             const ASK: &str = "This is a VM, so the setting that counts is its host's. Ask the operator to \
                 turn ACS off there, or to enable ATS.";
             finding = finding.advise(Remedy::Lasting, ASK);
+        } else if case.hosts_guests() {
+            finding = finding.advise(Remedy::Lasting, KEEP);
         } else {
             let lasting = format!(
                 "Turn ACS off in the firmware, or boot with the option below (quoted, for GRUB). {COST}."

@@ -33,6 +33,7 @@ pub(super) fn disagreement(case: &Case<'_>) -> Option<Finding> {
     let mut kinds: BTreeMap<&str, Vec<&Pair>> = BTreeMap::new();
     for pair in pairs() {
         let kind = match (nvml(pair), cuda(pair)) {
+            _ if is_between_models(pair) => continue,
             (Some(true), Some(false)) => "NVML claims access and CUDA does not",
             (Some(false), Some(true)) => "CUDA claims access and NVML does not",
             _ if answer(pair) == Some(true)
@@ -59,6 +60,22 @@ pub(super) fn disagreement(case: &Case<'_>) -> Option<Finding> {
         .because(evidence)
         .advise(Remedy::Lasting, ONE_VERSION);
     Some(finding.or_avoid_peer_access())
+}
+
+/// CUDA declines between two models, whatever NVML says of the way between them.
+fn is_between_models(pair: &Pair) -> bool {
+    pair.from().description() != pair.to().description()
+        && pair.status.get() == Some(P2pStatus::Ok)
+        && is_refused(pair)
+}
+
+pub(super) fn between_models(case: &Case<'_>) -> Option<Finding> {
+    let pairs = non_empty(case.report.pairs().iter().filter(|pair| is_between_models(pair)))?;
+    let summary = format!(
+        "CUDA declines peer access between different models, though NVML claims it: {}.",
+        describe_pairs(pairs.iter().copied())
+    );
+    Some(Finding::new(Code::DriversDisagree, Severity::Note, summary).on_pairs(pairs))
 }
 
 pub(super) fn rank(case: &Case<'_>) -> Option<Finding> {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{Case, abridged, non_empty};
 use crate::answers::Unknown;
 use crate::answers::check::{Code, Finding, Pair, Remedy, Severity};
-use crate::snapshot::{BusId, Event, Fact, FunctionId, Logged};
+use crate::snapshot::{BusId, Count, Counter, Event, Fact, FunctionId, Link, Logged};
 use crate::topology::Device;
 use crate::util::words;
 
@@ -150,13 +150,25 @@ pub(super) fn other_xids(case: &Case<'_>) -> Option<Unknown> {
     Some(Unknown::limit("xid", text))
 }
 
+/// PCIe allows one wrong bit in 10^12, and each costs a replay. As in DCGM, that is reckoned over a
+/// minute at least: 31 at Gen5 x16.
+fn tolerated(case: &Case<'_>, count: &Count) -> u64 {
+    const USUAL: Link = Link { generation: 3, width: 16 };
+    if count.counter != Counter::PcieReplays {
+        return 0;
+    }
+    let link = case.topology.hops_above(count.function).last().and_then(|hop| hop.link());
+    let seconds = case.report.soak.map_or(0.0, |soak| soak.seconds).max(60.0);
+    (link.unwrap_or(USUAL).gb_per_s() * 8e9 * seconds * 1e-12).ceil() as u64
+}
+
 pub(super) fn on_links(case: &Case<'_>) -> Option<Finding> {
     const RESEAT: &str = "A link is marginal. With the power off, reseat the card and any riser, cable \
         or bridge. If the errors stay, have it serviced.";
 
     let risen =
         case.topology.risen_counters().filter(|count| !gpus_at(case, count.function).is_empty());
-    let risen = non_empty(risen)?;
+    let risen = non_empty(risen.filter(|count| count.rise() > tolerated(case, count)))?;
     let (mut devices, mut pairs, mut evidence) = (BTreeSet::new(), Vec::new(), Vec::new());
     for count in &risen {
         devices.extend(gpus_at(case, count.function).iter().map(|gpu| gpu.id));

@@ -2,10 +2,11 @@
 
 use itertools::Itertools;
 
-use super::acs::{COST, redirecting};
+use super::acs::{COST, KEEP, redirecting};
 use super::{Case, names, non_empty};
 use crate::answers::Unknown;
 use crate::answers::check::{Code, Finding, Remedy, Severity, Verdict};
+use crate::snapshot::FunctionId;
 use crate::topology::Device;
 
 pub(super) fn translating(case: &Case<'_>) -> Option<Finding> {
@@ -34,10 +35,15 @@ pub(super) fn translating(case: &Case<'_>) -> Option<Finding> {
     let finding = Finding::new(Code::IommuTranslating, Severity::Warning, summary)
         .on(gpus)
         .on_pairs(exposed.map(|(pair, _)| *pair))
+        .or_avoid_peer_access();
+    if case.hosts_guests() {
+        return Some(finding.advise(Remedy::Lasting, KEEP));
+    }
+    let finding = finding
         .advise(Remedy::Lasting, format!("Boot with {option}. {COST}."))
         .advise(Remedy::Now, UNBIND)
         .run(format!("for g in {addresses}; do {write}; done"));
-    Some(finding.or_avoid_peer_access())
+    Some(finding)
 }
 
 /// Whether the IOMMU's mode was read for every GPU.
@@ -54,17 +60,27 @@ pub(super) fn small_bar1(case: &Case<'_>) -> Option<Finding> {
     const ENABLE: &str =
         "If pairs on PCIe fail, turn on Resizable BAR and Above 4G Decoding in the firmware.";
 
-    let small = |gpu: &Device| -> Option<u64> {
-        let bar1 = case.topology.bar1_mib(gpu.id).get()?;
-        (bar1 < case.topology.memory_mib(gpu).get()?).then_some(bar1)
+    let topology = case.topology;
+    let bar1 = |id: FunctionId| topology.bar1_mib(id).get();
+    let under_memory =
+        |gpu: &Device| bar1(gpu.id).is_some() && bar1(gpu.id) < topology.memory_mib(gpu).get();
+    let larger_equal = |gpu: &Device| {
+        let own = bar1(gpu.id)?;
+        topology.of_same_model(gpu.id).filter_map(bar1).max().filter(|&other| other > own)
     };
     let pairs = case.pcie_pairs().map(|(pair, _)| pair);
-    let pairs = non_empty(pairs.filter(|pair| small(pair.to()).is_some()))?;
-    let gpus = pairs.iter().map(|pair| pair.to()).unique_by(|gpu| gpu.id).collect_vec();
-    let sizes = gpus.iter().filter_map(|gpu| small(gpu)).sorted().dedup().join(" or ");
+    let pairs = pairs.filter(|pair| under_memory(pair.to())).collect_vec();
+    let is_small =
+        |gpu: &&Device| larger_equal(gpu).is_some() || pairs.iter().any(|pair| pair.to() == *gpu);
+    let gpus = non_empty(case.gpus().filter(is_small))?;
+    let sizes = gpus.iter().filter_map(|gpu| bar1(gpu.id)).sorted().dedup().join(" or ");
+    let than = match gpus.iter().find_map(|gpu| larger_equal(gpu)) {
+        Some(other) => format!("where another of its model has {other}"),
+        None => "less than its memory".into(),
+    };
     let summary = format!(
-        "BAR1 of {} is {sizes} MiB, less than its memory. That alone is no fault, but some drivers \
-         reach a peer only through it.",
+        "BAR1 of {} is {sizes} MiB, {than}. That alone is no fault, but some drivers reach a peer \
+         only through it.",
         names(&gpus)
     );
     let mut finding = Finding::new(Code::SmallBar1, Severity::Note, summary);

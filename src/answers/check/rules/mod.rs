@@ -60,6 +60,7 @@ const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
     nics::without_gpudirect,
     presence::board_incomplete,
     claims::disagreement,
+    claims::between_models,
     claims::rank,
     presence::numa_unknown,
     iommu::small_bar1,
@@ -103,8 +104,16 @@ impl<'a> Case<'a> {
         let topology = self.topology;
         let pairs =
             self.report.pairs().iter().filter(|pair| !pair.is_nvlink() && !is_refused(pair));
+        let pairs = pairs.filter(|pair| {
+            !topology.is_for_a_guest(pair.from().id) && !topology.is_for_a_guest(pair.to().id)
+        });
         let answering = pairs.filter(|pair| topology.labels(pair.from(), pair.to()).is_some());
         answering.filter_map(|pair| Some((pair, topology.route_with_gaps(pair.from(), pair.to())?)))
+    }
+
+    /// Whether some GPU is given to a guest, so that the machine needs its ACS and its IOMMU.
+    fn hosts_guests(&self) -> bool {
+        self.topology.gpus_on_bus().any(|id| self.topology.is_for_a_guest(id))
     }
 
     /// Functions in few words: GPUs and NICs by name, and others by address.
