@@ -149,7 +149,9 @@ impl Listed {
         let value = value.trim().trim_start_matches("Remote Device ");
         let first = value.split(' ').next().unwrap_or(value).trim_end_matches(':');
         if let Some(rate) = value.strip_suffix(" GB/s").and_then(|rate| rate.parse::<f64>().ok()) {
-            self.gpu.nvlink_mb_per_s = Fact::Known((rate * 1e3).round() as u32);
+            let rate = (rate * 1e3).round() as u32;
+            let slowest = self.gpu.nvlink_mb_per_s.get().map_or(rate, |other| other.min(rate));
+            self.gpu.nvlink_mb_per_s = Fact::Known(slowest);
             self.links().states.insert(number, LinkState::Up);
         } else if value.starts_with("<inactive>") {
             self.links().states.insert(number, LinkState::Down);

@@ -54,6 +54,7 @@ const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
     errors::nonfatal,
     errors::on_links,
     pcie::degraded,
+    nvlink::slow,
     pcie::narrow_hop,
     speed::slow,
     nics::down,

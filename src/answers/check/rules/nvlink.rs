@@ -64,16 +64,13 @@ pub(super) fn down(case: &Case<'_>) -> Option<Finding> {
                 .into(),
         );
     }
-    let pairs = case.report.pairs().iter().filter(|pair| pair.is_nvlink());
-    let pairs = pairs.filter(|pair| gpus.contains(&pair.from()) || gpus.contains(&pair.to()));
     let first = gpus[0].number;
-    let finding = Finding::new(
-        Code::NvlinkDown,
-        Severity::Warning,
-        format!("NVLinks are down on {}.", names(&gpus)),
+    let summary = format!("NVLinks are down on {}.", names(&gpus));
+    let finding = on_links_of(
+        case,
+        &gpus,
+        Finding::new(Code::NvlinkDown, Severity::Warning, summary),
     )
-    .on_pairs(pairs)
-    .blaming(gpus.iter().map(|gpu| gpu.id))
     .because(abridged(evidence))
     .advise(Remedy::Lasting, cure(case, &short))
     .advise(Remedy::Next, "See the links' state and errors:")
@@ -100,6 +97,44 @@ pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
         "whether the inactive NVLinks of {gpus} are down, or lead to GPUs that this machine was not given"
     );
     Some(Unknown::limit("nvlink", text))
+}
+
+/// Links that are up, at a rate far under that of another GPU of the model.
+pub(super) fn slow(case: &Case<'_>) -> Option<Finding> {
+    const SHARE: f64 = 0.85;
+    const RETRAIN: &str = "Drain the machine and power it off and on, so that the links train again. \
+        If they stay slow, have the board or the bridge serviced.";
+
+    let topology = case.topology;
+    let rate = |gpu: &Device| {
+        let rate = topology.nvlink_mb_per_s(gpu).filter(|&rate| rate > 0);
+        rate.filter(|_| links_up(case, gpu) > Some(0))
+    };
+    let (mut gpus, mut evidence) = (Vec::new(), Vec::new());
+    for gpu in case.gpus() {
+        let equals = topology.gpus().iter().filter(|other| other.description == gpu.description);
+        let Some(rates) = rate(gpu).zip(equals.filter_map(rate).max()) else { continue };
+        let [own, best] = [rates.0, rates.1].map(|rate| f64::from(rate) / 1e3);
+        if own < SHARE * best {
+            gpus.push(gpu);
+            evidence
+                .push(format!("{gpu}: {own} GB/s a link, where another of its model has {best}."));
+        }
+    }
+    let gpus = non_empty(gpus)?;
+    let summary = format!("NVLinks of {} trained too low.", names(&gpus));
+    let finding = Finding::new(Code::LinkDegraded, Severity::Warning, summary);
+    Some(
+        on_links_of(case, &gpus, finding)
+            .because(abridged(evidence))
+            .advise(Remedy::Lasting, RETRAIN),
+    )
+}
+
+fn on_links_of(case: &Case<'_>, gpus: &[&Device], finding: Finding) -> Finding {
+    let pairs = case.report.pairs().iter().filter(|pair| pair.is_nvlink());
+    let pairs = pairs.filter(|pair| gpus.contains(&pair.from()) || gpus.contains(&pair.to()));
+    finding.on_pairs(pairs).blaming(gpus.iter().map(|gpu| gpu.id))
 }
 
 fn cure(case: &Case<'_>, short: &[Short<'_>]) -> &'static str {
@@ -167,7 +202,11 @@ fn due(case: &Case<'_>, device: &Device, up: u32) -> Vec<(u32, Due)> {
     if up > 0 || switched || product.is_some_and(|product| is_always_wired(case, device, product)) {
         due.push((most, Due::Siblings));
         due.extend(topology.wired_switch_links(device).map(|links| (links, Due::Driver)));
-        if let Some(Product { links, name, confirmed, .. }) = product {
+        // A count that no machine has shown needs a second sign: links of a board that are inactive.
+        let has_second_sign = up == 0 || !topology.inactive_nvlinks(device).is_empty();
+        if let Some(Product { links, name, confirmed, attach, .. }) = product
+            && (confirmed || attach == Attach::Board && has_second_sign)
+        {
             due.push((links, Due::Product { name, confirmed }));
         }
     }
