@@ -195,7 +195,9 @@ impl<'a> Topology<'a> {
     /// The nominal GB/s of a pair in one direction: over NVLink, or else the narrowest PCIe link.
     pub(crate) fn gb_per_s(&self, a: &Device, b: &Device) -> Option<f64> {
         let Some(route) = self.nvlink_route(a, b) else {
-            return self.route_with_gaps(a, b)?.gb_per_s();
+            // GPUs that reach the host over NVLink or C2C reach each other that way too.
+            let is_on_pcie = !(self.bypasses_pcie(a) && self.bypasses_pcie(b));
+            return self.route_with_gaps(a, b).filter(|_| is_on_pcie)?.gb_per_s();
         };
         let speed = |gpu: &Device| self.nvlink_mb_per_s(gpu);
         Some(f64::from(route.links()) * f64::from(speed(a).min(speed(b))?) / 1e3)

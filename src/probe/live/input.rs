@@ -51,6 +51,7 @@ fn planned(topology: &Topology<'_>, id: BusId, gpu: &Device, test: &LiveTest) ->
         name: gpu.to_string(),
         reason_to_skip: reason_to_skip(topology, gpu, test.include_busy),
         node: topology.numa_node_of(gpu).get(),
+        nominal: topology.host_gb_per_s(gpu),
         cpus: cpus.unwrap_or_default(),
         link_ends: ends.filter_map(|(id, end)| Some((id.address()?, end.max))).collect(),
     }
@@ -69,7 +70,7 @@ fn pairing(topology: &Topology<'_>, from: &Device, to: &Device) -> Pairing {
         Some(Label::Sys) => RouteClass::Sockets,
         None => RouteClass::Unknown,
     };
-    Pairing { claim, class }
+    Pairing { claim, class, nominal: topology.gb_per_s(from, to) }
 }
 
 /// A container lists no processes but its own, so this much memory in use counts as a job.

@@ -27,6 +27,8 @@ pub(super) struct PlannedGpu {
     /// Why it must not even be opened.
     pub(super) reason_to_skip: Option<Skip>,
     pub(super) node: Option<u32>,
+    /// What the route to the host allows, in GB/s.
+    pub(super) nominal: Option<f64>,
     pub(super) cpus: IdSet,
     /// Both ends of each PCIe link above it, with the most that each can do.
     pub(super) link_ends: Vec<(BusId, Link)>,
@@ -36,6 +38,8 @@ pub(super) struct PlannedGpu {
 pub(super) struct Pairing {
     pub(super) claim: Result<Claim, Skip>,
     pub(super) class: RouteClass,
+    /// What the route allows, in GB/s.
+    pub(super) nominal: Option<f64>,
 }
 
 /// Routes that tend to fail together.
@@ -60,7 +64,7 @@ pub(super) struct Flow {
 pub(super) enum Reach {
     Own,
     Host,
-    /// Where no access is claimed, the driver takes an in-process copy through the host.
+
     Peer(BusId, Mechanism),
 }
 
@@ -86,7 +90,7 @@ impl Flow {
     }
 
     pub(super) fn crosses_processes(self) -> bool {
-        self.mechanism() != Mechanism::InProcess
+        Mechanism::ACROSS_PROCESSES.contains(&self.mechanism())
     }
 
     pub(super) fn gpus(self) -> impl Iterator<Item = BusId> + Clone {
@@ -111,15 +115,10 @@ impl Plan {
         self.pairings.get(&(flow.gpu, flow.peer()?))
     }
 
-    /// CUDA's claim, if it is one of access.
+    /// CUDA's claim, if it is one of access and the flow uses that.
     pub(super) fn access(&self, flow: Flow) -> Option<Claim> {
-        self.pairing(flow)?.claim.as_ref().ok().copied().filter(|claim| claim.access)
-    }
-
-    /// Whether CUDA is known to claim no access.
-    pub(super) fn is_refused(&self, flow: Flow) -> bool {
-        self.pairing(flow)
-            .is_some_and(|pairing| pairing.claim.as_ref().is_ok_and(|claim| !claim.access))
+        let claim = self.pairing(flow)?.claim.as_ref().ok().copied();
+        claim.filter(|claim| claim.access && flow.mechanism() != Mechanism::ThroughHost)
     }
 
     /// Those of the GPUs that claim access to another of them, or that another claims access to.

@@ -100,7 +100,7 @@ fn add_rows(page: &mut Page, report: &Report) {
         page.gap().list(&heading, rows).gap();
         page.text(Tone::Faint.of(
             "The first device reads or writes the second; a host's number is its NUMA node. The best way of a healthy \
-             route gives 80-92% of what it allows, and nearer 60% across sockets.",
+             route gives 74-94% of what it allows over NVLink, and 49-91% over PCIe.",
         ));
     }
     if !report.shares.is_empty() {

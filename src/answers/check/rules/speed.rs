@@ -6,16 +6,19 @@ use itertools::Itertools;
 
 use super::{Case, abridged, names, non_empty};
 use crate::answers::check::{Code, Finding, Pair, Remedy, Severity};
-use crate::snapshot::Trial;
-use crate::topology::{Device, Label};
+use crate::snapshot::Mechanism;
+use crate::topology::Device;
 
-/// The least share of the nominal rate that a healthy route gives.
-const HEALTHY: f64 = 0.8;
-const HEALTHY_ACROSS_SOCKETS: f64 = 0.6;
-/// The share of that below which a route is slow, rather than just not the best.
-const FAR_UNDER: f64 = 0.6;
-/// The share of what equal routes get below which a route is slow.
-const UNDER_EQUALS: f64 = 0.7;
+/// The shares below which a route is slow. `docs/findings.md` has the rates that they come from.
+struct Floors {
+    of_nominal: f64,
+    of_equals: f64,
+}
+
+const NVLINK: Floors = Floors { of_nominal: 0.68, of_equals: 0.85 };
+const PCIE: Floors = Floors { of_nominal: 0.45, of_equals: 0.6 };
+/// The same of what a pair on PCIe gets without peer access.
+const OF_THE_HOSTS_WAY: f64 = 0.6;
 
 /// The rate of one route in one direction.
 struct Measured<'a> {
@@ -26,57 +29,55 @@ struct Measured<'a> {
     /// The faster engine's.
     rate: f64,
     nominal: Option<f64>,
-    across_sockets: bool,
+    /// Whether its host memory lay on another node, where a cpuset can put it.
+    is_far: bool,
 }
 
 impl<'a> Measured<'a> {
     fn all(case: &Case<'a>) -> Vec<Self> {
         let mut all = Vec::new();
-        let mut add = |gpu: &'a Device,
-                       pair: Option<&'a Pair>,
-                       trial: &Trial,
-                       nominal: Option<f64>,
-                       across_sockets: bool| {
-            for reading in [true, false] {
-                let best = trial.best_gb_per_s(reading);
-                all.extend(best.map(|rate| Self {
-                    gpu,
-                    pair,
-                    reading,
-                    rate,
-                    nominal,
-                    across_sockets,
-                }));
+        for reading in [true, false] {
+            for control in &case.report.controls {
+                let Some(rate) = control.host.trial().best_gb_per_s(reading) else { continue };
+                let nodes = control.host_node.zip(case.topology.numa_node_of(&control.gpu).get());
+                let is_far = nodes.is_some_and(|(memory, gpu)| memory != gpu);
+                let nominal = control.nominal;
+                all.push(Self { gpu: &control.gpu, pair: None, reading, rate, nominal, is_far });
             }
-        };
-        for control in &case.report.controls {
-            // A cpuset can keep the test's host memory off the GPU's own node.
-            let nodes = control.host_node.zip(case.topology.numa_node_of(&control.gpu).get());
-            let is_far = nodes.is_some_and(|(memory, gpu)| memory != gpu);
-            add(&control.gpu, None, control.host.trial(), control.nominal, is_far);
+            for pair in case.report.pairs() {
+                let Some(rate) = pair.results.trial().best_gb_per_s(reading) else { continue };
+                let (gpu, nominal) = (pair.from(), pair.nominal);
+                all.push(Self { gpu, pair: Some(pair), reading, rate, nominal, is_far: false });
+            }
         }
-        for pair in case.report.pairs().iter().filter(|pair| pair.is_claimed()) {
-            add(
-                pair.from(),
-                Some(pair),
-                pair.results.trial(),
-                pair.nominal,
-                pair.label() == Some(Label::Sys),
-            );
-        }
+        all.sort_by_key(|one| {
+            (one.pair.is_some(), one.gpu.number, one.pair.map(|pair| pair.to().number))
+        });
         all
     }
 
-    /// What routes that should be as fast have in common.
-    fn kind(&self) -> impl Ord + use<'a> {
-        let peer = self.pair.map(|pair| (pair.label(), pair.to().description()));
-        (
-            self.gpu.description(),
-            peer,
-            self.reading,
-            self.across_sockets,
-            self.nominal.map(f64::to_bits),
-        )
+    fn floors(&self) -> Floors {
+        if self.pair.is_some_and(|pair| pair.is_nvlink() && pair.is_claimed()) {
+            NVLINK
+        } else {
+            PCIE
+        }
+    }
+
+    /// What routes that should be as fast have in common. A copy through the host has no nominal
+    /// rate, so the links of its two GPUs stand for that.
+    fn kind(&self, case: &Case<'_>) -> impl Ord + use<'a> {
+        let link = |gpu: &Device| case.topology.host_gb_per_s(gpu).map(f64::to_bits);
+        let peer = self.pair.map(|pair| {
+            let links = (!pair.is_claimed()).then(|| [link(pair.from()), link(pair.to())]);
+            (pair.label(), pair.to().description(), links)
+        });
+        (self.gpu.description(), peer, self.reading, self.is_far, self.nominal.map(f64::to_bits))
+    }
+
+    /// What the same pair gets without peer access.
+    fn through_host(&self) -> Option<f64> {
+        self.pair?.results.by(Mechanism::ThroughHost)?.best_gb_per_s(true)
     }
 
     fn line(&self, reference: &str) -> String {
@@ -101,20 +102,23 @@ pub(super) fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
     let all = Measured::all(case);
     let mut rates: BTreeMap<_, Vec<f64>> = BTreeMap::new();
     for measured in &all {
-        rates.entry(measured.kind()).or_default().push(measured.rate);
+        rates.entry(measured.kind(case)).or_default().push(measured.rate);
     }
     rates.values_mut().for_each(|rates| rates.sort_by(f64::total_cmp));
     let reference = |measured: &Measured<'a>| -> Option<String> {
-        let healthy = if measured.across_sockets { HEALTHY_ACROSS_SOCKETS } else { HEALTHY };
-        if let Some(nominal) =
-            measured.nominal.filter(|nominal| measured.rate < nominal * healthy * FAR_UNDER)
-        {
+        let Floors { of_nominal, of_equals } = measured.floors();
+        let is_under = |share: f64, whole: f64| measured.rate < share * whole;
+        if let Some(nominal) = measured.nominal.filter(|&nominal| is_under(of_nominal, nominal)) {
             return Some(format!("the route allows {nominal:.1}"));
         }
+        if let Some(rate) = measured.through_host().filter(|&rate| is_under(OF_THE_HOSTS_WAY, rate))
+        {
+            return Some(format!("a copy through the host gets {rate:.1}"));
+        }
         // The upper quartile holds even if most routes are slow, and one lucky figure does not set it.
-        let equals = &rates[&measured.kind()];
+        let equals = &rates[&measured.kind(case)];
         let usual = equals[equals.len() * 3 / 4];
-        (measured.rate < usual * UNDER_EQUALS).then(|| format!("equal routes get {usual:.1}"))
+        is_under(of_equals, usual).then(|| format!("equal routes get {usual:.1}"))
     };
     let found =
         non_empty(all.iter().filter_map(|measured| Some((measured, reference(measured)?))))?;

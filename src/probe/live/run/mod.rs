@@ -7,6 +7,7 @@ mod hangs;
 mod pairs;
 mod recover;
 mod results;
+mod retime;
 mod soak;
 mod transfer;
 
@@ -34,6 +35,10 @@ pub(super) fn all(plan: &Plan, workers: &mut Workers<'_>, sysfs: &Sysfs, snapsho
     }
     let loaded = control::all(&mut runner, sysfs);
     pairs::within_one_process(&mut runner);
+    if plan.timed {
+        pairs::through_the_host(&mut runner);
+        retime::slow_flows(&mut runner);
+    }
     if plan.concurrent {
         concurrent::all(&mut runner);
     }
@@ -41,7 +46,7 @@ pub(super) fn all(plan: &Plan, workers: &mut Workers<'_>, sysfs: &Sysfs, snapsho
     runner.results.live.soak = plan.soak.map(|duration| soak::run(&mut runner, duration));
     runner.disconnect();
 
-    let (live, records) = runner.results.finish(plan);
+    let (live, records) = runner.results.finish();
     (snapshot.live, snapshot.results) = (Fact::Known(live), records);
     for (id, link) in loaded {
         if let Some(end) = snapshot.pci.get_mut(&id.into()).and_then(|f| f.link.known_mut()) {

@@ -5,7 +5,7 @@ use super::results::Setting;
 use super::transfer::{self, Pace, Phase, Transfer};
 use crate::probe::cuda::Pattern;
 use crate::probe::live::LiveTest;
-use crate::probe::live::plan::Flow;
+use crate::probe::live::plan::{Flow, Pairing, RouteClass};
 use crate::probe::live::workers::Role;
 use crate::snapshot::{Damage, Delivery, Failure, Mechanism, Skip, SkipReason, Step, Trial, Way};
 
@@ -26,7 +26,10 @@ pub(super) fn within_one_process(runner: &mut Runner<'_, '_>) {
                 }
             }
             // Without peer access, the driver takes a copy through the host.
-            Ok(_) => _ = try_ways(runner, flow, &[Way::CopyRead], plan.timed),
+            Ok(_) => {
+                let flow = Flow::between(gpu, peer, Mechanism::ThroughHost);
+                try_ways(runner, flow, &[Way::CopyRead], plan.timed);
+            }
             Err(unknown) => {
                 let skip = runner.results.absence(flow).unwrap_or(unknown).clone();
                 runner.results.skip(flow, skip);
@@ -34,6 +37,18 @@ pub(super) fn within_one_process(runner: &mut Runner<'_, '_>) {
         }
     }
     runner.disconnect();
+}
+
+/// Times each working pair on PCIe without peer access, which it should not be far slower than.
+pub(super) fn through_the_host(runner: &mut Runner<'_, '_>) {
+    for (gpu, peer) in runner.plan.pairs() {
+        let Pairing { class, nominal, .. } = runner.plan.pairings[&(gpu, peer)];
+        let is_on_pcie = class != RouteClass::NvLink && nominal.is_some();
+        if is_on_pcie && runner.results.passed(Flow::between(gpu, peer, Mechanism::InProcess)) {
+            let flow = Flow::between(gpu, peer, Mechanism::ThroughHost);
+            try_ways(runner, flow, &[Way::CopyRead], true);
+        }
+    }
 }
 
 /// Has a rank begin to open each GPU that the main worker has open, if it has a peer to test. Any

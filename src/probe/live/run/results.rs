@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::transfer::Transfer;
-use crate::probe::live::plan::{Flow, Plan, Reach};
+use crate::probe::live::plan::{Flow, Reach};
 use crate::probe::live::workers::StepError;
 use crate::snapshot::{
     Attempt, BusId, Delivery, FailedStep, Live, Mechanism, Memory, Program, Record, Skip,
@@ -16,6 +16,8 @@ pub(super) enum Setting {
     Alone,
     /// A way that has passed alone is repeated, and only bad news replaces that.
     Again,
+    /// The same, and so does a higher rate.
+    Retimed,
     BothDirections,
     Together,
     Soak,
@@ -38,14 +40,12 @@ impl Recorder {
         Self { trials, live, absent, soaking: false, soak_transfers: 0, soak_failures: 0 }
     }
 
-    pub(super) fn finish(self, plan: &Plan) -> (Live, Vec<Record>) {
+    pub(super) fn finish(self) -> (Live, Vec<Record>) {
         let record = |(flow, outcome): (Flow, Trial)| {
             let (to, mechanism) = match flow.reach {
                 Reach::Own => (Memory::Gpu(flow.gpu.into()), Mechanism::InProcess),
                 Reach::Host => (Memory::Host, Mechanism::InProcess),
-                Reach::Peer(peer, _) if plan.is_refused(flow) => {
-                    (Memory::Gpu(peer.into()), Mechanism::ThroughHost)
-                }
+
                 Reach::Peer(peer, mechanism) => (Memory::Gpu(peer.into()), mechanism),
             };
             Record { from: flow.gpu.into(), to, mechanism, program: Program::Topo, outcome }
@@ -100,7 +100,11 @@ impl Recorder {
         let Some(way) = transfer.way else { return trial.atomics = Some(attempt.delivery) };
         match setting {
             Setting::Again if attempt.passed() => {}
-            Setting::Alone | Setting::Again => _ = trial.ways.insert(way, attempt),
+            Setting::Retimed
+                if attempt.passed() && attempt.gb_per_s < trial.ways[&way].gb_per_s => {}
+            Setting::Alone | Setting::Again | Setting::Retimed => {
+                _ = trial.ways.insert(way, attempt)
+            }
             Setting::BothDirections => _ = trial.both_directions.insert(way, attempt),
             Setting::Together => _ = trial.together.insert(way, attempt),
             Setting::Soak => {

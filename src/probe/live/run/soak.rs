@@ -49,7 +49,8 @@ fn rounds(runner: &Runner<'_, '_>) -> Vec<Vec<Flow>> {
     gpus.retain(|&gpu| runner.results.is_present(gpu));
     let mut rounds: Vec<Vec<Flow>> =
         [Flow::own, Flow::host].map(|flow| gpus.iter().copied().map(flow).collect()).into();
-    for (distance, mechanism) in (1..gpus.len()).cartesian_product(Mechanism::DIRECT) {
+    let mechanisms = Mechanism::DIRECT.into_iter().chain([Mechanism::ThroughHost]);
+    for (distance, mechanism) in (1..gpus.len()).cartesian_product(mechanisms) {
         let pairs = plan::rotation(&gpus, distance).into_iter();
         rounds.push(pairs.map(|(gpu, peer)| Flow::between(gpu, peer, mechanism)).collect());
     }
@@ -60,7 +61,7 @@ fn round(runner: &mut Runner<'_, '_>, flows: &[Flow]) {
     for way in Way::ALL {
         let mut transfers: Vec<Transfer> = Vec::new();
         for &flow in flows {
-            if ways_of(runner, flow).contains(&way) && can_go_on(runner, flow) {
+            if ways_of(flow).contains(&way) && can_go_on(runner, flow) {
                 transfers.push(runner.transfer(flow, way));
             }
         }
@@ -68,10 +69,10 @@ fn round(runner: &mut Runner<'_, '_>, flows: &[Flow]) {
     }
 }
 
-fn ways_of(runner: &Runner<'_, '_>, flow: Flow) -> &'static [Way] {
+fn ways_of(flow: Flow) -> &'static [Way] {
     if flow.crosses_processes() {
         &WAYS_ACROSS_PROCESSES
-    } else if flow.peer().is_some() && runner.plan.access(flow).is_none() {
+    } else if flow.mechanism() == Mechanism::ThroughHost {
         &[Way::CopyRead]
     } else {
         &Way::ALL

@@ -217,8 +217,8 @@ impl Transfer {
     fn target(&self) -> Target {
         match self.flow.reach {
             Reach::Own | Reach::Host => Target::Own(self.far().buffer),
-            Reach::Peer(peer, Mechanism::InProcess) => Target::Peer(peer),
-            Reach::Peer(..) => Target::Mapped,
+            Reach::Peer(..) if self.flow.crosses_processes() => Target::Mapped,
+            Reach::Peer(peer, _) => Target::Peer(peer),
         }
     }
 }
