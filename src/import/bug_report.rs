@@ -41,7 +41,7 @@ pub(super) fn read(text: &str) -> Found {
         read_sections(&itertools::join(lines_from(&text[..span.end], span.start), "\n"))
     };
     if find(&text[span.end..]).is_some() {
-        parts[0].warnings.push("there are several bug reports; this is the first".into());
+        parts[0].leave_unread("there are several bug reports; this is the first".into());
         span.end = text.len();
     }
     Found { parts, error: None, taken: Some((span, format!("\n{smi}\n"))) }

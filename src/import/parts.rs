@@ -79,6 +79,12 @@ pub(super) fn lines_from(text: &str, start: usize) -> impl Iterator<Item = &str>
 }
 
 impl Snapshot {
+    /// Says that the text goes on with another reading. What was read is whole, but no check passes.
+    pub(super) fn leave_unread(&mut self, sentence: String) {
+        self.origin.fragments.push(sentence.clone());
+        self.warnings.push(sentence);
+    }
+
     pub(crate) fn doubting(mut self, doubt: impl ToString) -> Self {
         self.origin.doubts.push(doubt.to_string());
         self

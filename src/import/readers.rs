@@ -19,7 +19,7 @@ const READERS: [(Source, Reader); 10] = [
     (Source::Lspci, |text| lspci::read(text).into()),
     (Source::KernelLog, |text| log::read(text).into()),
     (Source::SmiError, |text| smi::errors::read(text).into()),
-    (Source::SmiQuery, |text| smi::query::read(text).into()),
+    (Source::SmiQuery, |text| Found { parts: smi::query::read(text), ..Found::default() }),
     (Source::SmiNvlink, |text| smi::nvlink::read(text).into()),
     (Source::SmiMatrix, matrices),
     (Source::SmiP2p, |text| with_gpus(text).and_then(|text| p2p::read(&text)).into()),
@@ -92,7 +92,7 @@ fn xml(dialect: Dialect, text: &str, read: fn(&str) -> Result<Snapshot, ParseErr
         error => return error.into(),
     };
     if dialect.find(&text[span.end..]).is_some() {
-        part.warnings.push(format!("there is more than one {}; this is the first", dialect.name));
+        part.leave_unread(format!("there is more than one {}; this is the first", dialect.name));
     }
     let lines = memchr::memchr_iter(b'\n', text[span.clone()].as_bytes()).count();
     Found { taken: Some((span, "\n".repeat(lines))), ..Some(part).into() }
@@ -103,9 +103,10 @@ fn matrices(text: &str) -> Found {
         Ok((pastes, others)) => {
             let mut parts: Vec<Snapshot> = pastes.into_iter().map(infer::machine).collect();
             if others > 0 {
-                parts[0]
-                    .warnings
-                    .push(format!("the text holds {} matrices; this is the first", others + 1));
+                parts[0].leave_unread(format!(
+                    "the text holds {} matrices; this is the first",
+                    others + 1
+                ));
             }
             Found { parts, ..Found::default() }
         }

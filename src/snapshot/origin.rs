@@ -18,7 +18,8 @@ pub(crate) struct Origin {
     /// Where files were cut off or contradict each other, in sentences.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) doubts: Vec<String>,
-    /// Trouble that a text shows without saying whose it is, in sentences. No check passes beside it.
+    /// What a text shows and could not be used, in sentences: trouble without its owner, or a second
+    /// reading. No check passes beside it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fragments: Vec<String>,
     /// If the tree was inferred from a matrix: what each row says beyond that tree.

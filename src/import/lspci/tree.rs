@@ -10,6 +10,8 @@
 //! the innermost list that is open, and `\-` closes it. The `|` of a line count the lists around
 //! that one, which shows when lines are missing.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{Entries, names};
 use crate::import::build;
 use crate::snapshot::{BusId, Fact, Function, HostId, MAX_DEPTH, Parent, RootBus};
@@ -24,6 +26,8 @@ struct Reader {
     /// How many `|` a log has put before each line.
     margin: usize,
     is_damaged: bool,
+    /// The functions of each drawing.
+    trees: Vec<BTreeSet<BusId>>,
 }
 
 pub(super) fn read(text: &str, entries: &mut Entries, doubts: &mut Vec<String>) {
@@ -34,10 +38,31 @@ pub(super) fn read(text: &str, entries: &mut Entries, doubts: &mut Vec<String>) 
     for line in text.lines() {
         reader.add_line(line, entries);
     }
+    if are_at_odds(&reader.trees, entries) {
+        doubts.push("lspci's trees differ, as if from two machines or two times".into());
+    }
     if reader.is_damaged || !reader.open.is_empty() {
         doubts
             .push("the tree of lspci is cut off or lacks lines, so devices may be missing".into());
     }
+}
+
+/// Whether two drawings of one root bus cannot both be right. `-d` draws a part of the tree, but
+/// with all of its GPUs or none.
+fn are_at_odds(trees: &[BTreeSet<BusId>], entries: &Entries) -> bool {
+    let gpus = |tree: &BTreeSet<BusId>| {
+        tree.iter()
+            .filter(|id| entries.get(id).is_some_and(|entry| entry.function.is_gpu()))
+            .count()
+    };
+    let mut first_of_bus = BTreeMap::new();
+    trees.iter().any(|tree| {
+        let Some(top) = tree.first() else { return false };
+        let first = *first_of_bus.entry(top.bus).or_insert(tree);
+        let counts = [gpus(first), gpus(tree)];
+        let is_nested = first.is_subset(tree) || tree.is_subset(first);
+        !counts.contains(&0) && (!is_nested || counts[0] != counts[1])
+    })
 }
 
 impl Reader {
@@ -50,6 +75,7 @@ impl Reader {
             self.is_damaged |= !self.open.is_empty();
             self.open.clear();
             self.margin = bars;
+            self.trees.push(BTreeSet::new());
             if before.ends_with("+-") {
                 self.open.push(None);
             }
@@ -85,6 +111,9 @@ impl Reader {
             } else {
                 let ((parent, bus), (slot, rest)) = (place?, text.split_at_checked(4)?);
                 let id: BusId = format!("{bus}:{slot}").parse().ok()?;
+                if let Some(tree) = self.trees.last_mut() {
+                    tree.insert(id);
+                }
                 let Some((buses, rest)) = rest.strip_prefix('-').and_then(bracketed) else {
                     add(entries, id, parent, names::leaf(rest.trim(), id.function == 0));
                     return Some(());

@@ -41,6 +41,7 @@ pub(crate) fn read_output(text: &str) -> Result<Vec<Paste>, String> {
 /// The first matrix among some words, and the second if the two are `-m` and `-mp` of the same
 /// devices. With them comes the number of those that were not read.
 pub(super) fn read(text: &str) -> Result<(Vec<Paste>, usize), ParseError> {
+    const MOST_REPEATS: usize = 8;
     let Some(Located { paste, end, others }) = rows::locate(text)? else {
         return Ok((Vec::new(), 0));
     };
@@ -51,5 +52,13 @@ pub(super) fn read(text: &str) -> Result<(Vec<Paste>, usize), ParseError> {
     {
         return Ok((vec![paste, second], 0));
     }
-    Ok((vec![paste], others))
+    // A mail may quote the matrix that it holds.
+    let (mut rest, mut repeats) = (&text[end..], 0);
+    while repeats < others.min(MOST_REPEATS)
+        && let Ok(Some(next)) = rows::locate(rest)
+        && next.paste.matrix == paste.matrix
+    {
+        (rest, repeats) = (&rest[next.end..], repeats + 1);
+    }
+    Ok((vec![paste], if repeats == others { 0 } else { others }))
 }

@@ -2,6 +2,7 @@
 //!
 //! Each record is taken apart without `..`, so that a new field does not compile until it is merged.
 
+use std::cmp::{Ordering, Reverse};
 use std::fmt::Display;
 
 use itertools::Itertools;
@@ -17,11 +18,17 @@ use crate::topology::Topology;
 /// Notes where a source contradicts those before it.
 struct Merger {
     source: &'static str,
+    /// Whether the machine has an output of the same tool already.
+    is_repeated: bool,
     contradictions: Vec<String>,
 }
 
 pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
-    let mut merger = Merger { source: source(&part).in_words(), contradictions: Vec::new() };
+    let mut merger = Merger {
+        source: source(&part).in_words(),
+        is_repeated: machine.origin.has(source(&part)),
+        contradictions: Vec::new(),
+    };
     if part.gpus.known().is_some() || machine.gpus.known().is_some() {
         let (mut ours, theirs) = (listed_gpus(machine), listed_gpus(&part));
         for gpu in theirs {
@@ -90,8 +97,7 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
             0 => String::new(),
             more => format!(", with {more} more like it"),
         };
-        let doubt =
-            format!("the sources contradict each other: {first}, so it counts as unknown{others}");
+        let doubt = format!("the sources contradict each other: {first}{others}");
         machine.origin.doubts.push(doubt);
     }
 }
@@ -189,8 +195,26 @@ impl Merger {
         }
     }
 
+    /// For facts that show trouble. Where two differ in how `grave` they are, the graver stands.
+    fn keep_worse<T, K: Ord>(
+        &mut self,
+        what: impl Display,
+        ours: &mut Fact<T>,
+        theirs: Fact<T>,
+        grave: impl Fn(&T) -> K,
+    ) {
+        let order = ours.known().zip(theirs.known()).map(|(old, new)| grave(new).cmp(&grave(old)));
+        match order {
+            None | Some(Ordering::Equal) => return fill(ours, theirs),
+            Some(Ordering::Greater) => *ours = theirs,
+            Some(Ordering::Less) => {}
+        }
+        self.contradictions
+            .push(format!("{what} differs in {}, and the worse counts", self.source));
+    }
+
     fn contradiction<T>(&mut self, sentence: String) -> Fact<T> {
-        self.contradictions.push(sentence.clone());
+        self.contradictions.push(format!("{sentence}, so it counts as unknown"));
         Fact::unreadable(Cause::Error, sentence)
     }
 
@@ -236,17 +260,11 @@ impl Merger {
         self.agree(format_args!("the device id of {id}"), &mut ours.device, device);
         self.agree(format_args!("the NUMA node of {id}"), &mut ours.numa_node, numa_node);
         self.agree(format_args!("the driver of {id}"), &mut ours.driver, driver);
-        self.agree(format_args!("ACS at {id}"), &mut ours.acs, acs);
+        self.keep_worse(format_args!("ACS at {id}"), &mut ours.acs, acs, |acs| acs.redirects());
         self.agree(format_args!("BAR1 of {id}, in MiB,"), &mut ours.bar1_mib, bar1_mib);
-        let widths = [&ours.link, &link].map(|link| link.get().map(|end| end.current.width));
-        if let [Some(old), Some(new)] = widths
-            && old != new
-        {
-            let sentence =
-                format!("the link of {id} is x{new} in {} and x{old} elsewhere", self.source);
-            ours.link = self.contradiction(sentence);
-        }
-        fill(&mut ours.link, link);
+        self.keep_worse(format_args!("the link of {id}"), &mut ours.link, link, |end| {
+            Reverse(end.current.width)
+        });
         fill(&mut ours.class, class);
         fill(&mut ours.iommu, iommu);
         ours.device_node = ours.device_node.or(device_node);
@@ -282,11 +300,21 @@ impl Merger {
         fill(&mut ours.number, number);
         fill(&mut ours.name, name);
         fill(&mut ours.serial, serial);
-        fill(&mut ours.fabric, fabric);
+        self.keep_worse(format_args!("the fabric of {id}"), &mut ours.fabric, fabric, |fabric| {
+            (!fabric.is_ready(), !fabric.complaints().is_empty(), fabric.clique)
+        });
+        // Tools give a link's rate with its overhead or without, so only a far lower one differs.
+        let rates = ours.nvlink_mb_per_s.get().zip(nvlink_mb_per_s.get());
+        if rates.is_some_and(|(old, new)| old.abs_diff(new) > old.max(new) / 8) {
+            let what = format!("the NVLinks' rate of {id}");
+            self.keep_worse(what, &mut ours.nvlink_mb_per_s, nvlink_mb_per_s.clone(), |&rate| {
+                Reverse(rate)
+            });
+        }
         fill(&mut ours.nvlink_mb_per_s, nvlink_mb_per_s);
         fill(&mut ours.memory_mib, memory_mib);
         fill(&mut ours.memory_used_mib, memory_used_mib);
-        fill(&mut ours.mig, mig);
+        self.agree(format_args!("MIG on {id}"), &mut ours.mig, mig);
         fill(&mut ours.board, board);
         fill(&mut ours.switch_links, switch_links);
         fill(&mut ours.c2c_links, c2c_links);
@@ -298,7 +326,7 @@ impl Merger {
         }
         match (&mut ours.nvlinks, nvlinks) {
             (Fact::Known(own), Fact::Known(other)) => {
-                if let Err(what) = far_ends::combine(own, other) {
+                if let Err(what) = far_ends::combine(own, other, self.is_repeated) {
                     self.contradictions.push(format!("{id} has {what}"));
                 }
             }

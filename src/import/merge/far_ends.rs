@@ -67,9 +67,23 @@ fn as_peers(links: &LinkCounts) -> Option<BTreeMap<FunctionId, FunctionId>> {
 
 /// One source can know the states of a GPU's links, and another their far ends. Two that both know
 /// the ends are compared by their labels. It fails with what does not add up.
-pub(super) fn combine(ours: &mut Vec<Bundle>, mut theirs: Vec<Bundle>) -> Result<(), String> {
+pub(super) fn combine(
+    ours: &mut Vec<Bundle>,
+    mut theirs: Vec<Bundle>,
+    of_one_tool: bool,
+) -> Result<(), String> {
     let is_active = |bundle: &Bundle| bundle.state != LinkState::Down;
     let is_untold = |bundle: &Bundle| is_active(bundle) && bundle.remote == Remote::Untold;
+    let up = |bundles: &[Bundle]| -> u32 {
+        bundles.iter().filter(|one| is_active(one)).map(Bundle::count).sum()
+    };
+    let (fewer, more) = if up(&theirs) < up(ours) { (&theirs, &*ours) } else { (&*ours, &theirs) };
+    let says_down = !fewer.iter().all(is_active) || of_one_tool && fewer.is_empty();
+    if says_down && up(fewer) < up(more) {
+        let what = format!("{} NVLinks up, and {} elsewhere; the fewer count", up(fewer), up(more));
+        *ours = fewer.clone();
+        return Err(what);
+    }
     if !ours.iter().any(is_untold) {
         if !theirs.iter().any(is_untold) {
             return Ok(());

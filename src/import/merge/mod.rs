@@ -18,7 +18,9 @@ pub(super) fn merge(mut parts: Vec<Snapshot>) -> Option<Snapshot> {
     {
         return Some(parts.swap_remove(invalid));
     }
-    parts.sort_by_key(|part| (precedence(source(part)), trees::open_pairs(part)));
+    // Their contents break a tie, so that the order in which they were given decides nothing.
+    let rank = |part: &Snapshot| (precedence(source(part)), trees::open_pairs(part));
+    parts.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| a.to_json().cmp(&b.to_json())));
     let mut parts = parts.into_iter();
     let mut machine = parts.next()?;
     far_ends::resolve(&mut machine, None);
@@ -37,6 +39,8 @@ pub(super) fn merge(mut parts: Vec<Snapshot>) -> Option<Snapshot> {
             trees::drop_tree(&mut part, &mut machine);
         }
 
+        let doubt = trees::other_gpus(&part, &machine);
+        machine.origin.doubts.extend(doubt);
         facts::add(&mut machine, part);
         parts::place_host_bridges(&mut machine);
     }

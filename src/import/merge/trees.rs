@@ -86,6 +86,20 @@ fn nodes(snapshot: &Snapshot) -> BTreeMap<FunctionId, u32> {
     topology.gpus().iter().filter_map(node).collect()
 }
 
+/// Says so if two trees of the whole bus have different GPUs.
+pub(super) fn other_gpus(part: &Snapshot, machine: &Snapshot) -> Option<String> {
+    let placed = |snapshot: &Snapshot| {
+        let gpus =
+            snapshot.pci.iter().filter(|(_, gpu)| gpu.is_gpu() && gpu.parent.known().is_some());
+        gpus.map(|(&id, _)| id).collect_vec()
+    };
+    let are_whole = has_tree(part) && has_tree(machine) && !has_coarse_tree(machine);
+    (are_whole && placed(part) != placed(machine)).then(|| {
+        let (ours, theirs) = (source(machine).in_words(), source(part).in_words());
+        format!("the sources contradict each other: {ours} and {theirs} have GPUs at different addresses")
+    })
+}
+
 /// Says so if a part rules out labels that the machine has.
 pub(super) fn contradiction(part: &Snapshot, machine: &Snapshot) -> Option<String> {
     let (theirs, ours) = (Topology::of_any(part), Topology::of_any(machine));

@@ -38,6 +38,8 @@ struct Listed {
     links: Option<Links>,
     /// Whether an ellipsis follows one of its links.
     has_ellipsis: bool,
+    /// Whether the text lists it again, with another identity or with a link in another state.
+    is_disputed: bool,
 }
 
 /// Both are by the numbers that their output gives the links, and those can differ.
@@ -45,6 +47,7 @@ struct Listed {
 struct Links {
     states: BTreeMap<u32, LinkState>,
     ends: BTreeMap<u32, FarEnd>,
+    are_all_down: bool,
 }
 
 pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
@@ -58,7 +61,11 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     while let Some(line) = lines.next() {
         let is_above_links = lines.peek().is_some_and(|next| next.contains(FIRST_LINK));
         if let Some((number, gpu)) = heading(line, is_above_links) {
-            listed.entry(number).or_insert(Listed { gpu, links: None, has_ellipsis: false });
+            let uuid = gpu.uuid.clone();
+            let new = Listed { gpu, links: None, has_ellipsis: false, is_disputed: false };
+            let first = listed.entry(number).or_insert(new);
+            first.is_disputed |=
+                first.gpu.uuid.known().zip(uuid.known()).is_some_and(|(a, b)| a != b);
             (current, last_line) = (Some(number), Line::Other);
         } else if let Some(gpu) = current.and_then(|number| listed.get_mut(&number)) {
             let line = gpu.add(line);
@@ -79,6 +86,16 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
             .origin
             .doubts
             .push(format!("the output of `nvidia-smi nvlink` is cut off in {gpus}"));
+    }
+    let disputed = listed
+        .iter()
+        .filter(|(_, gpu)| gpu.is_disputed || gpu.links.as_ref().is_some_and(Links::are_disputed));
+    let disputed = disputed.map(|(&number, _)| number as usize).collect_vec();
+    if !disputed.is_empty() {
+        snapshot.origin.doubts.push(format!(
+            "nvidia-smi lists {} twice and differently, as if from two machines or two times",
+            words::gpus(disputed)
+        ));
     }
     // Lines that were cut away would pass for links that are down.
     for number in cut {
@@ -133,7 +150,7 @@ fn heading(line: &str, is_above_links: bool) -> Option<(u32, Gpu)> {
 impl Listed {
     fn add(&mut self, line: &str) -> Line {
         if line.contains("all links are inActive") {
-            self.links();
+            self.links().are_all_down = true;
             return Line::Other;
         }
         let Some((_, rest)) = line.split_once("Link ") else {
@@ -152,11 +169,11 @@ impl Listed {
             let rate = (rate * 1e3).round() as u32;
             let slowest = self.gpu.nvlink_mb_per_s.get().map_or(rate, |other| other.min(rate));
             self.gpu.nvlink_mb_per_s = Fact::Known(slowest);
-            self.links().states.insert(number, LinkState::Up);
+            self.set(number, LinkState::Up);
         } else if value.starts_with("<inactive>") {
-            self.links().states.insert(number, LinkState::Down);
+            self.set(number, LinkState::Down);
         } else if value.to_ascii_lowercase().contains("sleep") {
-            self.links().states.insert(number, LinkState::Asleep);
+            self.set(number, LinkState::Asleep);
         } else if let Ok(address) = first.parse::<BusId>() {
             self.links().ends.insert(number, (Remote::Unknown, Some(address.into())));
         } else if first.eq_ignore_ascii_case("FFFFFFFF:FF:FF.0") {
@@ -166,6 +183,15 @@ impl Listed {
             return Line::StartOfLink;
         }
         Line::Link
+    }
+
+    /// A link that was down at any time counts as down.
+    fn set(&mut self, link: u32, state: LinkState) {
+        let first = *self.links().states.entry(link).or_insert(state);
+        if (first == LinkState::Down) != (state == LinkState::Down) {
+            self.links().states.insert(link, LinkState::Down);
+            self.is_disputed = true;
+        }
     }
 
     fn model(&self) -> Option<&String> {
@@ -187,8 +213,12 @@ impl Listed {
 }
 
 impl Links {
+    fn are_disputed(&self) -> bool {
+        self.are_all_down && self.states.values().any(|&state| state != LinkState::Down)
+    }
+
     fn into_bundles(self) -> Vec<Bundle> {
-        let Self { mut states, mut ends } = self;
+        let Self { mut states, mut ends, are_all_down: _ } = self;
         // `--remotelinkinfo` can number the active links from 0, where `--status` numbers them all.
         let active = states.iter().filter(|(_, state)| **state != LinkState::Down);
         if active.clone().count() == ends.len() {

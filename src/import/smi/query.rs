@@ -1,11 +1,32 @@
 //! Reads `nvidia-smi -q`: for each GPU its address and identity, MIG, and the fabric.
 
+use itertools::Itertools;
+
 use super::fabric;
 use crate::import::{build, parts};
 use crate::snapshot::{BusId, Fact, FunctionId, Gpu, Nvml, Snapshot, Source};
 
-pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
-    let start = text[..text.find("NVSMI LOG")?].trim_end_matches('=').len();
+/// Each output in the text is a part of its own.
+pub(in crate::import) fn read(text: &str) -> Vec<Snapshot> {
+    const MOST: usize = 64;
+    let titles = text.match_indices("NVSMI LOG").map(|(title, _)| title);
+    let starts = titles.map(|title| text[..title].trim_end_matches('=').len());
+    let outputs = starts.chain([text.len()]).tuple_windows();
+    let mut parts = Vec::new();
+    for part in outputs.filter_map(|(start, end)| read_one(&text[..end], start)) {
+        if parts.len() == MOST {
+            let doubt = format!("only the first {MOST} outputs of `nvidia-smi -q` were read");
+            parts.push(build::blank(Source::SmiQuery).doubting(doubt));
+            break;
+        }
+        if !parts.contains(&part) {
+            parts.push(part);
+        }
+    }
+    parts
+}
+
+fn read_one(text: &str, start: usize) -> Option<Snapshot> {
     let mut snapshot = build::blank(Source::SmiQuery);
     let (mut gpus, mut attached): (Vec<Gpu>, Option<usize>) = (Vec::new(), None);
     let mut group = "";
@@ -16,11 +37,7 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
                 snapshot.nvml =
                     Fact::Known(Nvml { driver, confidential_computing: Fact::NotCollected });
             }
-            Some(("Attached GPUs", count))
-                if attached.is_some() && count.parse().ok() == attached =>
-            {
-                break;
-            }
+
             Some(("Attached GPUs", count)) => attached = count.parse().ok(),
             Some((key, value)) => {
                 if let Some(gpu) = gpus.last_mut() {
@@ -32,6 +49,9 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
                 if let Some(Ok(address)) = line.strip_prefix("GPU ").map(str::parse::<BusId>) {
                     let id = FunctionId::Address(address);
                     if snapshot.pci.insert(id, parts::bare_gpu()).is_some() {
+                        let doubt =
+                            format!("`nvidia-smi -q` shows {id} twice, and the rest is left out");
+                        snapshot.origin.doubts.push(doubt);
                         break;
                     }
                     gpus.push(Gpu { function: Fact::Known(id), ..Gpu::default() });
