@@ -22,6 +22,9 @@ pub(crate) struct Origin {
     /// reading. No check passes beside it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fragments: Vec<String>,
+    /// The GPUs that a text shows as lost, where it cannot be told which of the listed ones they are.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) lost: BTreeSet<FunctionId>,
     /// If the tree was inferred from a matrix: what each row says beyond that tree.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) inferred: Option<BTreeMap<FunctionId, MatrixRow>>,

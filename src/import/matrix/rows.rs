@@ -33,8 +33,10 @@ pub(super) fn locate(text: &str) -> Result<Option<Located>, ParseError> {
     let (lines, cut) = reader.lines(first, &heading)?;
     reader.check_symmetry(&lines)?;
     let mut rows = reader.rows(&lines, heading.columns.len())?;
-    let missing = heading.devices.iter().take(size).skip(lines.len());
-    rows.extend(missing.map(|name| Row { name: name.clone(), ..Row::default() }));
+    let name = |column: usize| {
+        heading.devices.get(column).cloned().unwrap_or(format!("NIC{}", column - lines.len()))
+    };
+    rows.extend((lines.len()..size).map(|column| Row { name: name(column), ..Row::default() }));
 
     let end = reader.words.peek().map_or(text.len(), |word| word.offset);
     let (legend, others) = reader.legend();
@@ -56,6 +58,21 @@ pub(super) fn locate(text: &str) -> Result<Option<Located>, ParseError> {
         conflict: None,
     };
     Ok(Some(Located { paste, end, others }))
+}
+
+/// Whether the rows that are missing are those of NICs. Without a heading, that shows only where
+/// NVLink joins all the rows, and more of them than a bridge does, and reaches no other column.
+fn has_every_gpu(lines: &Lines<'_>, heading: &Heading, size: usize) -> bool {
+    if heading.devices.len() == size {
+        return !heading.devices[lines.len()].starts_with("GPU");
+    }
+    let is_whole = |(line, _): &(Line<'_>, Tail<'_>)| {
+        let linked = line.cells.iter().map(|cell| cell.label().is_some_and(Label::is_nvlink));
+        let linked: Vec<bool> = linked.collect();
+        linked.iter().filter(|&&is| is).count() == lines.len() - 1
+            && !linked[lines.len()..].contains(&true)
+    };
+    lines.len() > 2 && lines.iter().all(is_whole)
 }
 
 /// Says what a text without a matrix holds instead.
@@ -137,7 +154,7 @@ impl<'a> Reader<'a> {
                     let columns = if is_gpu { &heading.columns[..] } else { &[] };
                     lines.push((line, Tail::read(&mut self.words, columns, may_wrap)));
                 }
-                Err(cut) if headed == size && !heading.devices[lines.len()].starts_with("GPU") => {
+                Err(cut) if has_every_gpu(&lines, heading, size) => {
                     self.words = start;
                     return Ok((lines, Some(cut)));
                 }

@@ -103,7 +103,8 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
 }
 
 fn add_origin(ours: &mut Origin, theirs: Origin) {
-    let Origin { sources, taken, doubts, fragments, inferred } = theirs;
+    let Origin { sources, taken, doubts, fragments, lost, inferred } = theirs;
+    ours.lost.extend(lost);
     if let Some(ours) = ours.sources.known_mut() {
         ours.extend(sources.items());
         ours.dedup();

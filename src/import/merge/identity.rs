@@ -25,7 +25,7 @@ pub(super) fn align(part: &mut Snapshot, machine: &Snapshot) -> Result<(), Strin
     if known.iter().all(|gpu| gpu.bus_id().is_some()) && !known.is_empty() {
         names.extend(gpu_names(part, &topology)?);
     } else if !known.is_empty() {
-        number_the_mentioned(part, known);
+        number_the_mentioned(part, known, machine.origin.has(Source::SmiMatrix));
     }
     rename(part, &names);
     Ok(())
@@ -64,7 +64,7 @@ fn gpu_names(part: &Snapshot, machine: &Topology<'_>) -> Result<Names, String> {
 }
 
 /// An error names a lost GPU by its address, and a matrix leaves just that number out.
-fn number_the_mentioned(part: &mut Snapshot, known: &[Device]) {
+fn number_the_mentioned(part: &mut Snapshot, known: &[Device], has_matrix: bool) {
     if source(part) == Source::KernelLog {
         let logged = part.kernel_log.items().iter().filter(|one| {
             !one.event.is_an_applications() && !matches!(one.event, Event::NonfatalXid(_))
@@ -73,11 +73,26 @@ fn number_the_mentioned(part: &mut Snapshot, known: &[Device]) {
         let unmatched = unmatched.filter(|id| part.pci.get(id).is_some_and(Function::is_gpu));
         let unmatched =
             words::some(unmatched.filter(|&id| known.iter().all(|gpu| gpu.id != id)), 4);
+        let losses = part.kernel_log.items().iter().filter(|one| one.event.is_loss());
+        part.origin.lost.extend(losses.map(|one| FunctionId::from(one.function)));
         part.pci.retain(|_, function| !function.is_gpu());
         if !unmatched.is_empty() {
             part.origin.doubts.push(format!(
                 "the kernel's log has errors of {unmatched}, but no source says which GPU that is"
             ));
+        }
+    }
+    // A list without a gap may be from before the loss.
+    let has_gap = known.last().is_some_and(|last| last.number >= known.len());
+    if !has_matrix
+        && !has_gap
+        && let Some(gpus) = part.gpus.known_mut()
+    {
+        let is_unnumbered = |gpu: &mut Gpu| gpu.is_lost() && gpu.number.known().is_none();
+        for id in gpus.extract_if(.., is_unnumbered).filter_map(|gpu| gpu.function.get()) {
+            part.pci.remove(&id);
+            part.origin.lost.insert(id);
+            part.origin.doubts.push(format!("{id} is lost, but no source says which GPU that is"));
         }
     }
     let mut free = (0..).filter(|&number| known.iter().all(|gpu| gpu.number != number as usize));

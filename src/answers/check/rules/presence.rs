@@ -14,27 +14,28 @@ pub(super) fn lost(case: &Case<'_>) -> Option<Finding> {
         GPU's power cables, cooling and seating.";
     const GUEST: &str = "This is a VM: give its operator this report, and move to another host.";
 
-    let gpus = non_empty(case.gpus().filter(|gpu| case.topology.is_off_the_bus(gpu)))?;
-    let mut evidence = Vec::new();
+    let gpus = case.gpus().filter(|gpu| case.topology.is_off_the_bus(gpu)).collect_vec();
+    let unnumbered = &case.topology.origin().lost;
+    let ids = non_empty(gpus.iter().map(|gpu| gpu.id).chain(unnumbered.iter().copied()))?;
+    let summary = format!("The driver has lost {}.", case.name(&ids.iter().copied().collect()));
+    let mut evidence = Vec::from_iter(
+        unnumbered.iter().map(|id| format!("{id} may be one of the GPUs that are listed.")),
+    );
     for &gpu in &gpus {
         let error = case.topology.error_of(gpu);
         let place = gpu.bus_id().map(|id| format!(" ({id})")).unwrap_or_default();
         evidence.extend(error.map(|error| format!("{gpu}{place}: {}.", error.reason)));
         evidence.extend(case.topology.logged_of(gpu.id).map(|logged| quote(case, logged)));
     }
-    let finding = Finding::new(
-        Code::GpuLost,
-        Severity::Fault,
-        format!("The driver has lost {}.", names(&gpus)),
-    )
-    .on(gpus)
-    .because(abridged(evidence))
-    .advise(Remedy::Lasting, if case.topology.is_virtual() { GUEST } else { POWER })
-    .advise(
-        Remedy::Next,
-        "Before that, save the driver's log. Xid 79 means that it fell off the bus.",
-    )
-    .run("sudo dmesg | grep Xid");
+    let finding = Finding::new(Code::GpuLost, Severity::Fault, summary)
+        .blaming(ids)
+        .because(abridged(evidence))
+        .advise(Remedy::Lasting, if case.topology.is_virtual() { GUEST } else { POWER })
+        .advise(
+            Remedy::Next,
+            "Before that, save the driver's log. Xid 79 means that it fell off the bus.",
+        )
+        .run("sudo dmesg | grep Xid");
     Some(finding)
 }
 
