@@ -25,6 +25,11 @@ fn find(text: &str) -> Option<Range<usize>> {
     Some(start..length.map_or(text.len(), |length| start + length + END.len()))
 }
 
+/// Whether a file is a report.
+pub(super) fn starts(bytes: &[u8]) -> bool {
+    memmem::find(&bytes[..bytes.len().min(4096)], START.as_bytes()).is_some()
+}
+
 /// Whether a report starts its line, so that no log or mail has been put around it.
 pub(super) fn is_verbatim(text: &str) -> bool {
     memmem::find(text.as_bytes(), START.as_bytes())

@@ -20,16 +20,9 @@ pub(crate) fn read(path: &Path) -> Result<String, Error> {
     Ok(decode(&bytes).into_owned())
 }
 
-pub(crate) fn bytes(path: &Path) -> io::Result<Vec<u8>> {
-    let file = File::open(path)?;
-    within_limit(file.metadata()?.len())?;
-    bytes_from(file)
-}
-
-/// Reads a stream, and stops at the limit.
-pub(crate) fn bytes_from(source: impl Read) -> io::Result<Vec<u8>> {
+fn bytes(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    source.take(LIMIT + 1).read_to_end(&mut bytes)?;
+    File::open(path)?.take(LIMIT + 1).read_to_end(&mut bytes)?;
     within_limit(bytes.len() as u64)?;
     Ok(bytes)
 }
