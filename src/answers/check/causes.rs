@@ -21,10 +21,7 @@ const CAUSES: [Code; 7] = [
 ];
 
 pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
-    // Too many peers is a known cause, which says nothing of the route.
-    let was_tested = |pair: &&Pair| {
-        (pair.verdict() == Verdict::Ok || pair.verdict().is_fault()) && !pair.has_too_many_peers()
-    };
+    let was_tested = |pair: &&Pair| pair.verdict() == Verdict::Ok || pair.verdict().is_fault();
     let tested: Vec<&Pair> = case.report.pairs().iter().filter(was_tested).collect();
     let failed: Pairs =
         tested.iter().filter(|pair| pair.verdict().is_fault()).map(|pair| pair.ids()).collect();

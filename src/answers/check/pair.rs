@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{Results, Verdict};
-use crate::snapshot::{Capability, Claim, Fact, Failure, FunctionId, Mechanism, Memory, P2pStatus};
+use crate::snapshot::{Capability, Claim, Fact, FunctionId, Mechanism, Memory, P2pStatus};
 use crate::topology::{Device, Label, Labels, Topology};
 use crate::util::words;
 
@@ -93,15 +93,6 @@ impl Pair {
     /// The measured GB/s of the slower of reading and writing, each by its faster engine.
     pub fn gb_per_s(&self) -> Option<f64> {
         self.results.trial().slower_gb_per_s()
-    }
-
-    /// Whether it failed only because other processes have used up a GPU's peers.
-    pub(crate) fn has_too_many_peers(&self) -> bool {
-        const TOO_MANY_PEERS: u32 = 711;
-        let mut failures = self.results.failures();
-        self.verdict == Verdict::Error
-            && failures
-                .all(|failure| matches!(failure, Failure::Error { code: Some(TOO_MANY_PEERS), .. }))
     }
 
     /// The accessor's function, then the owner's.

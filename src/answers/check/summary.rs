@@ -128,11 +128,9 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     for (name, _) in driver::failures(topology) {
         unknowns.push(Unknown::gap("driver", format!("{name} did not start")));
     }
-    if topology.nvml().failed_with(Cause::Interrupted)
-        || topology.cuda().failed_with(Cause::Interrupted)
-    {
-        unknowns
-            .push(Unknown::gap("interrupted", "it was interrupted before the drivers answered"));
+    let errors = [topology.nvml().error(), topology.cuda().error()].into_iter().flatten();
+    for error in errors.filter(|error| error.cause == Cause::Interrupted) {
+        unknowns.push(Unknown::gap("interrupted", &error.reason));
     }
     unknowns.extend(Unknown::of_silent(topology, topology.selected_gpus()));
     if !topology.knows_nvlink() && !report.pairs().is_empty() {

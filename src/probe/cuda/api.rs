@@ -163,7 +163,7 @@ impl Api {
         }
         let name = self.error_name(code).map(|name| format!(" ({name})")).unwrap_or_default();
         let message = format!("{} failed with error {code}{name}", call.trim_end_matches("_v2"));
-        Err(CallError { code: Some(code), message })
+        Err(CallError { code: Some(code), message, ran_short: false })
     }
 
     fn error_name(&self, code: u32) -> Option<String> {

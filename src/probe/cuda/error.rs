@@ -30,11 +30,13 @@ pub(crate) struct CallError {
     pub(crate) code: Option<u32>,
     /// It names the call.
     pub(crate) message: String,
+    /// Whether the process had no descriptors to spare.
+    pub(crate) ran_short: bool,
 }
 
 impl CallError {
     pub(crate) fn without_code(message: impl Into<String>) -> Self {
-        Self { code: None, message: message.into() }
+        Self { code: None, message: message.into(), ran_short: false }
     }
 
     /// Whether the call was only turned down, so that the process can go on. Any other error may

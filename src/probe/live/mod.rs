@@ -5,6 +5,7 @@
 //! is charged to that step and nothing else is lost.
 
 mod input;
+mod limits;
 mod options;
 mod plan;
 mod protocol;

@@ -53,7 +53,9 @@ fn claim(answer: Result<Option<Access>, CallError>) -> Fact<Claim> {
 fn unreadable<T>(error: StepError) -> Fact<T> {
     let (cause, reason) = match &error {
         StepError::Hang(_) => (Cause::Timeout, format!("CUDA gave {error}")),
-        _ if error.is_interruption() => (Cause::Error, "interrupted before CUDA answered".into()),
+        StepError::Skipped(_) | StepError::Call(CallError { ran_short: true, .. }) => {
+            (Cause::Interrupted, format!("CUDA was not asked to the end: {error}"))
+        }
         _ if error.code() == Some(code::SYSTEM_NOT_READY) => {
             (Cause::FabricNotReady, error.to_string())
         }

@@ -10,6 +10,7 @@ use std::{io, mem, panic, thread};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use super::limits;
 use super::protocol::{Opened, Request, Target, WORKER_VARIABLE};
 use super::wire::Wire;
 use crate::probe::cuda::{CallError, Driver, Far, Gpu, Setup};
@@ -67,7 +68,9 @@ fn serve() -> io::Result<Infallible> {
             request => request?,
         };
         let is_last = matches!(request, Request::Close);
-        let reply = worker.handle(request);
+        let reply = worker
+            .handle(request)
+            .map_err(|error| CallError { ran_short: limits::is_short(), ..error });
         worker.wire.queue(&reply);
         worker.wire.flush()?;
         if is_last {

@@ -78,11 +78,22 @@ pub(crate) enum SkipReason {
     Unavailable,
     /// The pair had hung or failed within one process.
     EarlierFailure,
+    /// The test ran short of descriptors or processes, or was killed from outside.
+    RanShort,
+    /// Other processes have used up the GPU's peers.
+    TooManyPeers,
 }
 
 impl Skip {
     pub(crate) fn new(reason: SkipReason, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into() }
+    }
+
+    /// For CUDA's error 711.
+    pub(crate) fn too_many_peers() -> Self {
+        let detail = "other processes, often Xorg, have used up the eight peers that a GPU may have \
+            (error 711); `sudo fuser -v /dev/nvidia*` lists them";
+        Self::new(SkipReason::TooManyPeers, detail)
     }
 }
 

@@ -44,20 +44,9 @@ pub(super) fn hang(case: &Case<'_>) -> Option<Finding> {
 }
 
 pub(super) fn error(case: &Case<'_>) -> Option<Finding> {
-    const MEANING: &str = "Error 711 is the limit of eight peers that a GPU has without NVSwitch. \
-        topo uses two at most, so other processes have used them up. The hardware is not at fault.";
-    const NOW: &str = "End the processes that hold peer access, and check again. To find them:";
-    const LASTING: &str = "Give each job no more than nine GPUs that reach each other, with \
-        CUDA_VISIBLE_DEVICES.";
-
-    let finding = unfinished(case, Code::P2pError, "The test failed", |failure| {
+    unfinished(case, Code::P2pError, "The test failed", |failure| {
         matches!(failure, Failure::Error { .. })
-    })?;
-    if !case.report.pairs().iter().any(Pair::has_too_many_peers) {
-        return Some(finding);
-    }
-    let finding = finding.because([MEANING.into()]).advise(Remedy::Now, NOW);
-    Some(finding.run("sudo fuser -v /dev/nvidia*").advise(Remedy::Lasting, LASTING))
+    })
 }
 
 pub(super) fn faulty_gpu(case: &Case<'_>) -> Option<Finding> {

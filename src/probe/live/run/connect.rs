@@ -2,7 +2,8 @@
 
 use super::Runner;
 use super::transfer::role;
-use crate::probe::cuda::{Setup, Ticket, code};
+use crate::probe::cuda::{Setup, Ticket};
+use crate::probe::live::limits;
 use crate::probe::live::plan::Flow;
 use crate::probe::live::protocol::Request;
 use crate::probe::live::workers::{Role, StepError};
@@ -117,10 +118,10 @@ impl Runner<'_, '_> {
         };
         match result {
             Ok(()) => _ = self.connected.insert(flow),
-            Err((step, error)) if self.is_lacking(flow, step, &error) => {
-                self.results.skip(flow, Skip::new(SkipReason::Unavailable, error.to_string()));
-            }
-            Err((step, error)) => self.fail(flow, step, &error),
+            Err((step, error)) => match self.reason_to_skip(flow, step, &error) {
+                Some(skip) => self.results.skip(flow, skip),
+                None => self.fail(flow, step, &error),
+            },
         }
     }
 
@@ -166,33 +167,40 @@ impl Runner<'_, '_> {
         self.workers.ask(role, &Request::Map(gpu, ticket)).map_err(|error| (Step::Map, error))
     }
 
-    /// Whether a mechanism was denied by the platform, and not for this pair. Making a handle
+    /// Why a denial is not this pair's fault: the platform may lack the mechanism. Making a handle
     /// involves no peer. Mapping one has a control: two processes on the owner's GPU alone.
-    fn is_lacking(&mut self, flow: Flow, step: Step, error: &StepError) -> bool {
-        let Some(owner) = flow.peer() else { return false };
+    fn reason_to_skip(&mut self, flow: Flow, step: Step, error: &StepError) -> Option<Skip> {
+        let owner = flow.peer()?;
         if !flow.crosses_processes() || !error.is_denial() || error.as_skip().is_some() {
-            return false;
+            return None;
         }
+        // A descriptor that finds no room here is dropped on its way.
+        if limits::is_short() {
+            return Some(Skip::new(SkipReason::RanShort, limits::SHORTAGE));
+        }
+        let lacking = Skip::new(SkipReason::Unavailable, error.to_string());
         if step == Step::Share {
-            return true;
+            return Some(lacking);
         }
-        let control = self.open(Role::Main, owner).and_then(|_| {
+        let opened = self.open(Role::Main, owner);
+        if opened.is_ok() && !self.workers.is_open(Role::Rank(owner), owner) {
+            let detail =
+                format!("{error}, and exclusive mode hides whether that is the pair's fault");
+            return Some(Skip::new(SkipReason::ExclusiveMode, detail));
+        }
+        let control = opened.and_then(|_| {
             self.map(flow.mechanism(), (Role::Main, owner), owner).map_err(|(_, error)| error)?;
             self.workers.ask::<()>(Role::Main, &Request::Unmap(owner))
         });
-        let Err(error) = control else { return false };
+        let error = control.err()?;
         if !error.is_denial() {
             self.workers.kill_all();
         }
-        error.is_denial() && error.as_skip().is_none()
+        error.as_skip().or(error.is_denial().then_some(lacking))
     }
 }
 
 fn why_no_second_process(name: &str, error: &StepError) -> Skip {
-    if error.code() == Some(code::UNAVAILABLE) {
-        let detail = "exclusive mode admits no second process to the GPU";
-        return Skip::new(SkipReason::Unavailable, detail);
-    }
     let detail = format!("a second process could not use {name}: {error}");
     error.as_skip().unwrap_or(Skip::new(SkipReason::Unusable, detail))
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::probe::cuda::{CallError, code};
+use crate::probe::live::limits;
 use crate::snapshot::{Failure, Skip, SkipReason};
 
 #[derive(Clone)]
@@ -25,6 +26,11 @@ impl StepError {
         matches!(self, Self::Skipped(Skip { reason: SkipReason::Interrupted, .. }))
     }
 
+    /// Whether a GPU would not open as it admits one process only. CUDA said 101 before 11.7.
+    pub(super) fn is_exclusion(&self) -> bool {
+        matches!(self.code(), Some(code::UNAVAILABLE | code::INVALID_DEVICE))
+    }
+
     /// Whether a call was only turned down, so that its worker can go on.
     pub(in crate::probe::live) fn is_denial(&self) -> bool {
         matches!(self, Self::Call(error) if error.is_denial())
@@ -39,7 +45,11 @@ impl StepError {
         if let Self::Skipped(skip) = self {
             return Some(skip.clone());
         }
+        if matches!(self, Self::Call(CallError { ran_short: true, .. })) {
+            return Some(Skip::new(SkipReason::RanShort, format!("{}: {self}", limits::SHORTAGE)));
+        }
         let (reason, words) = match self.code()? {
+            code::TOO_MANY_PEERS => return Some(Skip::too_many_peers()),
             code::OUT_OF_MEMORY => (SkipReason::OutOfMemory, "out of memory"),
             code::UNAVAILABLE => (SkipReason::ExclusiveMode, "in exclusive or prohibited mode"),
             code::NO_JIT | code::JIT_DISABLED => (SkipReason::NoPtxCompiler, "no PTX compiler"),

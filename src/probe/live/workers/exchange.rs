@@ -48,7 +48,9 @@ impl Workers<'_> {
         role: Role,
         bytes: usize,
     ) -> Result<T, StepError> {
-        self.receive_within(role, self.deadline() + allowance(bytes), false)
+        let reply = self.receive_within(role, self.deadline() + allowance(bytes), false);
+        self.has_hung |= matches!(reply, Err(StepError::Hang(_)));
+        reply
     }
 
     pub(in crate::probe::live) fn ask<T: DeserializeOwned>(
@@ -102,7 +104,6 @@ impl Workers<'_> {
             }
             let waited = self.clock.now() - start;
             if waited > deadline {
-                self.has_hung = true;
                 break StepError::Hang(deadline);
             }
             if may_mention && waited > Observer::PATIENCE {

@@ -12,8 +12,8 @@ pub(super) use error::StepError;
 use exchange::Clock;
 use process::{LAST_WAIT, Process};
 
-use super::LiveTest;
 use super::protocol::Request;
+use super::{LiveTest, limits};
 use crate::probe::cuda::Setup;
 use crate::probe::{Probe, Progress};
 use crate::snapshot::{BusId, Skip, SkipReason};
@@ -53,6 +53,7 @@ pub(super) struct Workers<'a> {
 impl<'a> Workers<'a> {
     /// Has the main worker start CUDA, and does not wait for that.
     pub(super) fn start(probe: &'a Probe, test: &LiveTest) -> Self {
+        limits::raise();
         let mut workers = Self {
             probe,
             overlaps: test.concurrent,
@@ -121,10 +122,8 @@ impl<'a> Workers<'a> {
         if !self.handles.contains_key(&role) {
             let one_queue = role != Role::Main || !self.overlaps;
             let mut process = Process::spawn(one_queue).map_err(|error| {
-                let reason =
-                    if role == Role::Main { SkipReason::NoCuda } else { SkipReason::Unavailable };
                 let detail = format!("cannot start a test process: {error}");
-                StepError::Skipped(Skip::new(reason, detail))
+                StepError::Skipped(Skip::new(SkipReason::RanShort, detail))
             })?;
             process.wire.queue(&Request::Start);
             let (opening, open) = Default::default();

@@ -29,6 +29,10 @@ impl Workers<'_> {
         self.handles.get(&role).is_some_and(|handle| handle.open.contains_key(&gpu))
     }
 
+    fn is_held(&self, gpu: BusId) -> bool {
+        self.handles.keys().any(|&role| self.is_open(role, gpu))
+    }
+
     /// Opens a GPU, and gives the NUMA node of its host memory. An error is that GPU's own, and
     /// the workers that it may have harmed are gone.
     pub(in crate::probe::live) fn open(
@@ -45,6 +49,8 @@ impl Workers<'_> {
             let is_alone =
                 matches!(self.get_or_start(role)?.opening[..], [(only, _)] if only == gpu);
             match self.finish_opening(role) {
+                // In exclusive mode, another of our own workers must make way.
+                Err(error) if error.is_exclusion() && self.is_held(gpu) => self.kill_all(),
                 Err(error) if is_alone => return Err(error),
                 // One GPU can hold up all that were opened with it, so the next try is for this alone.
                 _ => {}
@@ -55,11 +61,12 @@ impl Workers<'_> {
     /// Waits for the GPUs that a worker is opening, and gives the gravest error among them.
     pub(in crate::probe::live) fn finish_opening(&mut self, role: Role) -> Result<(), StepError> {
         self.finish_starting(role)?;
+        let count = self.handles.values().map(|handle| handle.opening.len()).sum();
         let bytes = mem::take(&mut self.get_or_start(role)?.opening)
             .iter()
             .map(|(_, setup)| setup.bytes)
             .sum();
-        let result = self.receive_opened(role, bytes);
+        let result = self.receive_opened(role, count, bytes);
         if result.as_ref().is_err_and(|error| !error.is_denial()) {
             self.kill_all();
         }
@@ -80,9 +87,10 @@ impl Workers<'_> {
         Err(StepError::Skipped(self.ended.insert(skip).clone()))
     }
 
-    fn receive_opened(&mut self, role: Role, bytes: usize) -> Result<(), StepError> {
+    fn receive_opened(&mut self, role: Role, count: usize, bytes: usize) -> Result<(), StepError> {
         // Making a context, pinning memory and compiling the PTX are slow on a loaded machine.
-        let deadline = 3 * self.deadline() + allowance(bytes);
+        // The driver does much of that for one GPU at a time.
+        let deadline = self.deadline().mul_f64(2.5 + 0.5 * count as f64) + allowance(bytes);
         let replies: Vec<Opened> = self.receive_within(role, deadline, false)?;
         let handle = self.get_or_start(role)?;
         let mut errors = Vec::new();

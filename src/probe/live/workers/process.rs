@@ -18,6 +18,7 @@ use crate::probe::Observer;
 use crate::probe::live::protocol::WORKER_VARIABLE;
 use crate::probe::live::wire::Wire;
 use crate::probe::observer::wait_until;
+use crate::snapshot::{Skip, SkipReason};
 
 /// How long to wait for a worker that should be ending. One stuck in the driver outlives a kill.
 pub(super) const LAST_WAIT: Duration = Duration::from_secs(2);
@@ -73,6 +74,10 @@ impl Process {
         let signal = self.status.and_then(|status| status.signal());
         if matches!(signal, Some(libc::SIGTERM | libc::SIGINT | libc::SIGHUP)) {
             return StepError::interruption();
+        }
+        if signal == Some(libc::SIGKILL) {
+            let detail = "the test process was killed from outside, perhaps for lack of memory";
+            return StepError::Skipped(Skip::new(SkipReason::RanShort, detail));
         }
         let mut message = String::from("the test process crashed");
         if let Some(status) = self.status {
