@@ -46,6 +46,9 @@ pub(crate) struct Gpu {
     pub(crate) mig: Fact<bool>,
     /// How many compute processes use it.
     pub(crate) processes: Fact<u32>,
+    /// Those of them that are jobs, by name and id: no desktop, and no MPS server without clients.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) jobs: Option<Vec<String>>,
     #[serde(default)]
     pub(crate) memory_mib: Fact<u64>,
     pub(crate) memory_used_mib: Fact<u64>,

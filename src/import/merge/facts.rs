@@ -290,6 +290,7 @@ impl Merger {
             c2c_links,
             mig,
             processes,
+            jobs,
             memory_mib,
             memory_used_mib,
             p2p,
@@ -320,6 +321,7 @@ impl Merger {
         fill(&mut ours.switch_links, switch_links);
         fill(&mut ours.c2c_links, c2c_links);
         fill(&mut ours.processes, processes);
+        ours.jobs = ours.jobs.take().or(jobs);
         ours.error = ours.error.take().or(error);
         for (capability, statuses) in p2p {
             let what = format!("the peer access of {id}");

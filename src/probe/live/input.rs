@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::LiveTest;
 use super::plan::{Pairing, Plan, PlannedGpu, RouteClass};
-use crate::snapshot::{BusId, Fact, Gpu, Skip, SkipReason};
+use crate::snapshot::{BusId, Fact, Skip, SkipReason};
 use crate::topology::{Device, Label, Topology};
 use crate::util::words;
 
@@ -35,6 +35,17 @@ pub(super) fn plan(topology: &Topology<'_>, test: &LiveTest) -> Plan {
         concurrent: test.concurrent,
         soak: test.soak,
     }
+}
+
+/// Beside a GPU in MIG, CUDA shows the whole ones only if they are named. Gives their names where
+/// that has happened, unless the user has chosen the GPUs.
+pub(super) fn hidden_by_mig(topology: &Topology<'_>) -> Option<String> {
+    let (split, whole): (Vec<&Device>, Vec<&Device>) =
+        topology.gpus().iter().partition(|gpu| topology.is_in_mig(gpu));
+    let is_hidden = |gpu: &&Device| gpu.uuid().is_some() && topology.cuda_ordinal(gpu).is_none();
+    let is_chosen = topology.cuda().known()?.visible_devices.known().is_some();
+    (!is_chosen && !split.is_empty() && whole.iter().any(is_hidden))
+        .then(|| itertools::join(whole.iter().filter_map(|gpu| gpu.uuid()), ","))
 }
 
 /// A timed buffer must be this large, or the figure would be the cache's.
@@ -75,7 +86,8 @@ fn pairing(topology: &Topology<'_>, from: &Device, to: &Device) -> Pairing {
 
 /// A container lists no processes but its own, so this much memory in use counts as a job.
 const BUSY_MIB: u64 = 1024;
-/// The same for a card that can drive a display, where a desktop holds memory of its own.
+/// The same where a desktop may hold memory of its own: on a card that can drive a display, or
+/// beside a process that is no job.
 const BUSY_DESKTOP_MIB: u64 = 4096;
 /// The product lines that have display outputs.
 const DESKTOP_NAMES: [&str; 4] = ["GeForce", "RTX", "Quadro", "TITAN"];
@@ -110,25 +122,33 @@ pub(super) fn reason_to_skip(
     if include_busy {
         return None;
     }
-    skip(SkipReason::Busy, &sign_of_a_job(gpu, topology.gpu(gpu))?)
+    skip(SkipReason::Busy, &sign_of_a_job(topology, gpu)?)
 }
 
-fn sign_of_a_job(gpu: &Device, state: Option<&Gpu>) -> Option<String> {
-    let processes = state.and_then(|state| state.processes.get());
-    // Where a GPU's memory is a NUMA node, the page cache lands in it.
-    let used_mib = match state {
-        Some(state) if state.numa_node.known().is_none() => state.memory_used_mib.get(),
-        _ => None,
-    };
+fn sign_of_a_job(topology: &Topology<'_>, gpu: &Device) -> Option<String> {
+    const UNKNOWN: &str = "NVML cannot tell whether it is busy";
+    let Some(state) = topology.gpu(gpu) else { return Some(UNKNOWN.into()) };
+    let processes = state.processes.get();
+    match (&state.jobs, processes) {
+        (Some(jobs), _) if !jobs.is_empty() => {
+            return Some(format!(
+                "busy with {}",
+                words::some(jobs.iter().map(|job| format!("{job:?}")), 3)
+            ));
+        }
+        (None, Some(count @ 1..)) => {
+            return Some(format!("busy with {}", words::count(count as usize, "job")));
+        }
+        _ => {}
+    }
+    // Where a GPU's memory is coherent with the host's, the page cache lands in it.
+    let used_mib = state.memory_used_mib.get().filter(|_| !topology.bypasses_pcie(gpu));
     let name = gpu.description().unwrap_or_default();
-    let is_desktop = DESKTOP_NAMES.iter().any(|line| name.contains(line));
+    let is_desktop = processes > Some(0) || DESKTOP_NAMES.iter().any(|line| name.contains(line));
     let busy_mib = if is_desktop { BUSY_DESKTOP_MIB } else { BUSY_MIB };
     match (processes, used_mib) {
-        (Some(count @ 1..), _) => {
-            Some(format!("busy with {}", words::count(count as usize, "job")))
-        }
         (_, Some(mib)) if mib >= busy_mib => Some(format!("busy, with {} GiB in use", mib >> 10)),
-        (None, None) => Some("NVML cannot tell whether it is busy".into()),
+        (None, None) => Some(UNKNOWN.into()),
         _ => None,
     }
 }

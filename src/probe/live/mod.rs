@@ -38,6 +38,10 @@ pub(super) fn run(probe: &Probe, test: &LiveTest, scope: &Scope) -> Result<Snaps
     let (Some(mut workers), true) = (workers, has_gpus) else { return Ok(snapshot) };
 
     snapshot.cuda = survey::ask(&mut workers);
+    if let Some(uuids) = input::hidden_by_mig(&Topology::of_any(&snapshot)) {
+        workers.restart_with(uuids);
+        snapshot.cuda = survey::ask(&mut workers);
+    }
     if !test.claims_only {
         let plan = input::plan(&Topology::of_any(&snapshot), test);
         run::all(&plan, &mut workers, &Sysfs::open(&probe.root)?, &mut snapshot);

@@ -1,7 +1,6 @@
 //! Asks CUDA what it sees and what it claims.
 
 use std::collections::BTreeMap;
-use std::env;
 
 use super::protocol::Request;
 use super::workers::{Role, StepError, Workers};
@@ -17,7 +16,7 @@ pub(super) fn ask(workers: &mut Workers<'_>) -> Fact<Cuda> {
 
 fn survey(workers: &mut Workers<'_>) -> Result<Fact<Cuda>, StepError> {
     let Some(listings) = workers.await_start(Role::Main)? else { return Ok(Fact::Absent) };
-    let visible_devices = env::var("CUDA_VISIBLE_DEVICES").ok().into();
+    let visible_devices = workers.visible_devices.clone().into();
     let mut cuda = Cuda { visible_devices, gpus: BTreeMap::new(), unidentified: Vec::new() };
     for listing in listings {
         match listing {

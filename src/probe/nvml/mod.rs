@@ -2,6 +2,7 @@
 //! would make `topo compare` circular.
 
 mod counters;
+mod jobs;
 mod links;
 mod raw;
 mod watchdog;
@@ -9,6 +10,8 @@ mod watchdog;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
 
 pub(super) use counters::counters;
 use nvml_wrapper::Device;
@@ -20,7 +23,9 @@ use nvml_wrapper_sys::bindings::{
 use watchdog::{ATTACH, Calls, INIT, Watchdog};
 
 use super::{Depth, Probe, Scope};
-use crate::snapshot::{BusId, Capability, Cause, Fact, FunctionId, Gpu, Nvml, P2pStatus, Snapshot};
+use crate::snapshot::{
+    BusId, Capability, Cause, Fabric, FabricState, Fact, FunctionId, Gpu, Nvml, P2pStatus, Snapshot,
+};
 
 type Handle = Arc<Device<'static>>;
 
@@ -61,6 +66,9 @@ impl Starting<'_> {
                     gpu.function.get().zip(handle)
                 });
                 gpus.push(Gpu { number: Fact::Known(index), ..gpu });
+            }
+            if health {
+                await_fabric(watchdog, &mut gpus, &handles);
             }
             add_p2p(watchdog, &mut gpus, &handles, &scope.p2p);
             snapshot.gpus = Fact::Known(gpus);
@@ -143,9 +151,40 @@ fn read_identity(calls: &Calls, device: &Device<'_>, gpu: &mut Gpu) {
 fn read_nvlinks(calls: &Calls, device: &Device<'_>, gpu: &mut Gpu) {
     gpu.nvlinks = links::bundles(calls, device);
     gpu.nvlink_mb_per_s = gpu.nvlinks.as_ref().and_then(|_| links::speed(calls, device));
-    gpu.fabric = calls
+    gpu.fabric = fabric(calls, device);
+}
+
+fn fabric(calls: &Calls, device: &Device<'_>) -> Fact<Fabric> {
+    calls
         .make("nvmlDeviceGetGpuFabricInfoV", || raw::fabric(device))
-        .or_else(|| calls.make("nvmlDeviceGetGpuFabricInfo", || raw::older_fabric(device)));
+        .or_else(|| calls.make("nvmlDeviceGetGpuFabricInfo", || raw::older_fabric(device)))
+}
+
+/// Registration starts again whenever a GPU is initialised, as NVML has just done, and takes some
+/// seconds.
+fn await_fabric(
+    watchdog: &mut Watchdog<'_>,
+    gpus: &mut [Gpu],
+    handles: &[Option<(FunctionId, Handle)>],
+) {
+    const PAUSE: Duration = Duration::from_millis(250);
+    let probe = watchdog.probe;
+    let end = Instant::now() + probe.deadline.mul_f64(1.5);
+    let is_registering = |gpu: &Gpu| {
+        gpu.fabric.get().is_some_and(|fabric| fabric.state == FabricState::InProgress)
+            && gpu.mig.get() != Some(true)
+    };
+    for (gpu, handle) in gpus.iter_mut().zip(handles) {
+        let Some((_, device)) = handle else { continue };
+        while is_registering(gpu) && !probe.observer.stopped() {
+            let device = Arc::clone(device);
+            gpu.fabric = watchdog.run(move |calls| fabric(calls, &device));
+            if !is_registering(gpu) || Instant::now() > end {
+                break;
+            }
+            thread::sleep(PAUSE);
+        }
+    }
 }
 
 fn read_state(calls: &Calls, device: &Device<'_>, gpu: &mut Gpu) {
@@ -153,6 +192,9 @@ fn read_state(calls: &Calls, device: &Device<'_>, gpu: &mut Gpu) {
     gpu.mig = calls.make("nvmlDeviceGetMigMode", || Ok(device.mig_mode()?.current != 0));
     gpu.processes = calls
         .make("nvmlDeviceGetComputeRunningProcesses", || device.running_compute_processes_count());
+    if gpu.processes.get() > Some(0) {
+        gpu.jobs = jobs::list(calls, device);
+    }
     let memory = calls
         .make("nvmlDeviceGetMemoryInfo_v2", || {
             device.memory_info().map(|info| (info.total, info.used))

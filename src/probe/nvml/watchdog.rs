@@ -66,7 +66,7 @@ impl Calls {
 }
 
 pub(super) struct Watchdog<'a> {
-    probe: &'a Probe,
+    pub(super) probe: &'a Probe,
     jobs: Sender<Job>,
     calls: Arc<Calls>,
     hangs: u32,

@@ -6,11 +6,12 @@ mod opening;
 mod process;
 
 use std::collections::BTreeMap;
+use std::env;
 use std::time::{Duration, Instant};
 
 pub(super) use error::StepError;
 use exchange::Clock;
-use process::{LAST_WAIT, Process};
+use process::{LAST_WAIT, Process, VISIBLE_DEVICES};
 
 use super::protocol::Request;
 use super::{LiveTest, limits};
@@ -42,6 +43,8 @@ pub(super) struct Workers<'a> {
     probe: &'a Probe,
     /// Whether the main worker must be able to move data in both directions at once.
     overlaps: bool,
+    /// Their `CUDA_VISIBLE_DEVICES`.
+    pub(super) visible_devices: Option<String>,
     handles: BTreeMap<Role, Handle>,
     generation: u64,
     clock: Clock,
@@ -57,6 +60,7 @@ impl<'a> Workers<'a> {
         let mut workers = Self {
             probe,
             overlaps: test.concurrent,
+            visible_devices: env::var(VISIBLE_DEVICES).ok(),
             handles: BTreeMap::new(),
             generation: 0,
             clock: Clock::new(),
@@ -70,6 +74,12 @@ impl<'a> Workers<'a> {
     /// Has a worker start CUDA, and does not wait. Whoever needs it later gets any error.
     pub(super) fn start_early(&mut self, role: Role) {
         let _ = self.get_or_start(role);
+    }
+
+    /// Starts afresh, with workers that see these GPUs.
+    pub(super) fn restart_with(&mut self, visible_devices: String) {
+        self.kill_all();
+        self.visible_devices = Some(visible_devices);
     }
 
     pub(super) fn notify(&self, progress: Progress<'_>) {
@@ -121,10 +131,11 @@ impl<'a> Workers<'a> {
         }
         if !self.handles.contains_key(&role) {
             let one_queue = role != Role::Main || !self.overlaps;
-            let mut process = Process::spawn(one_queue).map_err(|error| {
-                let detail = format!("cannot start a test process: {error}");
-                StepError::Skipped(Skip::new(SkipReason::RanShort, detail))
-            })?;
+            let mut process =
+                Process::spawn(one_queue, self.visible_devices.as_deref()).map_err(|error| {
+                    let detail = format!("cannot start a test process: {error}");
+                    StepError::Skipped(Skip::new(SkipReason::RanShort, detail))
+                })?;
             process.wire.queue(&Request::Start);
             let (opening, open) = Default::default();
             self.handles.insert(role, Handle { process, starting: true, opening, open });

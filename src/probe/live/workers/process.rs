@@ -23,6 +23,8 @@ use crate::snapshot::{Skip, SkipReason};
 /// How long to wait for a worker that should be ending. One stuck in the driver outlives a kill.
 pub(super) const LAST_WAIT: Duration = Duration::from_secs(2);
 
+pub(super) const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+
 pub(super) struct Process {
     child: Child,
     pub(super) wire: Wire,
@@ -33,7 +35,7 @@ pub(super) struct Process {
 
 impl Process {
     /// Starts a copy of this program. With `one_queue`, its streams cannot overlap on one GPU.
-    pub(super) fn spawn(one_queue: bool) -> io::Result<Self> {
+    pub(super) fn spawn(one_queue: bool, visible_devices: Option<&str>) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(Observer::TICK))?;
         ours.set_write_timeout(Some(Observer::TICK))?;
@@ -43,6 +45,7 @@ impl Process {
         command
             .arg0(env::args_os().next().unwrap_or_default())
             .env(WORKER_VARIABLE, "1")
+            .envs(visible_devices.map(|list| (VISIBLE_DEVICES, list)))
             .stdin(OwnedFd::from(theirs))
             // If it did outlive us, it must not hold the caller's pipes open.
             .stdout(Stdio::null())
