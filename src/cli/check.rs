@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::destination::Destination;
+use super::destination::{Destination, unless_at_fault};
 use super::live::{self, LiveArgs};
 use super::source::{self, Input, Source};
 use super::status::{CliError, Result};
@@ -15,7 +15,7 @@ use crate::answers::check::{Checked, Code, Expectation, Policy, Report};
 use crate::answers::fleet::{Assessment, Summary, Survey};
 use crate::probe::{Depth, Scope};
 use crate::render::{Format, Provenance};
-use crate::snapshot::{Capability, Fact, Snapshot};
+use crate::snapshot::{Capability, Snapshot};
 use crate::topology::Topology;
 use crate::util::words;
 
@@ -98,7 +98,7 @@ fn check_one(source: &Source, args: &CheckArgs, destination: &Destination<'_>) -
     let save = args.save.as_deref();
     let saved = save.map_or(Ok(()), |path| output::write(Some(path), snapshot.to_json()));
     let status = destination.deliver(&answer, &source.provenance_of_tree(&snapshot))?;
-    saved.map(|()| status)
+    unless_at_fault(status, saved)
 }
 
 fn survey(args: &CheckArgs) -> Result<Survey> {
@@ -148,7 +148,7 @@ impl CheckArgs {
             snapshot.selected = Topology::of_any(snapshot).selection(&self.id)?;
         }
         if self.no_live {
-            (snapshot.live, snapshot.results) = (Fact::NotCollected, Vec::new());
+            snapshot.forget_live_test();
         }
         Ok(())
     }

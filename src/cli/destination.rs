@@ -7,6 +7,7 @@ use super::output;
 use super::status::{CliError, Result, Status};
 use crate::answers::check::NotChecked;
 use crate::render::{Export, Format, Provenance, Terminal};
+use crate::util::files;
 
 pub(super) struct Destination<'a> {
     format: Format,
@@ -21,9 +22,17 @@ enum Sink<'a> {
 }
 
 impl<'a> Destination<'a> {
-    pub(super) fn new(format: Format, file: Option<&'a Path>, save: Option<&Path>) -> Result<Self> {
-        let sink = match file.filter(|file| !output::is_stdout(file)) {
-            Some(file) if save == Some(file) => {
+    /// It fails now, before any test, for a file that cannot be written.
+    pub(super) fn new(
+        format: Format,
+        file: Option<&'a Path>,
+        save: Option<&'a Path>,
+    ) -> Result<Self> {
+        let [file, saved] = [file, save].map(|path| path.filter(|path| !output::is_stdout(path)));
+        let [ours, theirs] = [file, saved].map(|path| path.map(files::prepare).transpose());
+        let is_one_file = ours? == theirs?;
+        let sink = match file {
+            Some(_) if is_one_file => {
                 return Err(CliError::usage("--output and --save name the same file"));
             }
             Some(file) => Sink::File(file),
@@ -36,12 +45,12 @@ impl<'a> Destination<'a> {
     /// Writes an answer, and gives its status.
     pub(super) fn deliver(&self, answer: &impl Export, provenance: &Provenance) -> Result {
         let plain = || output::export(answer, self.format, provenance, Terminal::PLAIN);
-        match self.sink {
-            Sink::Stdout => return output::deliver(answer, self.format, provenance),
-            Sink::Stderr => output::print_to_stderr(&plain()?),
-            Sink::File(file) => output::write(Some(file), plain()?)?,
-        }
-        Ok(Status::of(answer))
+        let written = match self.sink {
+            Sink::Stdout => output::deliver(answer, self.format, provenance).map(drop),
+            Sink::Stderr => plain().map(|text| output::print_to_stderr(&text)),
+            Sink::File(file) => output::write(Some(file), plain()?),
+        };
+        unless_at_fault(Status::of(answer), written)
     }
 
     /// Says that the check could not run, wherever silence would leave the last result standing or
@@ -54,5 +63,17 @@ impl<'a> Destination<'a> {
                 output::say(&error.message);
             }
         }
+    }
+}
+
+/// A file that could not be written is an error, but it never hides the status of a fault.
+pub(super) fn unless_at_fault(status: Status, written: Result<()>) -> Result {
+    match written {
+        Err(error) if status != Status::Found => Err(error),
+        Err(error) => {
+            output::say(&error.message);
+            Ok(status)
+        }
+        Ok(()) => Ok(status),
     }
 }

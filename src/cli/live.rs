@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::{output, source, values};
 use crate::Error;
-use crate::probe::{LiveTest, Probe, Progress, Scope};
+use crate::probe::{LiveTest, Probe, Progress, Scope, program};
 use crate::snapshot::Snapshot;
 use crate::util::words;
 
@@ -77,7 +77,8 @@ fn soak_duration(text: &str) -> Result<Duration, &'static str> {
 pub(super) fn run(probe: Probe, test: &LiveTest, scope: &Scope) -> Result<Snapshot, Error> {
     // The first signal ends the test and prints what is known. A second one ends the program.
     let stop = Arc::default();
-    for signal in [SIGINT, SIGTERM] {
+    let hangup = (!program::ignores_hangups()).then_some(SIGHUP);
+    for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
         let _ = signal_hook::flag::register_conditional_default(signal, Arc::clone(&stop));
         let _ = signal_hook::flag::register(signal, Arc::clone(&stop));
     }

@@ -92,3 +92,13 @@ fn drain(pipe: Option<impl Read + Send + 'static>) -> io::Result<mpsc::Receiver<
     })?;
     Ok(receiver)
 }
+
+/// Whether this program was started under `nohup`.
+pub(crate) fn ignores_hangups() -> bool {
+    // SAFETY: the struct is plain data, and with no new action the call only reads the old one.
+    unsafe {
+        let mut old: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut old);
+        old.sa_sigaction == libc::SIG_IGN
+    }
+}

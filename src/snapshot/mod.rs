@@ -167,6 +167,16 @@ impl Snapshot {
         }
     }
 
+    /// Drops all that a live test added: its results, the counters around it and the links under load.
+    #[cfg(feature = "cli")]
+    pub(crate) fn forget_live_test(&mut self) {
+        (self.live, self.counters) = (Fact::NotCollected, Fact::NotCollected);
+        self.results.clear();
+        for end in self.pci.values_mut().filter_map(|function| function.link.known_mut()) {
+            end.loaded = None;
+        }
+    }
+
     /// What the probe could not read, each naming the file or call.
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
         self.warnings.iter().map(String::as_str)

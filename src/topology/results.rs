@@ -3,7 +3,7 @@
 use super::{Device, Topology};
 use crate::snapshot::{
     Capability, Cause, Claim, FabricState, Fact, Mechanism, Memory, P2pStatus, Record, Skip,
-    SkipReason,
+    SkipReason, Trial,
 };
 
 impl<'a> Topology<'a> {
@@ -71,7 +71,15 @@ impl<'a> Topology<'a> {
         let records = self.records(from, Memory::Gpu(to.id));
         let by =
             |mechanism: Mechanism| records.iter().filter(move |one| one.mechanism == mechanism);
-        let failed = |mechanism: Mechanism| by(mechanism).any(|one| one.outcome.failed());
+        // A pair that was left because its like had hung is no sounder than they are.
+        let is_suspect = |trial: &Trial| {
+            trial.failed()
+                || trial
+                    .skipped
+                    .as_ref()
+                    .is_some_and(|skip| skip.reason == SkipReason::TooManyHangs)
+        };
+        let failed = |mechanism: Mechanism| by(mechanism).any(|one| is_suspect(&one.outcome));
         let works = |&mechanism: &Mechanism| {
             !failed(mechanism) && by(mechanism).any(|one| one.outcome.passed())
         };

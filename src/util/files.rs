@@ -45,6 +45,32 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     write_to(path, bytes).map_err(|source| Error::Write { path: path.into(), source })
 }
 
+/// Fails as [`write`] would for lack of a folder or of permission, and changes nothing. Gives the
+/// one name that the file has, however it was spelled.
+#[cfg(feature = "cli")]
+pub(crate) fn prepare(path: &Path) -> Result<PathBuf, Error> {
+    let prepared = follow_links(path).and_then(|target| {
+        let folder = fs::canonicalize(target.parent().unwrap_or(&target))?;
+        match fs::metadata(&target) {
+            Ok(old) if old.is_dir() => return Err(Errno::ISDIR.into()),
+            Ok(old) if old.is_file() => drop(open_to_write(&target, &old)?),
+            Ok(_) => {}
+            Err(_) => drop(
+                tempfile::tempfile_in(&folder).map_err(|error| io::Error::from(error.kind()))?,
+            ),
+        }
+        Ok(folder.join(target.file_name().unwrap_or_default()))
+    });
+    prepared.map_err(|source| Error::Write { path: path.into(), source })
+}
+
+fn open_to_write(path: &Path, old: &Metadata) -> io::Result<File> {
+    if old.permissions().readonly() {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it is read-only"));
+    }
+    File::options().write(true).open(path)
+}
+
 fn write_to(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let target = follow_links(path)?;
     let old = match fs::symlink_metadata(&target) {
@@ -57,10 +83,7 @@ fn write_to(path: &Path, bytes: &[u8]) -> io::Result<()> {
         // A pipe, a device or an open descriptor. What has been written to it so far stays.
         return File::options().append(true).open(&target)?.write_all(bytes);
     }
-    if old.permissions().readonly() {
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it is read-only"));
-    }
-    let file = File::options().write(true).open(&target)?;
+    let file = open_to_write(&target, &old)?;
     if old.nlink() > 1 {
         return overwrite(file, bytes);
     }
