@@ -44,6 +44,9 @@ pub(super) struct CheckArgs {
     /// Also save a snapshot with the results, for `topo check --from FILE`; with -, the report goes to stderr
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
+    /// Leave the host name, UUIDs and all else that is personal out of the saved snapshot
+    #[arg(long, requires = "save")]
+    anonymous: bool,
     /// What the machine should have, such as gpus=8,nics=8,ports=8 (RDMA ports up),nvlinks=18,pcie=gen5x16 (for each GPU)
     #[arg(long, value_name = "COUNTS")]
     expect: Option<Expectation>,
@@ -95,8 +98,9 @@ fn check_one(source: &Source, args: &CheckArgs, destination: &Destination<'_>) -
     let answer = args.judge(&topology).map_err(CliError::from).inspect_err(failed)?;
 
     // Neither the file nor the report may be lost to a failure of the other.
-    let save = args.save.as_deref();
-    let saved = save.map_or(Ok(()), |path| output::write(Some(path), snapshot.to_json()));
+    let json =
+        || if args.anonymous { snapshot.clone().anonymous().to_json() } else { snapshot.to_json() };
+    let saved = args.save.as_deref().map_or(Ok(()), |path| output::write(Some(path), json()));
     let status = destination.deliver(&answer, &source.provenance_of_tree(&snapshot))?;
     unless_at_fault(status, saved)
 }

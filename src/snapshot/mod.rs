@@ -33,6 +33,7 @@ macro_rules! stored_as_text {
     };
 }
 
+mod anonymous;
 mod consistency;
 mod counters;
 mod cuda;
@@ -180,25 +181,5 @@ impl Snapshot {
     /// What the probe could not read, each naming the file or call.
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
         self.warnings.iter().map(String::as_str)
-    }
-
-    /// Leaves out the host name, UUIDs, serial numbers, and log lines that name a process.
-    #[must_use]
-    pub fn anonymous(mut self) -> Self {
-        self.host.name = Fact::NotCollected;
-        self.nccl.make_anonymous();
-        for gpu in self.gpus.items_mut() {
-            gpu.uuid = Fact::NotCollected;
-            gpu.serial = Fact::NotCollected;
-        }
-        for logged in self.kernel_log.items_mut() {
-            logged.line = None;
-        }
-        if let Some(cuda) = self.cuda.known_mut()
-            && cuda.visible_devices.known().is_some_and(|list| list.contains(char::is_alphabetic))
-        {
-            cuda.visible_devices = Fact::NotCollected;
-        }
-        self
     }
 }

@@ -97,36 +97,3 @@ impl Variable {
         }
     }
 }
-
-impl Nccl {
-    /// Cuts each path down to its file's name, since a folder can name a user, and takes the
-    /// comments, the host's hash and the NICs' GUIDs out of the topology file.
-    pub(super) fn make_anonymous(&mut self) {
-        for (variable, assignment) in self.variables.known_mut().into_iter().flatten() {
-            assignment.file.iter_mut().for_each(keep_file_name);
-            if matches!(variable, Variable::TopoFile | Variable::GraphFile) {
-                keep_file_name(&mut assignment.value);
-            }
-        }
-        let Some(file) = &mut self.topology_file else { return };
-        keep_file_name(&mut file.path);
-        if let Some(text) = file.text.known_mut() {
-            for (start, end) in [("<!--", "-->"), ("host_hash=\"", "\""), ("guid=\"", "\"")] {
-                *text = without_spans(text, start, end);
-            }
-        }
-    }
-}
-
-fn keep_file_name(path: &mut String) {
-    if let Some(slash) = path.rfind('/') {
-        path.drain(..=slash);
-    }
-}
-
-fn without_spans(text: &str, start: &str, end: &str) -> String {
-    let mut pieces = text.split(start);
-    let first = pieces.next();
-    let tails = pieces.map(|piece| piece.split_once(end).map_or("", |(_, tail)| tail));
-    first.into_iter().chain(tails).collect()
-}

@@ -111,7 +111,7 @@ fn add_next_step(page: &mut Page, has_fault: bool) {
     };
     let request = format!("have the owner run this, which {what}, and send the file.");
     page.lead(Tone::Strong.of("To know more,"), request);
-    page.command(format!("sudo topo check{flag} --save machine.json"));
+    page.command(format!("sudo topo check{flag} --anonymous --save machine.json"));
 }
 
 /// What the matrix cannot show: CUDA's numbers, and why pairs are unsupported or untested.

@@ -1,0 +1,197 @@
+//! Takes out of a snapshot what could name its machine or its owner.
+//!
+//! It works on the JSON, by the names of the fields, so that it finds a sentence wherever one is
+//! kept. A test fails for any field of free text in the schema that is not listed here.
+
+use serde_json::{Value, json};
+
+use super::{Fact, Snapshot, Variable};
+
+/// The fields that hold a sentence of topo's own, with others' words in quotes or as a path.
+const SENTENCES: [&str; 4] = ["reason", "detail", "message", "unidentified"];
+/// The fields that quote files and their names freely, and what stands in their place.
+const REMARKS: [(&str, &str); 6] = [
+    ("doubts", "a source was cut off, or the sources contradict each other"),
+    ("fragments", "a source showed more than could be read"),
+    ("warnings", "something could not be read"),
+    ("cut", "the matrix is cut off"),
+    ("conflict", "no PCIe tree has the labels of the matrix"),
+    ("jobs", "a job"),
+];
+
+impl Snapshot {
+    /// Leaves out the host name, UUIDs, serial numbers, the kernel's own lines, the names of
+    /// processes, and folders. What a check finds stays the same.
+    #[must_use]
+    pub fn anonymous(mut self) -> Self {
+        self.drop_identities();
+        self.drop_from_nccl();
+        let mut json = serde_json::to_value(&self).expect("a snapshot is plain data");
+        scrub(&mut json, "");
+        let mut snapshot: Self = serde_json::from_value(json).expect("only free text has changed");
+        for remarks in
+            [&mut snapshot.warnings, &mut snapshot.origin.doubts, &mut snapshot.origin.fragments]
+        {
+            remarks.dedup();
+        }
+        snapshot
+    }
+
+    fn drop_identities(&mut self) {
+        self.host.name = Fact::NotCollected;
+        for gpu in self.gpus.items_mut() {
+            (gpu.uuid, gpu.serial) = (Fact::NotCollected, Fact::NotCollected);
+        }
+        // udev can name an interface after its MAC address.
+        for nic in self.nics.items_mut() {
+            if nic.interface.known().is_some_and(|name| name.get(2..3) == Some("x")) {
+                nic.interface = Fact::NotCollected;
+            }
+        }
+        self.kernel_log.items_mut().iter_mut().for_each(|logged| logged.line = None);
+        if let Some(cuda) = self.cuda.known_mut()
+            && cuda.visible_devices.known().is_some_and(|list| list.contains(char::is_alphabetic))
+        {
+            cuda.visible_devices = Fact::NotCollected;
+        }
+    }
+
+    /// A folder can name a user, and a topology file has the host's hash and the NICs' GUIDs.
+    fn drop_from_nccl(&mut self) {
+        for (variable, assignment) in self.nccl.variables.known_mut().into_iter().flatten() {
+            assignment.file.iter_mut().for_each(keep_file_name);
+            if matches!(variable, Variable::TopoFile | Variable::GraphFile) {
+                keep_file_name(&mut assignment.value);
+            }
+        }
+        let Some(file) = &mut self.nccl.topology_file else { return };
+        keep_file_name(&mut file.path);
+        if let Some(text) = file.text.known_mut() {
+            *text = without(text, "<!--", |rest| Some(rest.split_once("-->")?.1));
+            for attribute in ["host_hash", "guid", "uuid"] {
+                *text = without(text, attribute, after_value);
+            }
+        }
+    }
+}
+
+fn scrub(value: &mut Value, field: &str) {
+    match value {
+        Value::Object(fields) => fields.iter_mut().for_each(|(field, value)| scrub(value, field)),
+        Value::Array(items) => items.iter_mut().for_each(|item| scrub(item, field)),
+        Value::String(text) if SENTENCES.contains(&field) => {
+            *text = own_words(text);
+        }
+        Value::String(_) => {
+            if let Some((_, stead)) = REMARKS.iter().find(|&&(name, _)| name == field) {
+                *value = json!(stead);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// A sentence without what it quotes, and without any path outside the kernel's own trees.
+fn own_words(sentence: &str) -> String {
+    let mut words = sentence.to_owned();
+    if let Some(start) = words.find('"') {
+        let end = words.rfind('"').filter(|&end| end > start).map_or(words.len(), |end| end + 1);
+        words.replace_range(start..end, "...");
+    }
+    let is_public = |word: &str| {
+        ["/sys/", "/proc/", "/dev/nvidia", "/dev/kmsg"].iter().any(|tree| word.starts_with(tree))
+    };
+    let clause = |clause: &str| {
+        let is_private = |word: &&str| word.contains('/') && !is_public(word);
+        let kept: Vec<&str> = clause.split(' ').take_while(|word| !is_private(word)).collect();
+        let kept = kept.join(" ");
+        if kept == clause { kept } else { format!("{kept} ...").trim_start().into() }
+    };
+    itertools::join(words.split(": ").map(clause), ": ")
+}
+
+fn keep_file_name(path: &mut String) {
+    if let Some(slash) = path.rfind('/') {
+        path.drain(..=slash);
+    }
+}
+
+/// A text without each `mark`, and all that follows one up to the `tail`.
+fn without(text: &str, mark: &str, tail: fn(&str) -> Option<&str>) -> String {
+    let mut pieces = text.split(mark);
+    let first = pieces.next();
+    first.into_iter().chain(pieces.filter_map(tail)).collect()
+}
+
+/// What follows the value of an XML attribute, in either kind of quotes.
+fn after_value(rest: &str) -> Option<&str> {
+    let open = rest.find(['"', '\''])?;
+    Some(rest[open + 1..].split_once(&rest[open..=open])?.1)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// Those that are dropped or cut by their type.
+    const BY_TYPE: &str = "Host.name Gpu.uuid Gpu.serial Nic.interface Logged.line Cuda.visible_devices \
+        Assignment.value Assignment.file TopologyFile.path TopologyFile.text";
+    /// Those that name a product, a version or a device.
+    const HARMLESS: &str = "Snapshot.format Origin.taken Host.kernel Host.driver Cpu.vendor Nvml.driver \
+        Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.slot Disk.name Row.name";
+
+    /// Whether a field's own schema admits any text.
+    fn is_free_text(schema: &Value) -> bool {
+        let is_string = schema["type"] == "string" || schema["type"][0] == "string";
+        let is_bound = ["pattern", "enum", "const"].iter().any(|key| schema.get(key).is_some());
+        let choices = schema["anyOf"].as_array().into_iter().flatten();
+        is_string && !is_bound || choices.chain(schema.get("items")).any(is_free_text)
+    }
+
+    fn collect(owner: &str, schema: &Value, fields: &mut BTreeSet<String>) {
+        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+            if is_free_text(field) {
+                fields.insert(format!("{owner}.{name}"));
+            }
+            collect(owner, field, fields);
+        }
+        for choice in ["anyOf", "oneOf"].iter().filter_map(|key| schema[key].as_array()).flatten() {
+            collect(owner, choice, fields);
+        }
+    }
+
+    #[test]
+    fn every_field_of_free_text_is_provided_for() {
+        let (schema, mut fields) = (schemars::schema_for!(Snapshot).to_value(), BTreeSet::new());
+        collect("Snapshot", &schema, &mut fields);
+        for (name, record) in schema["$defs"].as_object().unwrap() {
+            collect(name, record, &mut fields);
+        }
+        fields.retain(|field| {
+            let name = field.split_once('.').unwrap().1;
+            !SENTENCES.contains(&name) && REMARKS.iter().all(|remark| remark.0 != name)
+        });
+        let listed = BY_TYPE.split(' ').chain(HARMLESS.split(' ')).map(String::from);
+        assert_eq!(fields, listed.collect());
+    }
+
+    #[test]
+    fn a_sentence_keeps_its_cause() {
+        let cases = [
+            (
+                "cannot read /home/ann b/sys/x: Permission denied",
+                "cannot read ...: Permission denied",
+            ),
+            (
+                "cannot read /sys/bus/pci: Permission denied",
+                "cannot read /sys/bus/pci: Permission denied",
+            ),
+            ("the UUID is \"GPU-1\" in one and \"GPU-2\" elsewhere", "the UUID is ... elsewhere"),
+        ];
+        for (sentence, kept) in cases {
+            assert_eq!(own_words(sentence), kept);
+        }
+    }
+}
