@@ -9,7 +9,10 @@ pub fn assign(machine: &Machine, selection: Option<&str>) -> Result<Vec<usize>> 
     gpus.retain(|&gpu| machine.gpus[gpu].lost.is_none());
     let order = &machine.driver.cuda_order;
     gpus.sort_by_key(|gpu| order.iter().position(|listed| listed == gpu).unwrap_or(usize::MAX));
-    let Some(selection) = selection else { return Ok(gpus) };
+    let Some(selection) = selection else {
+        gpus.retain(|&gpu| machine.gpus[gpu].mig || !machine.driver.mig_hides);
+        return Ok(gpus);
+    };
 
     // The first entry decides whether all are numbers or UUIDs.
     let find = |entry: &str| -> Option<usize> {

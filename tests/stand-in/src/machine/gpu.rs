@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::iter;
+use std::sync::atomic::AtomicU32;
 
 use super::Reports;
 use super::line::{Line, Set, flag, list, number};
@@ -30,6 +31,8 @@ pub struct Gpu {
     pub l2_mib: i32,
     pub host_gbps: f64,
     pub together_gbps: Option<f64>,
+    /// How many of its next transfers to a peer get a tenth of their rate.
+    pub disturbed: AtomicU32,
     /// Its PCIe links stay slow under load.
     pub stuck: bool,
     /// Its PCIe link is at full speed only while data moves.
@@ -97,6 +100,7 @@ impl Gpu {
                 "l2-mib" => self.l2_mib = number(value),
                 "host-gbps" => self.host_gbps = number(value),
                 "together-gbps" => self.together_gbps = Some(number(value)),
+                "disturbed" => self.disturbed = AtomicU32::new(number(value)),
                 "dozes" => self.dozes = flag(value),
                 "exclusive" => self.exclusive = flag(value),
                 "address-error" => self.address_error = Some(number(value)),

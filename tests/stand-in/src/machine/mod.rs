@@ -47,6 +47,7 @@ pub struct DriverOptions {
     pub forward: Option<String>,
     pub own_contexts: bool,
     pub starts_helper: bool,
+    pub mig_hides: bool,
 }
 
 impl Machine {
@@ -128,6 +129,7 @@ impl Machine {
                 "skip-any-sync" => driver.skip_any_sync = Some(number(value)),
                 "stage-one-way" => driver.stages_one_way = flag(value),
                 "own-contexts" => driver.own_contexts = flag(value),
+                "mig-hides" => driver.mig_hides = flag(value),
                 "helper" => driver.starts_helper = flag(value),
                 "forward" => driver.forward = Some(value.into()),
                 _ => line.reject(key),

@@ -2,13 +2,21 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::line::{Line, hex, number};
+use super::line::{Line, flag, hex, number};
 
 #[derive(Default)]
 pub struct Reports {
     /// The result of asking for its handle.
     pub attach_error: Option<u32>,
     pub health_mask: u32,
+    /// Without one, it plays a driver that knows only version 2 of the fabric's struct.
+    pub health_summary: Option<u8>,
+    /// How often its fabric is still said to be in progress.
+    pub registering: AtomicU32,
+    /// It has a process that computes and draws.
+    pub desktop: bool,
+    /// It has an MPS server with so many clients.
+    pub mps_clients: Option<u32>,
     pub c2c_links: Option<u32>,
     pub switch_links: Option<u32>,
     pub memory_mib: Option<u64>,
@@ -28,6 +36,10 @@ impl Reports {
         match key {
             "attach-error" => self.attach_error = Some(number(value)),
             "health" => self.health_mask = hex(value),
+            "summary" => self.health_summary = Some(number(value)),
+            "registering" => self.registering = AtomicU32::new(number(value)),
+            "desktop" => self.desktop = flag(value),
+            "mps-clients" => self.mps_clients = Some(number(value)),
             "c2c-links" => self.c2c_links = Some(number(value)),
             "switch-links" => self.switch_links = Some(number(value)),
             "memory-mib" => self.memory_mib = Some(number(value)),

@@ -1,12 +1,11 @@
 //! What NVML says of a GPU's identity, its use and its peers.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_char;
 
 use nvml_wrapper_sys::bindings as sys;
 
 use super::{
-    Handle, INSUFFICIENT_SIZE, INVALID_ARGUMENT, NOT_SUPPORTED, alive, ask, expect_version, find,
-    put, put_text,
+    Handle, INVALID_ARGUMENT, NOT_SUPPORTED, alive, ask, expect_version, find, put, put_text,
 };
 use crate::machine::Status;
 use crate::process::MACHINE;
@@ -63,19 +62,6 @@ extern "C" fn nvmlDeviceGetMigMode(handle: Handle, current: &mut u32, pending: &
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetPcieReplayCounter(handle: Handle, count: &mut u32) -> u32 {
     ask("nvmlDeviceGetPcieReplayCounter", handle, |gpu| put(count, gpu.reports.pcie_replays.read()))
-}
-
-/// Processes can be counted, but not listed.
-#[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
-    handle: Handle,
-    count: &mut u32,
-    _processes: *mut c_void,
-) -> u32 {
-    ask("nvmlDeviceGetComputeRunningProcesses_v3", handle, |gpu| {
-        *count = gpu.processes;
-        if gpu.processes == 0 { Ok(()) } else { Err(INSUFFICIENT_SIZE) }
-    })
 }
 
 #[unsafe(no_mangle)]

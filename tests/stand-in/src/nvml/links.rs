@@ -2,6 +2,8 @@
 
 use std::slice;
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use nvml_wrapper_sys::bindings::{self as sys, field_id};
 
 use super::{
@@ -50,7 +52,11 @@ fn field(gpu: &Gpu, id: u32, slot: u32) -> Result<u32> {
 /// The state, the status and the clique. A GPU that has a clique has a working fabric by default.
 fn fabric(gpu: &Gpu) -> (u8, u32, u32) {
     let completed = gpu.clique.map(|_| (sys::NVML_GPU_FABRIC_STATE_COMPLETED as u8, 0));
-    let (state, status) = gpu.fabric.or(completed).unwrap_or_default();
+    let (mut state, status) = gpu.fabric.or(completed).unwrap_or_default();
+    let count_down = |left: u32| left.checked_sub(1);
+    if gpu.reports.registering.fetch_update(Relaxed, Relaxed, count_down).is_ok() {
+        state = sys::NVML_GPU_FABRIC_STATE_IN_PROGRESS as u8;
+    }
     (state, status, gpu.clique.unwrap_or(0))
 }
 
@@ -128,12 +134,25 @@ extern "C" fn nvmlDeviceGetGpuFabricInfo(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetGpuFabricInfoV(
+unsafe extern "C" fn nvmlDeviceGetGpuFabricInfoV(
     handle: Handle,
-    info: &mut sys::nvmlGpuFabricInfo_v2_t,
+    info: *mut sys::nvmlGpuFabricInfo_v2_t,
 ) -> u32 {
     ask("nvmlDeviceGetGpuFabricInfoV", handle, |gpu| {
-        expect_version::<sys::nvmlGpuFabricInfo_v2_t>(info.version, 2)?;
+        // SAFETY: every version of the struct starts as version 2 does.
+        let version = unsafe { (*info).version };
+        match (
+            gpu.reports.health_summary,
+            expect_version::<sys::nvmlGpuFabricInfo_v3_t>(version, 3),
+        ) {
+            // SAFETY: the caller has said which struct it is.
+            (Some(summary), Ok(())) => unsafe {
+                (*info.cast::<sys::nvmlGpuFabricInfo_v3_t>()).healthSummary = summary;
+            },
+            _ => expect_version::<sys::nvmlGpuFabricInfo_v2_t>(version, 2)?,
+        }
+        // SAFETY: as above.
+        let info = unsafe { &mut *info };
         info.healthMask = gpu.reports.health_mask;
         (info.state, info.status, info.cliqueId) = fabric(gpu);
         Ok(())

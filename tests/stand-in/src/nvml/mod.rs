@@ -2,6 +2,7 @@
 
 mod device;
 mod links;
+mod processes;
 
 use std::ffi::c_char;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -7,6 +7,7 @@ use std::ffi::c_void;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, RawFd};
+use std::sync::atomic::Ordering::Relaxed;
 use std::{process, slice};
 
 use memory::{copy, words};
@@ -73,7 +74,11 @@ impl Simulated {
             }
             Target::Host => alone,
             Target::Peer(peer) if transfer.staged => alone.min(gpus[peer].host_gbps) / 2.0,
-            Target::Peer(peer) => self.machine.pair(gpu, peer).gbps,
+            Target::Peer(peer) => {
+                let disturbed =
+                    gpus[gpu].disturbed.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
+                self.machine.pair(gpu, peer).gbps / if disturbed.is_ok() { 10.0 } else { 1.0 }
+            }
         }
     }
 
