@@ -1,8 +1,10 @@
 //! End-to-end tests: the shipped binary, against modelled trees and the stand-in drivers.
 
+mod anonymous;
 mod bandwidth;
 mod compare;
 mod diff;
+mod evidence;
 mod examples;
 mod findings;
 mod flags;
@@ -32,6 +34,7 @@ mod report;
 mod snapshots;
 mod support;
 mod unknown;
+mod verdicts;
 mod views;
 mod writing;
 mod xml;

@@ -103,3 +103,28 @@ fn a_gpu_that_is_named_twice_is_given_as_the_cause() {
     let run = rig.live(CHECK).env("CUDA_VISIBLE_DEVICES", "0,0").gives(3);
     run.says("CUDA did not start").says("names a GPU twice");
 }
+
+#[test]
+fn only_a_job_makes_a_gpu_busy_and_it_is_named() {
+    for idle in ["desktop=yes used-mib=1500", "mps-clients=0", "c2c-links=10 used-mib=30000"] {
+        check(&plain(2, &format!("gpu 0 {idle}")), "--strict", 0);
+    }
+    plain(2, "gpu 0 desktop=yes processes=1")
+        .live(CHECK)
+        .gives(3)
+        .says("busy with \"train 4000\" (");
+    plain(2, "gpu 0 mps-clients=1").live(CHECK).gives(3).says("nvidia-cuda-mps-server");
+}
+
+#[test]
+fn a_gpu_in_mig_does_not_hide_the_whole_ones() {
+    let rig = plain(3, "driver mig-hides=yes\ngpu 0 mig=yes\nfault 1 2 ones");
+    let run = check(&rig, "", 1);
+    assert_eq!((run.with_verdict("broken"), run.with_verdict("ok")), (vec![(1, 2)], vec![(2, 1)]));
+}
+
+#[test]
+fn peers_that_others_have_used_up_leave_a_pair_untested() {
+    let run = check(&plain(3, "peers 0 1 enable-error=711"), "", 3);
+    assert_eq!((run.says("Xorg").with_verdict("untested"), run.findings()), (vec![(0, 1)], vec![]));
+}

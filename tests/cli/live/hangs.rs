@@ -49,3 +49,12 @@ fn one_gpu_that_wedges_in_company_gets_no_healthy_pair_blamed() {
     assert_eq!((run.with_verdict("hang"), run.with_verdict("ok")), (vec![], vec![(0, 2), (2, 0)]));
     assert_eq!(json["gpus"]["0000:11:00.0"]["host"]["together"]["copy-read"]["outcome"], "ok");
 }
+
+#[test]
+fn pairs_that_were_left_after_their_like_hung_are_not_offered() {
+    let rig = plain(4, "fault 0-3 0-3 hang way=kernel-read");
+    let run = check(&rig, &format!("{IMPATIENT} --save saved.json"), 1);
+    assert_eq!(run.with_verdict("untested").len(), 6);
+    assert_eq!(rig.bare("pick 2 --from saved.json").gives(3).out, "");
+    rig.bare("nccl --from saved.json -i 0,3").gives(1).says("NCCL_P2P");
+}

@@ -48,7 +48,6 @@ fn a_mechanism_that_the_platform_lacks_is_no_fault() {
         (plain(2, denied_everywhere), lacks_ipc, "cuIpcOpenMemHandle failed with error 400"),
         (plain(2, "fault 0-1 own error=304 way=share via=export"), lacks_export, "error 304"),
         (plain(2, "").without_symbols(&["cuMemCreate"]), lacks_export, "lacks cuMemCreate"),
-        (plain(2, "gpu 0 exclusive=yes"), ["unsupported"; 2], "exclusive mode"),
     ] {
         let run = check(&rig, "--strict", 0);
         assert_eq!(across(&run, (0, 1)), verdicts, "{reason}");
@@ -72,4 +71,14 @@ fn atomics_are_tested_only_where_they_are_claimed() {
     assert_eq!(run.pair((0, 1))["test"]["atomics"]["wrong"]["first_offset"], 4100);
     assert_eq!(run.pair((1, 0))["test"]["atomics"], "ok");
     assert_eq!(run.pair((0, 2))["test"]["atomics"], Value::Null);
+}
+
+#[test]
+fn exclusive_mode_is_tested_across_processes() {
+    let rig = plain(3, "gpu 0-2 exclusive=yes");
+    let run = check(&rig, "--strict --soak 1ms", 0);
+    assert_eq!(across(&run, (2, 1)), ["ok"; 2]);
+    assert_eq!(run.findings(), [""; 0]);
+    let run = check(&plain(3, "gpu 0-2 exclusive=yes\nfault 2 1 zeros via=ipc"), "", 1);
+    assert_eq!((run.with_verdict("broken"), run.with_verdict("ok").len()), (vec![(2, 1)], 5));
 }

@@ -3,6 +3,7 @@
 mod blame;
 mod eligibility;
 mod hangs;
+mod limits;
 mod mechanisms;
 mod processes;
 mod random;
@@ -84,9 +85,9 @@ fn a_crash_or_an_error_is_charged_to_its_step() {
         assert_eq!(outcome_of("sticky", way, "error")["failed"]["error"]["code"], 700);
         assert_eq!(outcome_of("error=9999", way, "error")["failed"]["error"]["code"], 9999);
     }
-    let run = check(&plain(3, "peers 0 1 enable-error=711"), "", 1);
+    let run = check(&plain(3, "peers 0 1 enable-error=705"), "", 1);
     assert_eq!((run.with_verdict("error"), run.with_verdict("ok").len()), (vec![(0, 1)], 5));
-    run.says("Enabling peer access: cuCtxEnablePeerAccess failed with error 711");
+    run.says("Enabling peer access: cuCtxEnablePeerAccess failed with error 705");
 }
 
 #[test]
@@ -179,8 +180,8 @@ fn a_saved_check_gives_the_same_report() {
         let live = rig.live(&format!("{CHECK} -i 0,1,2 --save saved.json {options}")).gives(1);
         assert_eq!(rig.bare(&format!("check --from saved.json {options}")).gives(1).out, live.out);
     }
-    rig.live(&format!("{CHECK} --save no/folder.json"))
-        .gives(2)
+    rig.live(&format!("{CHECK} --save /dev/full"))
+        .gives(1)
         .says("p2p-broken")
         .warns("cannot write");
 }
@@ -206,4 +207,17 @@ fn junit_fails_the_broken_pairs_and_skips_the_untested() {
 #[test]
 fn a_program_that_does_not_serve_the_test_is_told_so() {
     assert!(matches!(Probe::new().test(&LiveTest::new()), Err(Error::NotServing)));
+}
+
+#[test]
+fn a_file_that_cannot_be_written_is_refused_before_the_test() {
+    let rig = plain(2, "").recording_calls();
+    for (options, cause) in [
+        ("--save no/such.json", "cannot write"),
+        ("-o root", "cannot write"),
+        ("--save ./x -o root/../x", "the same file"),
+    ] {
+        rig.live(&format!("{CHECK} {options}")).gives(2).warns(cause);
+    }
+    assert_eq!(rig.calls(), [""; 0]);
 }

@@ -42,9 +42,13 @@ fn finish(topo: Child, status: i32) -> Run {
 
 #[test]
 fn a_signal_blames_no_pair_and_leaves_no_worker_behind() {
-    for (signal, to_topo, to_workers) in
-        [("INT", true, false), ("TERM", true, true), ("TERM", false, true), ("KILL", true, false)]
-    {
+    for (signal, to_topo, to_workers) in [
+        ("INT", true, false),
+        ("HUP", true, false),
+        ("TERM", true, true),
+        ("TERM", false, true),
+        ("KILL", true, false),
+    ] {
         let rig = plain(3, "fault 2 1 wedge via=export");
         let topo = start(&rig, json_check(&rig, "--deadline 60"), "wedged-2");
         let workers = workers(&topo);
@@ -125,4 +129,23 @@ fn a_killed_worker_takes_its_children_with_it() {
     let helpers = fs::read_to_string(rig.path("helpers")).unwrap();
     assert_eq!(helpers.lines().count(), 1);
     wait_for_the_end_of(&helpers);
+}
+
+#[test]
+fn a_worker_that_is_killed_from_outside_leaves_its_pair_untested() {
+    let rig = plain(2, "fault 1 0 wedge via=export");
+    let topo = start(&rig, json_check(&rig, "--deadline 60"), "wedged-1");
+    fs::remove_file(rig.path("wedged-1")).unwrap();
+    send("KILL", &workers(&topo));
+    let run = finish(topo, 3);
+    assert_eq!(run.says("killed from outside").with_verdict("untested"), [(1, 0)]);
+}
+
+#[test]
+fn ctrl_c_while_cuda_starts_blames_no_driver() {
+    let rig = plain(2, "driver cuda-hang=yes").recording_calls();
+    let topo = start(&rig, json_check(&rig, "--strict"), "calls");
+    wait_for(|| rig.calls().iter().any(|call| call.starts_with("cuInit")));
+    send("INT", &topo.id().to_string());
+    assert_eq!(finish(topo, 3).says("interrupted").findings(), [""; 0]);
 }
