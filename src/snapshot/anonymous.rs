@@ -140,7 +140,7 @@ mod tests {
         Assignment.value Assignment.file TopologyFile.path TopologyFile.text";
     /// Those that name a product, a version or a device.
     const HARMLESS: &str = "Snapshot.format Origin.taken Host.kernel Host.driver Cpu.vendor Nvml.driver \
-        Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.slot Disk.name Row.name";
+        Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.slot Disk.name Row.name Row.description";
 
     /// Whether a field's own schema admits any text.
     fn is_free_text(schema: &Value) -> bool {

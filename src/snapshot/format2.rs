@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{
-    Count, Cuda, Disk, Event, Fact, FailedStep, Failure, Function, FunctionId, Gpu, Host,
-    HostBridge, HostId, Live, Logged, Mechanism, Memory, Nccl, Nic, NumaNode, Nvml, Origin,
-    Program, Record, Skip, Snapshot, SoakTime, Trial,
+    Count, Cuda, Disk, Event, Fact, Function, FunctionId, Gpu, Host, HostBridge, HostId, Live,
+    Logged, Mechanism, Memory, Nccl, Nic, NumaNode, Nvml, Origin, Program, Record, Skip, Snapshot,
+    SoakTime, Trial,
 };
 
 #[derive(Deserialize)]
@@ -105,13 +105,7 @@ impl OldLive {
         for (from, old) in self.gpus {
             live.host_nodes.extend(old.host_node.map(|node| (from, node)));
             live.withdrawn.extend(old.withdrawn.map(|skip| (from, skip)));
-            let mut add = |to: Memory, mechanism: Mechanism, mut outcome: Trial| {
-                let has_too_many_peers = |step: &mut FailedStep| {
-                    matches!(step.failure, Failure::Error { code: Some(711), .. })
-                };
-                if outcome.failed_step.take_if(has_too_many_peers).is_some() {
-                    outcome.skipped = Some(Skip::too_many_peers());
-                }
+            let mut add = |to: Memory, mechanism: Mechanism, outcome: Trial| {
                 let record = Record { from, to, mechanism, program: Program::Topo, outcome };
                 snapshot.results.push(record);
             };

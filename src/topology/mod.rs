@@ -4,6 +4,7 @@
 
 mod device;
 mod facts;
+mod floors;
 mod graph;
 mod hop;
 mod numa;
@@ -19,6 +20,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub use device::{Device, DeviceKind};
+pub(crate) use floors::Floors;
 pub(crate) use graph::{Edge, Node, Part};
 pub(crate) use hop::Hop;
 pub(crate) use numa::Affinity;

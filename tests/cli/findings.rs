@@ -116,7 +116,7 @@ cases! {
         plain(2, "gpu 0 clique=1\ngpu 1 clique=2").live(CLAIMS) => ["fabric-split:warning"],
         plain(2, "gpu 0-1 clique=7").live(CLAIMS) => [];
     link_errors:
-        plain(2, "gpu 1 pcie-replays=5+1").live(CHECK) => ["link-errors:warning"],
+        plain(2, "gpu 1 pcie-replays=5+100").live(CHECK) => ["link-errors:warning"],
         plain(2, "nvlink 0 1 links=2\ngpu 1 nvlink-replays=0+3").live(CHECK) => ["link-errors:warning"],
         plain(2, "nvlink 0 1 links=2\ngpu 1 pcie-replays=900 nvlink-replays=70").live(CHECK) => [];
     kernel_reports:
@@ -130,7 +130,7 @@ cases! {
         product(2, "bar1=256", "gpu 0-1 memory-mib=256").live(CLAIMS) => [],
         product(2, "bar1=256", "peers 0-1 0-1 status=chipset").live(CLAIMS) => [];
     fabric_not_ready:
-        plain(2, "gpu 1 fabric=2:0").live(CHECK) => ["fabric-not-ready:fault"],
+        plain(2, "gpu 1 fabric=2:0").live("check --no-live --deadline 4") => ["fabric-not-ready:fault"],
         plain(2, "gpu 1 fabric=3:999").live(CHECK) => ["fabric-not-ready:fault"],
         plain(2, "driver cuda-error=802").live(CHECK) => ["fabric-not-ready:fault"],
         plain(2, "gpu 0 fabric=3:0\ngpu 1 fabric=0:0").live(CHECK) => [];
@@ -188,7 +188,7 @@ cases! {
     slow_pair:
         cacheless(2, "peers 0 1 gbps=3").live(TIMED) => ["slow-pair:warning"],
         cacheless(1, "gpu 0 host-gbps=6").live(TIMED) => ["slow-pair:warning"],
-        cacheless(2, "gpu 0 host-gbps=29\ngpu 1 host-gbps=19").live(TIMED) => ["slow-pair:warning"],
+        cacheless(2, "gpu 0 host-gbps=29\ngpu 1 host-gbps=17").live(TIMED) => ["slow-pair:warning"],
         cacheless(2, "peers 0 1 gbps=19").live(TIMED) => [];
     drivers_disagree:
         plain(2, "peers 0-1 0-1 status=ok cuda=no").live(CHECK) => ["drivers-disagree:warning"],

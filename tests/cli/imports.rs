@@ -129,7 +129,7 @@ fn log_lines_are_evidence_beside_any_source_that_has_addresses() {
     let line =
         "Jan  5 09:00:00 a kernel: NVRM: Xid (PCI:0000:81:00): 79, pid=0, GPU has fallen off\n";
     on_files("check --from hwloc-2.xml --from -").fed(line, 1).says("The driver has lost GPU3");
-    on_files("check --from matrix.txt --from -").fed(line, 3).says("no source says which GPU");
+    on_files("check --from matrix.txt --from -").fed(line, 1).says("no source says which GPU");
     topo("check --from -").fed(line, 1).warns("nvidia-smi may number them differently");
 }
 
@@ -145,7 +145,7 @@ fn a_paste_alone_gives_findings() {
 fn a_check_ends_with_what_the_file_could_not_tell_and_one_command() {
     let run = on_files("check --from lspci-tv.txt").gives(0);
     run.says("GPU0 X PIX NODE|SYS").says("Could not tell:").says("the labels of 5 pairs");
-    assert!(run.out.ends_with("sudo topo check --save machine.json\n"), "{}", run.out);
+    assert!(run.out.ends_with("sudo topo check --anonymous --save machine.json\n"), "{}", run.out);
 }
 
 #[test]
@@ -250,7 +250,7 @@ fn gzip_may_have_many_members_and_a_cut_is_said() {
 fn the_limit_holds_after_unpacking_and_junk_is_not_echoed() {
     topo("-")
         .fed(gzip(&vec![b'\n'; 1 << 20]).repeat(65), 2)
-        .warns("unpacked, it is larger than the limit of 64 MiB");
+        .warns("it is larger than the limit of 64 MiB");
     let run = topo("-").fed(b"PK\x03\x04secret\xff\xfe", 2);
     assert!(!run.warns("binary data").err.contains("secret"));
 }

@@ -66,8 +66,9 @@ fn xid(code: u32, rest: &str) -> String {
 fn an_xid_that_no_rule_judges_is_named_and_an_applications_is_not() {
     let cleanup = xid(45, "Ch 00000001 caused by previous Xid 149");
     strict(xid(119, "Timeout") + &xid(13, "") + &xid(48, ""), 0).says("Xid 48 and 119 of GPU0");
-    strict(&cleanup, 0).says("logged Xid 149 of GPU0");
-    strict(format!("msg=\"{}\"\n", cleanup.trim()), 0).says("logged Xid 149 of GPU0");
+    strict(&cleanup, 1).says("a job was ended by Xid 149");
+    strict(format!("msg=\"{}\"\n", cleanup.trim()), 1).says("ended by Xid 149");
+    strict(xid(45, "caused by previous Xid 48"), 0).says("logged Xid 48 of GPU0");
     for (log, status) in [
         (xid(13, "") + &xid(45, "Ch 00000001"), 0),
         (xid(149, "") + &cleanup, 1),
@@ -81,4 +82,20 @@ fn an_xid_that_no_rule_judges_is_named_and_an_applications_is_not() {
 fn an_applications_xid_need_not_be_placed() {
     strict(format!("{MATRIX}{}", xid(31, "")), 0);
     strict(format!("{MATRIX}{}", xid(48, "")), 3).says("errors of 0000:07:00.0");
+}
+
+#[test]
+fn format_2_gets_the_events_that_its_lines_show() {
+    let saved = std::fs::read_to_string("tests/fixtures/released/v2-every-result.json").unwrap();
+    let mut snapshot: serde_json::Value = serde_json::from_str(&saved).unwrap();
+    for (code, words, times, event) in [
+        (145, "RLW_REMAP Nonfatal", 1, "nonfatal-xid"),
+        (145, "RLW_REMAP Nonfatal", 2, "xid"),
+        (45, "caused by previous Xid 145", 2, "after-xid"),
+    ] {
+        let (function, line) = (snapshot["gpus"][0]["function"].clone(), xid(code, words));
+        snapshot["kernel_log"] = serde_json::json!([{"function": function, "event": {"xid": code}, "times": times, "line": line}]);
+        let upgraded = topo("snapshot -").fed(snapshot.to_string(), 0).json();
+        assert_eq!(upgraded["kernel_log"][0]["event"][event], 145);
+    }
 }

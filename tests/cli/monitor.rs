@@ -121,9 +121,8 @@ fn the_file_holds_what_stdout_would_and_a_failed_write_is_an_error() {
     let check = "check --example seven-gpu-acs --format markdown";
     rig.bare(&format!("{check} -o report.md")).gives(1);
     assert_eq!(fs::read_to_string(rig.path("report.md")).unwrap(), rig.bare(check).gives(1).out);
-    rig.bare(&format!("{check} -o gone/report.md --save kept.json"))
-        .gives(2)
-        .warns("gone/report.md");
+    rig.bare(&format!("{check} -o gone/report.md")).gives(2).warns("gone/report.md");
+    rig.bare(&format!("{check} -o /dev/full --save kept.json")).gives(1).warns("/dev/full");
     assert!(rig.path("kept.json").exists());
     rig.bare(&format!("{check} -o same --save same")).gives(2).warns("the same file");
 }

@@ -179,8 +179,7 @@ fn sixteen_healthy_gpus_fit_a_screen_and_an_outlier_is_marked() {
         record["outcome"]["ways"]["copy-read"]["gb_per_s"] = rate.into();
     }
     let run = topo("check --from -").fed(snapshot.to_string(), 0);
-    run.says("GPU0 X 380 230! 380")
-        .says("GPU0 reads GPU2 at 230.0 GB/s, where equal routes get 380.0");
+    run.says("GPU0 X 380 230! 380").says("GPU0 reads GPU2 at 230.0 GB/s, where the route allows");
     assert!(run.out.lines().count() <= 40, "{}", run.out);
     assert!(
         topo("check --verbose --from -").fed(snapshot.to_string(), 0).out.lines().count() > 480

@@ -88,13 +88,6 @@ impl Skip {
     pub(crate) fn new(reason: SkipReason, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into() }
     }
-
-    /// For CUDA's error 711.
-    pub(crate) fn too_many_peers() -> Self {
-        let detail = "other processes, often Xorg, have used up the eight peers that a GPU may have \
-            (error 711); `sudo fuser -v /dev/nvidia*` lists them";
-        Self::new(SkipReason::TooManyPeers, detail)
-    }
 }
 
 impl fmt::Display for Step {

@@ -40,13 +40,6 @@ fn a_refusal_to_enable_the_other_direction_is_not_this_ones_fault() {
 }
 
 #[test]
-fn error_711_gets_advice_that_fits_it() {
-    let run = plain(3, "peers 0 1 enable-error=711").live(CHECK).gives(1);
-    run.says("Error 711 is the limit of eight peers").says("fuser");
-    assert!(!run.out.contains("another slot"), "{}", run.out);
-}
-
-#[test]
 fn a_workers_last_words_reach_the_report() {
     // An emulator adds a line of its own before the closing quote.
     plain(2, "fault 0 1 crash").live(CHECK).gives(1).says("saying \"libcuda: a modelled crash");

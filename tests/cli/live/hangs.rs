@@ -56,5 +56,5 @@ fn pairs_that_were_left_after_their_like_hung_are_not_offered() {
     let run = check(&rig, &format!("{IMPATIENT} --save saved.json"), 1);
     assert_eq!(run.with_verdict("untested").len(), 6);
     assert_eq!(rig.bare("pick 2 --from saved.json").gives(3).out, "");
-    rig.bare("nccl --from saved.json -i 0,3").gives(1).says("NCCL_P2P");
+    rig.live("nccl --checked saved.json -i 0,3").env("NCCL_P2P_LEVEL", "SYS").gives(1);
 }

@@ -155,7 +155,10 @@ pub(super) fn hidden(case: &Case<'_>) -> Option<Finding> {
         let unseen = topology.cuda().known().is_some()
             && gpu.bus_id().is_some()
             && topology.cuda_ordinal(gpu).is_none();
-        unseen && !topology.is_off_the_bus(gpu) && !case.topology.is_in_mig(gpu)
+        unseen
+            && !topology.is_for_a_guest(gpu.id)
+            && !topology.is_off_the_bus(gpu)
+            && !case.topology.is_in_mig(gpu)
     };
     let from_cuda = case.gpus().filter(is_hidden_from_cuda).collect_vec();
 

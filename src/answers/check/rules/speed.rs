@@ -7,18 +7,7 @@ use itertools::Itertools;
 use super::{Case, abridged, names, non_empty};
 use crate::answers::check::{Code, Finding, Pair, Remedy, Severity};
 use crate::snapshot::Mechanism;
-use crate::topology::Device;
-
-/// The shares below which a route is slow. `docs/findings.md` has the rates that they come from.
-struct Floors {
-    of_nominal: f64,
-    of_equals: f64,
-}
-
-const NVLINK: Floors = Floors { of_nominal: 0.68, of_equals: 0.85 };
-const PCIE: Floors = Floors { of_nominal: 0.45, of_equals: 0.6 };
-/// The same of what a pair on PCIe gets without peer access.
-const OF_THE_HOSTS_WAY: f64 = 0.6;
+use crate::topology::{Device, Floors};
 
 /// The rate of one route in one direction.
 struct Measured<'a> {
@@ -58,9 +47,9 @@ impl<'a> Measured<'a> {
 
     fn floors(&self) -> Floors {
         if self.pair.is_some_and(|pair| pair.is_nvlink() && pair.is_claimed()) {
-            NVLINK
+            Floors::NVLINK
         } else {
-            PCIE
+            Floors::PCIE
         }
     }
 
@@ -111,7 +100,8 @@ pub(super) fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
         if let Some(nominal) = measured.nominal.filter(|&nominal| is_under(of_nominal, nominal)) {
             return Some(format!("the route allows {nominal:.1}"));
         }
-        if let Some(rate) = measured.through_host().filter(|&rate| is_under(OF_THE_HOSTS_WAY, rate))
+        if let Some(rate) =
+            measured.through_host().filter(|&rate| is_under(Floors::OF_THE_HOSTS_WAY, rate))
         {
             return Some(format!("a copy through the host gets {rate:.1}"));
         }

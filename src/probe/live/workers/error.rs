@@ -7,6 +7,9 @@ use crate::probe::cuda::{CallError, code};
 use crate::probe::live::limits;
 use crate::snapshot::{Failure, Skip, SkipReason};
 
+const PEERS_USED_UP: &str = "other processes, often Xorg, have used up the eight peers that a GPU may \
+    have, and `sudo fuser -v /dev/nvidia*` lists them";
+
 #[derive(Clone)]
 pub(in crate::probe::live) enum StepError {
     Call(CallError),
@@ -49,7 +52,7 @@ impl StepError {
             return Some(Skip::new(SkipReason::RanShort, format!("{}: {self}", limits::SHORTAGE)));
         }
         let (reason, words) = match self.code()? {
-            code::TOO_MANY_PEERS => return Some(Skip::too_many_peers()),
+            code::TOO_MANY_PEERS => (SkipReason::TooManyPeers, PEERS_USED_UP),
             code::OUT_OF_MEMORY => (SkipReason::OutOfMemory, "out of memory"),
             code::UNAVAILABLE => (SkipReason::ExclusiveMode, "in exclusive or prohibited mode"),
             code::NO_JIT | code::JIT_DISABLED => (SkipReason::NoPtxCompiler, "no PTX compiler"),
