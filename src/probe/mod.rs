@@ -206,6 +206,7 @@ impl Probe {
             }
         }
         if scope.depth >= Depth::Health {
+            sysfs.add_limits(&mut snapshot.nccl);
             if !hung {
                 sysfs.add_device_nodes(&mut snapshot);
             }

@@ -20,6 +20,12 @@ pub(crate) struct Nccl {
     pub(crate) peer_memory: Fact<bool>,
     /// Whether the NVIDIA kernel module is the open one, from `/sys/module/nvidia/taint`.
     pub(crate) open_driver: Fact<bool>,
+    /// The size of `/dev/shm`.
+    #[serde(default)]
+    pub(crate) shm_mib: Fact<u64>,
+    /// How much memory a process may lock; absent if there is no limit.
+    #[serde(default)]
+    pub(crate) locked_kib: Fact<u64>,
 }
 
 /// A variable of NCCL's that decides a route.

@@ -125,3 +125,19 @@ fn a_rate_is_slow_only_under_a_floor_and_when_measured_again() {
         assert_eq!(found.contains(&"slow-pair:warning".into()), status == 1, "{lines}");
     }
 }
+
+#[test]
+fn tight_limits_are_a_note_where_a_job_would_meet_them() {
+    let rig = rails(&[("", ""); 2], "");
+    for (bytes, found) in [("8388608", "tight-limits:note"), ("unlimited", "")] {
+        put(
+            &rig,
+            "proc/self/limits",
+            &format!("Max locked memory   {bytes}   unlimited   bytes\n"),
+        );
+        assert_eq!(findings(&rig, "--no-live", 0).concat(), found);
+    }
+    let mut snapshot = rig.live("snapshot").gives(0).json();
+    snapshot["nccl"]["shm_mib"] = 64.into();
+    topo("check -").fed(snapshot.to_string(), 0).says("/dev/shm has 64 MiB").says("--shm-size=1g");
+}

@@ -57,6 +57,7 @@ codes! {
     RankContradictsLabel "rank-contradicts-label",
     NumaUnknown "numa-unknown",
     SmallBar1 "small-bar1",
+    TightLimits "tight-limits",
     AcsUnknown "acs-unknown",
     FlatVirtualTopology "flat-virtual-topology",
     GpuWithoutDriver "gpu-without-driver",

@@ -116,7 +116,9 @@ fn add_origin(ours: &mut Origin, theirs: Origin) {
 }
 
 fn add_nccl(ours: &mut Nccl, theirs: Nccl) {
-    let Nccl { variables, topology_file, peer_memory, open_driver } = theirs;
+    let Nccl { variables, topology_file, peer_memory, open_driver, shm_mib, locked_kib } = theirs;
+    fill(&mut ours.shm_mib, shm_mib);
+    fill(&mut ours.locked_kib, locked_kib);
     fill(&mut ours.variables, variables);
     ours.topology_file = ours.topology_file.take().or(topology_file);
     fill(&mut ours.peer_memory, peer_memory);

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use super::Sysfs;
 use super::classes::Node;
 use crate::probe::Depth;
-use crate::snapshot::{Architecture, Cpu, Fact, Host, NumaNode};
+use crate::snapshot::{Architecture, Cpu, Fact, Host, Nccl, NumaNode};
 
 /// DMI vendors that mean a virtual machine. Amazon and Google use theirs on bare metal too.
 const HYPERVISORS: [&str; 5] =
@@ -44,6 +44,21 @@ impl Sysfs {
             });
         }
         host
+    }
+
+    /// What a job that was started in place of this process could share and lock.
+    pub(in crate::probe) fn add_limits(&self, nccl: &mut Nccl) {
+        let shm = rustix::fs::statvfs(self.folder("dev").path("shm")).ok();
+        // A tmpfs without a limit has no blocks.
+        let bytes =
+            shm.map(|shm| shm.f_blocks.saturating_mul(shm.f_frsize)).filter(|&bytes| bytes > 0);
+        nccl.shm_mib = bytes.map(|bytes| bytes >> 20).into();
+        nccl.locked_kib = self.folder("proc/self").text("limits").and_then(|limits| {
+            let soft = limits
+                .split_once("Max locked memory")
+                .and_then(|(_, rest)| rest.split_whitespace().next());
+            soft.and_then(|bytes| bytes.parse::<u64>().ok()).map(|bytes| bytes >> 10).into()
+        });
     }
 
     /// The first CPU is enough: all of `cpuinfo` is slow to read.

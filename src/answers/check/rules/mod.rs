@@ -8,6 +8,7 @@ mod errors;
 mod expected;
 mod fabric;
 pub(super) mod iommu;
+mod jobs;
 mod mechanisms;
 mod nics;
 mod nvlink;
@@ -65,6 +66,7 @@ const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
     claims::rank,
     presence::numa_unknown,
     iommu::small_bar1,
+    jobs::tight_limits,
     acs::unknown,
     presence::flat_vm,
     presence::without_driver,
