@@ -1,5 +1,6 @@
 //! The live test as the command line runs it: its flags, its signals and its progress bar.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -31,6 +32,15 @@ pub(super) struct LiveArgs {
     /// Also test GPUs that are in use, which takes hundreds of MiB from their jobs
     #[arg(long, conflicts_with = "no_live")]
     include_busy: bool,
+    /// Afterwards run the NCCL that a job would load; if it fails, find a setting under which it passes
+    #[arg(long, conflicts_with = "no_live")]
+    nccl: bool,
+    /// The same, with this libnccl.so.2
+    #[arg(long, conflicts_with = "no_live", value_name = "PATH")]
+    nccl_library: Option<PathBuf>,
+    /// With --nccl: put this many ranks on each GPU, so that a machine with one GPU can try it
+    #[arg(long, conflicts_with = "no_live", value_name = "N", default_value = "1", value_parser = clap::value_parser!(u8).range(1..=8))]
+    ranks_per_gpu: u8,
 }
 
 impl LiveArgs {
@@ -39,7 +49,13 @@ impl LiveArgs {
         let mut test = LiveTest::new()
             .include_busy(self.include_busy)
             .bandwidth(self.bandwidth)
-            .concurrent(self.concurrent);
+            .concurrent(self.concurrent)
+            .nccl(self.nccl)
+            .ranks_per_gpu(self.ranks_per_gpu.into());
+        if let Some(path) = &self.nccl_library {
+            // A bare name would be sought on the loader's path.
+            test = test.nccl_library(std::path::absolute(path).unwrap_or(path.clone()));
+        }
         if let Some(bytes) = self.buffer_size {
             test = test.buffer_bytes(bytes);
         }
@@ -55,6 +71,10 @@ impl LiveArgs {
         let timed = attempts.any(|attempt| attempt.gb_per_s.is_some());
         if (self.bandwidth || self.concurrent) && !timed {
             output::warn("bandwidth can only be measured on a live machine with its drivers");
+        }
+        let has_nccl = snapshot.live.known().is_some_and(|live| !live.nccl.is_not_collected());
+        if (self.nccl || self.nccl_library.is_some()) && !has_nccl {
+            output::warn("NCCL can only be run on a live machine with its drivers");
         }
         if self.soak.is_some() && snapshot.live.known().is_none_or(|live| live.soak.is_none()) {
             output::warn("a soak can only be run on a live machine with its drivers");

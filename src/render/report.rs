@@ -46,6 +46,7 @@ pub(super) fn json(report: &Report, policy: &Policy) -> Object {
         .with_list("pairs", report.pairs().iter().map(pair))
         .with_list("concurrent", shares)
         .with("nccl", nccl(&report.nccl))
+        .with("nccl_test", &report.nccl_test)
         .with_list("findings", report.findings().iter().map(|found| finding(found, policy)))
         .with("verdict", Standing::of(report, policy).name())
 }

@@ -10,7 +10,8 @@ use super::{Fact, Snapshot, Variable};
 /// The fields that hold a sentence of topo's own, with others' words in quotes or as a path.
 const SENTENCES: [&str; 4] = ["reason", "detail", "message", "unidentified"];
 /// The fields that quote files and their names freely, and what stands in their place.
-const REMARKS: [(&str, &str); 6] = [
+const REMARKS: [(&str, &str); 7] = [
+    ("said", "a warning"),
     ("doubts", "a source was cut off, or the sources contradict each other"),
     ("fragments", "a source showed more than could be read"),
     ("warnings", "something could not be read"),
@@ -63,6 +64,9 @@ impl Snapshot {
             if matches!(variable, Variable::TopoFile | Variable::GraphFile) {
                 keep_file_name(&mut assignment.value);
             }
+        }
+        if let Some(test) = self.live.known_mut().and_then(|live| live.nccl.known_mut()) {
+            keep_file_name(&mut test.library.path);
         }
         let Some(file) = &mut self.nccl.topology_file else { return };
         keep_file_name(&mut file.path);
@@ -137,10 +141,10 @@ mod tests {
 
     /// Those that are dropped or cut by their type.
     const BY_TYPE: &str = "Host.name Gpu.uuid Gpu.serial Nic.interface Logged.line Cuda.visible_devices \
-        Assignment.value Assignment.file TopologyFile.path TopologyFile.text";
+        Assignment.value Assignment.file TopologyFile.path TopologyFile.text NcclLibrary.path";
     /// Those that name a product, a version or a device.
     const HARMLESS: &str = "Snapshot.format Origin.taken Host.kernel Host.driver Cpu.vendor Nvml.driver \
-        Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.slot Disk.name Row.name Row.description";
+        Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.slot Disk.name Row.name Row.description NcclConnection.via";
 
     /// Whether a field's own schema admits any text.
     fn is_free_text(schema: &Value) -> bool {

@@ -81,8 +81,9 @@ pub(crate) use nccl::{Assignment, Nccl, TopologyFile, Variable};
 pub(crate) use origin::{Origin, Source};
 pub(crate) use pci::{Acs, BROADCOM, Function, Hex, HostBridge, Link, LinkEnd, MAX_DEPTH, NVIDIA};
 pub(crate) use results::{
-    Attempt, Damage, Delivery, FailedStep, Failure, Live, Mechanism, Memory, Program, Record,
-    Shape, Skip, SkipReason, SoakTime, Step, Trial, Way,
+    Attempt, Damage, Delivery, Ending, FailedStep, Failure, Live, Mechanism, Memory,
+    NcclConnection, NcclLibrary, NcclRun, NcclStep, NcclTest, Program, Record, Setting, Shape,
+    Skip, SkipReason, SoakTime, Step, Trial, Way,
 };
 use serde::{Deserialize, Serialize};
 #[cfg(feature = "import")]

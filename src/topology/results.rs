@@ -2,8 +2,8 @@
 
 use super::{Device, Topology};
 use crate::snapshot::{
-    Capability, Cause, Claim, FabricState, Fact, Mechanism, Memory, P2pStatus, Record, Skip,
-    SkipReason, Trial,
+    Capability, Cause, Claim, FabricState, Fact, Failure, Mechanism, Memory, NcclTest, P2pStatus,
+    Record, Skip, SkipReason, Trial,
 };
 
 impl<'a> Topology<'a> {
@@ -71,15 +71,9 @@ impl<'a> Topology<'a> {
         let records = self.records(from, Memory::Gpu(to.id));
         let by =
             |mechanism: Mechanism| records.iter().filter(move |one| one.mechanism == mechanism);
-        // A pair that was left because its like had hung is no sounder than they are.
-        let is_suspect = |trial: &Trial| {
-            trial.failed()
-                || trial
-                    .skipped
-                    .as_ref()
-                    .is_some_and(|skip| skip.reason == SkipReason::TooManyHangs)
+        let failed = |mechanism: Mechanism| {
+            by(mechanism).any(|one| one.outcome.failed() || was_left(&one.outcome))
         };
-        let failed = |mechanism: Mechanism| by(mechanism).any(|one| is_suspect(&one.outcome));
         let works = |&mechanism: &Mechanism| {
             !failed(mechanism) && by(mechanism).any(|one| one.outcome.passed())
         };
@@ -103,6 +97,20 @@ impl<'a> Topology<'a> {
         let both =
             self.records(a, Memory::Gpu(b.id)).iter().chain(self.records(b, Memory::Gpu(a.id)));
         both.filter(|one| one.mechanism == Mechanism::ThroughHost).any(|one| one.outcome.failed())
+    }
+
+    /// Whether peer access between two GPUs hung, or was left because its like had.
+    pub(crate) fn has_hung(&self, a: &Device, b: &Device) -> bool {
+        let both =
+            self.records(a, Memory::Gpu(b.id)).iter().chain(self.records(b, Memory::Gpu(a.id)));
+        both.map(|record| &record.outcome).any(|trial| {
+            was_left(trial)
+                || trial.failures().any(|failure| matches!(failure, Failure::Hang { .. }))
+        })
+    }
+
+    pub(crate) fn nccl_test(&self) -> &'a Fact<NcclTest> {
+        self.live().known().map_or(&Fact::NotCollected, |live| &live.nccl)
     }
 
     /// Whether anything failed between two GPUs.
@@ -140,4 +148,9 @@ impl<'a> Topology<'a> {
             || control().any(|record| record.outcome.failed())
             || skips.any(|skip: &Skip| matches!(skip.reason, Unusable | Wedged | FailedControl))
     }
+}
+
+/// A pair that was left because its like had hung is no sounder than they are.
+fn was_left(trial: &Trial) -> bool {
+    trial.skipped.as_ref().is_some_and(|skip| skip.reason == SkipReason::TooManyHangs)
 }

@@ -89,11 +89,11 @@ fn a_refusal_means_host_memory_on_pcie_and_a_stop_on_nvlink() {
 fn check_says_what_nccl_will_do_and_what_to_look_at_next() {
     let run = spread("").live(CHECK).gives(0);
     run.says("NCCL will use peer access for 2 of the 12").says("NCCL_P2P_LEVEL=SYS would give");
-    assert!(!run.says("If a job still hangs").out.contains("vLLM"));
+    assert!(!run.says("`topo check --nccl` runs").out.contains("vLLM"));
 
     let run = spread("nvlink 2 3 links=4\nfault 0 1 ones").live(CHECK).gives(1);
     run.says("Workaround: NCCL_P2P_LEVEL=NVL keeps").says("--disable-custom-all-reduce");
-    assert!(!run.out.contains("P2P_DISABLE") && !run.out.contains("still hangs"));
+    assert!(!run.out.contains("P2P_DISABLE") && !run.out.contains("--nccl`"));
     spread("fault 0-2 3 drop").live(CHECK).gives(1).says("Workaround: NCCL_P2P_LEVEL=PHB keeps");
 
     let run = spread("nvlink 0 1 links=4\npeers 0-1 0-1 status=none").live(CHECK).gives(1);

@@ -39,6 +39,7 @@ codes! {
     FabricNotReady "fabric-not-ready",
     NvlinkWithoutPeerAccess "nvlink-without-peer-access",
     NotAsExpected "not-as-expected",
+    NcclFails "nccl-fails",
     DriverFailed "driver-failed",
     AcsRedirect "acs-redirect",
     IommuTranslating "iommu-translating",

@@ -5,6 +5,7 @@ mod answer;
 mod causes;
 mod control;
 mod finding;
+mod nccl_run;
 mod pair;
 mod policy;
 mod results;
@@ -33,7 +34,7 @@ pub(crate) use sharing::Share;
 pub(crate) use workaround::NcclForecast;
 
 use crate::answers::Unknown;
-use crate::snapshot::{Skip, SoakTime};
+use crate::snapshot::{Fact, NcclTest, Skip, SoakTime};
 use crate::topology::{Device, Topology};
 
 /// What `topo check` reports. It is a pure function of the snapshot.
@@ -60,6 +61,9 @@ pub struct Report {
     pub(crate) live: bool,
     pub(crate) soak: Option<SoakTime>,
     pub(crate) nccl: NcclForecast,
+    /// The runs of the real NCCL, and what to say of the one that passed.
+    pub(crate) nccl_test: Fact<NcclTest>,
+    pub(crate) nccl_passed: Vec<String>,
 
     pub(crate) modelled: bool,
     /// What it could not tell.
@@ -90,6 +94,8 @@ impl Report {
             findings: Vec::new(),
             shares: Vec::new(),
             nccl: NcclForecast::default(),
+            nccl_test: topology.nccl_test().clone(),
+            nccl_passed: Vec::new(),
             unknowns: Vec::new(),
             live: topology.live().known().is_some(),
 
@@ -102,6 +108,7 @@ impl Report {
         }
         report.shares = sharing::shares(topology, &report);
         report.nccl = NcclForecast::new(topology);
+        report.nccl_passed = nccl_run::sentences(topology);
         report.unknowns = summary::gaps(topology, &report);
 
         let case = rules::Case { topology, report: &report, expected };

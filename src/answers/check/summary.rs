@@ -35,6 +35,7 @@ pub(super) fn of(report: &Report, policy: &Policy) -> String {
     }
     if sentences.is_empty() {
         sentences.push(success(report));
+        sentences.extend(report.nccl_test.known().map(|_| "NCCL passed too.".into()));
         if !warnings.is_empty() {
             sentences.push(format!("The machine has {}.", list(&warnings)));
         }

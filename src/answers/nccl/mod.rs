@@ -10,6 +10,7 @@ mod change;
 mod file;
 mod job;
 mod machine;
+mod messages;
 #[cfg(feature = "cli")]
 mod nics;
 mod pairs;
@@ -18,6 +19,7 @@ mod place;
 #[cfg(feature = "cli")]
 mod prediction;
 mod rates;
+mod search;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -26,8 +28,10 @@ mod totals;
 pub(crate) use advice::Advice;
 pub(crate) use change::{Change, VLLM_ADVICE, VLLM_FLAG};
 pub(crate) use job::Job;
+pub(crate) use messages::Message;
 pub(crate) use pairs::{Connection, Reason, Transport};
 pub(crate) use path::{PathType, PathTypes};
+pub(crate) use search::Search;
 pub(crate) use settings::Settings;
 pub(crate) use totals::Totals;
 #[cfg(feature = "cli")]

@@ -139,7 +139,11 @@ fn load() -> Option<Result<Api>> {
 
 /// # Safety
 /// `library` is loaded, and `F` is a pointer to a function of the symbol's type.
-unsafe fn symbol<F>(library: *mut c_void, name: &str, required: bool) -> Result<Option<F>> {
+pub(super) unsafe fn symbol<F>(
+    library: *mut c_void,
+    name: &str,
+    required: bool,
+) -> Result<Option<F>> {
     let terminated = CString::new(name).expect("a name holds no zero");
     // SAFETY: the caller's promise.
     let address = unsafe { libc::dlsym(library, terminated.as_ptr()) };

@@ -4,10 +4,12 @@
 //! access does not expose, and it refuses to launch a kernel on another context's buffer.
 
 mod api;
+mod collective;
 mod driver;
 mod error;
 mod gpu;
 mod memory;
+mod nccl;
 mod numa;
 mod owned;
 mod pattern;
@@ -19,6 +21,7 @@ pub(super) use driver::{Access, Driver, Listing};
 pub(super) use error::{CallError, code};
 pub(super) use gpu::{Gpu, Setup};
 pub(super) use memory::{Buffer, Far};
+pub(super) use nccl::Nccl;
 pub(super) use pattern::{Fill, Pattern, Tally};
 pub(super) use sharing::Ticket;
 pub(super) use stream::SAMPLES;

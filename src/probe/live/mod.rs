@@ -6,6 +6,7 @@
 
 mod input;
 mod limits;
+mod nccl;
 mod options;
 mod plan;
 mod protocol;
@@ -45,6 +46,12 @@ pub(super) fn run(probe: &Probe, test: &LiveTest, scope: &Scope) -> Result<Snaps
     if !test.claims_only {
         let plan = input::plan(&Topology::of_any(&snapshot), test);
         run::all(&plan, &mut workers, &Sysfs::open(&probe.root)?, &mut snapshot);
+        if test.nccl {
+            let results = nccl::test(probe, &mut workers, &Topology::of_any(&snapshot), test);
+            if let Some(live) = snapshot.live.known_mut() {
+                live.nccl = results;
+            }
+        }
     }
     workers.close();
     Ok(snapshot)

@@ -1,5 +1,6 @@
 //! What the live test is asked to do.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// What [`Probe::test`](crate::Probe::test) should do.
@@ -13,6 +14,9 @@ pub struct LiveTest {
     pub(super) bandwidth: bool,
     pub(super) concurrent: bool,
     pub(super) soak: Option<Duration>,
+    pub(super) nccl: bool,
+    pub(super) nccl_library: Option<PathBuf>,
+    pub(super) ranks_per_gpu: usize,
 }
 
 impl Default for LiveTest {
@@ -36,6 +40,9 @@ impl LiveTest {
             bandwidth: false,
             concurrent: false,
             soak: None,
+            nccl: false,
+            nccl_library: None,
+            ranks_per_gpu: 1,
         }
     }
 
@@ -76,6 +83,22 @@ impl LiveTest {
     /// Afterwards keeps all the GPUs at work for this long, and checks every transfer.
     pub fn soak(self, duration: Duration) -> Self {
         Self { soak: Some(duration), ..self }
+    }
+
+    /// Afterwards runs the NCCL that a job would load, and if that fails, looks for a setting under
+    /// which it passes.
+    pub fn nccl(self, nccl: bool) -> Self {
+        Self { nccl, ..self }
+    }
+
+    /// The same, with this `libnccl.so.2`.
+    pub fn nccl_library(self, path: impl Into<PathBuf>) -> Self {
+        Self { nccl: true, nccl_library: Some(path.into()), ..self }
+    }
+
+    /// Puts up to eight of NCCL's ranks on each GPU, so that a machine with one can try it.
+    pub fn ranks_per_gpu(self, count: usize) -> Self {
+        Self { ranks_per_gpu: count.clamp(1, 8), ..self }
     }
 
     pub(super) fn is_timed(&self) -> bool {

@@ -1,9 +1,11 @@
 //! What the parent asks of a worker. None of it is stored or promised: both ends are one program.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::probe::cuda::{Buffer, CallError, Fill, Movement, Pattern, Setup, Ticket};
-use crate::snapshot::BusId;
+use crate::snapshot::{BusId, NcclStep};
 
 /// Set in a worker's environment. Its standard input is then a socket to the parent.
 pub(super) const WORKER_VARIABLE: &str = "GPU_TOPO_LIVE_TEST_CHILD";
@@ -60,6 +62,27 @@ pub(super) enum Request {
         gpu: BusId,
         far: Target,
         pattern: Pattern,
+    },
+    /// Gives an `NcclLibrary`.
+    LoadNccl(PathBuf),
+    /// Gives an invitation.
+    Invite,
+    Join {
+        gpu: BusId,
+        invitation: Vec<u8>,
+        rank: usize,
+        ranks: usize,
+    },
+    /// Gives the number of wrong words.
+    Collective {
+        gpu: BusId,
+        step: NcclStep,
+        pattern: Pattern,
+    },
+    /// Gives the seconds of one.
+    TimeAllReduce {
+        gpu: BusId,
+        bytes: usize,
     },
     Close,
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::limits;
 use super::protocol::{Opened, Request, Target, WORKER_VARIABLE};
 use super::wire::Wire;
-use crate::probe::cuda::{CallError, Driver, Far, Gpu, Setup};
+use crate::probe::cuda::{CallError, Driver, Far, Gpu, Nccl, Setup};
 use crate::snapshot::BusId;
 
 static SERVED: AtomicBool = AtomicBool::new(false);
@@ -61,7 +61,7 @@ pub(super) fn is_served() -> bool {
 /// When its work is done it ends the process, so it returns only an error.
 fn serve() -> io::Result<Infallible> {
     let wire = Wire::new(io::stdin().as_fd().try_clone_to_owned()?.into());
-    let mut worker = Worker { wire, driver: Driver::default(), gpus: BTreeMap::new() };
+    let mut worker = Worker { wire, driver: Driver::default(), gpus: BTreeMap::new(), nccl: None };
     loop {
         let request: Request = match worker.wire.receive() {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
@@ -84,6 +84,7 @@ struct Worker {
     wire: Wire,
     driver: Driver,
     gpus: BTreeMap<BusId, Gpu>,
+    nccl: Option<Nccl>,
 }
 
 impl Worker {
@@ -122,6 +123,27 @@ impl Worker {
             Request::Chase { gpu, far, pattern } => {
                 json!(self.gpu(gpu)?.chase(self.far(far)?, pattern)?)
             }
+            Request::LoadNccl(path) => {
+                let (nccl, library) = Nccl::load(&path)?;
+                self.nccl = Some(nccl);
+                json!(library)
+            }
+            Request::Invite => json!(self.nccl()?.invite()?),
+            Request::Join { gpu, invitation, rank, ranks } => {
+                let gpu = self.gpus.get(&gpu).ok_or_else(|| not_open(gpu))?;
+                json!(gpu.join(
+                    self.nccl.as_mut().ok_or_else(no_nccl)?,
+                    &invitation,
+                    rank,
+                    ranks
+                )?)
+            }
+            Request::Collective { gpu, step, pattern } => {
+                json!(self.gpu(gpu)?.collective(self.nccl()?, step, pattern)?)
+            }
+            Request::TimeAllReduce { gpu, bytes } => {
+                json!(self.gpu(gpu)?.time_all_reduce(self.nccl()?, bytes)?)
+            }
             Request::Close => {
                 json!(mem::take(&mut self.gpus).into_values().for_each(Gpu::close_before_exit))
             }
@@ -159,6 +181,10 @@ impl Worker {
         self.gpus.get_mut(&id).ok_or_else(|| not_open(id))
     }
 
+    fn nccl(&self) -> Result<&Nccl, CallError> {
+        self.nccl.as_ref().ok_or_else(no_nccl)
+    }
+
     fn far(&self, target: Target) -> Result<Far<'_>, CallError> {
         Ok(match target {
             Target::Own(buffer) => Far::Own(buffer),
@@ -170,4 +196,8 @@ impl Worker {
 
 fn not_open(id: BusId) -> CallError {
     CallError::without_code(format!("{id} is not open"))
+}
+
+fn no_nccl() -> CallError {
+    CallError::without_code("NCCL is not loaded")
 }

@@ -18,9 +18,6 @@ use crate::topology::Device;
 use crate::util::json::Object;
 use crate::util::words;
 
-const WHAT_NEXT: &str = "run it with NCCL_DEBUG=INFO, and look at the size of /dev/shm in a \
-    container, at NCCL_SOCKET_IFNAME between machines, and at whether every rank makes the same calls.";
-
 impl Export for Checked<'_> {
     const SHOWS_UNKNOWNS: bool = true;
 
@@ -83,10 +80,12 @@ fn page(checked: &Checked<'_>) -> Page {
                 .of("(`--verbose` shows the fixes for every finding, not only the likely cause.)"),
         );
     }
-    if report.nccl.totals.pairs > 0 {
+    if !report.nccl_passed.is_empty() {
+        page.gap().text(report.nccl_passed.join(" "));
+    } else if report.nccl.totals.pairs > 0 {
         page.gap().text(report.nccl.summary());
         if tone == Tone::Good {
-            page.lead(Tone::Strong.of("If a job still hangs,"), WHAT_NEXT);
+            page.text("`topo check --nccl` runs your job's own NCCL too.");
         }
     }
     // What makes the check incomplete is in its first sentences.

@@ -1,6 +1,7 @@
 //! What came of moving data, whichever program moved it. Verdicts are drawn from it later.
 
 mod attempt;
+mod group;
 mod unfinished;
 
 use std::collections::BTreeMap;
@@ -9,8 +10,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{FunctionId, ParseBusIdError};
+use super::{Fact, FunctionId, ParseBusIdError};
 pub(crate) use attempt::{Attempt, Damage, Delivery, Shape, Way};
+pub(crate) use group::{Ending, NcclConnection, NcclLibrary, NcclRun, NcclStep, NcclTest, Setting};
 pub(crate) use unfinished::{FailedStep, Failure, Skip, SkipReason, Step};
 
 /// One GPU's access to one memory, and what came of it.
@@ -54,6 +56,9 @@ pub(crate) struct Live {
     /// Present if a soak was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) soak: Option<SoakTime>,
+    /// With `--nccl`. It is unreadable if there was no NCCL to run.
+    #[serde(default)]
+    pub(crate) nccl: Fact<NcclTest>,
 }
 
 /// How long a soak was to last, and how long it did.

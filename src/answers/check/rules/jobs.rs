@@ -1,8 +1,64 @@
 //! What stops a job on sound hardware.
 
 use super::{Case, non_empty};
+use crate::answers::Unknown;
 use crate::answers::check::{Code, Finding, Remedy, Severity};
+use crate::answers::nccl::{Message, VLLM_FLAG};
+use crate::snapshot::{Ending, Fact, NcclRun};
 use crate::util::words;
+
+pub(super) fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
+    let test = case.topology.nccl_test().known()?;
+    let (first, later) = test.runs.split_first()?;
+    let how = match &first.ending {
+        Ending::Failed(failure) => failure.to_string(),
+        Ending::Wrong { gpu, words } => {
+            format!(
+                "{} on {}",
+                words::count(*words as usize, "wrong word"),
+                case.name(&[*gpu].into())
+            )
+        }
+        Ending::Passed | Ending::Skipped(_) => return None,
+    };
+    let summary = format!("NCCL fails in its {}: {how}.", first.step);
+    let mut finding = Finding::new(Code::NcclFails, Severity::Fault, summary)
+        .blaming(test.ranks.iter().copied())
+        .because([format!("The library is {}.", test.library)])
+        .because(first.said.iter().map(|warning| format!("It says: {warning}")));
+    if let Some(Message { cause, fix, .. }) = Message::among(&first.said) {
+        finding = finding.because([cause.into()]).advise(Remedy::Lasting, fix);
+    }
+    if let Some(run) = test.best() {
+        let flag = if case.report.nccl.breaks_vllm {
+            format!(" vllm serve {VLLM_FLAG}")
+        } else {
+            String::new()
+        };
+        return Some(
+            finding.advise(Remedy::Now, "NCCL passed with this:").run(run.variables() + &flag),
+        );
+    }
+    let tried = later.iter().filter(|run| run.ending.is_fault()).map(NcclRun::variables);
+    let tried = non_empty(tried)
+        .map(|tried| format!("It also failed with each of these: {}.", tried.join("; ")));
+    Some(
+        finding
+            .because(tried)
+            .advise(Remedy::Next, "Try another release of NCCL, with --nccl-library."),
+    )
+}
+
+pub(super) fn nccl_in_doubt(case: &Case<'_>) -> Option<Unknown> {
+    let why = match case.topology.nccl_test() {
+        Fact::Unreadable(error) => &error.reason,
+        test => match &test.known()?.runs.first()?.ending {
+            Ending::Skipped(skip) => &skip.detail,
+            _ => return None,
+        },
+    };
+    Some(Unknown::gap("nccl", format!("NCCL was not run as it is set: {why}")))
+}
 
 pub(super) fn tight_limits(case: &Case<'_>) -> Option<Finding> {
     /// What NCCL's manual has a container started with.

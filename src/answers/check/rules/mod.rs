@@ -43,6 +43,7 @@ const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
     fabric::not_ready,
     claims::over_nvlink,
     expected::differs,
+    jobs::nccl_fails,
     driver::failed,
     acs::on_switches,
     acs::on_root_ports,
@@ -86,6 +87,7 @@ const DOUBTS: &[fn(&Case<'_>) -> Option<Unknown>] = &[
     errors::log_in_doubt,
     errors::other_xids,
     pcie::in_doubt,
+    jobs::nccl_in_doubt,
 ];
 
 pub(super) fn findings(case: &Case<'_>) -> Vec<Finding> {

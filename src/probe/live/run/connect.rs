@@ -53,7 +53,7 @@ impl Runner<'_, '_> {
         let (plan, planned) = (self.plan, self.plan.gpu(gpu));
         let (bytes, host_buffers, timed) = match role {
             Role::Main => (plan.bytes, if plan.concurrent { 2 } else { 1 }, plan.timed),
-            Role::Rank(_) => (plan.untimed_bytes, 0, false),
+            Role::Rank(_) | Role::Nccl(_) => (plan.untimed_bytes, 0, false),
         };
         Setup { bytes, host_buffers, timed, node: planned.node, cpus: planned.cpus.clone() }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::probe::cuda::{CallError, code};
 use crate::probe::live::limits;
-use crate::snapshot::{Failure, Skip, SkipReason};
+use crate::snapshot::{Ending, Failure, Skip, SkipReason};
 
 const PEERS_USED_UP: &str = "other processes, often Xorg, have used up the eight peers that a GPU may \
     have, and `sudo fuser -v /dev/nvidia*` lists them";
@@ -59,6 +59,10 @@ impl StepError {
             _ => return None,
         };
         Some(Skip::new(reason, format!("{words}: {self}")))
+    }
+
+    pub(in crate::probe::live) fn ending(&self) -> Ending {
+        self.as_skip().map_or_else(|| Ending::Failed(self.failure()), Ending::Skipped)
     }
 
     /// What goes on record if it is no reason to skip.

@@ -11,13 +11,15 @@ use std::time::{Duration, Instant};
 
 pub(super) use error::StepError;
 use exchange::Clock;
-use process::{LAST_WAIT, Process, VISIBLE_DEVICES};
+use process::{LAST_WAIT, Process};
 
 use super::protocol::Request;
 use super::{LiveTest, limits};
 use crate::probe::cuda::Setup;
 use crate::probe::{Probe, Progress};
-use crate::snapshot::{BusId, Skip, SkipReason};
+use crate::snapshot::{BusId, Setting, Skip, SkipReason};
+
+const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
 /// A worker's name.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +28,8 @@ pub(super) enum Role {
     Main,
     /// It opens only this GPU, as each process of a job does.
     Rank(BusId),
+    /// This rank of NCCL.
+    Nccl(usize),
 }
 
 struct Handle {
@@ -45,6 +49,8 @@ pub(super) struct Workers<'a> {
     overlaps: bool,
     /// Their `CUDA_VISIBLE_DEVICES`.
     pub(super) visible_devices: Option<String>,
+    /// The further variables of each rank of NCCL.
+    pub(super) nccl_variables: Vec<Setting>,
     handles: BTreeMap<Role, Handle>,
     generation: u64,
     clock: Clock,
@@ -61,6 +67,7 @@ impl<'a> Workers<'a> {
             probe,
             overlaps: test.concurrent,
             visible_devices: env::var(VISIBLE_DEVICES).ok(),
+            nccl_variables: Vec::new(),
             handles: BTreeMap::new(),
             generation: 0,
             clock: Clock::new(),
@@ -124,18 +131,33 @@ impl<'a> Workers<'a> {
         }
     }
 
+    pub(super) fn log(&self, role: Role) -> String {
+        self.handles.get(&role).map(|handle| handle.process.log()).unwrap_or_default()
+    }
+
+    fn variables(&self, role: Role) -> Setting {
+        // CUDA takes a quarter longer to make its usual eight queues to each GPU.
+        let queues =
+            |count: &str| Setting::from([("CUDA_DEVICE_MAX_CONNECTIONS".into(), count.into())]);
+        let mut variables = match role {
+            Role::Main if self.overlaps => queues("8"),
+            Role::Main | Role::Rank(_) => queues("1"),
+            Role::Nccl(rank) => self.nccl_variables[rank].clone(),
+        };
+        variables.extend(self.visible_devices.clone().map(|list| (VISIBLE_DEVICES.into(), list)));
+        variables
+    }
+
     /// The worker of this name, which is started if there is none.
     fn get_or_start(&mut self, role: Role) -> Result<&mut Handle, StepError> {
         if let Some(skip) = &self.ended {
             return Err(StepError::Skipped(skip.clone()));
         }
         if !self.handles.contains_key(&role) {
-            let one_queue = role != Role::Main || !self.overlaps;
-            let mut process =
-                Process::spawn(one_queue, self.visible_devices.as_deref()).map_err(|error| {
-                    let detail = format!("cannot start a test process: {error}");
-                    StepError::Skipped(Skip::new(SkipReason::RanShort, detail))
-                })?;
+            let mut process = Process::spawn(&self.variables(role)).map_err(|error| {
+                let detail = format!("cannot start a test process: {error}");
+                StepError::Skipped(Skip::new(SkipReason::RanShort, detail))
+            })?;
             process.wire.queue(&Request::Start);
             let (opening, open) = Default::default();
             self.handles.insert(role, Handle { process, starting: true, opening, open });

@@ -60,7 +60,7 @@ impl Workers<'_> {
 
     /// Waits for the GPUs that a worker is opening, and gives the gravest error among them.
     pub(in crate::probe::live) fn finish_opening(&mut self, role: Role) -> Result<(), StepError> {
-        self.finish_starting(role)?;
+        self.ensure_started(role)?;
         let count = self.handles.values().map(|handle| handle.opening.len()).sum();
         let bytes = mem::take(&mut self.get_or_start(role)?.opening)
             .iter()
@@ -74,7 +74,7 @@ impl Workers<'_> {
     }
 
     /// If CUDA no longer starts, the rest of the test would only wait for that again and again.
-    fn finish_starting(&mut self, role: Role) -> Result<(), StepError> {
+    pub(in crate::probe::live) fn ensure_started(&mut self, role: Role) -> Result<(), StepError> {
         if !self.get_or_start(role)?.starting {
             return Ok(());
         }

@@ -18,12 +18,10 @@ use crate::probe::Observer;
 use crate::probe::live::protocol::WORKER_VARIABLE;
 use crate::probe::live::wire::Wire;
 use crate::probe::observer::wait_until;
-use crate::snapshot::{Skip, SkipReason};
+use crate::snapshot::{Setting, Skip, SkipReason};
 
 /// How long to wait for a worker that should be ending. One stuck in the driver outlives a kill.
 pub(super) const LAST_WAIT: Duration = Duration::from_secs(2);
-
-pub(super) const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
 pub(super) struct Process {
     child: Child,
@@ -34,8 +32,8 @@ pub(super) struct Process {
 }
 
 impl Process {
-    /// Starts a copy of this program. With `one_queue`, its streams cannot overlap on one GPU.
-    pub(super) fn spawn(one_queue: bool, visible_devices: Option<&str>) -> io::Result<Self> {
+    /// Starts a copy of this program, with these variables laid over its own.
+    pub(super) fn spawn(variables: &Setting) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(Observer::TICK))?;
         ours.set_write_timeout(Some(Observer::TICK))?;
@@ -45,15 +43,14 @@ impl Process {
         command
             .arg0(env::args_os().next().unwrap_or_default())
             .env(WORKER_VARIABLE, "1")
-            .envs(visible_devices.map(|list| (VISIBLE_DEVICES, list)))
+            .envs(variables)
             .stdin(OwnedFd::from(theirs))
             // If it did outlive us, it must not hold the caller's pipes open.
             .stdout(Stdio::null())
             .stderr(stderr.try_clone()?)
             // Ctrl-C is for the parent, and one kill reaches whatever the worker has started.
             .process_group(0);
-        // CUDA takes a quarter longer to make its usual eight queues to each GPU.
-        command.env("CUDA_DEVICE_MAX_CONNECTIONS", if one_queue { "1" } else { "8" });
+
         Ok(Self { child: command.spawn()?, wire: Wire::new(ours), stderr, status: None })
     }
 
@@ -90,6 +87,13 @@ impl Process {
             message += &format!(", saying \"{words}\"");
         }
         StepError::Crash(message)
+    }
+
+    /// What it has written to stderr, up to a limit.
+    pub(super) fn log(&self) -> String {
+        let mut bytes = vec![0; 4 << 20];
+        let count = self.stderr.read_at(&mut bytes, 0).unwrap_or(0);
+        String::from_utf8_lossy(&bytes[..count]).into()
     }
 
     /// The end of what it wrote to stderr, on one line.

@@ -1,0 +1,83 @@
+//! What the real NCCL did where it passed, held against what the model predicts.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use crate::answers::nccl::{Connection, Job, Transport};
+use crate::snapshot::{NcclRun, NcclTest};
+use crate::topology::{Device, Topology};
+use crate::util::words;
+
+pub(super) fn sentences(topology: &Topology<'_>) -> Vec<String> {
+    let Some((test, run)) =
+        topology.nccl_test().known().and_then(|test| Some((test, test.best()?)))
+    else {
+        return Vec::new();
+    };
+    let gpus = topology.gpus().iter().filter(|gpu| test.ranks.contains(&gpu.id)).collect_vec();
+    let setting =
+        if run.setting.is_empty() { String::new() } else { format!(" with {}", run.variables()) };
+    let mut sentences = vec![format!(
+        "{} passed all-reduce, all-gather and send/receive{setting}, as {} on {}.",
+        test.library,
+        words::count(test.ranks.len(), "rank"),
+        words::gpus(gpus.iter().map(|gpu| gpu.number))
+    )];
+    let mut kinds: BTreeMap<&str, usize> = BTreeMap::new();
+    run.connections.iter().for_each(|one| *kinds.entry(&one.via).or_default() += 1);
+    if !kinds.is_empty() {
+        let kinds =
+            kinds.iter().map(|(via, &count)| format!("{via} for {}", words::count(count, "pair")));
+        sentences.push(format!("It used {}.", words::list(kinds)));
+    }
+    sentences.extend(run.bus_gb_per_s.map(|rate| format!("Its bus bandwidth was {rate:.1} GB/s.")));
+    if run.setting.is_empty() {
+        let job = Job::new(topology, gpus);
+        sentences.extend(surprises(&job, test, run));
+        sentences.extend(job_of_two(&job));
+    }
+    sentences
+}
+
+fn surprises(job: &Job<'_>, test: &NcclTest, run: &NcclRun) -> Option<String> {
+    let gpu = |rank: usize| test.ranks.get(rank).copied();
+    let used: BTreeMap<_, &str> = run
+        .connections
+        .iter()
+        .filter_map(|one| Some(((gpu(one.from)?, gpu(one.to)?), &*one.via)))
+        .collect();
+    let surprise = |pair: &Connection<'_>| {
+        let via = used.get(&pair.ids())?;
+        let predicted = match pair.transport {
+            Transport::Unknown => return None,
+            _ if pair.may_use_network && via.starts_with("NET") => return None,
+            Transport::Peer => "P2P",
+            Transport::Host => "SHM",
+            Transport::Network => "NET",
+            Transport::Stops => "a refusal",
+        };
+        (!via.starts_with(predicted))
+            .then(|| format!("{} to {} by {via}, not {predicted}", pair.from, pair.to))
+    };
+    let all = job.pairs.iter().filter_map(surprise).collect_vec();
+    (!all.is_empty())
+        .then(|| format!("That differs from what `topo nccl` predicts: {}.", words::some(all, 3)))
+}
+
+/// On AMD, NCCL gives two GPUs peer access that it denies them among more.
+fn job_of_two(job: &Job<'_>) -> Option<String> {
+    let topology = job.topology();
+    let is_taken = |from: &Device, to: &Device| {
+        Job::new(topology, vec![from, to]).pairs.iter().any(|pair| pair.may_be_direct())
+    };
+    let mut avoided = job
+        .pairs
+        .iter()
+        .filter(|pair| !pair.may_be_direct() && topology.is_faulty_pair(pair.from, pair.to));
+    let pair = avoided.find(|pair| is_taken(pair.from, pair.to))?;
+    Some(format!(
+        "A job on just {} and {} would use their failing peer access.",
+        pair.from, pair.to
+    ))
+}

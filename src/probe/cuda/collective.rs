@@ -1,0 +1,100 @@
+//! One rank's part in NCCL's collectives. The CPU makes what it sends, and checks all that it gets.
+
+use std::time::Instant;
+
+use cudarc::driver::sys::CUdeviceptr;
+
+use super::api::cu;
+use super::pattern::word;
+use super::{Buffer, CallError, Far, Fill, Gpu, Nccl, Pattern, Result};
+use crate::snapshot::NcclStep;
+
+const STAGE: Buffer = Buffer::Host(0);
+
+/// What a rank has at an index. The odd factors of n ranks add up to n squared.
+fn contribution(rank: usize, index: usize, seed: u32) -> u32 {
+    word(index as u32, seed).wrapping_mul(2 * rank as u32 + 1)
+}
+
+impl Gpu {
+    pub(crate) fn join(
+        &self,
+        nccl: &mut Nccl,
+        invitation: &[u8],
+        rank: usize,
+        ranks: usize,
+    ) -> Result<()> {
+        self.enter()?;
+        nccl.join(invitation, rank, ranks)
+    }
+
+    /// Runs a collective, and counts the words that are wrong afterwards.
+    pub(crate) fn collective(&self, nccl: &Nccl, step: NcclStep, pattern: Pattern) -> Result<u64> {
+        let (Pattern { seed, bytes }, &Nccl { rank, ranks, .. }) = (pattern, nccl);
+        let ends @ [from, to] = self.ends(nccl, bytes)?;
+        let stage = self.locate(Far::Own(STAGE), bytes)?.address;
+        let (lane, share) = (self.lane(0)?, bytes / 4 / ranks);
+        self.with_host_words(0, bytes, |words| {
+            for (index, slot) in words.iter_mut().enumerate() {
+                *slot = contribution(rank, index, seed);
+            }
+        })?;
+        self.fill(&[(Buffer::Shared, Fill::Poison)], pattern)?;
+        // SAFETY: the three buffers have room for `bytes`, and `ends` has seen that it has joined.
+        unsafe {
+            cu!(cuMemcpyAsync(from, stage, bytes, lane.for_work()))?;
+            lane.finish()?;
+            match step {
+                NcclStep::Start | NcclStep::AllReduce => {
+                    nccl.all_reduce(ends, share * ranks, lane.for_work())
+                }
+                NcclStep::AllGather => nccl.all_gather(ends, share, lane.for_work()),
+                NcclStep::SendReceive => nccl.exchange(ends, share, lane.for_work()),
+            }?;
+            cu!(cuMemcpyAsync(stage, to, bytes, lane.for_work()))?;
+        }
+        lane.finish()?;
+        self.with_host_words(0, bytes, |words| {
+            let mut wrong = 0;
+            for (peer, part) in words.chunks_exact(share).take(ranks).enumerate() {
+                let (start, factor) = match step {
+                    NcclStep::Start | NcclStep::AllReduce => (peer * share, ranks * ranks),
+                    NcclStep::AllGather => (0, 2 * peer + 1),
+                    NcclStep::SendReceive => (rank * share, 2 * peer + 1),
+                };
+                let due =
+                    |index: usize| word((start + index) as u32, seed).wrapping_mul(factor as u32);
+                wrong +=
+                    part.iter().enumerate().filter(|&(index, &found)| found != due(index)).count();
+            }
+            wrong as u64
+        })
+    }
+
+    /// The seconds that one of a series of all-reduces takes. The first brings the ranks into step.
+    pub(crate) fn time_all_reduce(&self, nccl: &Nccl, bytes: usize) -> Result<f64> {
+        const ROUNDS: u32 = 10;
+        let (ends, lane) = (self.ends(nccl, bytes)?, self.lane(0)?);
+        self.enter()?;
+        let series = |rounds: u32| -> Result<f64> {
+            let start = Instant::now();
+            for _ in 0..rounds {
+                // SAFETY: `ends` has seen that it has joined, and that the buffers have room.
+                unsafe { nccl.all_reduce(ends, bytes / 4, lane.for_work()) }?;
+            }
+            lane.finish()?;
+            Ok(start.elapsed().as_secs_f64() / f64::from(rounds))
+        };
+        series(1)?;
+        series(ROUNDS)
+    }
+
+    fn ends(&self, nccl: &Nccl, bytes: usize) -> Result<[CUdeviceptr; 2]> {
+        if nccl.ranks == 0 || bytes / 4 < nccl.ranks {
+            return Err(CallError::without_code("no ranks to share the buffer among"));
+        }
+        let address =
+            |buffer: Buffer| self.locate(Far::Own(buffer), bytes).map(|place| place.address);
+        Ok([address(Buffer::Local)?, address(Buffer::Shared)?])
+    }
+}

@@ -1,0 +1,177 @@
+//! The calls of libnccl. Their numbers and signatures have been the same since 2.7.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::{mem, ptr};
+
+use cudarc::driver::sys::{CUdeviceptr, CUstream};
+
+use super::api::symbol;
+use super::{CallError, Result};
+use crate::snapshot::NcclLibrary;
+
+type Comm = *mut c_void;
+
+const UINT32: c_int = 3;
+const SUM: c_int = 0;
+
+#[repr(C)]
+struct UniqueId([u8; 128]);
+
+macro_rules! bind {
+    ($($name:ident($($argument:ty),*);)*) => {
+        #[allow(non_snake_case)]
+        struct Api {
+            ncclGetErrorString: unsafe extern "C" fn(c_int) -> *const c_char,
+            $($name: unsafe extern "C" fn($($argument),*) -> c_int,)*
+        }
+
+        impl Api {
+            /// # Safety
+            /// `library` stays loaded, and any of these symbols that it has are NCCL's.
+            unsafe fn bind(library: *mut c_void) -> Option<Self> {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    Some(Self {
+                        ncclGetErrorString: symbol(library, "ncclGetErrorString", false).ok()??,
+                        $($name: symbol(library, stringify!($name), false).ok()??,)*
+                    })
+                }
+            }
+        }
+    };
+}
+
+bind! {
+    ncclGetVersion(*mut c_int);
+    ncclGetUniqueId(*mut UniqueId);
+    ncclCommInitRank(*mut Comm, c_int, UniqueId, c_int);
+    ncclAllReduce(CUdeviceptr, CUdeviceptr, usize, c_int, c_int, Comm, CUstream);
+    ncclAllGather(CUdeviceptr, CUdeviceptr, usize, c_int, Comm, CUstream);
+    ncclSend(CUdeviceptr, usize, c_int, c_int, Comm, CUstream);
+    ncclRecv(CUdeviceptr, usize, c_int, c_int, Comm, CUstream);
+    ncclGroupStart();
+    ncclGroupEnd();
+}
+
+macro_rules! nccl {
+    ($nccl:ident.$name:ident($($argument:expr),*)) => {
+        $nccl.conclude(stringify!($name), ($nccl.api.$name)($($argument),*))
+    };
+}
+
+/// A loaded NCCL. Its communicator lasts until the process ends.
+pub(crate) struct Nccl {
+    api: Api,
+    comm: Comm,
+    pub(super) rank: usize,
+    pub(super) ranks: usize,
+}
+
+impl Nccl {
+    pub(crate) fn load(path: &Path) -> Result<(Self, NcclLibrary)> {
+        let name = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
+        // SAFETY: this runs the initialisers of the library that the job would load. It is never
+        // closed. The loader's texts are valid until its next call, and are copied before that.
+        unsafe {
+            let library = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL);
+            if library.is_null() {
+                return Err(CallError::without_code(text(libc::dlerror())));
+            }
+            let is_wrong =
+                || CallError::without_code(format!("{} is not NCCL 2.7 or later", path.display()));
+            let api = Api::bind(library).ok_or_else(is_wrong)?;
+            let nccl = Self { api, comm: ptr::null_mut(), rank: 0, ranks: 0 };
+            let (mut version, mut found): (c_int, libc::Dl_info) = (0, mem::zeroed());
+            nccl!(nccl.ncclGetVersion(&mut version))?;
+            libc::dladdr(nccl.api.ncclGetVersion as *const c_void, &mut found);
+            Ok((nccl, NcclLibrary { path: text(found.dli_fname), version: version.unsigned_abs() }))
+        }
+    }
+
+    /// Starts to listen for the ranks, and gives what they need to join.
+    pub(crate) fn invite(&self) -> Result<Vec<u8>> {
+        let mut id = UniqueId([0; 128]);
+        // SAFETY: `id` outlives the call.
+        unsafe { nccl!(self.ncclGetUniqueId(&mut id)) }?;
+        Ok(id.0.into())
+    }
+
+    /// The GPU's context must be current.
+    pub(super) fn join(&mut self, invitation: &[u8], rank: usize, ranks: usize) -> Result<()> {
+        let id = invitation.try_into().map_err(|_| CallError::without_code("no invitation"))?;
+        let mut comm = ptr::null_mut();
+        // SAFETY: `comm` outlives the call.
+        unsafe {
+            nccl!(self.ncclCommInitRank(&mut comm, ranks as c_int, UniqueId(id), rank as c_int))
+        }?;
+        (self.comm, self.rank, self.ranks) = (comm, rank, ranks);
+        Ok(())
+    }
+
+    /// # Safety
+    /// It has joined, and both buffers have room for `words`.
+    pub(super) unsafe fn all_reduce(
+        &self,
+        [from, to]: [CUdeviceptr; 2],
+        words: usize,
+        stream: CUstream,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { nccl!(self.ncclAllReduce(from, to, words, UINT32, SUM, self.comm, stream)) }
+    }
+
+    /// # Safety
+    /// It has joined, and both buffers have room for a `share` of words for each rank.
+    pub(super) unsafe fn all_gather(
+        &self,
+        [from, to]: [CUdeviceptr; 2],
+        share: usize,
+        stream: CUstream,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { nccl!(self.ncclAllGather(from, to, share, UINT32, self.comm, stream)) }
+    }
+
+    /// Sends each rank its share, and receives one from each.
+    ///
+    /// # Safety
+    /// As for [`Nccl::all_gather`].
+    pub(super) unsafe fn exchange(
+        &self,
+        [from, to]: [CUdeviceptr; 2],
+        share: usize,
+        stream: CUstream,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            nccl!(self.ncclGroupStart())?;
+            for peer in 0..self.ranks {
+                let (offset, peer) = ((4 * share * peer) as u64, peer as c_int);
+                nccl!(self.ncclSend(from + offset, share, UINT32, peer, self.comm, stream))?;
+                nccl!(self.ncclRecv(to + offset, share, UINT32, peer, self.comm, stream))?;
+            }
+            nccl!(self.ncclGroupEnd())
+        }
+    }
+
+    /// NCCL's numbers are not CUDA's, so the error has no code.
+    fn conclude(&self, call: &str, result: c_int) -> Result<()> {
+        if result == 0 {
+            return Ok(());
+        }
+        // SAFETY: it gives a static string for any number.
+        let words = unsafe { text((self.api.ncclGetErrorString)(result)) };
+        let words = words.split(" (run with").next().unwrap_or_default();
+        Err(CallError::without_code(format!("{call} failed with error {result} ({words})")))
+    }
+}
+
+/// # Safety
+/// It is null, or a C string.
+unsafe fn text(pointer: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    let text = if pointer.is_null() { c"" } else { unsafe { CStr::from_ptr(pointer) } };
+    text.to_string_lossy().into()
+}
