@@ -71,8 +71,9 @@ fn a_released_snapshot_opens_whole() {
 }
 
 /// Answers of a release that were wrong. The PHB pairs of this machine have no peer access, so ACS
-/// on their root ports affects nothing.
-const WITHDRAWN: [(&str, &str); 1] = [("v1-concurrent.json", "acs-redirect:note")];
+/// on their root ports affects nothing. The soak had fewer PCIe replays than a sound link may.
+const WITHDRAWN: [(&str, &str); 2] =
+    [("v1-concurrent.json", "acs-redirect:note"), ("v2-soak.json", "link-errors:warning")];
 
 #[test]
 fn a_released_snapshot_gives_the_answers_that_it_gave() {

@@ -5,6 +5,7 @@ mod eligibility;
 mod hangs;
 mod limits;
 mod mechanisms;
+mod nccl;
 mod processes;
 mod random;
 mod soak;

@@ -1,6 +1,6 @@
-//! Stand-ins for sysfs, NVML and libcuda, driven by a description of a machine.
+//! Stand-ins for sysfs, NVML, libcuda and NCCL, driven by a description of a machine.
 //!
-//! As a shared library, this crate is both drivers. As a Rust library, it gives tests a [`Rig`] in
+//! As a shared library, this crate is both drivers and NCCL. As a Rust library, it gives tests a [`Rig`] in
 //! which a program meets them. The README has the format of a description.
 
 mod cuda;
@@ -8,6 +8,7 @@ mod generate;
 mod golden;
 mod installed;
 mod machine;
+mod nccl;
 mod nvml;
 mod process;
 mod rig;

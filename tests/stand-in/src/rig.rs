@@ -12,7 +12,8 @@ use crate::process::{CALLS, MACHINE_VARIABLE, ROOT, VIOLATIONS};
 use crate::sysroot::{add_for_hwloc, expand};
 
 const DESCRIPTION: &str = "machine.txt";
-const LIBRARY_NAMES: [&str; 3] = ["libnvidia-ml.so.1", "libcuda.so", "libcuda.so.1"];
+const LIBRARY_NAMES: [&str; 4] =
+    ["libnccl.so.2", "libnvidia-ml.so.1", "libcuda.so", "libcuda.so.1"];
 
 /// One of the descriptions in `tests/machines`.
 pub fn description(name: &str) -> &'static str {
@@ -70,6 +71,9 @@ impl Rig {
             .env("LD_LIBRARY_PATH", env::join_paths(folders).expect("no colon in a path"))
             .env(MACHINE_VARIABLE, self.path(DESCRIPTION))
             .env_remove("CUDA_VISIBLE_DEVICES");
+        for names_an_nccl in ["VLLM_NCCL_SO_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"] {
+            command.env_remove(names_an_nccl);
+        }
         command
     }
 

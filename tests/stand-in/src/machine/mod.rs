@@ -4,6 +4,7 @@ mod faults;
 mod gpu;
 mod hardware;
 mod line;
+mod nccl;
 mod pairs;
 mod reports;
 
@@ -12,6 +13,7 @@ pub use gpu::{Gpu, Link, Lost, Remote};
 pub use hardware::{Address, Function, Hardware, PcieLink};
 use line::{Line, flag, list};
 pub use line::{Set, hex, number};
+pub use nccl::{NcclFault, Trouble};
 use pairs::PeerRule;
 pub use pairs::{Pair, Status};
 
@@ -28,6 +30,7 @@ pub struct Machine {
     pub switches: Vec<Address>,
     peers: Vec<PeerRule>,
     pub faults: Vec<FaultRule>,
+    pub nccl: Vec<NcclFault>,
 }
 
 /// The `driver` lines.
@@ -54,7 +57,7 @@ impl Machine {
     pub fn parse(description: &str) -> Self {
         let (driver_lines, hardware_lines): (Vec<_>, Vec<_>) =
             Line::all(description).partition(|line| {
-                ["driver", "gpu", "nvlink", "nvswitch", "cpulink", "peers", "fault"]
+                ["driver", "gpu", "nvlink", "nvswitch", "cpulink", "peers", "fault", "nccl"]
                     .contains(&line.word(0))
             });
         let mut hardware = Hardware::default();
@@ -83,6 +86,7 @@ impl Machine {
         let links = || number(line.option("links").unwrap_or_else(|| line.reject("no links=")));
         match line.word(0) {
             "driver" => self.read_driver(line),
+            "nccl" => self.nccl.push(NcclFault::parse(line)),
             "peers" => self.peers.push(PeerRule::parse(line)),
             "fault" => self.faults.push(FaultRule::parse(line)),
             "gpu" => self.select(line, 1).into_iter().for_each(|gpu| self.gpus[gpu].read(line)),

@@ -1,0 +1,132 @@
+//! `check --nccl`, against the stand-in NCCL.
+
+use proptest::prelude::*;
+
+use super::*;
+
+/// The setting of each run, and whether it passed.
+fn runs(run: &Run) -> Vec<(String, bool)> {
+    let typed = |run: &Value| {
+        let variables = run["setting"].as_object().unwrap().iter();
+        itertools::join(variables.map(|(name, value)| format!("{name}={}", text(value))), " ")
+    };
+    items(&run.json()["nccl_test"]["runs"])
+        .map(|run| (typed(run), run["ending"] == "passed"))
+        .collect()
+}
+
+fn with_nccl(rig: &Rig, options: &str) -> std::process::Command {
+    rig.live(&format!("{CHECK} --nccl {options}"))
+}
+
+#[test]
+fn a_pass_names_the_library_and_what_it_used() {
+    let rig = plain(3, "nvlink 0 1-2 links=2").recording_calls();
+    check(&rig, "", 0);
+    assert!(!rig.calls().iter().any(|call| call.starts_with("nccl")));
+    let live = with_nccl(&rig, "--save saved.json").gives(0);
+    live.says("NCCL 2.30.0 (")
+        .says("as 3 ranks on GPU0-2. It used P2P/CUMEM for 3 pairs")
+        .says("bus bandwidth");
+    assert_eq!(rig.bare("check saved.json").gives(0).out, live.out);
+    assert_eq!(rig.violations(), [""; 0]);
+    with_nccl(&plain(3, ""), "").gives(0).says("predicts: GPU0 to GPU1 by P2P/CUMEM, not SHM");
+}
+
+#[test]
+fn no_library_or_a_wrong_one_is_no_pass() {
+    let rig = plain(2, "");
+    with_nccl(&rig, "--nccl-library gone.so").gives(3).says("gone.so: cannot open");
+    with_nccl(&rig, "")
+        .env("VLLM_NCCL_SO_PATH", "libc.so.6")
+        .gives(3)
+        .says("libc.so.6 is not NCCL");
+    let folder = rig.path("venv/lib/python3.12/site-packages/nvidia/nccl/lib");
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("libnccl.so.2"), "").unwrap();
+    with_nccl(&rig, "").env("VIRTUAL_ENV", rig.path("venv")).gives(3).says("nccl/lib/libnccl.so.2");
+}
+
+#[test]
+fn a_failure_is_named_with_the_setting_that_mends_it() {
+    let cases = [
+        (
+            "hang rank=1 in=ncclCommInitRank NCCL_NVLS_ENABLE=0",
+            "its start: no answer",
+            "NCCL_NVLS_ENABLE=0",
+        ),
+        (
+            "wrong in=ncclAllGather NCCL_CUMEM_ENABLE=0",
+            "its all-gather: 1 wrong word on GPU0",
+            "NCCL_CUMEM_ENABLE=0",
+        ),
+        ("wrong rank=1 NCCL_IB_DISABLE=1", "its all-reduce: 1 wrong word", "NCCL_IB_DISABLE=1"),
+        (
+            "wrong in=ncclGroupEnd NCCL_P2P_DISABLE=1",
+            "its send/receive: 1 wrong word",
+            "NCCL_P2P_DISABLE=1",
+        ),
+        (
+            "error rank=1 says=no_shared_memory NCCL_SHM_DISABLE=1",
+            "--shm-size=1g",
+            "NCCL_SHM_DISABLE=1",
+        ),
+    ];
+    for (fault, words, setting) in cases {
+        let run = with_nccl(&plain(2, &format!("nccl {fault}")), IMPATIENT).gives(1);
+        run.says(words).says(&format!("NCCL passed with this: {setting} "));
+        assert!(!run.out.contains("GDRCopy"));
+    }
+    with_nccl(&plain(2, "nccl error"), "")
+        .gives(1)
+        .says("It also failed with each of these: NCCL_NVLS_ENABLE=0;");
+}
+
+#[test]
+fn nccl_is_never_sent_over_a_pair_that_hung() {
+    let run = check(
+        &plain(2, "nvlink 0 1 links=2\nfault 0 1 hang way=copy-read"),
+        &format!("{IMPATIENT} --nccl"),
+        1,
+    );
+    assert_eq!(
+        run.json()["nccl_test"]["runs"][0]["ending"]["skipped"]["reason"],
+        "earlier-failure"
+    );
+    assert_eq!(runs(&run)[1..], [("NCCL_P2P_DISABLE=1".into(), true)]);
+}
+
+#[test]
+fn a_job_of_two_that_would_take_a_failing_pair_is_named() {
+    let rig = plain(3, "set cpu-vendor=AuthenticAMD\nfault 0 1 ones");
+    with_nccl(&rig, "")
+        .gives(1)
+        .says("A job on just GPU0 and GPU1 would use their failing peer access");
+}
+
+const CURES: [&str; 5] = [
+    "NCCL_NVLS_ENABLE=0",
+    "NCCL_CUMEM_ENABLE=0",
+    "NCCL_SOCKET_IFNAME=lo",
+    "NCCL_P2P_DISABLE=1",
+    "NCCL_UNHEARD_OF=1",
+];
+
+proptest! {
+    #![proptest_config(seeded(8))]
+
+    /// Each fault has its own cure, so only all of those together pass.
+    #[test]
+    fn the_search_ends_with_the_narrowest_setting_that_passed(
+        cures in prop::sample::subsequence(&CURES[..], 1..=2),
+        kind in "error|wrong",
+    ) {
+        let lines: String = cures.iter().map(|cure| format!("nccl {kind} {cure}\n")).collect();
+        let run = check(&plain(2, &lines), "--nccl", 1);
+        let due = itertools::join(itertools::sorted(cures), " ");
+        let passed = runs(&run).into_iter().rfind(|run| run.1).map(|run| run.0);
+        prop_assert_eq!(&passed, &(!due.contains("UNHEARD")).then_some(due));
+        prop_assert_eq!(run.out.contains("NCCL passed with this"), passed.is_some());
+        run.says(&passed.unwrap_or("It also failed".into()));
+    }
+}
