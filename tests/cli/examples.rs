@@ -10,10 +10,11 @@ pub(crate) const MODELLED: [&str; 5] =
 
 /// Blanks what depends on the run's random seed and time, or on the machine that runs the test.
 fn settle(value: &mut Value) {
+    value.as_array_mut().into_iter().flatten().for_each(settle);
     for (key, member) in value.as_object_mut().into_iter().flatten() {
         match key.as_str() {
             "taken" => *member = json!({ "missing": "not-collected" }),
-            "host_node" => *member = Value::Null,
+            "host_nodes" => *member = json!({}),
             "wrong" => {
                 let expected = 0x5a5a_5a5a_u32;
                 member["expected"] = expected.into();

@@ -117,7 +117,7 @@ fn a_rate_is_slow_only_under_a_floor_and_when_measured_again() {
         ("nvlink 0-2 0-2 links=4\npeers 0-2 0-2 gbps=66", 1),
         ("nvlink 0-2 0-2 links=4\npeers 0-2 0-2 gbps=92\npeers 0 1 gbps=76", 1),
         ("gpu 0-2 host-gbps=60\npeers 0-2 0-2 gbps=17", 1),
-        ("gpu 0 disturbed=40", 0),
+        ("gpu 0 disturbed=16", 0),
     ];
     for (lines, status) in cases {
         let rig = rails(&[("", ""); 3], &format!("gpu 0-2 l2-mib=0\n{lines}"));

@@ -46,6 +46,7 @@ codes! {
     NvlinkDown "nvlink-down",
     FabricUnhealthy "fabric-unhealthy",
     FabricSplit "fabric-split",
+    MulticastFails "multicast-fails",
     BoardIncomplete "board-incomplete",
     KernelReports "kernel-reports",
     LinkErrors "link-errors",

@@ -155,6 +155,7 @@ pub(super) fn rename(part: &mut Snapshot, names: &Names) {
     if let Some(live) = live.known_mut() {
         rename_keys(&mut live.host_nodes, new);
         rename_keys(&mut live.withdrawn, new);
+        live.multicast.iter_mut().flat_map(|test| &mut test.gpus).for_each(rename);
         live.nccl.known_mut().into_iter().flat_map(|test| &mut test.ranks).for_each(rename);
     }
     for record in results {

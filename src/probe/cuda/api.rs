@@ -13,7 +13,7 @@ use cudarc::driver::sys::{
     self, CUcontext, CUdevice, CUdevice_P2PAttribute, CUdevice_attribute, CUdeviceptr, CUevent,
     CUfunction, CUipcMemHandle, CUmemAccessDesc, CUmemAllocationGranularity_flags,
     CUmemAllocationHandleType, CUmemAllocationProp, CUmemGenericAllocationHandle, CUmodule,
-    CUstream,
+    CUmulticastGranularity_flags, CUmulticastObjectProp, CUstream,
 };
 
 use super::{CallError, Result};
@@ -98,6 +98,11 @@ bind! {
         cuMemMap(CUdeviceptr, usize, usize, CUmemGenericAllocationHandle, u64);
         cuMemUnmap(CUdeviceptr, usize);
         cuMemSetAccess(CUdeviceptr, usize, *const CUmemAccessDesc, usize);
+        cuMulticastGetGranularity(*mut usize, *const CUmulticastObjectProp, CUmulticastGranularity_flags);
+        cuMulticastCreate(*mut CUmemGenericAllocationHandle, *const CUmulticastObjectProp);
+        cuMulticastAddDevice(CUmemGenericAllocationHandle, CUdevice);
+        cuMulticastBindMem(CUmemGenericAllocationHandle, usize, CUmemGenericAllocationHandle, usize, usize, u64);
+        cuMulticastUnbind(CUmemGenericAllocationHandle, CUdevice, usize, usize);
     }
 }
 

@@ -12,6 +12,7 @@ use cudarc::driver::sys::{
 use serde::{Deserialize, Serialize};
 
 use super::api::cu;
+use super::multicast::Member;
 use super::owned::{Owned, own};
 use super::sharing::{Exported, Mapping};
 use super::stream::Stream;
@@ -42,6 +43,7 @@ pub(crate) struct Gpu {
     /// Another process's buffer.
     pub(super) mapped: Option<Mapping>,
     pub(super) exported: Option<Exported>,
+    pub(super) multicast: Option<Member>,
     /// The shared buffer, the local one, then a tally. Plain memory, as enabling peer access
     /// exposes no other kind.
     pub(super) memory: Owned<CUdeviceptr>,
@@ -90,6 +92,7 @@ impl Gpu {
                 kernels: Kernels::find(&module)?,
                 mapped: None,
                 exported: None,
+                multicast: None,
                 memory: own!(cuMemAlloc_v2(on_gpu), cuMemFree_v2)?,
                 pinned: numa::near(node, cpus, pin)?,
                 fills: Stream::new(false)?,

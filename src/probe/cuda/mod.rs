@@ -9,6 +9,7 @@ mod driver;
 mod error;
 mod gpu;
 mod memory;
+mod multicast;
 mod nccl;
 mod numa;
 mod owned;

@@ -16,7 +16,7 @@ use super::api::cu;
 use super::owned::{Owned, own};
 use super::{CallError, Gpu, Result};
 
-const DESCRIPTOR: CUmemAllocationHandleType =
+pub(super) const DESCRIPTOR: CUmemAllocationHandleType =
     CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 /// What another process needs to map a buffer. Only its owner makes one, so the size is true.
@@ -102,13 +102,7 @@ impl Gpu {
             let address = unsafe { own!(cuIpcOpenMemHandle_v2(handle, LAZY), cuIpcCloseMemHandle) };
             Mapping::Ipc { address: address?, bytes: ticket.bytes }
         } else {
-            let lost = || CallError::without_code("the file descriptor did not arrive");
-            let descriptor = descriptor.ok_or_else(lost)?;
-            let number = descriptor.as_raw_fd() as usize as *mut c_void;
-            // SAFETY: for this type of handle the pointer is the descriptor's number.
-            let allocation =
-                unsafe { own!(cuMemImportFromShareableHandle(number, DESCRIPTOR), cuMemRelease) };
-            self.map_allocation(allocation?, ticket.bytes)?
+            self.map_allocation(import(descriptor)?, ticket.bytes)?
         };
         self.mapped = Some(mapping);
         Ok(())
@@ -120,7 +114,7 @@ impl Gpu {
         self.mapped.take().map_or(Ok(()), Mapping::release)
     }
 
-    fn create_exported(&self) -> Result<Exported> {
+    pub(super) fn create_exported(&self) -> Result<Exported> {
         const MINIMUM: CUmemAllocationGranularity_flags =
             CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         let properties = CUmemAllocationProp {
@@ -171,7 +165,7 @@ impl Gpu {
     }
 }
 
-fn descriptor_of(allocation: &Owned<CUmemGenericAllocationHandle>) -> Result<OwnedFd> {
+pub(super) fn descriptor_of(allocation: &Owned<CUmemGenericAllocationHandle>) -> Result<OwnedFd> {
     let mut descriptor: c_int = -1;
     let out = ptr::from_mut(&mut descriptor).cast();
     // SAFETY: for this type of handle the driver writes an `int`.
@@ -181,4 +175,12 @@ fn descriptor_of(allocation: &Owned<CUmemGenericAllocationHandle>) -> Result<Own
     }
     // SAFETY: the descriptor is new, and the driver leaves closing it to its caller.
     Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
+}
+
+pub(super) fn import(descriptor: Option<OwnedFd>) -> Result<Owned<CUmemGenericAllocationHandle>> {
+    let lost = || CallError::without_code("the file descriptor did not arrive");
+    let descriptor = descriptor.ok_or_else(lost)?;
+    let number = descriptor.as_raw_fd() as usize as *mut c_void;
+    // SAFETY: for this type of handle the pointer is the descriptor's number.
+    unsafe { own!(cuMemImportFromShareableHandle(number, DESCRIPTOR), cuMemRelease) }
 }

@@ -63,6 +63,13 @@ pub(super) enum Request {
         far: Target,
         pattern: Pattern,
     },
+    /// Gives a `bool`.
+    ClaimsMulticast(BusId),
+    /// For so many GPUs. Its reply has a file descriptor attached.
+    CreateMulticast(BusId, u32),
+    /// For all but the creator, it comes with that descriptor.
+    JoinMulticast(BusId),
+    BindMulticast(BusId),
     /// Gives an `NcclLibrary`.
     LoadNccl(PathBuf),
     /// Gives an invitation.

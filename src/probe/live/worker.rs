@@ -123,6 +123,16 @@ impl Worker {
             Request::Chase { gpu, far, pattern } => {
                 json!(self.gpu(gpu)?.chase(self.far(far)?, pattern)?)
             }
+            Request::ClaimsMulticast(gpu) => json!(self.gpu(gpu)?.claims_multicast()),
+            Request::CreateMulticast(gpu, count) => {
+                let descriptor = self.gpu_mut(gpu)?.create_multicast(count)?;
+                json!(self.wire.attach(descriptor))
+            }
+            Request::JoinMulticast(gpu) => {
+                let descriptor = self.wire.detach();
+                json!(self.gpu_mut(gpu)?.join_multicast(descriptor)?)
+            }
+            Request::BindMulticast(gpu) => json!(self.gpu(gpu)?.bind_multicast()?),
             Request::LoadNccl(path) => {
                 let (nccl, library) = Nccl::load(&path)?;
                 self.nccl = Some(nccl);

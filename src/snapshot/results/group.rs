@@ -23,6 +23,15 @@ pub(crate) enum Ending {
     },
 }
 
+/// The making and binding of one multicast object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Multicast {
+    pub(crate) gpus: Vec<FunctionId>,
+    pub(crate) ending: Ending,
+}
+
 /// A run of the real NCCL.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fact, FunctionId, ParseBusIdError};
 pub(crate) use attempt::{Attempt, Damage, Delivery, Shape, Way};
-pub(crate) use group::{Ending, NcclConnection, NcclLibrary, NcclRun, NcclStep, NcclTest, Setting};
+pub(crate) use group::{
+    Ending, Multicast, NcclConnection, NcclLibrary, NcclRun, NcclStep, NcclTest, Setting,
+};
 pub(crate) use unfinished::{FailedStep, Failure, Skip, SkipReason, Step};
 
 /// One GPU's access to one memory, and what came of it.
@@ -56,6 +58,9 @@ pub(crate) struct Live {
     /// Present if a soak was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) soak: Option<SoakTime>,
+    /// Where CUDA claims multicast for GPUs whose NVLinks work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) multicast: Option<Multicast>,
     /// With `--nccl`. It is unreadable if there was no NCCL to run.
     #[serde(default)]
     pub(crate) nccl: Fact<NcclTest>,

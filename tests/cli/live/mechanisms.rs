@@ -82,3 +82,18 @@ fn exclusive_mode_is_tested_across_processes() {
     let run = check(&plain(3, "gpu 0-2 exclusive=yes\nfault 2 1 zeros via=ipc"), "", 1);
     assert_eq!((run.with_verdict("broken"), run.with_verdict("ok").len()), (vec![(2, 1)], 5));
 }
+
+#[test]
+fn multicast_is_bound_where_it_is_claimed() {
+    for (claim, binds, found) in [
+        ("", 0, ""),
+        ("driver multicast=0", 3, ""),
+        ("driver multicast=401", 1, "multicast-fails:warning"),
+    ] {
+        let rig = plain(3, &format!("nvswitch 0-2 links=18\n{claim}")).recording_calls();
+        assert_eq!(check(&rig, "", 0).findings().concat(), found);
+        let count = rig.calls().iter().filter(|call| *call == "cuMulticastBindMem").count();
+        assert!(count >= binds && (count == 0) == claim.is_empty());
+        assert_eq!(rig.violations(), [""; 0]);
+    }
+}

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{Case, names, non_empty};
+use crate::answers::Unknown;
 use crate::answers::check::{Code, Finding, Remedy, Severity};
-use crate::snapshot::{Cause, Fabric, FabricState, Fact};
+use crate::snapshot::{Cause, Ending, Fabric, FabricState, Fact};
 use crate::topology::Device;
 use crate::util::words;
 
@@ -93,6 +94,34 @@ pub(super) fn split(case: &Case<'_>) -> Option<Finding> {
         )
         .advise(Remedy::Workaround, "Keep each job within one clique, as `topo pick` does.");
     Some(finding)
+}
+
+pub(super) fn multicast_fails(case: &Case<'_>) -> Option<Finding> {
+    let test = case.topology.live().known()?.multicast.as_ref()?;
+    let Ending::Failed(failure) = &test.ending else { return None };
+    let gpus = non_empty(case.gpus().filter(|gpu| test.gpus.contains(&gpu.id)))?;
+    let summary = format!(
+        "CUDA claims multicast on {}, and it does not work, which stops NCCL.",
+        names(&gpus)
+    );
+    let finding = Finding::new(Code::MulticastFails, Severity::Warning, summary)
+        .on(gpus)
+        .because([
+            format!("Setting it up: {failure}."),
+            "The fabric manager has usually died or been restarted.".into(),
+        ])
+        .advise(
+            Remedy::Workaround,
+            "NCCL_NVLS_ENABLE=0 keeps NCCL off it, and slows large all-reduces.",
+        );
+    Some(advise(case, finding))
+}
+
+pub(super) fn multicast_in_doubt(case: &Case<'_>) -> Option<Unknown> {
+    let Ending::Skipped(skip) = &case.topology.live().known()?.multicast.as_ref()?.ending else {
+        return None;
+    };
+    Some(Unknown::gap("multicast", format!("multicast went untested: {}", skip.detail)))
 }
 
 fn advise(case: &Case<'_>, finding: Finding) -> Finding {

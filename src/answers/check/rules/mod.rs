@@ -52,6 +52,7 @@ const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
     nvlink::down,
     fabric::unhealthy,
     fabric::split,
+    fabric::multicast_fails,
     errors::in_kernel_log,
     errors::nonfatal,
     errors::on_links,
@@ -87,6 +88,7 @@ const DOUBTS: &[fn(&Case<'_>) -> Option<Unknown>] = &[
     errors::log_in_doubt,
     errors::other_xids,
     pcie::in_doubt,
+    fabric::multicast_in_doubt,
     jobs::nccl_in_doubt,
 ];
 

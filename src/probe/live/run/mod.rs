@@ -4,6 +4,7 @@ mod concurrent;
 mod connect;
 mod control;
 mod hangs;
+mod multicast;
 mod pairs;
 mod recover;
 mod results;
@@ -43,6 +44,7 @@ pub(super) fn all(plan: &Plan, workers: &mut Workers<'_>, sysfs: &Sysfs, snapsho
         concurrent::all(&mut runner);
     }
     pairs::across_processes(&mut runner);
+    runner.results.live.multicast = multicast::run(&mut runner);
     runner.results.live.soak = plan.soak.map(|duration| soak::run(&mut runner, duration));
     runner.disconnect();
 

@@ -51,6 +51,8 @@ pub struct DriverOptions {
     pub own_contexts: bool,
     pub starts_helper: bool,
     pub mig_hides: bool,
+    /// Multicast is claimed, and this is the result of binding.
+    pub multicast: Option<u32>,
 }
 
 impl Machine {
@@ -134,6 +136,7 @@ impl Machine {
                 "stage-one-way" => driver.stages_one_way = flag(value),
                 "own-contexts" => driver.own_contexts = flag(value),
                 "mig-hides" => driver.mig_hides = flag(value),
+                "multicast" => driver.multicast = Some(number(value)),
                 "helper" => driver.starts_helper = flag(value),
                 "forward" => driver.forward = Some(value.into()),
                 _ => line.reject(key),

@@ -1,5 +1,6 @@
 //! libcuda's symbols. They take the pointers that `cuda.h` describes, and never call one another.
 
+mod multicast;
 mod sharing;
 
 use std::ffi::{CStr, c_char, c_void};

@@ -8,7 +8,7 @@ use crate::cuda::driver::Driver;
 use crate::cuda::sharing::{GRANULARITY, Offer};
 use crate::cuda::{Access, DESCRIPTOR, Handle, Properties, Resource, Result, code};
 
-fn expect(driver: &Driver, holds: bool) -> Result {
+pub(super) fn expect(driver: &Driver, holds: bool) -> Result {
     if holds { Ok(()) } else { driver.violation(code::INVALID_VALUE, "an unexpected argument") }
 }
 

@@ -157,8 +157,10 @@ impl Backend for Simulated {
     fn attribute(&self, gpu: usize, which: u32) -> Result<i32> {
         const MULTIPROCESSOR_COUNT: u32 = 16;
         const L2_CACHE_SIZE: u32 = 38;
+        const MULTICAST_SUPPORTED: u32 = 132;
         let options = &self.machine.gpus[gpu];
         match which {
+            MULTICAST_SUPPORTED => Ok(self.machine.driver.multicast.is_some().into()),
             MULTIPROCESSOR_COUNT => Ok(80),
             L2_CACHE_SIZE => options.cache_error.map_or(Ok(options.l2_mib << 20), Err),
             _ => Err(code::INVALID_VALUE),
