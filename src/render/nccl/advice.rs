@@ -15,6 +15,14 @@ pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
              GPUs without it.",
         );
     }
+    if let Some(test) = prediction.checked.nccl_test().known() {
+        let outcome = match test.best() {
+            Some(run) if run.setting.is_empty() => "passed as it was set.".into(),
+            Some(run) => format!("passed only with {}.", run.variables()),
+            None => "passed under no setting that was tried.".into(),
+        };
+        page.lead(Tone::Strong.of("In the check,"), format!("{} {outcome}", test.library));
+    }
     if !advice.remedies.is_empty() {
         let (lead, rest) = match (advice.is_needed, advice.remedies.len()) {
             (true, 1) => ("Set this,", "the most permissive setting that avoids the trouble:"),

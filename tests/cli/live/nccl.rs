@@ -130,3 +130,13 @@ proptest! {
         run.says(&passed.unwrap_or("It also failed".into()));
     }
 }
+
+#[test]
+fn a_saved_run_reaches_the_prediction_the_metrics_and_a_fleet() {
+    let rig = plain(2, "nccl error NCCL_NVLS_ENABLE=0");
+    with_nccl(&rig, "--save a.json").gives(1);
+    fs::copy(rig.path("a.json"), rig.path("b.json")).unwrap();
+    rig.live("nccl --checked a.json").gives(0).says("passed only with NCCL_NVLS_ENABLE=0.");
+    rig.bare("check a.json --format prometheus").gives(1).says("nccl-fails");
+    rig.bare("check a.json b.json").gives(1).says("nccl-fails");
+}

@@ -31,7 +31,7 @@ pub(super) fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
     }
     if let Some(run) = test.best() {
         let flag = if case.report.nccl.breaks_vllm {
-            format!(" vllm serve {VLLM_FLAG}")
+            format!(" vllm serve MODEL {VLLM_FLAG}")
         } else {
             String::new()
         };
