@@ -16,8 +16,11 @@ pub(super) fn sentences(topology: &Topology<'_>) -> Vec<String> {
         return Vec::new();
     };
     let gpus = topology.gpus().iter().filter(|gpu| test.ranks.contains(&gpu.id)).collect_vec();
-    let setting =
-        if run.setting.is_empty() { String::new() } else { format!(" with {}", run.variables()) };
+    let setting = match (run.setting.is_empty(), test.runs.len()) {
+        (true, 1) => String::new(),
+        (true, _) => " when run again".into(),
+        (false, _) => format!(" with {}", run.variables()),
+    };
     let mut sentences = vec![format!(
         "{} passed all-reduce, all-gather and send/receive{setting}, as {} on {}.",
         test.library,

@@ -50,6 +50,11 @@ impl<'a> Search<'a> {
             runs.iter().all(|run| run.setting != *setting) && self.is_safe(setting)
         };
         if let Some(best) = runs.iter().rfind(|run| run.passed()) {
+            // A failure that comes and goes would make any setting look like its cure.
+            let as_set = runs.iter().filter(|run| run.setting.is_empty());
+            if runs[0].ending.is_fault() && as_set.count() == 1 {
+                return Some(Setting::new());
+            }
             let without = |name: &String| {
                 let mut narrower = best.setting.clone();
                 narrower.remove(name);

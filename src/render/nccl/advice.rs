@@ -17,7 +17,8 @@ pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
     }
     if let Some(test) = prediction.checked.nccl_test().known() {
         let outcome = match test.best() {
-            Some(run) if run.setting.is_empty() => "passed as it was set.".into(),
+            Some(_) if test.runs.len() == 1 => "passed as it was set.".into(),
+            Some(run) if run.setting.is_empty() => "failed, and passed when run again.".into(),
             Some(run) => format!("passed only with {}.", run.variables()),
             None => "passed under no setting that was tried.".into(),
         };

@@ -83,6 +83,12 @@ fn a_failure_is_named_with_the_setting_that_mends_it() {
 }
 
 #[test]
+fn a_failure_that_comes_and_goes_is_given_no_cure() {
+    let run = with_nccl(&plain(2, "nccl error once=yes"), "").gives(1);
+    assert!(!run.says("comes and goes").out.contains("NCCL_NVLS_ENABLE"), "{}", run.out);
+}
+
+#[test]
 fn nccl_is_never_sent_over_a_pair_that_hung() {
     let run = check(
         &plain(2, "nvlink 0 1 links=2\nfault 0 1 hang way=copy-read"),

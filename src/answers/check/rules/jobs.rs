@@ -29,6 +29,13 @@ pub(super) fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
     if let Some(Message { cause, fix, .. }) = Message::among(&first.said) {
         finding = finding.because([cause.into()]).advise(Remedy::Lasting, fix);
     }
+    if test.best().is_some_and(|run| run.setting.is_empty()) {
+        let finding =
+            finding.because(["It passed when run again, so the failure comes and goes.".into()]);
+        return Some(
+            finding.advise(Remedy::Next, "Look for it under load:").run("topo check --soak 10m"),
+        );
+    }
     if let Some(run) = test.best() {
         let flag = if case.report.nccl.breaks_vllm {
             format!(" vllm serve MODEL {VLLM_FLAG}")
