@@ -99,6 +99,25 @@ fn two_machines_in_one_text_are_no_pass() {
 }
 
 #[test]
+fn two_readings_in_one_text_are_no_pass_in_either_order() {
+    let table =
+        |cell| format!("$ nvidia-smi topo -p2p r\nGPU0 GPU1\nGPU0 X {cell}\nGPU1 {cell} X\n\n");
+    let link = |width| {
+        let first = LIST.lines().next().unwrap();
+        format!(
+            "{first}\n\tControl: I/O-\n\tCapabilities: [68] Express (v2) Endpoint, MSI 00\n\
+             \t\tLnkCap:\tPort #0, Speed 16GT/s, Width x16\n\t\tLnkSta:\tSpeed 16GT/s, Width x{width}\n\
+             \tKernel driver in use: nvidia\n\n"
+        )
+    };
+    for (good, bad) in [(table("OK"), table("CNS")), (link(16), link(4))] {
+        topo("check -").fed(good.repeat(2), 0);
+        topo("check -").fed(format!("{good}{bad}"), 3);
+        topo("check -").fed(format!("{bad}{good}"), 3);
+    }
+}
+
+#[test]
 fn a_lost_gpu_that_may_be_listed_gets_no_number() {
     let text = links([12, 12]) + troubles()[5].as_str();
     assert!(!topo("check -").fed(text, 1).says("has lost 0000:01:00.0").out.contains("GPU2"));

@@ -1,5 +1,6 @@
 //! Splits a list into its functions, and works out the tree from the bus numbers of its bridges.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::details::Details;
@@ -113,7 +114,19 @@ fn add(entries: &mut Entries, address: BusId, mut entry: Entry, doubts: &mut Vec
             entries.insert(address, other);
             return;
         }
-        let fullness = |entry: &Entry| (entry.is_verbose, entry.function.link.is_settled());
+        let trouble = |entry: &Entry| {
+            let redirects = entry.function.acs.get().map(|acs| acs.redirects());
+            (entry.function.link.get().map(|end| Reverse(end.current.width)), redirects)
+        };
+        let ((width, acs), (old_width, old_acs)) = (trouble(&entry), trouble(&other));
+        if width.zip(old_width).is_some_and(|(a, b)| a != b)
+            || acs.zip(old_acs).is_some_and(|(a, b)| a != b)
+        {
+            doubts
+                .push(format!("lspci lists {address} twice and differently, and the worse counts"));
+        }
+        let fullness =
+            |entry: &Entry| (entry.is_verbose, entry.function.link.is_settled(), trouble(entry));
         if fullness(&other) >= fullness(&entry) {
             std::mem::swap(&mut entry, &mut other);
         }

@@ -92,7 +92,7 @@ fn number_the_mentioned(part: &mut Snapshot, known: &[Device], has_matrix: bool)
         for id in gpus.extract_if(.., is_unnumbered).filter_map(|gpu| gpu.function.get()) {
             part.pci.remove(&id);
             part.origin.lost.insert(id);
-            part.origin.doubts.push(format!("{id} is lost, but no source says which GPU that is"));
+            part.origin.doubts.push(format!("no source says which GPU is at {id}"));
         }
     }
     let mut free = (0..).filter(|&number| known.iter().all(|gpu| gpu.number != number as usize));

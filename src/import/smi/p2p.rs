@@ -16,6 +16,7 @@ struct Row {
 pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     let mut snapshot = build::blank(Source::SmiP2p);
     let mut gpus: BTreeMap<u32, Gpu> = BTreeMap::new();
+    let mut named: BTreeMap<Capability, Vec<_>> = BTreeMap::new();
     for (asked, rows) in tables(text) {
         let is_in_place = |(index, row): (usize, &Row)| {
             row.cells.len() == rows.len() && row.cells[index].is_none()
@@ -24,6 +25,12 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
             let doubt = "a table of `topo -p2p` is cut off or not square, so it is left out";
             snapshot.origin.doubts.push(doubt.into());
             continue;
+        }
+        let cells: Vec<_> = rows.iter().map(|row| row.cells.clone()).collect();
+        if asked.is_some_and(|asked| *named.entry(asked).or_insert(cells.clone()) != cells) {
+            let doubt =
+                "two tables of one `topo -p2p` differ, as if from two machines or two times";
+            snapshot.origin.doubts.push(doubt.into());
         }
         let capability = asked.unwrap_or(Capability::Read);
         if gpus.values().any(|gpu| gpu.p2p.contains_key(&capability)) {
