@@ -82,7 +82,7 @@ pub(crate) use origin::{Origin, Source};
 pub(crate) use pci::{Acs, BROADCOM, Function, Hex, HostBridge, Link, LinkEnd, MAX_DEPTH, NVIDIA};
 pub(crate) use results::{
     Attempt, Damage, Delivery, Ending, FailedStep, Failure, Live, Mechanism, Memory, Multicast,
-    NcclConnection, NcclLibrary, NcclRun, NcclStep, NcclTest, Program, Record, Setting, Shape,
+    NcclConnection, NcclLibrary, NcclRun, NcclSetting, NcclStep, NcclTest, Program, Record, Shape,
     Skip, SkipReason, SoakTime, Step, Trial, Way,
 };
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,7 @@
 //! Which setting to try next on an NCCL that has failed. Nothing here runs it.
 
 use super::{Advice, Job, Message};
-use crate::snapshot::{Ending, NcclRun, Setting, SkipReason, Variable};
+use crate::snapshot::{Ending, NcclRun, NcclSetting, SkipReason, Variable};
 use crate::topology::{Device, Topology};
 
 /// The usual switches, from the one that costs least.
@@ -20,7 +20,7 @@ const SWITCHES: [(&str, &str); 9] = [
 pub(crate) struct Search<'a> {
     job: Job<'a>,
     /// What the model advises for the pairs that failed. The last keeps NCCL off them in any case.
-    advice: Vec<Setting>,
+    advice: Vec<NcclSetting>,
 }
 
 impl<'a> Search<'a> {
@@ -35,25 +35,25 @@ impl<'a> Search<'a> {
     }
 
     /// Whether NCCL would keep off every pair that has hung.
-    pub(crate) fn is_safe(&self, setting: &Setting) -> bool {
+    pub(crate) fn is_safe(&self, setting: &NcclSetting) -> bool {
         self.direct_pairs(setting).iter().all(|(from, to)| !self.job.topology().has_hung(from, to))
     }
 
     /// There is none once the narrowest that passes is known, or all have been tried. When time is
     /// `short`, only all the switches together are left.
-    pub(crate) fn next(&self, runs: &[NcclRun], short: bool) -> Option<Setting> {
+    pub(crate) fn next(&self, runs: &[NcclRun], short: bool) -> Option<NcclSetting> {
         if matches!(&runs.last()?.ending, Ending::Skipped(skip) if skip.reason != SkipReason::EarlierFailure)
         {
             return None;
         }
-        let is_worthwhile = |setting: &Setting| {
+        let is_worthwhile = |setting: &NcclSetting| {
             runs.iter().all(|run| run.setting != *setting) && self.is_safe(setting)
         };
         if let Some(best) = runs.iter().rfind(|run| run.passed()) {
             // A failure that comes and goes would make any setting look like its cure.
             let as_set = runs.iter().filter(|run| run.setting.is_empty());
             if runs[0].ending.is_fault() && as_set.count() == 1 {
-                return Some(Setting::new());
+                return Some(NcclSetting::new());
             }
             let without = |name: &String| {
                 let mut narrower = best.setting.clone();
@@ -74,7 +74,7 @@ impl<'a> Search<'a> {
         candidates.into_iter().find(is_worthwhile)
     }
 
-    fn base(&self) -> Setting {
+    fn base(&self) -> NcclSetting {
         self.advice.last().cloned().unwrap_or_default()
     }
 
@@ -87,7 +87,7 @@ impl<'a> Search<'a> {
         })
     }
 
-    fn direct_pairs(&self, setting: &Setting) -> Vec<(&'a Device, &'a Device)> {
+    fn direct_pairs(&self, setting: &NcclSetting) -> Vec<(&'a Device, &'a Device)> {
         let given = |variable: Variable| Some((variable, setting.get(variable.name())?.clone()));
         let variables: Vec<_> = Variable::ALL.into_iter().filter_map(given).collect();
         let pairs = self.job.pairs_under(&self.job.settings.with(&variables));
@@ -95,7 +95,10 @@ impl<'a> Search<'a> {
     }
 }
 
-fn with<'s>(setting: &Setting, more: impl IntoIterator<Item = (&'s str, &'s str)>) -> Setting {
+fn with<'s>(
+    setting: &NcclSetting,
+    more: impl IntoIterator<Item = (&'s str, &'s str)>,
+) -> NcclSetting {
     let more = more.into_iter().map(|(name, value)| (name.into(), value.into()));
     setting.clone().into_iter().chain(more).collect()
 }

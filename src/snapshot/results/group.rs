@@ -54,14 +54,14 @@ pub(crate) struct NcclLibrary {
 }
 
 /// Variables that are laid over the caller's.
-pub(crate) type Setting = BTreeMap<String, String>;
+pub(crate) type NcclSetting = BTreeMap<String, String>;
 
 /// NCCL under one setting.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NcclRun {
-    pub(crate) setting: Setting,
+    pub(crate) setting: NcclSetting,
     /// The last step that it began.
     pub(crate) step: NcclStep,
     pub(crate) ending: Ending,
@@ -101,7 +101,7 @@ impl Ending {
 }
 
 impl NcclRun {
-    pub(crate) fn new(setting: Setting, ending: Ending) -> Self {
+    pub(crate) fn new(setting: NcclSetting, ending: Ending) -> Self {
         let (said, connections) = Default::default();
         Self { setting, step: NcclStep::Start, ending, said, connections, bus_gb_per_s: None }
     }

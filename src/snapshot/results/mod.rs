@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Fact, FunctionId, ParseBusIdError};
 pub(crate) use attempt::{Attempt, Damage, Delivery, Shape, Way};
 pub(crate) use group::{
-    Ending, Multicast, NcclConnection, NcclLibrary, NcclRun, NcclStep, NcclTest, Setting,
+    Ending, Multicast, NcclConnection, NcclLibrary, NcclRun, NcclSetting, NcclStep, NcclTest,
 };
 pub(crate) use unfinished::{FailedStep, Failure, Skip, SkipReason, Step};
 

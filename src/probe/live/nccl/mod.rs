@@ -17,7 +17,8 @@ use crate::answers::nccl::Search;
 use crate::probe::cuda::{Pattern, Setup};
 use crate::probe::{Probe, Progress};
 use crate::snapshot::{
-    BusId, Cause, Ending, Fact, NcclLibrary, NcclRun, NcclStep, NcclTest, Setting, Skip, SkipReason,
+    BusId, Cause, Ending, Fact, NcclLibrary, NcclRun, NcclSetting, NcclStep, NcclTest, Skip,
+    SkipReason,
 };
 use crate::topology::{Device, Topology};
 
@@ -93,12 +94,12 @@ impl Ranks<'_, '_> {
     fn search(&mut self, search: &Search<'_>, deadline: Duration) -> Vec<NcclRun> {
         // The ranks make their contexts and connections partly in turn.
         let deadline = deadline.mul_f64(1.0 + self.gpus.len() as f64 / 16.0);
-        let mut runs = vec![if search.is_safe(&Setting::new()) {
-            self.run(Setting::new(), 3 * deadline)
+        let mut runs = vec![if search.is_safe(&NcclSetting::new()) {
+            self.run(NcclSetting::new(), 3 * deadline)
         } else {
             let skip =
                 Skip::new(SkipReason::EarlierFailure, "it would use a pair that has just hung");
-            NcclRun::new(Setting::new(), Ending::Skipped(skip))
+            NcclRun::new(NcclSetting::new(), Ending::Skipped(skip))
         }];
         let start = self.workers.now();
         loop {
@@ -112,7 +113,7 @@ impl Ranks<'_, '_> {
         }
     }
 
-    fn run(&mut self, setting: Setting, deadline: Duration) -> NcclRun {
+    fn run(&mut self, setting: NcclSetting, deadline: Duration) -> NcclRun {
         self.workers.nccl_variables =
             (0..self.gpus.len()).map(|rank| self.variables(rank, &setting)).collect();
         let mut run = NcclRun::new(setting, Ending::Passed);
@@ -126,7 +127,7 @@ impl Ranks<'_, '_> {
         run
     }
 
-    fn variables(&self, rank: usize, setting: &Setting) -> Setting {
+    fn variables(&self, rank: usize, setting: &NcclSetting) -> NcclSetting {
         let mut variables = setting.clone();
         let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
         set("NCCL_DEBUG", "INFO");

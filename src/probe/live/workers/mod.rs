@@ -17,7 +17,7 @@ use super::protocol::Request;
 use super::{LiveTest, limits};
 use crate::probe::cuda::Setup;
 use crate::probe::{Probe, Progress};
-use crate::snapshot::{BusId, Setting, Skip, SkipReason};
+use crate::snapshot::{BusId, NcclSetting, Skip, SkipReason};
 
 const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
@@ -50,7 +50,7 @@ pub(super) struct Workers<'a> {
     /// Their `CUDA_VISIBLE_DEVICES`.
     pub(super) visible_devices: Option<String>,
     /// The further variables of each rank of NCCL.
-    pub(super) nccl_variables: Vec<Setting>,
+    pub(super) nccl_variables: Vec<NcclSetting>,
     handles: BTreeMap<Role, Handle>,
     generation: u64,
     clock: Clock,
@@ -135,10 +135,10 @@ impl<'a> Workers<'a> {
         self.handles.get(&role).map(|handle| handle.process.log()).unwrap_or_default()
     }
 
-    fn variables(&self, role: Role) -> Setting {
+    fn variables(&self, role: Role) -> NcclSetting {
         // CUDA takes a quarter longer to make its usual eight queues to each GPU.
         let queues =
-            |count: &str| Setting::from([("CUDA_DEVICE_MAX_CONNECTIONS".into(), count.into())]);
+            |count: &str| NcclSetting::from([("CUDA_DEVICE_MAX_CONNECTIONS".into(), count.into())]);
         let mut variables = match role {
             Role::Main if self.overlaps => queues("8"),
             Role::Main | Role::Rank(_) => queues("1"),

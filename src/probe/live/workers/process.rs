@@ -18,7 +18,7 @@ use crate::probe::Observer;
 use crate::probe::live::protocol::WORKER_VARIABLE;
 use crate::probe::live::wire::Wire;
 use crate::probe::observer::wait_until;
-use crate::snapshot::{Setting, Skip, SkipReason};
+use crate::snapshot::{NcclSetting, Skip, SkipReason};
 
 /// How long to wait for a worker that should be ending. One stuck in the driver outlives a kill.
 pub(super) const LAST_WAIT: Duration = Duration::from_secs(2);
@@ -33,7 +33,7 @@ pub(super) struct Process {
 
 impl Process {
     /// Starts a copy of this program, with these variables laid over its own.
-    pub(super) fn spawn(variables: &Setting) -> io::Result<Self> {
+    pub(super) fn spawn(variables: &NcclSetting) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(Observer::TICK))?;
         ours.set_write_timeout(Some(Observer::TICK))?;
