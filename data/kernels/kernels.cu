@@ -1,12 +1,6 @@
-// The kernels of the live test. `.ci/ptx --write` compiles them to kernels.ptx, with clang and no
-// CUDA toolkit. None of them waits for another GPU.
+// The kernels of the live test, for every GPU from Kepler on.
 
-#define KERNEL extern "C" __attribute__((global)) void
-#define DEVICE static inline __attribute__((device, always_inline))
-
-typedef unsigned int u32;
-typedef unsigned long long u64;
-typedef u32 quad __attribute__((ext_vector_type(4)));
+#include "common.h"
 
 // Keep in step with `Tally` in src/probe/cuda/pattern.rs. It counts the right words rather than the
 // wrong ones, so that a kernel which never ran cannot pass.
@@ -16,21 +10,8 @@ struct Tally {
     u64 first;
 };
 
-DEVICE u32 thread() {
-    return __nvvm_read_ptx_sreg_ctaid_x() * __nvvm_read_ptx_sreg_ntid_x() + __nvvm_read_ptx_sreg_tid_x();
-}
-
-DEVICE u32 threads() { return __nvvm_read_ptx_sreg_nctaid_x() * __nvvm_read_ptx_sreg_ntid_x(); }
-
 DEVICE void count(u64 *total, u64 amount) {
     if (amount) asm volatile("red.add.u64 [%0], %1;" ::"l"(total), "l"(amount));
-}
-
-// Keep in step with `word` in src/probe/cuda/pattern.rs.
-DEVICE u32 pattern(u32 index, u32 seed) {
-    u32 x = index * 0x9e3779b1u ^ seed;
-    x ^= x >> 15;
-    return x == 0 || x == ~0u ? 0x5a5a5a5au : x;
 }
 
 // Writes the pattern; with `flip` all ones, its inverse, which marks a destination as untouched.
@@ -55,16 +36,6 @@ KERNEL copy(quad *to, const quad *from, u32 quads) {
         for (u32 k = 0; k < depth; k++) to[i + k * stride] = held[k];
     }
     for (; i < quads; i += stride) to[i] = from[i];
-}
-
-// Turns the inverse of the pattern into the pattern. Four neighbouring threads each add one byte of
-// the difference to the same word, so a lost, repeated or torn addition leaves it wrong.
-KERNEL add(u32 *data, u32 quads, u32 seed) {
-    for (u64 i = thread(); i < 16ull * quads; i += threads()) {
-        const u32 index = i / 4, expected = pattern(index, seed);
-        const u32 part = (expected - ~expected) & 0xffu << 8 * (i % 4);
-        asm volatile("red.add.u32 [%0], %1;" ::"l"(data + index), "r"(part));
-    }
 }
 
 // One thread's share of a tally.
@@ -109,6 +80,44 @@ KERNEL chase(const volatile u32 *data, u32 loads, u32 stride, u32 seed, Tally *t
     for (u32 i = 0; i < loads; i++) {
         found = data[i * stride + (found == 0)];
         compare(share, i * stride, found, seed);
+    }
+    hand_in(share, tally);
+}
+
+// `send` and `receive` run at once, as one block each on two GPUs. A message has a word for each
+// thread, and the first is its flag. The word after the last message says that the receiver is
+// running. A flag is raised when it holds its word of the pattern.
+
+// Whether every thread saw the flag within 50 ms.
+DEVICE bool await(const volatile u32 *data, u32 flag, u32 seed) {
+    u64 start, now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+    bool raised;
+    do {
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+        raised = data[flag] == pattern(flag, seed);
+    } while (!raised && now - start < 50000000);
+    return __nvvm_bar0_and(raised);
+}
+
+KERNEL send(volatile u32 *data, u32 words, u32 seed) {
+    await(data, words, seed);
+    for (u32 flag = 0; flag < words; flag += threads()) {
+        if (thread()) data[flag + thread()] = pattern(flag + thread(), seed);
+        __nvvm_membar_sys();
+        __syncthreads();
+        if (!thread()) data[flag] = pattern(flag, seed);
+    }
+}
+
+// It stops at a flag that does not come, so the tally counts only the messages that were announced.
+KERNEL receive(volatile u32 *data, u32 words, u32 seed, Tally *tally) {
+    Share share = {};
+    if (!thread()) data[words] = pattern(words, seed);
+    __nvvm_membar_sys();
+    for (u32 flag = 0; flag < words && await(data, flag, seed); flag += threads()) {
+        __nvvm_membar_gl();
+        compare(share, flag + thread(), data[flag + thread()], seed);
     }
     hand_in(share, tally);
 }

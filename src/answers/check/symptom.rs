@@ -13,6 +13,7 @@ use crate::util::words;
 pub(super) enum Site {
     Alone(Way),
     Atomics,
+    Signals,
     SingleReads,
     BothDirections(Way),
     Together(Way),
@@ -82,6 +83,7 @@ fn deliveries(trial: &Trial) -> impl Iterator<Item = (Site, &Delivery)> {
     let soaked = soaked.filter(move |(way, delivery)| is_news(way, delivery));
     attempts
         .chain(trial.atomics.iter().map(|delivery| (Site::Atomics, delivery)))
+        .chain(trial.signals.iter().map(|delivery| (Site::Signals, delivery)))
         .chain(soaked.map(|(&way, delivery)| (Site::Soak(way), delivery)))
 }
 
@@ -165,6 +167,7 @@ impl Site {
         match self {
             Self::Alone(way) => (way.to_string(), ""),
             Self::Atomics => ("atomic add".into(), ""),
+            Self::Signals => ("data behind a flag".into(), ""),
             Self::SingleReads => ("single reads".into(), ""),
             Self::BothDirections(way) => (way.to_string(), " with both directions at work"),
             Self::Together(way) => (way.to_string(), " with all GPUs at work"),

@@ -3,6 +3,7 @@
 //! One stream fills and checks memory; the others, its lanes, carry the transfers under test.
 //! Nothing orders them but explicit calls to finish.
 
+use std::cell::OnceCell;
 use std::ffi::{CStr, c_void};
 use std::ptr;
 
@@ -20,6 +21,7 @@ use super::{CallError, Result, Tally, code, driver, memory, numa};
 use crate::snapshot::IdSet;
 
 const PTX: &str = concat!(include_str!("../../../data/kernels/kernels.ptx"), "\0");
+const ATOMICS_PTX: &str = concat!(include_str!("../../../data/kernels/atomics.ptx"), "\0");
 
 /// How to open a GPU.
 #[derive(Clone, Serialize, Deserialize)]
@@ -52,6 +54,8 @@ pub(crate) struct Gpu {
     pub(super) fills: Stream,
     lanes: Vec<Stream>,
     _module: Owned<CUmodule>,
+    /// An old GPU could not compile it, so it is loaded when it is first needed.
+    atomics: OnceCell<Owned<CUmodule>>,
     pub(super) context: CUcontext,
     pub(super) device: Owned<CUdevice>,
 }
@@ -62,9 +66,11 @@ unsafe impl Send for Gpu {}
 pub(super) struct Kernels {
     pub(super) fill: CUfunction,
     pub(super) copy: CUfunction,
-    pub(super) add: CUfunction,
+
     pub(super) check: CUfunction,
     pub(super) chase: CUfunction,
+    pub(super) send: CUfunction,
+    pub(super) receive: CUfunction,
 }
 
 impl Gpu {
@@ -100,6 +106,7 @@ impl Gpu {
                     .map(|_| Stream::new(timed))
                     .collect::<Result<_>>()?,
                 _module: module,
+                atomics: OnceCell::new(),
                 context,
                 device: retained,
             })
@@ -137,6 +144,17 @@ impl Gpu {
         unsafe { cu!(cuCtxSetCurrent(self.context)) }
     }
 
+    /// The kernel `add`. The context must be current.
+    pub(super) fn adder(&self) -> Result<CUfunction> {
+        if let Some(module) = self.atomics.get() {
+            return kernel(module, c"add");
+        }
+        // SAFETY: the text is static.
+        let module =
+            unsafe { own!(cuModuleLoadData(ATOMICS_PTX.as_ptr().cast()), cuModuleUnload) }?;
+        kernel(self.atomics.get_or_init(|| module), c"add")
+    }
+
     pub(super) fn lane(&self, number: u8) -> Result<&Stream> {
         let lane = self.lanes.get(usize::from(number));
         lane.ok_or_else(|| CallError::without_code(format!("there is no lane {number}")))
@@ -159,18 +177,20 @@ impl Drop for Gpu {
 
 impl Kernels {
     fn find(module: &Owned<CUmodule>) -> Result<Self> {
-        let kernel = |name: &CStr| -> Result<CUfunction> {
-            let mut function = ptr::null_mut();
-            // SAFETY: the module is loaded, and the other arguments outlive the call.
-            unsafe { cu!(cuModuleGetFunction(&mut function, module.raw(), name.as_ptr())) }?;
-            Ok(function)
-        };
         Ok(Self {
-            fill: kernel(c"fill")?,
-            copy: kernel(c"copy")?,
-            add: kernel(c"add")?,
-            check: kernel(c"check")?,
-            chase: kernel(c"chase")?,
+            fill: kernel(module, c"fill")?,
+            copy: kernel(module, c"copy")?,
+            check: kernel(module, c"check")?,
+            chase: kernel(module, c"chase")?,
+            send: kernel(module, c"send")?,
+            receive: kernel(module, c"receive")?,
         })
     }
+}
+
+fn kernel(module: &Owned<CUmodule>, name: &CStr) -> Result<CUfunction> {
+    let mut function = ptr::null_mut();
+    // SAFETY: the module is loaded, and the other arguments outlive the call.
+    unsafe { cu!(cuModuleGetFunction(&mut function, module.raw(), name.as_ptr())) }?;
+    Ok(function)
 }

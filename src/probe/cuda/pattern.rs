@@ -78,6 +78,10 @@ impl Tally {
         })
     }
 
+    pub(super) fn saw_wrong(self) -> bool {
+        self.first != 0
+    }
+
     fn merge(self, other: Self) -> Self {
         Self {
             right: self.right + other.right,

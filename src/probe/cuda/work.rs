@@ -9,6 +9,7 @@ use super::api::cu;
 use super::memory::{Pointer, QUAD};
 use super::stream::Stream;
 use super::{Buffer, Far, Fill, Gpu, Pattern, Result, SAMPLES, Tally, pattern};
+use crate::snapshot::{Damage, Delivery};
 
 const BLOCK_THREADS: u32 = 512;
 
@@ -21,8 +22,12 @@ pub(crate) enum Motion {
     Write {
         by_kernel: bool,
     },
-    /// Atomic additions turn the poison in the far buffer into the pattern.
-    Add,
+    /// Atomic additions of two GPUs turn the poison in the far buffer into the pattern.
+    Add {
+        as_owner: bool,
+    },
+    /// Messages go to the far buffer, each followed by a fence and its flag.
+    Send,
 }
 
 /// Work for a lane, between one of the GPU's own buffers and a far one.
@@ -73,14 +78,18 @@ impl Gpu {
         let lane = self.lane(lane)?;
         self.enter()?;
         for copy in 0..copies {
-            // SAFETY: both buffers are that large, and `add` takes these arguments.
+            // SAFETY: both buffers are that large, and the kernels take these arguments.
             unsafe {
                 match motion {
                     Motion::Read { by_kernel } => self.copy(lane, near, far, bytes, by_kernel),
                     Motion::Write { by_kernel } => self.copy(lane, far, near, bytes, by_kernel),
-                    Motion::Add => {
-                        let arguments = [far.address, quads(bytes), seed.into()];
-                        launch(self.kernels.add, lane, self.grid(), arguments)
+                    Motion::Add { as_owner } => {
+                        let arguments = [far.address, quads(bytes), seed.into(), as_owner.into()];
+                        launch(self.adder()?, lane, self.grid(), arguments)
+                    }
+                    Motion::Send => {
+                        let arguments = [far.address, message_words(bytes), seed.into()];
+                        launch(self.kernels.send, lane, (1, BLOCK_THREADS), arguments)
                     }
                 }
             }?;
@@ -110,6 +119,29 @@ impl Gpu {
             let arguments = [place.address, quads(bytes), seed.into(), tally];
             // SAFETY: these are the arguments of `check`, and the buffer is that large.
             unsafe { launch(self.kernels.check, &self.fills, self.grid(), arguments) }
+        })
+    }
+
+    /// Checks each message of a peer's [`Motion::Send`] as soon as its flag is raised. If they were
+    /// right but did not all come in time, that proves nothing.
+    pub(crate) fn receive(
+        &self,
+        buffer: Buffer,
+        Pattern { seed, bytes }: Pattern,
+    ) -> Result<Option<Delivery>> {
+        let (place, words) = (self.locate(Far::Own(buffer), bytes)?, message_words(bytes));
+        self.enter()?;
+        let tally = self.tally(&self.fills, |tally| {
+            let arguments = [place.address, words, seed.into(), tally];
+            // SAFETY: these are the arguments of `receive`, and the buffer is twice that large.
+            unsafe { launch(self.kernels.receive, &self.fills, (1, BLOCK_THREADS), arguments) }
+        })?;
+        Ok(match tally.damage(words, seed) {
+            None => Some(Delivery::Ok),
+            Some(damage) if tally.saw_wrong() => {
+                Some(Delivery::Wrong(Damage { of_words: Some(words), ..damage }))
+            }
+            Some(_) => None,
         })
     }
 
@@ -164,6 +196,12 @@ impl Gpu {
     fn grid(&self) -> (u32, u32) {
         (self.blocks, BLOCK_THREADS)
     }
+}
+
+/// Whole messages in the first half of a buffer. The receiver's own flag follows them.
+fn message_words(bytes: usize) -> u64 {
+    let words = bytes as u64 / 8;
+    words - words % u64::from(BLOCK_THREADS)
 }
 
 fn quads(bytes: usize) -> u64 {

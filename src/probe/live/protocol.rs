@@ -63,6 +63,12 @@ pub(super) enum Request {
         far: Target,
         pattern: Pattern,
     },
+    /// Gives an `Option<Delivery>`.
+    Receive {
+        gpu: BusId,
+        buffer: Buffer,
+        pattern: Pattern,
+    },
     /// Gives a `bool`.
     ClaimsMulticast(BusId),
     /// For so many GPUs. Its reply has a file descriptor attached.

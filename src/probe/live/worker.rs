@@ -123,6 +123,9 @@ impl Worker {
             Request::Chase { gpu, far, pattern } => {
                 json!(self.gpu(gpu)?.chase(self.far(far)?, pattern)?)
             }
+            Request::Receive { gpu, buffer, pattern } => {
+                json!(self.gpu(gpu)?.receive(buffer, pattern)?)
+            }
             Request::ClaimsMulticast(gpu) => json!(self.gpu(gpu)?.claims_multicast()),
             Request::CreateMulticast(gpu, count) => {
                 let descriptor = self.gpu_mut(gpu)?.create_multicast(count)?;

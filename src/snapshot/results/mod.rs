@@ -108,6 +108,10 @@ pub(crate) struct Trial {
     /// Only where CUDA claims native atomics.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) atomics: Option<Delivery>,
+    /// The messages of one running kernel to another, each checked when its flag was seen. A wait
+    /// that ran out of time leaves no result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) signals: Option<Delivery>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) latency_ns: Option<f64>,
     /// What was wrong with the single reads that measure latency.
@@ -193,7 +197,11 @@ impl Trial {
         let attempts = [&self.ways, &self.together, &self.both_directions];
         let attempts = attempts.into_iter().flat_map(BTreeMap::values);
         let soaked = self.soak.iter().flat_map(|soak| soak.first_failures.values());
-        attempts.map(|attempt| &attempt.delivery).chain(&self.atomics).chain(soaked)
+        attempts
+            .map(|attempt| &attempt.delivery)
+            .chain(&self.atomics)
+            .chain(&self.signals)
+            .chain(soaked)
     }
 }
 

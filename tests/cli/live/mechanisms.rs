@@ -71,6 +71,26 @@ fn atomics_are_tested_only_where_they_are_claimed() {
     assert_eq!(run.pair((0, 1))["test"]["atomics"]["wrong"]["first_offset"], 4100);
     assert_eq!(run.pair((1, 0))["test"]["atomics"], "ok");
     assert_eq!(run.pair((0, 2))["test"]["atomics"], Value::Null);
+
+    let owner_fails = check(&plain(2, "nvlink 0 1 links=2\nfault 1 own drop way=atomic"), "", 1);
+    assert_eq!(owner_fails.with_verdict("broken"), [(0, 1)]);
+}
+
+#[test]
+fn a_flag_before_its_data_is_a_fault_and_one_that_never_comes_is_none() {
+    let signals =
+        |run: &Run, ends| run.pair(ends)["across_processes"]["export"]["test"]["signals"].take();
+    let run = check(&plain(2, "fault 0 1 zeros way=signal"), "", 1);
+    assert_eq!((run.with_verdict("broken"), signals(&run, (1, 0))), (vec![(0, 1)], json!("ok")));
+    run.says("Data behind a flag by cuMem export: 8176 of 8192 words are missing");
+
+    assert_eq!(signals(&check(&plain(2, "fault 0 1 drop way=signal"), "", 0), (0, 1)), Value::Null);
+    assert_eq!(
+        check(&plain(2, "fault 0 1 crash way=signal"), "", 1).with_verdict("error"),
+        [(0, 1)]
+    );
+    let soaked = check(&plain(4, "fault 0 1 zeros way=signal via=ipc"), "--soak 1ms", 1);
+    assert_eq!(soaked.with_verdict("broken"), [(0, 1)]);
 }
 
 #[test]

@@ -127,7 +127,10 @@ fn every_synchronisation_is_needed() {
         )
         .unwrap();
         fs::write(rig.path("synchronisations"), "").unwrap();
-        check(&rig, "", (skipped < count).into());
+        // Without its own, a signal only runs out of time.
+        let output = rig.live(&format!("{CHECK} --format json")).output().unwrap();
+        let signals = String::from_utf8_lossy(&output.stdout).matches(r#""signals": "ok""#).count();
+        assert_eq!(output.status.success() && signals == 2, skipped == count, "{skipped}");
     }
 }
 

@@ -13,7 +13,7 @@ fn a_soak_counts_a_fault_that_the_first_test_misses() {
     assert_eq!(run.with_verdict("broken"), [(0, 1)]);
     assert_eq!(run.findings(), ["p2p-broken:fault", "gpu-faulty:fault"]);
     let soak = &run.pair((0, 1))["across_processes"]["export"]["test"]["soak"];
-    assert_eq!(soak["transfers"].as_u64(), soak["failures"].as_u64().map(|failures| 2 * failures));
+    assert_eq!(soak["transfers"].as_u64(), soak["failures"].as_u64().map(|failures| 3 * failures));
     assert!(run.json()["soak"]["seconds"].as_f64().unwrap() >= 0.3);
     assert_eq!(rig.violations(), [""; 0]);
     let page = rig.bare("check --from saved.json").gives(1);
@@ -25,8 +25,8 @@ fn the_table_sets_the_error_counters_beside_each_pairs_failures() {
     let counters = "gpu 0-2 pcie-replays=5 nvlink-replays=5\ngpu 2 pcie-replays=5+700";
     let rig = plain(3, &format!("nvlink 1 2 links=2\n{counters}\nfault 0 2 flip via=ipc after=2"));
     let run = rig.live(&format!("{CHECK} --soak 1ms")).gives(1);
-    run.says("GPU1 alone 8 0 0 - GPU2 alone 8 0 700 - GPU0 GPU1 8 0 0 - GPU0 GPU2 8 2 700 ipc");
-    run.says("GPU1 GPU2 8 0 0 -").says("Kernel read and kernel write in the soak by legacy IPC");
+    run.says("GPU1 alone 8 0 0 - GPU2 alone 8 0 700 - GPU0 GPU1 10 0 0 - GPU0 GPU2 10 2 700 ipc");
+    run.says("GPU1 GPU2 10 0 0 -").says("Kernel read and kernel write in the soak by legacy IPC");
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn even_the_shortest_soak_reaches_every_pair_by_every_mechanism() {
         let across = |name: &str| &pair["across_processes"][name]["test"];
         let counts = [&pair["test"], across("ipc"), across("export")]
             .map(|trial| trial["soak"]["transfers"].as_u64().unwrap_or(0));
-        assert_eq!(counts, if ends == (0, 3) { [1, 0, 0] } else { [4, 2, 2] });
+        assert_eq!(counts, if ends == (0, 3) { [1, 0, 0] } else { [4, 3, 3] });
     }
 }
 
@@ -45,7 +45,7 @@ fn a_crash_in_the_soak_ends_only_its_own_pair() {
     let rig = plain(3, "fault 1 2 crash via=ipc after=2");
     let run = check(&rig, "--soak 1ms", 1);
     assert_eq!((run.with_verdict("error"), run.with_verdict("ok").len()), (vec![(1, 2)], 5));
-    assert_eq!(run.pair((2, 0))["across_processes"]["ipc"]["test"]["soak"]["transfers"], 2);
+    assert_eq!(run.pair((2, 0))["across_processes"]["ipc"]["test"]["soak"]["transfers"], 3);
     assert_eq!(run.json()["soak"]["finished"], true);
 }
 

@@ -9,6 +9,7 @@ mod pairs;
 mod recover;
 mod results;
 mod retime;
+mod signals;
 mod soak;
 mod transfer;
 
@@ -44,6 +45,7 @@ pub(super) fn all(plan: &Plan, workers: &mut Workers<'_>, sysfs: &Sysfs, snapsho
         concurrent::all(&mut runner);
     }
     pairs::across_processes(&mut runner);
+    signals::one_round(&mut runner);
     runner.results.live.multicast = multicast::run(&mut runner);
     runner.results.live.soak = plan.soak.map(|duration| soak::run(&mut runner, duration));
     runner.disconnect();

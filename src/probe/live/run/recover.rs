@@ -35,7 +35,7 @@ impl Runner<'_, '_> {
         self.note_failure(flow, error);
     }
 
-    fn note_failure(&mut self, flow: Flow, error: &StepError) {
+    pub(super) fn note_failure(&mut self, flow: Flow, error: &StepError) {
         match self.plan.pairing(flow) {
             None => self.results.judge_control(flow.gpu),
             Some(pairing) if matches!(error, StepError::Hang(_)) => {

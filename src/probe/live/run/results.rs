@@ -91,10 +91,8 @@ impl Recorder {
         {
             damage.of_words = Some(bytes as u64 / 4);
         }
-        let failures = u64::from(!attempt.passed());
         if setting == Setting::Soak {
-            self.soak_transfers += 1;
-            self.soak_failures += failures;
+            self.count_in_soak(transfer.flow, &attempt.delivery);
         }
         let trial = self.trial(transfer.flow);
         let Some(way) = transfer.way else { return trial.atomics = Some(attempt.delivery) };
@@ -107,15 +105,39 @@ impl Recorder {
             }
             Setting::BothDirections => _ = trial.both_directions.insert(way, attempt),
             Setting::Together => _ = trial.together.insert(way, attempt),
+            Setting::Soak if attempt.passed() => {}
             Setting::Soak => {
-                let soak = trial.soak.get_or_insert_default();
-                soak.transfers += 1;
-                soak.failures += failures;
-                if !attempt.passed() {
-                    soak.first_failures.entry(way).or_insert(attempt.delivery);
-                }
+                _ = trial
+                    .soak
+                    .get_or_insert_default()
+                    .first_failures
+                    .entry(way)
+                    .or_insert(attempt.delivery)
             }
         }
+    }
+
+    /// Wrong data stays on record, unless a failure ends the flow.
+    pub(super) fn record_signals(&mut self, flow: Flow, delivery: Delivery) {
+        if self.soaking {
+            self.count_in_soak(flow, &delivery);
+        }
+        let signals = &mut self.trial(flow).signals;
+        if !matches!(
+            (&*signals, &delivery),
+            (Some(Delivery::Wrong(_)), Delivery::Ok | Delivery::Wrong(_))
+        ) {
+            *signals = Some(delivery);
+        }
+    }
+
+    fn count_in_soak(&mut self, flow: Flow, delivery: &Delivery) {
+        let failures = u64::from(*delivery != Delivery::Ok);
+        self.soak_transfers += 1;
+        self.soak_failures += failures;
+        let soak = self.trial(flow).soak.get_or_insert_default();
+        soak.transfers += 1;
+        soak.failures += failures;
     }
 
     /// Charges a step outside the transfers to a flow, unless the error only skips it.

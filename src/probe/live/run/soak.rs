@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::Runner;
 use super::pairs::WAYS_ACROSS_PROCESSES;
 use super::results::Setting;
 use super::transfer::{Pace, Transfer};
+use super::{Runner, signals};
 use crate::probe::Progress;
 use crate::probe::live::plan::{self, Flow};
-use crate::snapshot::{Mechanism, SoakTime, Way};
+use crate::snapshot::{Attempt, Mechanism, SoakTime, Way};
 
 /// How often a round goes through its ways before the next round connects other pairs.
 const REPEATS: usize = 4;
@@ -67,6 +67,17 @@ fn round(runner: &mut Runner<'_, '_>, flows: &[Flow]) {
         }
         runner.attempt(&transfers, Setting::Soak, Pace::ONCE);
     }
+    // Where plain transfers fail, a flag may never come, and each wait for one is long.
+    let is_sound = |&flow: &Flow| {
+        flow.crosses_processes()
+            && can_go_on(runner, flow)
+            && runner
+                .results
+                .get(flow)
+                .is_some_and(|trial| trial.ways.values().all(Attempt::passed))
+    };
+    let sound = flows.iter().copied().filter(is_sound).collect();
+    signals::round(runner, sound);
 }
 
 fn ways_of(flow: Flow) -> &'static [Way] {

@@ -98,6 +98,31 @@ pub(super) fn chase(workers: &mut Workers<'_>, transfer: Transfer) -> Result<Cha
     workers.ask(role, &request).map_err(stop(0, Phase::Move))
 }
 
+/// Has the accessor's running kernel signal the owner's, in another process.
+pub(super) fn signal(
+    workers: &mut Workers<'_>,
+    transfer: Transfer,
+) -> Result<Option<Delivery>, Stop> {
+    fill(workers, &[transfer])?;
+    let Transfer { lane, pattern, .. } = transfer;
+    let (near, far) = (transfer.near(), transfer.far());
+    let movement = Movement {
+        lane,
+        near: near.buffer,
+        motion: Motion::Send,
+        pattern,
+        copies: 1,
+        timed: false,
+    };
+    workers.send(far.role, &Request::Receive { gpu: far.gpu, buffer: far.buffer, pattern });
+    workers.send(near.role, &Request::Move { gpu: near.gpu, far: transfer.target(), movement });
+    workers.send(near.role, &Request::Finish { gpu: near.gpu, lane, timed: false });
+
+    let queued = workers.receive::<()>(near.role, 0);
+    let sent = queued.and_then(|()| workers.receive::<Vec<f64>>(near.role, pattern.bytes));
+    sent.and_then(|_| workers.receive(far.role, 0)).map_err(stop(0, Phase::Move))
+}
+
 /// Puts the pattern in each source, and its inverse in each destination.
 fn fill(workers: &mut Workers<'_>, transfers: &[Transfer]) -> Result<(), Stop> {
     let mut awaited = Vec::new();
@@ -126,26 +151,27 @@ fn move_all(
     Pace { copies, timed }: Pace,
     while_moving: impl FnOnce(),
 ) -> Result<Vec<Option<f64>>, Stop> {
-    for transfer @ &Transfer { lane, pattern, .. } in transfers {
-        let (End { role, gpu, buffer: near }, motion) = (transfer.near(), transfer.motion());
-        let movement = Movement { lane, near, motion, pattern, copies, timed };
-        workers.send(role, &Request::Move { gpu, far: transfer.target(), movement });
+    let mut movers = Vec::new();
+    for (index, transfer @ &Transfer { lane, pattern, .. }) in transfers.iter().enumerate() {
+        for (End { role, gpu, buffer: near }, far, motion) in transfer.parts() {
+            let movement = Movement { lane, near, motion, pattern, copies, timed };
+            workers.send(role, &Request::Move { gpu, far, movement });
+            movers.push((index, role, gpu));
+        }
     }
-    for transfer @ &Transfer { lane, .. } in transfers {
-        let End { role, gpu, .. } = transfer.near();
-        workers.send(role, &Request::Finish { gpu, lane, timed });
+    for &(index, role, gpu) in &movers {
+        workers.send(role, &Request::Finish { gpu, lane: transfers[index].lane, timed });
     }
     // They may all share one link, and queueing may have to wait for room.
     let load = copies * transfers.iter().map(|transfer| transfer.pattern.bytes).sum::<usize>();
-    for (index, transfer) in transfers.iter().enumerate() {
-        workers.receive::<()>(transfer.near().role, load).map_err(stop(index, Phase::Move))?;
+    for &(index, role, _) in &movers {
+        workers.receive::<()>(role, load).map_err(stop(index, Phase::Move))?;
     }
     while_moving();
-    let mut rates = Vec::new();
-    for (index, transfer) in transfers.iter().enumerate() {
-        let seconds =
-            workers.receive(transfer.near().role, load).map_err(stop(index, Phase::Move))?;
-        rates.push(median_gb_per_s(transfer.pattern.bytes, seconds));
+    let mut rates = vec![None; transfers.len()];
+    for (index, role, _) in movers {
+        let seconds = workers.receive(role, load).map_err(stop(index, Phase::Move))?;
+        rates[index] = median_gb_per_s(transfers[index].pattern.bytes, seconds);
     }
     Ok(rates)
 }
@@ -181,11 +207,18 @@ impl Transfer {
         tally.damage(self.pattern.bytes as u64 / 4, self.pattern.seed)
     }
 
-    fn motion(&self) -> Motion {
+    /// Each GPU that works on the far buffer, with its name for that. Atomics come from both.
+    fn parts(&self) -> Vec<(End, Target, Motion)> {
+        let accessor = |motion: Motion| (self.near(), self.target(), motion);
         match self.way {
-            Some(way) if way.is_read() => Motion::Read { by_kernel: way.by_kernel() },
-            Some(way) => Motion::Write { by_kernel: way.by_kernel() },
-            None => Motion::Add,
+            Some(way) if way.is_read() => {
+                vec![accessor(Motion::Read { by_kernel: way.by_kernel() })]
+            }
+            Some(way) => vec![accessor(Motion::Write { by_kernel: way.by_kernel() })],
+            None => vec![
+                accessor(Motion::Add { as_owner: false }),
+                (self.far(), Target::Own(self.far().buffer), Motion::Add { as_owner: true }),
+            ],
         }
     }
 

@@ -118,7 +118,8 @@ impl Driver {
                 Kernel::Add => act(reach, Way::Atomic),
                 Kernel::Chase => act(reach, Way::Latency),
                 Kernel::Check if reach.target != Target::Own => act(reach, Way::ReadBack),
-                Kernel::Check | Kernel::Copy => None,
+                Kernel::Send => act(reach, Way::Signal),
+                Kernel::Check | Kernel::Copy | Kernel::Receive => None,
             };
         }
         Ok(job)

@@ -1,7 +1,7 @@
 //! What can be queued on a stream, and what a fault makes of it.
 
 use super::Handle;
-use super::kernels::{Arguments, Kernel, TALLY_BYTES};
+use super::kernels::{Arguments, Kernel, MESSAGE, TALLY_BYTES, pattern};
 use crate::machine::{Act, Company, Fault, Target};
 
 /// The bit that the `flip` fault inverts, and the offset of its word.
@@ -88,6 +88,10 @@ impl Work {
                 (Kernel::Check, [data, quads, _, tally, _]) => {
                     vec![(data, 16 * quads), (tally, TALLY_BYTES)]
                 }
+                (Kernel::Send, [data, words, ..]) => vec![(data, 4 * words + 4)],
+                (Kernel::Receive, [data, words, _, tally, _]) => {
+                    vec![(data, 4 * words + 4), (tally, TALLY_BYTES)]
+                }
                 (Kernel::Chase, [data, loads, stride, _, tally]) => {
                     vec![(data, 4 * chased_words(loads, stride)), (tally, TALLY_BYTES)]
                 }
@@ -124,9 +128,24 @@ impl Job {
                 launch.arguments[3] ^= 1;
                 vec![Work::Launch(launch)]
             }
+            (_, Fault::Drop) => Vec::new(),
+            // The flags arrive, and their data does not.
+            (
+                Work::Launch(Launch {
+                    kernel: Kernel::Send, arguments: [_, words, seed, ..], ..
+                }),
+                _,
+            ) => {
+                let raise = |flag: usize| Work::Set {
+                    to: to + 4 * flag as u64,
+                    value: pattern(flag, seed as u32),
+                    bytes: 4,
+                };
+                (0..words as usize).step_by(MESSAGE).map(raise).collect()
+            }
             (_, Fault::Ones) => vec![Work::Set { to, value: u32::MAX, bytes }],
             (_, Fault::Zeros) => vec![Work::Set { to, value: 0, bytes }],
-            (_, Fault::Drop) => Vec::new(),
+
             (work, Fault::Flip) if bytes > FLIPPED_OFFSET => {
                 vec![work, Work::Flip { at: to + FLIPPED_OFFSET }]
             }

@@ -23,6 +23,7 @@ pub enum Via {
 pub enum Way {
     Transfer { by_kernel: bool, reads: bool },
     Atomic,
+    Signal,
     Latency,
     ReadBack,
     Fill,
@@ -98,6 +99,7 @@ impl FaultRule {
             "copy-read" => Way::Transfer { by_kernel: false, reads: true },
             "copy-write" => Way::Transfer { by_kernel: false, reads: false },
             "atomic" => Way::Atomic,
+            "signal" => Way::Signal,
             "latency" => Way::Latency,
             "read-back" => Way::ReadBack,
             "fill" => Way::Fill,

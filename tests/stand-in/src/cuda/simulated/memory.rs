@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd};
+use std::sync::atomic::AtomicU32;
 use std::{ptr, slice};
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, MAP_SHARED, PROT_NONE, PROT_READ, PROT_WRITE};
@@ -68,6 +69,15 @@ pub fn nameless_file(bytes: u64) -> File {
 pub unsafe fn words<'a>(address: u64, bytes: u64) -> &'a mut [u32] {
     // SAFETY: the caller's promise.
     unsafe { slice::from_raw_parts_mut(address as *mut u32, bytes as usize / 4) }
+}
+
+/// Words that another process uses meanwhile.
+///
+/// # Safety
+/// They are allocated and aligned.
+pub unsafe fn shared_words<'a>(address: u64, count: u64) -> &'a [AtomicU32] {
+    // SAFETY: the caller's promise.
+    unsafe { slice::from_raw_parts(address as *const AtomicU32, count as usize) }
 }
 
 /// # Safety

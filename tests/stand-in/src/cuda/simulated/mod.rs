@@ -136,9 +136,17 @@ impl Simulated {
                     kernels::fill(words(data, 16 * quads), seed as u32, flip as u32);
                 }
                 (Kernel::Copy, [to, from, quads, ..]) => copy(to, from, 16 * quads),
-                (Kernel::Add, [data, quads, seed, ..]) => {
-                    kernels::add(words(data, 16 * quads), seed as u32)
+                (Kernel::Add, [data, quads, seed, side, _]) => {
+                    kernels::add(words(data, 16 * quads), seed as u32, side)
                 }
+                (Kernel::Send, [data, count, seed, ..]) => {
+                    kernels::send(memory::shared_words(data, count + 1), seed as u32)
+                }
+                (Kernel::Receive, [data, count, seed, tally, _]) => kernels::receive(
+                    memory::shared_words(data, count + 1),
+                    seed as u32,
+                    &mut *(tally as *mut Tally),
+                ),
                 (Kernel::Check, [data, quads, seed, tally, _]) => {
                     let mirror = self.mirrors.get(&(gpu, data)).map(Vec::as_slice);
                     let seen = mirror.unwrap_or(words(data, 16 * quads));
