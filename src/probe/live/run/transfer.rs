@@ -103,9 +103,10 @@ pub(super) fn signal(
     workers: &mut Workers<'_>,
     transfer: Transfer,
 ) -> Result<Option<Delivery>, Stop> {
-    fill(workers, &[transfer])?;
     let Transfer { lane, pattern, .. } = transfer;
     let (near, far) = (transfer.near(), transfer.far());
+    let poison = Request::Fill { gpu: far.gpu, buffers: vec![(far.buffer, Fill::Poison)], pattern };
+    workers.ask::<()>(far.role, &poison).map_err(stop(0, Phase::Fill(far.gpu)))?;
     let movement = Movement {
         lane,
         near: near.buffer,
