@@ -113,8 +113,8 @@ fn finding(finding: &Finding, policy: &Policy) -> Value {
 fn nccl(forecast: &NcclForecast) -> Value {
     json!({
         "summary": forecast.summary(),
-        "set": forecast.needed.as_ref().map(Change::by_name),
-        "to_measure": forecast.to_measure.as_ref().map(Change::by_name),
+        "set": forecast.needed.as_ref().map(Change::setting),
+        "to_measure": forecast.to_measure.as_ref().map(Change::setting),
         "vllm_flag": forecast.breaks_vllm.then_some(VLLM_FLAG),
     })
 }

@@ -3,9 +3,12 @@
 use super::printable;
 
 /// One `export` a line, with each value quoted so that it stays text.
-pub(super) fn exports(variables: impl Iterator<Item = (&'static str, String)>) -> String {
-    let line = |(name, value): (&str, String)| {
-        format!("export {name}='{}'\n", printable(&value).replace('\'', r"'\''"))
-    };
-    variables.map(line).collect()
+pub(super) fn exports(
+    variables: impl IntoIterator<Item = (impl std::fmt::Display, String)>,
+) -> String {
+    let mut lines = String::new();
+    for (name, value) in variables {
+        lines += &format!("export {name}='{}'\n", printable(&value).replace('\'', r"'\''"));
+    }
+    lines
 }

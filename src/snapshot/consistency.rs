@@ -18,6 +18,7 @@ impl Snapshot {
             .and_then(|()| self.validate_gpus())
             .and_then(|()| self.validate_devices())
             .and_then(|()| self.validate_paste())
+            .and_then(|()| self.validate_nccl())
             .map_err(|cause| Error::BadSnapshot(format!("the snapshot is inconsistent: {cause}")))
     }
 
@@ -44,6 +45,21 @@ impl Snapshot {
         let size = matrix.rows.len();
         if matrix.labels.len() != size || matrix.labels.iter().any(|row| row.len() != size) {
             return Err("its matrix does not have one label for each pair".into());
+        }
+        Ok(())
+    }
+
+    /// A setting is printed as a line to paste, so it must be nothing but a setting.
+    fn validate_nccl(&self) -> Result<(), String> {
+        let Some(test) = self.live.known().and_then(|live| live.nccl.known()) else {
+            return Ok(());
+        };
+        let is_word =
+            |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        for (name, value) in test.runs.iter().flat_map(|run| &run.setting) {
+            if !(name.starts_with("NCCL_") && is_word(name) && is_word(value)) {
+                return Err(format!("{name:?} with the value {value:?} is no setting of NCCL"));
+            }
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::fmt;
 use itertools::Itertools;
 
 use super::{Job, PathType, PathTypes, Transport};
-use crate::snapshot::{Mechanism, Variable};
+use crate::snapshot::{Mechanism, NcclSetting, Variable};
 use crate::topology::Topology;
 use crate::util::words;
 
@@ -73,9 +73,11 @@ impl Change {
         change
     }
 
-    /// The variables as a JSON object.
-    pub(crate) fn by_name(&self) -> serde_json::Value {
-        self.variables.iter().map(|(variable, value)| (variable.name(), value.as_str())).collect()
+    pub(crate) fn setting(&self) -> NcclSetting {
+        self.variables
+            .iter()
+            .map(|(variable, value)| (variable.name().into(), value.clone()))
+            .collect()
     }
 
     /// What it does and what it costs, in a few sentences.

@@ -7,7 +7,7 @@ use super::{
     Advice, Change, Connection, Job, PathType, Preference, Reason, Transport, nics, rates,
 };
 use crate::answers::{Answer, Unknown};
-use crate::snapshot::Variable;
+use crate::snapshot::{NcclSetting, NcclTest, Variable};
 use crate::topology::{RdmaSupport, Topology};
 use crate::util::words;
 
@@ -42,6 +42,20 @@ impl<'a> Prediction<'a> {
     pub(crate) fn is_tested(&self) -> bool {
         let result = |pair: &Connection<'_>| self.checked.pair_works(pair.from, pair.to, &[]);
         self.job.pairs.iter().any(|pair| result(pair).is_some())
+    }
+
+    /// What to set: what the real NCCL needed, or else what the model advises.
+    pub(crate) fn setting(&self) -> NcclSetting {
+        let proven = self
+            .checked
+            .nccl_test()
+            .known()
+            .and_then(NcclTest::best)
+            .filter(|run| !run.setting.is_empty());
+        match proven {
+            Some(run) => run.setting.clone(),
+            None => self.advice.first().map(Change::setting).unwrap_or_default(),
+        }
     }
 
     /// The level for GPUDirect RDMA, if one was set.
@@ -85,7 +99,11 @@ impl<'a> Prediction<'a> {
 
 impl Answer for Prediction<'_> {
     fn found(&self) -> bool {
-        self.advice.is_needed || !self.advice.beyond_help.is_empty() || self.file_is_wrong()
+        let first_run = self.checked.nccl_test().known().and_then(|test| test.runs.first());
+        self.advice.is_needed
+            || !self.advice.beyond_help.is_empty()
+            || self.file_is_wrong()
+            || first_run.is_some_and(|run| run.ending.is_fault())
     }
 
     fn unknowns(&self) -> Vec<Unknown> {
@@ -108,8 +126,7 @@ impl Answer for Prediction<'_> {
 pub(crate) const VERSIONS: [&str; 2] = ["2.23", "2.30"];
 
 impl Advice<'_> {
-    /// The change that `--format env` prints.
-    pub(crate) fn first(&self) -> Option<&Change> {
+    fn first(&self) -> Option<&Change> {
         self.remedies.first().or(self.to_measure.as_ref())
     }
 }

@@ -1,6 +1,6 @@
 //! Which setting to try next on an NCCL that has failed. Nothing here runs it.
 
-use super::{Advice, Job, Message};
+use super::{Advice, Change, Job, Message};
 use crate::snapshot::{Ending, NcclRun, NcclSetting, SkipReason, Variable};
 use crate::topology::{Device, Topology};
 
@@ -27,10 +27,7 @@ impl<'a> Search<'a> {
     pub(crate) fn new(topology: &'a Topology<'a>, gpus: Vec<&'a Device>) -> Self {
         let job = Job::new(topology, gpus);
         let Advice { remedies, is_needed, .. } = Advice::new(&job, topology);
-        let by_name = |(variable, value): (Variable, String)| (variable.name().into(), value);
-        let remedies = remedies.into_iter().filter(|_| is_needed);
-        let advice =
-            remedies.map(|change| change.variables.into_iter().map(by_name).collect()).collect();
+        let advice = remedies.iter().filter(|_| is_needed).map(Change::setting).collect();
         Self { job, advice }
     }
 

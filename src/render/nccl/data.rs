@@ -43,6 +43,7 @@ pub(super) fn json(prediction: &Prediction<'_>) -> Object {
             "beyond_help": advice.beyond_help.iter().map(|gpu| key_of(gpu)).collect_vec(),
         },
     }))
+    .with("nccl_test", prediction.checked.nccl_test())
     .with_map("settings", job.settings.iter().map(setting))
     .with_map("gpus", job.gpus.iter().map(|one| (key_of(one), gpu(prediction, one))))
     .with_list("pairs", job.pairs.iter().map(|one| pair(prediction, one)))
@@ -91,7 +92,7 @@ fn pair(prediction: &Prediction<'_>, pair: &Connection<'_>) -> Value {
 
 fn change(change: &Change) -> Value {
     json!({
-        "set": change.by_name(),
+        "set": change.setting(),
         "pairs_with_peer_access": change.kept,
         "pairs_lost": change.lost.count,
         "pairs_gained": change.gained.count,

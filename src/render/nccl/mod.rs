@@ -37,7 +37,6 @@ impl Export for Prediction<'_> {
         if format != Format::Env {
             return Err(format.lacking());
         }
-        let variables = self.advice.first().into_iter().flat_map(|change| &change.variables);
-        Ok(exports(variables.map(|(variable, value)| (variable.name(), value.clone()))))
+        Ok(exports(self.setting()))
     }
 }

@@ -142,7 +142,14 @@ fn a_saved_run_reaches_the_prediction_the_metrics_and_a_fleet() {
     let rig = plain(2, "nccl error NCCL_NVLS_ENABLE=0");
     with_nccl(&rig, "--save a.json").gives(1);
     fs::copy(rig.path("a.json"), rig.path("b.json")).unwrap();
-    rig.live("nccl --checked a.json").gives(0).says("passed only with NCCL_NVLS_ENABLE=0.");
+    rig.live("nccl --checked a.json").gives(1).says("passed only with NCCL_NVLS_ENABLE=0.");
+    assert_eq!(
+        rig.live("nccl --checked a.json --format env").gives(1).out,
+        "export NCCL_NVLS_ENABLE='0'\n"
+    );
+    assert_eq!(runs(&rig.live("nccl --checked a.json --format json").gives(1)).len(), 3);
+    let forged = fs::read_to_string(rig.path("a.json")).unwrap().replace("NCCL_NVLS", "NCCL_;id;");
+    rig.bare("check -").fed(forged, 2).warns("no setting of NCCL");
     rig.bare("check a.json --format prometheus").gives(1).says("nccl-fails");
     rig.bare("check a.json b.json").gives(1).says("nccl-fails");
 }
