@@ -116,7 +116,8 @@ fn survey(args: &CheckArgs) -> Result<Survey> {
         }
     };
     let mut summary = Summary::default();
-    let roster = fleet::read(&args.files, assess, |batch| {
+    let mut roster = fleet::roster(&args.files)?;
+    fleet::read(&mut roster, assess, |batch| {
         batch.into_iter().for_each(|(node, assessment)| summary.add(node, assessment));
     })?;
     Ok(Survey::new(summary, roster, args.verbose))

@@ -68,6 +68,7 @@ fn group(paths: &[PathBuf], format: Format) -> Result {
         let topology = Topology::of_any(&snapshot);
         topology.ensure_pairs_fit().map(|()| Profile::new(&topology))
     };
-    let roster = fleet::read(paths, profile, |batch| grouping.add(batch))?;
+    let mut roster = fleet::roster(paths)?;
+    fleet::read(&mut roster, profile, |batch| grouping.add(batch))?;
     output::deliver(&Groups::new(grouping, roster), format, &Provenance::default())
 }

@@ -1,6 +1,7 @@
 //! Finds and reads the files of many nodes, for `check` and `diff`.
 
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::status::{CliError, Result};
@@ -8,20 +9,26 @@ use crate::answers::fleet::{NodeId, Roster};
 use crate::snapshot::Snapshot;
 use crate::{Error, import};
 
-/// Examines the machine in each file that was named, and in each that lies right inside a folder.
+/// How many folders deep a fleet is searched.
+const DEPTH: usize = 4;
+
+/// The files that were named, and those within the folders.
+pub(super) fn roster(paths: &[PathBuf]) -> Result<Roster> {
+    if let [folder] = paths
+        && folder.is_dir()
+    {
+        return Ok(Roster::of_folder(folder, files_of(folder)?));
+    }
+    let files: Result<Vec<Vec<PathBuf>>> = paths.iter().map(|path| files_of(path)).collect();
+    Ok(Roster::of_files(files?.concat()))
+}
+
+/// Examines the machine in each file.
 pub(super) fn read<T: Send>(
-    paths: &[PathBuf],
+    roster: &mut Roster,
     examine: impl Fn(Snapshot) -> std::result::Result<T, Error> + Sync,
     take: impl FnMut(Vec<(NodeId, T)>) + Send,
-) -> Result<Roster> {
-    let mut roster = match paths {
-        [folder] if folder.is_dir() => Roster::of_folder(files_of(folder)?),
-        _ => {
-            let files: Result<Vec<Vec<PathBuf>>> =
-                paths.iter().map(|path| files_of(path)).collect();
-            Roster::of_files(files?.concat())
-        }
-    };
+) -> Result<()> {
     let examine_file = |file: &Path| {
         Snapshot::import(&[file]).and_then(&examine).map_err(|error| cause(file, error))
     };
@@ -29,7 +36,7 @@ pub(super) fn read<T: Send>(
         CliError::unanswered(format!("cannot start threads: {error}; RAYON_NUM_THREADS sets fewer"))
     })?;
     threads.install(|| roster.read(examine_file, take));
-    Ok(roster)
+    Ok(())
 }
 
 /// What went wrong, without the file's name.
@@ -47,21 +54,31 @@ fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
-    let unreadable = |source| Error::Read { path: path.into(), source };
     let mut files = Vec::new();
-    for entry in fs::read_dir(path).map_err(unreadable)? {
-        let entry = entry.map_err(unreadable)?;
-        let file = entry.path();
-        // A pipe would block. A dangling link is kept, so that it is reported.
-        let is_file =
-            entry.file_type().is_ok_and(|kind| kind.is_file()) || file.is_file() || !file.exists();
-        if is_file && !entry.file_name().as_encoded_bytes().starts_with(b".") {
-            files.push(file);
-        }
-    }
+    gather(path, DEPTH, &mut files).map_err(|source| Error::Read { path: path.into(), source })?;
     if files.is_empty() {
         return Err(CliError::usage(format!("{} holds no files", path.display())));
     }
     files.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     Ok(files)
+}
+
+/// What cannot be followed is kept as a file, so that it is reported: a dangling link, a link to a
+/// folder, or a folder that is closed or too deep.
+fn gather(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let (path, kind) = (entry.path(), entry.file_type()?);
+        if entry.file_name().as_encoded_bytes().starts_with(b".") {
+            continue;
+        }
+        if kind.is_dir() && depth > 1 && gather(&path, depth - 1, files).is_ok() {
+            continue;
+        }
+        // A pipe would block.
+        if kind.is_file() || path.is_file() || path.is_dir() || !path.exists() {
+            files.push(path);
+        }
+    }
+    Ok(())
 }

@@ -18,28 +18,23 @@ const SAMPLE: usize = 64;
 /// The nodes of a fleet. Nothing else grows with the number of those that are alike.
 pub(crate) struct Roster {
     files: Vec<PathBuf>,
-    naming: Naming,
+    /// What is left out of a node's name: the folder, and whether the extension too.
+    folder: PathBuf,
+    by_stem: bool,
     /// Each with the cause.
     unreadable: BTreeMap<NodeId, String>,
-}
-
-enum Naming {
-    Stem,
-    FileName,
-    Path,
 }
 
 impl Roster {
     /// Nodes that are named by their paths.
     pub(crate) fn of_files(files: Vec<PathBuf>) -> Self {
-        Self { files, naming: Naming::Path, unreadable: BTreeMap::new() }
+        Self { files, folder: PathBuf::new(), by_stem: false, unreadable: BTreeMap::new() }
     }
 
     /// Nodes that are named by their files, without the extension if that still tells them apart.
-    pub(crate) fn of_folder(files: Vec<PathBuf>) -> Self {
-        let stems_differ = files.iter().map(|file| file.file_stem()).all_unique();
-        let naming = if stems_differ { Naming::Stem } else { Naming::FileName };
-        Self { naming, ..Self::of_files(files) }
+    pub(crate) fn of_folder(folder: &Path, files: Vec<PathBuf>) -> Self {
+        let by_stem = files.iter().map(|file| (file.parent(), file.file_stem())).all_unique();
+        Self { folder: folder.into(), by_stem, ..Self::of_files(files) }
     }
 
     /// Examines every file, and hands over the results batch by batch, so that few are held at once.
@@ -76,12 +71,12 @@ impl Roster {
 
     pub(crate) fn name(&self, node: NodeId) -> Cow<'_, str> {
         let file = &self.files[node];
-        let short = match self.naming {
-            Naming::Stem => file.file_stem(),
-            Naming::FileName => file.file_name(),
-            Naming::Path => None,
-        };
-        short.unwrap_or(file.as_os_str()).to_string_lossy()
+        let short = file.strip_prefix(&self.folder).unwrap_or(file);
+        if self.by_stem {
+            short.with_extension("").to_string_lossy().into_owned().into()
+        } else {
+            short.to_string_lossy()
+        }
     }
 
     pub(crate) fn names(&self, nodes: &[NodeId]) -> impl Iterator<Item = Cow<'_, str>> {
