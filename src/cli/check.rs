@@ -47,7 +47,7 @@ pub(super) struct CheckArgs {
     /// Leave the host name, UUIDs and all else that is personal out of the saved snapshot
     #[arg(long, requires = "save")]
     anonymous: bool,
-    /// What the machine should have, such as gpus=8,nics=8,ports=8 (RDMA ports up),nvlinks=18,pcie=gen5x16 (for each GPU)
+    /// What the machine should have, such as gpus=8,nics=8,ports=8 (RDMA ports up),nvlinks=18,pcie=gen5x16 (for each GPU); a fleet also nodes=18,domain=72 (GPUs in each NVLink domain)
     #[arg(long, value_name = "COUNTS")]
     expect: Option<Expectation>,
     /// Fail on warnings too
@@ -95,7 +95,8 @@ fn check_one(source: &Source, args: &CheckArgs, destination: &Destination<'_>) -
     let snapshot = gather(source, args).inspect_err(failed)?;
     snapshot.validate().map_err(CliError::from).inspect_err(failed)?;
     let topology = Topology::of_any(&snapshot);
-    let answer = args.judge(&topology).map_err(CliError::from).inspect_err(failed)?;
+    let expected = args.expect.clone().unwrap_or_default();
+    let answer = args.judge(&topology, &expected).map_err(CliError::from).inspect_err(failed)?;
 
     // Neither the file nor the report may be lost to a failure of the other.
     let json =
@@ -106,10 +107,12 @@ fn check_one(source: &Source, args: &CheckArgs, destination: &Destination<'_>) -
 }
 
 fn survey(args: &CheckArgs) -> Result<Survey> {
+    let expected = args.expect.clone().unwrap_or_default();
+    let of_each = Expectation { nodes: None, domain: None, ..expected.clone() };
     let assess = |mut snapshot: Snapshot| {
         args.narrow(&mut snapshot)?;
         let topology = Topology::of_any(&snapshot);
-        match args.judge(&topology) {
+        match args.judge(&topology, &of_each) {
             Ok(checked) => Ok(Assessment::new(&checked)),
             Err(Error::NoGpu) => Ok(Assessment::without_gpus(&topology)),
             Err(error) => Err(error),
@@ -120,7 +123,7 @@ fn survey(args: &CheckArgs) -> Result<Survey> {
     fleet::read(&mut roster, assess, |batch| {
         batch.into_iter().for_each(|(node, assessment)| summary.add(node, assessment));
     })?;
-    Ok(Survey::new(summary, roster, args.verbose))
+    Ok(Survey::new(summary, roster, &expected, &args.policy(), args.verbose))
 }
 
 fn provenance_of(survey: &Survey) -> Provenance {
@@ -131,14 +134,21 @@ fn provenance_of(survey: &Survey) -> Provenance {
 }
 
 impl CheckArgs {
-    fn judge<'a>(&self, topology: &'a Topology<'a>) -> std::result::Result<Checked<'a>, Error> {
-        let expected = &self.expect.clone().unwrap_or_default();
+    fn policy(&self) -> Policy {
+        Policy { strict: self.strict, allowed: self.allow.iter().copied().collect() }
+    }
+
+    fn judge<'a>(
+        &self,
+        topology: &'a Topology<'a>,
+        expected: &Expectation,
+    ) -> std::result::Result<Checked<'a>, Error> {
         // Where GPUs are expected, having none is the fault.
         if topology.gpus().is_empty() && expected.gpus <= Some(0) {
             return Err(Error::NoGpu);
         }
         topology.ensure_pairs_fit()?;
-        let policy = Policy { strict: self.strict, allowed: self.allow.iter().copied().collect() };
+        let policy = self.policy();
         Ok(Checked {
             topology,
             report: Report::expecting(topology, expected),

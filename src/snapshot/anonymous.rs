@@ -42,6 +42,13 @@ impl Snapshot {
         self.host.name = Fact::NotCollected;
         for gpu in self.gpus.items_mut() {
             (gpu.uuid, gpu.serial) = (Fact::NotCollected, Fact::NotCollected);
+            // A digest still tells one rack from another.
+            if let Some(cluster) = gpu.fabric.known_mut().and_then(|fabric| fabric.cluster.as_mut())
+            {
+                /// The largest prime of 24 bits.
+                const MODULUS: u128 = 16_777_213;
+                cluster.0 = (u128::from_be_bytes(cluster.0) % MODULUS).to_be_bytes();
+            }
         }
         // udev can name an interface after its MAC address.
         for nic in self.nics.items_mut() {

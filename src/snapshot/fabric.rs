@@ -1,5 +1,8 @@
 //! What the driver says of a GPU's place in the NVSwitch fabric.
 
+use std::fmt;
+use std::str::FromStr;
+
 use serde::{Deserialize, Serialize};
 
 /// A GPU's registration with the NVSwitch fabric.
@@ -11,6 +14,9 @@ pub(crate) struct Fabric {
     /// An NVML return code, meaningful once the state is `completed`.
     pub(crate) status: u32,
     pub(crate) clique: u32,
+    /// The UUID of the NVLink cluster within which the clique is numbered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cluster: Option<ClusterId>,
     /// NVML's `healthMask`. Driver 535 has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) health: Option<u32>,
@@ -47,6 +53,33 @@ pub(crate) enum HealthField {
     IncorrectConfiguration = 8,
     PartitionAssigned = 12,
 }
+
+/// A UUID. It is all zeros where NVLink does not leave the machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ClusterId(pub(crate) [u8; 16]);
+
+impl ClusterId {
+    pub(crate) const NONE: Self = Self([0; 16]);
+}
+
+impl FromStr for ClusterId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let digits = text.replace('-', "");
+        let number = u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32);
+        number.map(|number| Self(number.to_be_bytes())).ok_or("it is not a UUID")
+    }
+}
+
+impl fmt::Display for ClusterId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let all = format!("{:032x}", u128::from_be_bytes(self.0));
+        write!(f, "{}-{}-{}-{}-{}", &all[..8], &all[8..12], &all[12..16], &all[16..20], &all[20..])
+    }
+}
+
+stored_as_text!(ClusterId, "^[0-9a-f-]{36}$");
 
 impl Fabric {
     /// Whether registration succeeded. Until then the clique means nothing.

@@ -65,7 +65,7 @@ pub(crate) use counters::{Count, Counter};
 pub(crate) use cuda::{Claim, Cuda, CudaGpu};
 #[cfg(feature = "import")]
 pub(crate) use fabric::HealthField;
-pub(crate) use fabric::{Fabric, FabricState, HealthSummary};
+pub(crate) use fabric::{ClusterId, Fabric, FabricState, HealthSummary};
 pub(crate) use fact::{Cause, Fact, ReadError};
 pub(crate) use gpu::{Bundle, Capability, Gpu, LinkState, Nvml, P2pStatus, Remote};
 pub(crate) use host::{Architecture, Cpu, Host, NumaNode, UNNUMBERED_NODES};

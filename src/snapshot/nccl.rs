@@ -26,6 +26,9 @@ pub(crate) struct Nccl {
     /// How much memory a process may lock; absent if there is no limit.
     #[serde(default)]
     pub(crate) locked_kib: Fact<u64>,
+    /// How many IMEX channels it could open. NVLink between machines needs one.
+    #[serde(default)]
+    pub(crate) imex_channels: Fact<u32>,
 }
 
 /// A variable of NCCL's that decides a route.

@@ -29,6 +29,7 @@ mod pastes;
 mod pick;
 mod promises;
 mod query;
+mod racks;
 mod recipes;
 mod report;
 mod snapshots;

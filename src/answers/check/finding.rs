@@ -46,6 +46,7 @@ codes! {
     NvlinkDown "nvlink-down",
     FabricUnhealthy "fabric-unhealthy",
     FabricSplit "fabric-split",
+    NoImexChannel "no-imex-channel",
     MulticastFails "multicast-fails",
     BoardIncomplete "board-incomplete",
     KernelReports "kernel-reports",

@@ -21,8 +21,12 @@ impl Policy {
     }
 
     pub(crate) fn objects_to(&self, finding: &Finding) -> bool {
+        self.fails(finding.code, finding.severity)
+    }
+
+    pub(crate) fn fails(&self, code: Code, severity: Severity) -> bool {
         let least = if self.strict { Severity::Warning } else { Severity::Fault };
-        finding.severity >= least && !self.allows(finding)
+        severity >= least && !self.allowed.contains(&code)
     }
 }
 
@@ -47,6 +51,10 @@ pub struct Expectation {
     pub(crate) ports: Option<u32>,
     /// The least that each GPU's way to the host should have.
     pub(crate) pcie: Option<Link>,
+    /// The nodes of a fleet.
+    pub(crate) nodes: Option<u32>,
+    /// The GPUs in each NVLink domain of a fleet.
+    pub(crate) domain: Option<u32>,
 }
 
 impl FromStr for Expectation {
@@ -70,8 +78,14 @@ impl Expectation {
                 "nics" => expected.nics.replace(count()?).is_some(),
                 "nvlinks" => expected.nvlinks.replace(count()?).is_some(),
                 "ports" => expected.ports.replace(count()?).is_some(),
+                "nodes" => expected.nodes.replace(count()?).is_some(),
+                "domain" => expected.domain.replace(count()?).is_some(),
                 "pcie" => expected.pcie.replace(link(value)?).is_some(),
-                _ => return Err(format!("{key:?} is none of gpus, nics, ports, nvlinks and pcie")),
+                _ => {
+                    return Err(format!(
+                        "{key:?} is none of gpus, nics, ports, nvlinks, pcie, nodes and domain"
+                    ));
+                }
             };
             if is_repeated {
                 return Err(format!("{key} is given twice"));

@@ -12,7 +12,7 @@ use super::facts::{Facts, Subject};
 use super::layout::Layout;
 use super::profile::{Names, Profile};
 use super::rates::{FleetRates, Gaps};
-use crate::answers::fleet::NodeId;
+use crate::answers::fleet::{Domains, NodeId};
 
 #[derive(Default)]
 pub(crate) struct Grouping {
@@ -22,6 +22,7 @@ pub(crate) struct Grouping {
     /// The nodes with a rate that too few others have shown yet.
     waiting: Vec<(NodeId, Profile)>,
     kinds: HashMap<Condition, Members>,
+    domains: Domains,
 }
 
 /// All that decides how a node is grouped.
@@ -61,16 +62,20 @@ impl Grouping {
         }
     }
 
-    /// Each condition with its nodes, in the order of their first nodes.
-    pub(super) fn finish(mut self) -> Vec<(Condition, Members)> {
+    /// Each condition with its nodes, in the order of their first nodes; and the domains.
+    pub(super) fn finish(mut self) -> (Vec<(Condition, Members)>, Domains) {
         for (node, profile) in mem::take(&mut self.waiting) {
             self.file(node, profile);
         }
-        self.kinds.into_iter().sorted_by_key(|(_, members)| members.nodes[0]).collect()
+        (
+            self.kinds.into_iter().sorted_by_key(|(_, members)| members.nodes[0]).collect(),
+            self.domains,
+        )
     }
 
     fn file(&mut self, node: NodeId, profile: Profile) {
-        let Profile { facts, rates, names, reason, .. } = profile;
+        let Profile { facts, rates, names, reason, membership, .. } = profile;
+        membership.into_iter().for_each(|own| self.domains.add(node, own));
         let shortfalls = self.fleet_rates.shortfalls(&rates);
         let slow_routes = shortfalls.keys().copied().collect();
         let members = self.kinds.entry(Condition { facts, slow_routes, reason }).or_default();

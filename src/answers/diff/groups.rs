@@ -6,6 +6,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 
 use itertools::Itertools;
 
@@ -13,7 +14,7 @@ use super::census::{Condition, Grouping, Members};
 use super::facts::{Facts, Key, Topic, Value};
 use super::profile::Names;
 use super::{ChangedFact, Obstacle, named};
-use crate::answers::fleet::{NodeId, Roster};
+use crate::answers::fleet::{Domains, NodeId, Roster};
 use crate::answers::{Answer, Unknown};
 use crate::util::words;
 
@@ -47,7 +48,7 @@ type Kind = (Condition, Members);
 
 impl Groups {
     pub(crate) fn new(grouping: Grouping, roster: Roster) -> Self {
-        let kinds = grouping.finish();
+        let (kinds, domains) = grouping.finish();
         let kinds = kinds.iter().collect_vec();
         let (reference, names) = reference(&kinds);
         let widely_known = widely_known(&kinds);
@@ -85,9 +86,24 @@ impl Groups {
                 fleet.groups.push(Group { nodes, changes });
             }
         }
+        fleet.single_out(&domains);
         fleet.groups.sort_by_key(Group::is_odd);
         fleet.set_apart.values_mut().for_each(|apart| apart.nodes.sort());
         fleet
+    }
+
+    /// Moves the nodes that are apart from their rack into groups of their own.
+    fn single_out(&mut self, domains: &Domains) {
+        let strays: BTreeMap<NodeId, _> =
+            domains.strays().into_iter().map(|one| (one.node, (one.rack, one.own))).collect();
+        for Group { nodes, changes } in mem::take(&mut self.groups) {
+            let parts = nodes.into_iter().into_group_map_by(|node| strays.get(node));
+            for (apart, nodes) in parts.into_iter().sorted() {
+                let moved = apart.map(|&(rack, own)| ChangedFact::of_domain(rack, own));
+                self.groups
+                    .push(Group { nodes, changes: changes.iter().cloned().chain(moved).collect() });
+            }
+        }
     }
 }
 

@@ -22,6 +22,7 @@ pub(crate) use profile::{Name, Profile};
 use rates::Gaps;
 use reason::Obstacle;
 
+use crate::answers::fleet::Domain;
 use crate::answers::{Answer, Unknown};
 use crate::topology::Topology;
 
@@ -45,6 +46,13 @@ pub(crate) struct ChangedFact {
     pub(crate) after: Value,
 }
 
+impl ChangedFact {
+    fn of_domain(before: Domain, after: Domain) -> Self {
+        let [before, after] = [before, after].map(|domain| Value::Text(domain.to_string()));
+        Self { topic: Topic::NvlinkDomain, functions: Vec::new(), before, after }
+    }
+}
+
 impl Changes {
     /// Each side has its name for people.
     pub(crate) fn new(sides: [(String, &Topology<'_>); 2]) -> Self {
@@ -62,7 +70,17 @@ impl Changes {
             one_sided.insert(Topic::Bandwidth);
         }
         let (differences, gaps) = (old.facts.differences(&new.facts), old.rates.gaps(&new.rates));
-        let changes = named(&differences, &gaps, [&old.names, &new.names]);
+        let mut changes = named(&differences, &gaps, [&old.names, &new.names]);
+        if let [Some(was), Some(is)] =
+            [&old, &new].map(|side| Some(side.membership.as_ref()?.domain))
+        {
+            let are_two_racks =
+                was.can_span_nodes() && is.can_span_nodes() && was.cluster != is.cluster;
+            let is_on_one_board = !was.can_span_nodes() && !is.can_span_nodes();
+            if was != is && !are_two_racks && !is_on_one_board {
+                changes.push(ChangedFact::of_domain(was, is));
+            }
+        }
         Self { before, after, changes, one_sided, unknowns }
     }
 }

@@ -13,6 +13,7 @@ use super::layout::{self, Layout};
 use super::rates::Rates;
 use super::{Obstacle, matching};
 use crate::answers::check::{Report, Verdict};
+use crate::answers::fleet::Membership;
 use crate::snapshot::{Fact, FunctionId, Gpu, Port};
 use crate::topology::{Device, Hop, Label, Topology};
 
@@ -21,6 +22,8 @@ pub(crate) struct Profile {
     pub(super) rates: Rates,
     pub(super) names: Names,
     pub(super) layout: Layout,
+    /// It is no fact to agree on, since a fleet may have many racks.
+    pub(super) membership: Option<Membership>,
     /// Why it must be set apart, if reading it went wrong, with the details.
     pub(super) reason: Option<(Obstacle, String)>,
 }
@@ -61,7 +64,14 @@ impl Profile {
             knows_nics: topology.knows_nics(),
             unidentified: unidentified.map(|(id, _)| id).collect(),
         };
-        Self { facts, rates, names, layout, reason: Obstacle::met_in(topology) }
+        Self {
+            facts,
+            rates,
+            names,
+            layout,
+            membership: Membership::of(topology),
+            reason: Obstacle::met_in(topology),
+        }
     }
 
     /// Gives each function the slot of its counterpart in another machine.

@@ -1,12 +1,13 @@
 //! The checks of many nodes, grouped by finding.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
-use super::{NodeId, Roster};
-use crate::answers::check::{Checked, Code, Severity, Standing, taken};
+use super::{Domains, Membership, NodeId, Roster, racks};
+use crate::answers::check::{Checked, Code, Expectation, Policy, Severity, Standing, taken};
 use crate::answers::{Answer, Unknown};
+use crate::snapshot::{Fact, Source};
 use crate::topology::Topology;
 use crate::util::words;
 
@@ -14,6 +15,8 @@ use crate::util::words;
 pub(crate) struct Survey {
     pub(crate) roster: Roster,
     pub(crate) summary: Summary,
+    /// How the number of nodes differs from the one expected.
+    pub(crate) miscount: Option<(Complaint, String)>,
     pub(crate) verbose: bool,
 }
 
@@ -29,6 +32,35 @@ pub(crate) struct Summary {
     pub(crate) oldest: Option<(SystemTime, NodeId)>,
     /// How many nodes are models.
     pub(crate) modelled: usize,
+    /// How many were read.
+    read: usize,
+    pub(crate) domains: Domains,
+    without_imex: BTreeSet<NodeId>,
+    /// The nodes whose file does not tell their domain.
+    unplaced: Vec<NodeId>,
+    /// How many files each source is part of.
+    sources: BTreeMap<Source, usize>,
+}
+
+/// A finding about a node that shows only among the others.
+pub(crate) struct Charge {
+    pub(super) node: NodeId,
+    pub(super) code: Code,
+    severity: Severity,
+    /// The devices that it concerns.
+    pub(super) at: String,
+    text: String,
+}
+
+impl Charge {
+    pub(super) fn new(
+        node: NodeId,
+        code: Code,
+        severity: Severity,
+        text: impl Into<String>,
+    ) -> Self {
+        Self { node, code, severity, at: String::new(), text: text.into() }
+    }
 }
 
 /// What findings must share to be grouped. A lesser one is a worse one.
@@ -41,6 +73,7 @@ pub(crate) struct Complaint {
 }
 
 /// The nodes that have a finding or a gap in common.
+#[derive(Default)]
 pub(crate) struct Concerned {
     /// By the devices that it concerns on them.
     pub(crate) nodes: BTreeMap<String, Vec<NodeId>>,
@@ -56,25 +89,22 @@ pub(crate) struct Assessment {
     unknowns: Vec<Unknown>,
     taken: Option<SystemTime>,
     modelled: bool,
+    sources: Vec<Source>,
+    membership: Option<Membership>,
+    lacks_imex: bool,
 }
 
 impl Assessment {
     pub(crate) fn new(checked: &Checked<'_>) -> Self {
         let findings = checked.report.findings().iter().map(|finding| {
-            let complaint = Complaint {
-                tolerated: !checked.policy.objects_to(finding),
-                severity: Reverse(finding.severity),
-                code: finding.code,
-                allowed: checked.policy.allows(finding),
-            };
+            let complaint = Complaint::new(finding.code, finding.severity, &checked.policy);
             (complaint, finding.concerns.clone(), finding.summary.clone())
         });
         Self {
             standing: checked.standing(),
             findings: findings.collect(),
             unknowns: checked.unknowns(),
-            taken: taken(checked.topology),
-            modelled: checked.report.modelled,
+            ..Self::without_gpus(checked.topology)
         }
     }
 
@@ -86,6 +116,9 @@ impl Assessment {
             unknowns: vec![Unknown::gap("no-gpu", "no NVIDIA GPU was found")],
             taken: taken(topology),
             modelled: topology.is_modelled(),
+            sources: topology.origin().sources.items().into(),
+            membership: Membership::of(topology),
+            lacks_imex: topology.nccl().imex_channels == Fact::Known(0),
         }
     }
 }
@@ -102,7 +135,44 @@ impl Summary {
         }
         let taken = assessment.taken.map(|time| (time, node));
         self.oldest = self.oldest.into_iter().chain(taken).min();
+        self.read += 1;
         self.modelled += usize::from(assessment.modelled);
+        match assessment.membership {
+            Some(membership) => self.domains.add(node, membership),
+            None => self.unplaced.push(node),
+        }
+        self.without_imex.extend(assessment.lacks_imex.then_some(node));
+        assessment
+            .sources
+            .into_iter()
+            .for_each(|source| *self.sources.entry(source).or_default() += 1);
+    }
+
+    /// Adds what shows only among the nodes, and lowers their standings to match.
+    fn amend(&mut self, charges: Vec<Charge>, gaps: Vec<(NodeId, Unknown)>, policy: &Policy) {
+        for Charge { node, code, severity, at, text } in charges {
+            let complaint = Complaint::new(code, severity, policy);
+            self.standings
+                .entry(Standing::Failed)
+                .or_default()
+                .extend((!complaint.tolerated).then_some(node));
+            Concerned::add(&mut self.findings, complaint, node, at, text);
+        }
+        for (node, Unknown { topic, text, incomplete }) in gaps {
+            self.standings
+                .entry(Standing::Incomplete)
+                .or_default()
+                .extend(incomplete.then_some(node));
+            Concerned::add(
+                &mut self.unknowns,
+                (Reverse(incomplete), topic),
+                node,
+                String::new(),
+                text,
+            );
+        }
+        let mut placed = BTreeSet::new();
+        self.standings.values_mut().for_each(|nodes| nodes.retain(|&node| placed.insert(node)));
     }
 }
 
@@ -126,13 +196,43 @@ impl Concerned {
 }
 
 impl Complaint {
+    fn new(code: Code, severity: Severity, policy: &Policy) -> Self {
+        Self {
+            tolerated: !policy.fails(code, severity),
+            severity: Reverse(severity),
+            code,
+            allowed: policy.allowed.contains(&code),
+        }
+    }
+
     pub(crate) fn severity(self) -> Severity {
         self.severity.0
     }
 }
 
 impl Survey {
-    pub(crate) fn new(mut summary: Summary, roster: Roster, verbose: bool) -> Self {
+    pub(crate) fn new(
+        mut summary: Summary,
+        roster: Roster,
+        expected: &Expectation,
+        policy: &Policy,
+        verbose: bool,
+    ) -> Self {
+        let charges = racks::charges(&summary.domains, &summary.without_imex, expected.domain);
+        let uncounted =
+            Unknown::gap("domain", "its NVLink domain is unknown, which --expect asks about");
+        let unplaced = summary.unplaced.iter().filter(|_| expected.domain.is_some());
+        let gaps = unplaced.map(|&node| (node, uncounted.clone())).collect();
+        summary.amend(charges, gaps, policy);
+
+        let nodes = summary.read;
+        let miscount = expected.nodes.filter(|&due| due as usize != nodes).map(|due| {
+            let text = format!(
+                "The fleet is not as expected: it has {}, not {due}.",
+                words::count(nodes, "node")
+            );
+            (Complaint::new(Code::NotAsExpected, Severity::Fault, policy), text)
+        });
         let unreadable = roster.unreadable().map(|(node, _)| node);
         summary.standings.insert(Standing::NotChecked, unreadable.collect());
         let concerned = summary.findings.values_mut().chain(summary.unknowns.values_mut());
@@ -141,7 +241,18 @@ impl Survey {
             nodes.sort_unstable();
             nodes.dedup();
         }
-        Self { roster, summary, verbose }
+        Self { roster, summary, miscount, verbose }
+    }
+
+    /// Whether each file is from another tool, as the attachments of one bug report are.
+    pub(crate) fn may_be_one_machine(&self) -> bool {
+        let sources = &self.summary.sources;
+        let read_by_topo =
+            [Source::Sysfs, Source::Sysroot].iter().filter(|own| sources.contains_key(own));
+        self.summary.read > 1
+            && sources.len() > 1
+            && read_by_topo.count() < 2
+            && sources.values().all(|&files| files == 1)
     }
 
     pub(crate) fn nodes(&self, standing: Standing) -> &[NodeId] {
@@ -152,6 +263,7 @@ impl Survey {
 impl Answer for Survey {
     fn found(&self) -> bool {
         !self.nodes(Standing::Failed).is_empty()
+            || self.miscount.as_ref().is_some_and(|(complaint, _)| !complaint.tolerated)
     }
 
     fn unknowns(&self) -> Vec<Unknown> {

@@ -116,7 +116,16 @@ fn add_origin(ours: &mut Origin, theirs: Origin) {
 }
 
 fn add_nccl(ours: &mut Nccl, theirs: Nccl) {
-    let Nccl { variables, topology_file, peer_memory, open_driver, shm_mib, locked_kib } = theirs;
+    let Nccl {
+        variables,
+        topology_file,
+        peer_memory,
+        open_driver,
+        shm_mib,
+        locked_kib,
+        imex_channels,
+    } = theirs;
+    fill(&mut ours.imex_channels, imex_channels);
     fill(&mut ours.shm_mib, shm_mib);
     fill(&mut ours.locked_kib, locked_kib);
     fill(&mut ours.variables, variables);

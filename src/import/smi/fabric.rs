@@ -24,14 +24,21 @@ pub(super) fn add(fabric: &mut Fact<Fabric>, key: &str, value: &str) {
                 "Completed" => FabricState::Completed,
                 _ => return,
             };
-            *fabric =
-                Fact::Known(Fabric { state, status: 0, clique: 0, health: None, summary: None });
+            *fabric = Fact::Known(Fabric {
+                state,
+                status: 0,
+                clique: 0,
+                cluster: None,
+                health: None,
+                summary: None,
+            });
         }
         // A text may be cut off inside the word.
         ("Status", Some(fabric)) if !"Success".starts_with(value) => {
             fabric.status = errors::named_in(value).map_or(errors::UNKNOWN_ERROR, |(_, code)| code);
         }
         ("CliqueId", Some(fabric)) => fabric.clique = value.parse().unwrap_or(0),
+        ("ClusterUUID", Some(fabric)) => fabric.cluster = value.parse().ok(),
         ("Summary", Some(fabric)) => {
             fabric.summary = match value {
                 "Healthy" => Some(HealthSummary::Healthy),

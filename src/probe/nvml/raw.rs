@@ -4,7 +4,7 @@ use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings as sys;
 
-use crate::snapshot::{Fabric, FabricState, HealthSummary, Remote};
+use crate::snapshot::{ClusterId, Fabric, FabricState, HealthSummary, Remote};
 
 /// Reads a field for each of the first `links` links, in one call. The wrapper only asks about
 /// link 0. A link that lacks the field gives `None`.
@@ -56,7 +56,12 @@ pub(super) fn fabric(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
         }
         _ => None,
     };
-    let fabric = fabric_from(info.state, info.status, info.cliqueId, Some(info.healthMask))?;
+    let fabric = fabric_from(
+        info.state,
+        info.status,
+        (info.clusterUuid, info.cliqueId),
+        Some(info.healthMask),
+    )?;
     Ok(Fabric { summary, ..fabric })
 }
 
@@ -68,7 +73,7 @@ fn fabric_without_summary(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
     info.version = size_of_val(&info) as u32 | 2 << 24;
     // SAFETY: the handle is live, and the version tells the driver which struct this is.
     nvml_try(unsafe { call(gpu.handle(), (&raw mut info).cast()) })?;
-    fabric_from(info.state, info.status, info.cliqueId, Some(info.healthMask))
+    fabric_from(info.state, info.status, (info.clusterUuid, info.cliqueId), Some(info.healthMask))
 }
 
 /// The form that driver 535 has.
@@ -78,13 +83,13 @@ pub(super) fn older_fabric(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
     let mut info: sys::nvmlGpuFabricInfo_t = unsafe { std::mem::zeroed() };
     // SAFETY: the handle is live, and `info` outlives the call.
     nvml_try(unsafe { call(gpu.handle(), &mut info) })?;
-    fabric_from(info.state, info.status, info.cliqueId, None)
+    fabric_from(info.state, info.status, (info.clusterUuid, info.cliqueId), None)
 }
 
 fn fabric_from(
     state: u8,
     status: u32,
-    clique: u32,
+    (cluster, clique): ([u8; 16], u32),
     health: Option<u32>,
 ) -> Result<Fabric, NvmlError> {
     let state = match u32::from(state) {
@@ -94,7 +99,7 @@ fn fabric_from(
         sys::NVML_GPU_FABRIC_STATE_COMPLETED => FabricState::Completed,
         other => return Err(NvmlError::UnexpectedVariant(other)),
     };
-    Ok(Fabric { state, status, clique, health, summary: None })
+    Ok(Fabric { state, status, clique, cluster: Some(ClusterId(cluster)), health, summary: None })
 }
 
 /// The total bytes and those in use, by the call that driver 470 has.

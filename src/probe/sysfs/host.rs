@@ -1,6 +1,7 @@
 //! The CPUs, the NUMA nodes, and what kind of machine this is.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::io::{BufRead, BufReader};
 
 use super::Sysfs;
@@ -46,13 +47,17 @@ impl Sysfs {
         host
     }
 
-    /// What a job that was started in place of this process could share and lock.
+    /// What a job that was started in place of this process could share, lock and open.
     pub(in crate::probe) fn add_limits(&self, nccl: &mut Nccl) {
         let shm = rustix::fs::statvfs(self.folder("dev").path("shm")).ok();
         // A tmpfs without a limit has no blocks.
         let bytes =
             shm.map(|shm| shm.f_blocks.saturating_mul(shm.f_frsize)).filter(|&bytes| bytes > 0);
         nccl.shm_mib = bytes.map(|bytes| bytes >> 20).into();
+        if self.folder("dev").path("").is_dir() {
+            let channels = fs::read_dir(self.folder("dev").path("nvidia-caps-imex-channels"));
+            nccl.imex_channels = Fact::Known(channels.map_or(0, Iterator::count) as u32);
+        }
         nccl.locked_kib = self.folder("proc/self").text("limits").and_then(|limits| {
             let soft = limits
                 .split_once("Max locked memory")

@@ -6,8 +6,8 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::answers::check::Standing;
-use crate::answers::fleet::{NodeId, Survey};
+use crate::answers::check::{Code, Standing};
+use crate::answers::fleet::{Concerned, NodeId, Survey};
 use crate::render::junit::{self, Entry, Grade};
 use crate::render::monitor::exposition::{Exposition, seconds};
 use crate::render::{monitor, roster};
@@ -19,7 +19,9 @@ pub(super) fn json(survey: &Survey) -> Object {
     let verdicts = Standing::ALL
         .iter()
         .map(|&standing| (standing.name(), roster.names(survey.nodes(standing)).collect_vec()));
-    let findings = summary.findings.iter().map(|(complaint, concerned)| {
+    let of_no_node = Concerned::default();
+    let miscount = survey.miscount.iter().map(|(complaint, _)| (complaint, &of_no_node));
+    let findings = miscount.chain(&summary.findings).map(|(complaint, concerned)| {
         let places = concerned.nodes.iter().map(|(devices, nodes)| {
             json!({ "concerns": devices, "nodes": roster.names(nodes).collect_vec() })
         });
@@ -40,12 +42,19 @@ pub(super) fn json(survey: &Survey) -> Object {
         let taken = humantime::format_rfc3339_seconds(time).to_string();
         json!({ "node": roster.name(node), "taken": taken })
     });
+    let domains = summary.domains.iter().filter(|(domain, _)| domain.can_span_nodes()).map(
+        |(domain, members)| {
+            json!({ "cluster": domain.cluster, "clique": domain.clique, "gpus": members.gpus,
+            "nodes": roster.names(&members.nodes).collect_vec() })
+        },
+    );
     Object::default()
         .with("summary", survey.summary())
         .with("verdict", survey.worst().name())
         .with_map("nodes", verdicts)
         .with_list("findings", findings)
         .with_list("gaps", gaps)
+        .with_list("domains", domains)
         .with_list("unreadable", roster::unreadable_json(roster))
         .with("oldest", oldest)
 }
@@ -73,6 +82,13 @@ pub(super) fn junit(survey: &Survey) -> String {
             cases.push(Entry { name: survey.roster.name(node).into(), grade, message });
         }
     }
+    for (_, message) in survey.miscount.iter().filter(|(complaint, _)| !complaint.tolerated) {
+        cases.push(Entry {
+            name: "the fleet".into(),
+            grade: Grade::Failed,
+            message: message.clone(),
+        });
+    }
     cases.extend(roster::unreadable_cases(&survey.roster));
     junit::report("topo check", [("nodes", cases)])
 }
@@ -80,6 +96,9 @@ pub(super) fn junit(survey: &Survey) -> String {
 pub(super) fn line(survey: &Survey) -> String {
     let some = |nodes: &[NodeId]| words::some(survey.roster.names(nodes), 3);
     let head = match (survey.worst(), survey.summary.findings.first_key_value()) {
+        (Standing::Failed, _) if survey.nodes(Standing::Failed).is_empty() => {
+            Code::NotAsExpected.name().into()
+        }
         (Standing::Failed, Some((worst, on))) => {
             format!("{} on {}", worst.code.name(), some(&on.all()))
         }
@@ -103,6 +122,11 @@ pub(super) fn metrics(survey: &Survey) -> String {
         (vec![("code", code), ("severity", severity)], concerned.all().len() as f64)
     });
     out.gauge("topo_fleet_finding_nodes", "How many nodes have each finding.", findings);
+    out.single(
+        "topo_fleet_nodes_as_expected",
+        "0 if --expect nodes=N is not met.",
+        Some(f64::from(survey.miscount.is_none())),
+    );
     let mut unwell = Vec::new();
     for standing in [Standing::Failed, Standing::NotChecked, Standing::Incomplete] {
         let names = survey.roster.names(survey.nodes(standing));

@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::{Export, Format, Page, Tone, roster};
+use crate::answers::Answer;
 use crate::answers::check::{Severity, Standing};
 use crate::answers::fleet::{Complaint, Concerned, NodeId, Survey};
 use crate::util::json::Object;
@@ -18,6 +19,9 @@ impl Export for Survey {
     fn page(&self) -> Page {
         let mut page = Page::default();
         page.text(tone(self.worst()).of(self.summary())).gap();
+        if self.may_be_one_machine() {
+            page.text("These files look like parts of one machine. `topo check --from A --from B` merges them.").gap();
+        }
         for standing in [Standing::Failed, Standing::Incomplete, Standing::Untested] {
             self.add_standing(&mut page, standing);
         }
@@ -29,6 +33,7 @@ impl Export for Survey {
         for (&complaint, concerned) in grave {
             self.add_finding(page.gap(), complaint, concerned);
         }
+        self.add_domains(page.gap());
         let mut limits = Vec::new();
         for (&(Reverse(incomplete), topic), concerned) in &self.summary.unknowns {
             if incomplete {
@@ -76,6 +81,9 @@ impl Export for Survey {
 
 impl Survey {
     fn worst(&self) -> Standing {
+        if self.found() {
+            return Standing::Failed;
+        }
         let found = Standing::ALL.into_iter().find(|&any| !self.nodes(any).is_empty());
         found.unwrap_or(Standing::NotChecked)
     }
@@ -89,7 +97,27 @@ impl Survey {
             Standing::NotChecked => format!("{count} unreadable"),
             _ => format!("{count} {}", standing.name()),
         });
-        format!("Of {}: {}.", words::count(total, "node"), words::list(shown))
+        let counts = format!("Of {}: {}.", words::count(total, "node"), words::list(shown));
+        match &self.miscount {
+            Some((_, text)) => format!("{text} {counts}"),
+            None => counts,
+        }
+    }
+
+    fn add_domains(&self, page: &mut Page) {
+        let domains = self.summary.domains.iter().filter(|(domain, _)| domain.can_span_nodes());
+        for (domain, members) in domains.sorted_by_key(|(_, members)| Reverse(members.gpus)) {
+            let (gpus, nodes) =
+                (words::count(members.gpus, "GPU"), words::count(members.nodes.len(), "node"));
+            let names = words::some(
+                self.roster.names(&members.nodes),
+                if self.verbose { usize::MAX } else { 3 },
+            );
+            page.lead(
+                Tone::Strong.of(format!("NVLink domain of {gpus} on {nodes}:")),
+                format!("{domain} ({names})."),
+            );
+        }
     }
 
     fn add_standing(&self, page: &mut Page, standing: Standing) {

@@ -85,6 +85,9 @@ pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
     if case.expected.pcie.is_some() && case.gpus().any(is_unread) {
         open.push("PCIe lanes");
     }
+    if case.expected.nodes.or(case.expected.domain).is_some() {
+        open.push("nodes of a fleet");
+    }
     let text =
         format!("the {} could not be counted, as --expect asks", words::list(non_empty(open)?));
     Some(Unknown::gap("expectation", text))

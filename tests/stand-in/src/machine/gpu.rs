@@ -22,6 +22,7 @@ pub struct Gpu {
     pub board: Option<u32>,
     pub reports: Reports,
     pub clique: Option<u32>,
+    pub cluster: u128,
     /// The state and the status.
     pub fabric: Option<(u8, u32)>,
     pub link_mbps: u32,
@@ -85,6 +86,7 @@ impl Gpu {
                 "numa-id" => self.numa_id = Some(number(value)),
                 "board" => self.board = Some(number(value)),
                 "clique" => self.clique = Some(number(value)),
+                "cluster" => self.cluster = number(value),
                 "fabric" => {
                     let (state, status) =
                         value.split_once(':').unwrap_or_else(|| line.reject(value));

@@ -129,6 +129,7 @@ extern "C" fn nvmlDeviceGetGpuFabricInfo(
 ) -> u32 {
     ask("nvmlDeviceGetGpuFabricInfo", handle, |gpu| {
         (info.state, info.status, info.cliqueId) = fabric(gpu);
+        info.clusterUuid = gpu.cluster.to_be_bytes();
         Ok(())
     })
 }
@@ -155,6 +156,7 @@ unsafe extern "C" fn nvmlDeviceGetGpuFabricInfoV(
         let info = unsafe { &mut *info };
         info.healthMask = gpu.reports.health_mask;
         (info.state, info.status, info.cliqueId) = fabric(gpu);
+        info.clusterUuid = gpu.cluster.to_be_bytes();
         Ok(())
     })
 }
