@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Fact, Snapshot, Variable};
 
 /// The fields that hold a sentence of topo's own, with others' words in quotes or as a path.
-const SENTENCES: [&str; 4] = ["reason", "detail", "message", "unidentified"];
+const SENTENCES: [&str; 5] = ["stayed_out", "reason", "detail", "message", "unidentified"];
 /// The fields that quote files and their names freely, and what stands in their place.
 const REMARKS: [(&str, &str); 7] = [
     ("said", "a warning"),
@@ -40,6 +40,9 @@ impl Snapshot {
 
     fn drop_identities(&mut self) {
         self.host.name = Fact::NotCollected;
+        for absence in self.cluster.iter_mut().flat_map(|cluster| cluster.missing.values_mut()) {
+            absence.host = None;
+        }
         for gpu in self.gpus.items_mut() {
             (gpu.uuid, gpu.serial) = (Fact::NotCollected, Fact::NotCollected);
             // A digest still tells one rack from another.
@@ -148,10 +151,11 @@ mod tests {
 
     /// Those that are dropped or cut by their type.
     const BY_TYPE: &str = "Host.name Gpu.uuid Gpu.serial Nic.interface Logged.line Cuda.visible_devices \
-        Assignment.value Assignment.file TopologyFile.path TopologyFile.text NcclLibrary.path";
+        Assignment.value Assignment.file TopologyFile.path TopologyFile.text NcclLibrary.path Absence.host";
     /// Those that name a product, a version or a device.
     const HARMLESS: &str = "Snapshot.format Origin.taken Host.kernel Host.driver Cpu.vendor Nvml.driver \
-        Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.slot Disk.name Row.name Row.description NcclConnection.via";
+        Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.slot Disk.name Row.name Row.description NcclConnection.via \
+        Cluster.run Rail.nic";
 
     /// Whether a field's own schema admits any text.
     fn is_free_text(schema: &Value) -> bool {

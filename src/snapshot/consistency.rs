@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::iter;
 
-use super::{Bundle, Function, FunctionId, IdSet, MAX_DEPTH, Memory, Parent, Paste, Snapshot};
+use super::{
+    Bundle, Cluster, Function, FunctionId, IdSet, MAX_DEPTH, Memory, Parent, Paste, Snapshot,
+};
 use crate::Error;
 
 /// The most GPUs, NICs and disks together.
@@ -19,6 +21,7 @@ impl Snapshot {
             .and_then(|()| self.validate_devices())
             .and_then(|()| self.validate_paste())
             .and_then(|()| self.validate_nccl())
+            .and_then(|()| self.validate_cluster())
             .map_err(|cause| Error::BadSnapshot(format!("the snapshot is inconsistent: {cause}")))
     }
 
@@ -60,6 +63,20 @@ impl Snapshot {
             if !(name.starts_with("NCCL_") && is_word(name) && is_word(value)) {
                 return Err(format!("{name:?} with the value {value:?} is no setting of NCCL"));
             }
+        }
+        Ok(())
+    }
+
+    fn validate_cluster(&self) -> Result<(), String> {
+        let Some(cluster) = &self.cluster else { return Ok(()) };
+        let partners = cluster.rounds.iter().filter_map(|round| round.partner);
+        let mut others = partners.chain(cluster.missing.keys().copied());
+        let is_stranger = |node: u32| node == cluster.node || node >= cluster.size;
+        if cluster.size > Cluster::MOST_NODES
+            || cluster.node >= cluster.size
+            || others.any(is_stranger)
+        {
+            return Err(format!("its nodes do not fit a cluster of {}", cluster.size));
         }
         Ok(())
     }

@@ -80,10 +80,12 @@ pub(crate) use members::{Disk, Nic, Port};
 pub(crate) use nccl::{Assignment, Nccl, TopologyFile, Variable};
 pub(crate) use origin::{Origin, Source};
 pub(crate) use pci::{Acs, BROADCOM, Function, Hex, HostBridge, Link, LinkEnd, MAX_DEPTH, NVIDIA};
+#[cfg(feature = "cli")]
+pub(crate) use results::{Absence, Carrier, Rail, Round};
 pub(crate) use results::{
-    Attempt, Damage, Delivery, Ending, FailedStep, Failure, Live, Mechanism, Memory, Multicast,
-    NcclConnection, NcclLibrary, NcclRun, NcclSetting, NcclStep, NcclTest, Program, Record, Shape,
-    Skip, SkipReason, SoakTime, Step, Trial, Way,
+    Attempt, Cluster, Damage, Delivery, Ending, FailedStep, Failure, Live, Mechanism, Memory,
+    Multicast, NcclConnection, NcclLibrary, NcclRun, NcclSetting, NcclStep, NcclTest, Program,
+    Record, Shape, Skip, SkipReason, SoakTime, Step, Trial, Way,
 };
 use serde::{Deserialize, Serialize};
 #[cfg(feature = "import")]
@@ -130,6 +132,9 @@ pub struct Snapshot {
     pub(crate) cuda: Fact<Cuda>,
     pub(crate) live: Fact<Live>,
     pub(crate) results: Vec<Record>,
+    /// With `--cluster`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cluster: Option<Cluster>,
     pub(crate) nccl: Nccl,
     /// The links' error counters, before and after the live test.
     pub(crate) counters: Fact<Vec<Count>>,
@@ -161,6 +166,7 @@ impl Snapshot {
             cuda: Fact::NotCollected,
             live: Fact::NotCollected,
             results: Vec::new(),
+            cluster: None,
             nccl: Nccl::default(),
             counters: Fact::NotCollected,
             kernel_log: Fact::NotCollected,
@@ -174,6 +180,7 @@ impl Snapshot {
     pub(crate) fn forget_live_test(&mut self) {
         (self.live, self.counters) = (Fact::NotCollected, Fact::NotCollected);
         self.results.clear();
+        self.cluster = None;
         for end in self.pci.values_mut().filter_map(|function| function.link.known_mut()) {
             end.loaded = None;
         }

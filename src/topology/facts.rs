@@ -31,6 +31,11 @@ impl<'a> Topology<'a> {
         &self.snapshot.live
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn cluster(&self) -> Option<&'a crate::snapshot::Cluster> {
+        self.snapshot.cluster.as_ref()
+    }
+
     pub(crate) fn paste(&self) -> &'a Fact<Paste> {
         &self.snapshot.paste
     }

@@ -56,6 +56,7 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
         cuda,
         live,
         results,
+        cluster,
         nccl,
         counters,
         kernel_log,
@@ -90,6 +91,7 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
     fill(&mut machine.counters, counters);
     machine.selected = machine.selected.take().or(selected);
     machine.results.extend(results);
+    machine.cluster = machine.cluster.take().or(cluster);
     machine.warnings.extend(warnings);
 
     if let Some(first) = merger.contradictions.first() {

@@ -123,6 +123,7 @@ pub(super) fn rename(part: &mut Snapshot, names: &Names) {
         cuda,
         live,
         results,
+        cluster,
         counters,
         paste,
         format: _,
@@ -157,6 +158,9 @@ pub(super) fn rename(part: &mut Snapshot, names: &Names) {
         rename_keys(&mut live.withdrawn, new);
         live.multicast.iter_mut().flat_map(|test| &mut test.gpus).for_each(rename);
         live.nccl.known_mut().into_iter().flat_map(|test| &mut test.ranks).for_each(rename);
+    }
+    for round in cluster.iter_mut().flat_map(|cluster| &mut cluster.rounds) {
+        round.rails.iter_mut().for_each(|rail| rename(&mut rail.gpu));
     }
     for record in results {
         rename(&mut record.from);

@@ -1,6 +1,7 @@
 //! What came of moving data, whichever program moved it. Verdicts are drawn from it later.
 
 mod attempt;
+mod cluster;
 mod group;
 mod unfinished;
 
@@ -12,6 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fact, FunctionId, ParseBusIdError};
 pub(crate) use attempt::{Attempt, Damage, Delivery, Shape, Way};
+pub(crate) use cluster::Cluster;
+#[cfg(feature = "cli")]
+pub(crate) use cluster::{Absence, Carrier, Rail, Round};
 pub(crate) use group::{
     Ending, Multicast, NcclConnection, NcclLibrary, NcclRun, NcclSetting, NcclStep, NcclTest,
 };
