@@ -143,7 +143,7 @@ impl Groups {
         let mut cases = BTreeMap::new();
         for (reason, apart) in &self.set_apart {
             for &node in &apart.nodes {
-                let (name, message) = (self.roster.name(node).into(), reason.in_words().into());
+                let (name, message) = (self.roster.name(node), reason.in_words().into());
                 cases.insert(node, Entry { name, grade: Grade::Skipped, message });
             }
         }

@@ -21,6 +21,8 @@ pub(crate) struct Roster {
     /// What is left out of a node's name: the folder, and whether the extension too.
     folder: PathBuf,
     by_stem: bool,
+    /// The host names of a cluster's nodes, whose files are named by rank.
+    hosts: BTreeMap<NodeId, String>,
     /// Each with the cause.
     unreadable: BTreeMap<NodeId, String>,
 }
@@ -28,7 +30,13 @@ pub(crate) struct Roster {
 impl Roster {
     /// Nodes that are named by their paths.
     pub(crate) fn of_files(files: Vec<PathBuf>) -> Self {
-        Self { files, folder: PathBuf::new(), by_stem: false, unreadable: BTreeMap::new() }
+        Self {
+            files,
+            folder: PathBuf::new(),
+            by_stem: false,
+            hosts: BTreeMap::new(),
+            unreadable: BTreeMap::new(),
+        }
     }
 
     /// Nodes that are named by their files, without the extension if that still tells them apart.
@@ -69,17 +77,32 @@ impl Roster {
         self.files.len() - self.unreadable.len()
     }
 
-    pub(crate) fn name(&self, node: NodeId) -> Cow<'_, str> {
+    pub(crate) fn name(&self, node: NodeId) -> String {
         let file = &self.files[node];
         let short = file.strip_prefix(&self.folder).unwrap_or(file);
-        if self.by_stem {
-            short.with_extension("").to_string_lossy().into_owned().into()
-        } else {
-            short.to_string_lossy()
+        let short = if self.by_stem { &short.with_extension("") } else { short };
+        match self.hosts.get(&node) {
+            Some(host) => format!("{}@{host}", short.display()),
+            None => short.display().to_string(),
         }
     }
 
-    pub(crate) fn names(&self, nodes: &[NodeId]) -> impl Iterator<Item = Cow<'_, str>> {
+    /// The folder in which a node's file lies.
+    pub(super) fn folder_of(&self, node: NodeId) -> Option<&Path> {
+        self.files[node].parent()
+    }
+
+    /// Adds a node whose file should have lain beside another's.
+    pub(super) fn add_absent(&mut self, beside: NodeId, file_name: &str) -> NodeId {
+        self.files.push(self.files[beside].with_file_name(file_name));
+        self.files.len() - 1
+    }
+
+    pub(super) fn set_host(&mut self, node: NodeId, host: Option<&String>) {
+        self.hosts.extend(host.map(|host| (node, host.clone())));
+    }
+
+    pub(crate) fn names(&self, nodes: &[NodeId]) -> impl Iterator<Item = String> {
         nodes.iter().map(|&node| self.name(node))
     }
 

@@ -2,8 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
+use itertools::Itertools;
+
+use super::cluster::{self, Outcome, Part};
 use super::{Domains, Membership, NodeId, Roster, racks};
 use crate::answers::check::{Checked, Code, Expectation, Policy, Severity, Standing, taken};
 use crate::answers::{Answer, Unknown};
@@ -17,6 +22,10 @@ pub(crate) struct Survey {
     pub(crate) summary: Summary,
     /// How the number of nodes differs from the one expected.
     pub(crate) miscount: Option<(Complaint, String)>,
+    /// One for each folder that holds a test of a cluster.
+    pub(crate) clusters: Vec<Outcome>,
+    /// The files that other runs have left in those folders.
+    pub(crate) stale: Vec<NodeId>,
     pub(crate) verbose: bool,
 }
 
@@ -34,6 +43,8 @@ pub(crate) struct Summary {
     pub(crate) modelled: usize,
     /// How many were read.
     read: usize,
+    /// The nodes of clusters, until it is known which run counts.
+    held: Vec<(NodeId, Part, Assessment)>,
     pub(crate) domains: Domains,
     without_imex: BTreeSet<NodeId>,
     /// The nodes whose file does not tell their domain.
@@ -48,7 +59,7 @@ pub(crate) struct Charge {
     pub(super) code: Code,
     severity: Severity,
     /// The devices that it concerns.
-    pub(super) at: String,
+    at: String,
     text: String,
 }
 
@@ -60,6 +71,10 @@ impl Charge {
         text: impl Into<String>,
     ) -> Self {
         Self { node, code, severity, at: String::new(), text: text.into() }
+    }
+
+    pub(super) fn at(self, devices: &str) -> Self {
+        Self { at: devices.into(), ..self }
     }
 }
 
@@ -92,6 +107,7 @@ pub(crate) struct Assessment {
     sources: Vec<Source>,
     membership: Option<Membership>,
     lacks_imex: bool,
+    part: Option<Part>,
 }
 
 impl Assessment {
@@ -119,12 +135,16 @@ impl Assessment {
             sources: topology.origin().sources.items().into(),
             membership: Membership::of(topology),
             lacks_imex: topology.nccl().imex_channels == Fact::Known(0),
+            part: Part::of(topology),
         }
     }
 }
 
 impl Summary {
-    pub(crate) fn add(&mut self, node: NodeId, assessment: Assessment) {
+    pub(crate) fn add(&mut self, node: NodeId, mut assessment: Assessment) {
+        if let Some(part) = assessment.part.take() {
+            return self.held.push((node, part, assessment));
+        }
         self.standings.entry(assessment.standing).or_default().push(node);
         for (complaint, devices, sentence) in assessment.findings {
             Concerned::add(&mut self.findings, complaint, node, devices, sentence);
@@ -148,14 +168,41 @@ impl Summary {
             .for_each(|source| *self.sources.entry(source).or_default() += 1);
     }
 
+    /// Judges the current run of each folder, and gives the files of the others.
+    fn add_clusters(
+        &mut self,
+        roster: &mut Roster,
+        policy: &Policy,
+    ) -> (Vec<Outcome>, Vec<NodeId>) {
+        let held = mem::take(&mut self.held).into_iter().sorted_by_key(|&(node, ..)| node);
+        let folders =
+            held.into_group_map_by(|&(node, ..)| roster.folder_of(node).map(PathBuf::from));
+        let (mut outcomes, mut stale) = (Vec::new(), Vec::new());
+        for files in folders.into_values().sorted_by_key(|files| files[0].0) {
+            let run = cluster::current_run(files.iter().map(|(_, part, own)| (part, own.taken)));
+            let mut parts = Vec::new();
+            for (node, part, assessment) in files {
+                if Some(&part.cluster.run) == run.as_ref() {
+                    self.add(node, assessment);
+                    parts.push((node, part));
+                } else {
+                    stale.push(node);
+                }
+            }
+            let mut outcome = cluster::judge(&parts, roster);
+            self.amend(mem::take(&mut outcome.charges), mem::take(&mut outcome.gaps), policy);
+            outcomes.push(outcome);
+        }
+        (outcomes, stale)
+    }
+
     /// Adds what shows only among the nodes, and lowers their standings to match.
     fn amend(&mut self, charges: Vec<Charge>, gaps: Vec<(NodeId, Unknown)>, policy: &Policy) {
         for Charge { node, code, severity, at, text } in charges {
             let complaint = Complaint::new(code, severity, policy);
-            self.standings
-                .entry(Standing::Failed)
-                .or_default()
-                .extend((!complaint.tolerated).then_some(node));
+            // A node without a file has no standing yet.
+            let standing = if complaint.tolerated { Standing::Passed } else { Standing::Failed };
+            self.standings.entry(standing).or_default().push(node);
             Concerned::add(&mut self.findings, complaint, node, at, text);
         }
         for (node, Unknown { topic, text, incomplete }) in gaps {
@@ -213,11 +260,12 @@ impl Complaint {
 impl Survey {
     pub(crate) fn new(
         mut summary: Summary,
-        roster: Roster,
+        mut roster: Roster,
         expected: &Expectation,
         policy: &Policy,
         verbose: bool,
     ) -> Self {
+        let (clusters, stale) = summary.add_clusters(&mut roster, policy);
         let charges = racks::charges(&summary.domains, &summary.without_imex, expected.domain);
         let uncounted =
             Unknown::gap("domain", "its NVLink domain is unknown, which --expect asks about");
@@ -241,7 +289,7 @@ impl Survey {
             nodes.sort_unstable();
             nodes.dedup();
         }
-        Self { roster, summary, miscount, verbose }
+        Self { roster, summary, miscount, clusters, stale, verbose }
     }
 
     /// Whether each file is from another tool, as the attachments of one bug report are.

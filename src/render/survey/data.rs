@@ -55,6 +55,8 @@ pub(super) fn json(survey: &Survey) -> Object {
         .with_list("findings", findings)
         .with_list("gaps", gaps)
         .with_list("domains", domains)
+        .with_list("clusters", super::cluster::json(survey))
+        .with_list("other_runs", roster.names(&survey.stale))
         .with_list("unreadable", roster::unreadable_json(roster))
         .with("oldest", oldest)
 }
@@ -79,7 +81,7 @@ pub(super) fn junit(survey: &Survey) -> String {
             };
             let remarks = remarks.get(&node).into_iter().flatten().map(String::as_str);
             let message = [standing.name()].into_iter().chain(remarks).join("; ");
-            cases.push(Entry { name: survey.roster.name(node).into(), grade, message });
+            cases.push(Entry { name: survey.roster.name(node), grade, message });
         }
     }
     for (_, message) in survey.miscount.iter().filter(|(complaint, _)| !complaint.tolerated) {
@@ -130,7 +132,7 @@ pub(super) fn metrics(survey: &Survey) -> String {
     let mut unwell = Vec::new();
     for standing in [Standing::Failed, Standing::NotChecked, Standing::Incomplete] {
         let names = survey.roster.names(survey.nodes(standing));
-        unwell.extend(names.map(|name| (vec![("node", name.into()), verdict(standing)], 1.0)));
+        unwell.extend(names.map(|name| (vec![("node", name), verdict(standing)], 1.0)));
     }
     let help = "1 for each node that failed, is incomplete or could not be read.";
     out.gauge("topo_fleet_node_verdict", help, unwell);

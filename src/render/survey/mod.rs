@@ -1,5 +1,6 @@
 //! The report of `topo check` on a fleet, for people: the count, then each finding with its nodes.
 
+mod cluster;
 mod data;
 
 use std::cmp::Reverse;
@@ -33,6 +34,7 @@ impl Export for Survey {
         for (&complaint, concerned) in grave {
             self.add_finding(page.gap(), complaint, concerned);
         }
+        cluster::add(&mut page, self);
         self.add_domains(page.gap());
         let mut limits = Vec::new();
         for (&(Reverse(incomplete), topic), concerned) in &self.summary.unknowns {

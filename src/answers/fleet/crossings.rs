@@ -1,0 +1,284 @@
+//! From the rounds of pairs to the rails at fault, and to the pairs that would tell more.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+
+use crate::snapshot::{Carrier, Ending, Failure, Rail, Round};
+
+/// A node, and the position of one of its GPUs.
+pub(crate) type End = (u32, usize);
+
+/// Two rounds give each node two partners. The others are for an odd node out, and for a node whose
+/// partners were both bad.
+pub(crate) const MOST_ROUNDS: usize = 5;
+/// A rail is slow under this share of its equals, as a PCIe route is.
+const SLOW: f64 = 0.6;
+/// With so many figures, a rail is held only against the same rail of other nodes: the design may
+/// give some GPUs a poorer NIC.
+const ENOUGH_FIGURES: usize = 8;
+
+/// The same rail of two nodes, tried against each other.
+pub(crate) struct Crossing<'a> {
+    pub(crate) ends: [End; 2],
+    /// The record that tells most, of a crossing that failed.
+    pub(crate) failure: Option<&'a Rail>,
+    pub(crate) carrier: Option<Carrier>,
+    pub(crate) gb_per_s: Option<f64>,
+    /// What its equals get, if it is far slower.
+    pub(crate) slower_than: Option<f64>,
+}
+
+/// One end of a crossing that failed or was slow.
+pub(crate) struct Suspect<'a> {
+    pub(crate) end: End,
+    pub(crate) crossing: &'a Crossing<'a>,
+    /// If not, the other end may as well be at fault.
+    pub(crate) is_certain: bool,
+}
+
+pub(crate) struct Crossings<'a>(pub(crate) Vec<Crossing<'a>>);
+
+impl<'a> Crossings<'a> {
+    /// A failure with a node that has gone `missing` says nothing of its partner.
+    pub(crate) fn new(rounds: &'a BTreeMap<u32, Vec<Round>>, missing: &BTreeSet<u32>) -> Self {
+        let mut all = Vec::new();
+        for (&node, own) in rounds {
+            for (partner, round) in own.iter().filter_map(|round| Some((round.partner?, round))) {
+                let theirs = rounds
+                    .get(&partner)
+                    .into_iter()
+                    .flatten()
+                    .find(|round| round.partner == Some(node));
+                if theirs.is_some() && partner < node {
+                    continue;
+                }
+                let is_void = missing.contains(&node) || missing.contains(&partner);
+                for (index, rail) in round.rails.iter().enumerate() {
+                    let records = [rail]
+                        .into_iter()
+                        .chain(theirs.and_then(|round| round.rails.get(index)))
+                        .collect_vec();
+                    let crossing = Crossing::new([(node, index), (partner, index)], &records);
+                    all.extend(crossing.filter(|crossing| crossing.failure.is_none() || !is_void));
+                }
+            }
+        }
+        mark_slow(&mut all);
+        Self(all)
+    }
+
+    /// An end is cleared by one good crossing. Beside a cleared end, a bad crossing convicts the other.
+    pub(crate) fn suspects(&self) -> Vec<Suspect<'_>> {
+        let failures = self.0.iter().map(|one| (one, one.failure.is_some()));
+        let rates = self
+            .0
+            .iter()
+            .filter(|one| one.gb_per_s.is_some())
+            .map(|one| (one, one.slower_than.is_some()));
+        let mut suspects = Vec::new();
+        for judged in [failures.collect_vec(), rates.collect_vec()] {
+            let good = judged.iter().filter(|(_, is_bad)| !is_bad);
+            let cleared: BTreeSet<End> = good.flat_map(|(one, _)| one.ends).collect();
+            let bad = || judged.iter().filter(|(_, is_bad)| *is_bad).map(|&(one, _)| one);
+            let open = |one: &Crossing<'_>| {
+                one.ends.into_iter().filter(|end| !cleared.contains(end)).collect_vec()
+            };
+            let convicted: BTreeSet<End> =
+                bad().map(open).filter(|ends| ends.len() == 1).flatten().collect();
+            for crossing in bad() {
+                let is_certain = crossing.ends.iter().any(|end| convicted.contains(end));
+                // One slow reading between two rails that are fast otherwise is no finding.
+                let is_passing = crossing.failure.is_none() && open(crossing).is_empty();
+                let ends = crossing
+                    .ends
+                    .into_iter()
+                    .filter(|end| !is_passing && (!is_certain || convicted.contains(end)));
+                suspects.extend(ends.map(|end| Suspect { end, crossing, is_certain }));
+            }
+        }
+        suspects
+    }
+
+    /// The pairs of the next round. There are none once each node has had two partners, and each rail
+    /// is either sound or convicted.
+    pub(crate) fn next_pairs(&self, nodes: &[u32], round: usize) -> Vec<[u32; 2]> {
+        let mut partners: BTreeMap<u32, BTreeSet<u32>> =
+            nodes.iter().map(|&node| (node, BTreeSet::new())).collect();
+        let (mut troubled, mut settled) = (BTreeSet::new(), BTreeSet::new());
+        for crossing in &self.0 {
+            let [(a, _), (b, _)] = crossing.ends;
+            partners.entry(a).or_default().insert(b);
+            partners.entry(b).or_default().insert(a);
+            let is_bad = crossing.failure.is_some() || crossing.slower_than.is_some();
+            if is_bad { &mut troubled } else { &mut settled }.extend(crossing.ends);
+        }
+        let unproven: BTreeSet<End> = &troubled - &settled;
+        let convicted =
+            self.suspects().into_iter().filter(|one| one.is_certain).map(|one| one.end).collect();
+        let nodes_of =
+            |ends: &BTreeSet<End>| BTreeSet::from_iter(ends.iter().map(|&(node, _)| node));
+        let (doubtful, unproven) = (nodes_of(&(&unproven - &convicted)), nodes_of(&unproven));
+        let lacks_partners = |node: &u32| partners[node].len() < 2;
+
+        let mut free = nodes.to_vec();
+        free.rotate_left(round % nodes.len().max(1));
+        free.sort_by_key(|node| (!doubtful.contains(node), partners[node].len().min(2)));
+        let mut pairs = Vec::new();
+        while free.first().is_some_and(|node| doubtful.contains(node) || lacks_partners(node)) {
+            let node = free.remove(0);
+            let strangers = || free.iter().positions(|other| !partners[&node].contains(other));
+            let sound = strangers().find(|&at| !unproven.contains(&free[at]));
+            if let Some(at) = sound.or_else(|| strangers().next()) {
+                pairs.push([node, free.remove(at)]);
+            }
+        }
+        pairs
+    }
+}
+
+impl<'a> Crossing<'a> {
+    /// There is none if either end was not run.
+    fn new(ends: [End; 2], records: &[&'a Rail]) -> Option<Self> {
+        if records.iter().any(|rail| matches!(rail.ending, Ending::Skipped(_))) {
+            return None;
+        }
+        // Where one end fails, the other only waits.
+        let hung = |rail: &Rail| matches!(rail.ending, Ending::Failed(Failure::Hang { .. }));
+        let failures = records.iter().copied().filter(|rail| rail.ending.is_fault());
+        Some(Self {
+            ends,
+            failure: failures.min_by_key(|rail| (rail.said.is_empty(), hung(rail))),
+            carrier: records.iter().filter_map(|rail| rail.carrier).max(),
+            gb_per_s: records.iter().filter_map(|rail| rail.gb_per_s).reduce(f64::max),
+            slower_than: None,
+        })
+    }
+}
+
+fn mark_slow(all: &mut [Crossing<'_>]) {
+    // A rail that has lost GPUDirect is held against those that have it.
+    let kind = |one: &Crossing<'_>| {
+        one.carrier.map(|carrier| {
+            if carrier == Carrier::HostMemory { Carrier::GpudirectRdma } else { carrier }
+        })
+    };
+    let mut rates: BTreeMap<_, Vec<f64>> = BTreeMap::new();
+    for one in all.iter() {
+        for rail in [Some(one.ends[0].1), None] {
+            rates.entry((kind(one), rail)).or_default().extend(one.gb_per_s);
+        }
+    }
+    rates.values_mut().for_each(|rates| rates.sort_by(f64::total_cmp));
+    for one in all {
+        let Some(rate) = one.gb_per_s else { continue };
+        let same_rail = &rates[&(kind(one), Some(one.ends[0].1))];
+        let equals =
+            if same_rail.len() >= ENOUGH_FIGURES { same_rail } else { &rates[&(kind(one), None)] };
+        // A bad node slows all its partners, so in a small cluster most figures may be slow.
+        let usual = equals[equals.len() * 9 / 10];
+        one.slower_than = (rate < SLOW * usual).then_some(usual);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::snapshot::FunctionId;
+    use crate::util::testing::seeded;
+
+    /// Each bad end, and whether it fails rather than crawls.
+    type Faults = BTreeMap<End, bool>;
+
+    fn rail(ends: [End; 2], faults: &Faults) -> Rail {
+        let trouble = ends.iter().filter_map(|end| faults.get(end)).max();
+        let noise = f64::from((ends[0].0 + ends[1].0) % 7);
+        Rail {
+            gpu: FunctionId::Gpu(0),
+            nic: None,
+            carrier: Some(Carrier::GpudirectRdma),
+            said: Vec::new(),
+            ending: if trouble == Some(&true) {
+                Ending::Failed(Failure::Hang { seconds: 1.0 })
+            } else {
+                Ending::Passed
+            },
+            gb_per_s: match trouble {
+                None => Some(40.0 + noise),
+                Some(false) => Some(10.0 + noise),
+                Some(true) => None,
+            },
+        }
+    }
+
+    /// Plays the rounds, and gives how many there were.
+    fn play(size: u32, rails: usize, faults: &Faults) -> (BTreeMap<u32, Vec<Round>>, usize) {
+        let (nodes, mut rounds) = (Vec::from_iter(0..size), BTreeMap::<u32, Vec<Round>>::new());
+        for round in 0..MOST_ROUNDS {
+            let pairs = Crossings::new(&rounds, &BTreeSet::new()).next_pairs(&nodes, round);
+            if pairs.is_empty() {
+                return (rounds, round);
+            }
+            assert!(pairs.iter().flatten().all_unique());
+            for (a, b) in pairs.into_iter().flat_map(|[a, b]| [(a, b), (b, a)]) {
+                let rails =
+                    (0..rails).map(|index| rail([(a, index), (b, index)], faults)).collect();
+                rounds.entry(a).or_default().push(Round { partner: Some(b), rails });
+            }
+        }
+        (rounds, MOST_ROUNDS)
+    }
+
+    #[test]
+    fn a_sound_cluster_takes_two_rounds_or_three_at_any_size() {
+        for (size, due) in [(2, 1), (3, 3), (4, 2), (8, 2), (63, 3), (64, 2), (1000, 2)] {
+            let (rounds, count) = play(size, 2, &Faults::new());
+            assert_eq!((count, rounds.len()), (due, size as usize), "{size}");
+            assert!(
+                size == 2
+                    || rounds.values().all(|own| own
+                        .iter()
+                        .map(|round| round.partner)
+                        .unique()
+                        .count()
+                        >= 2)
+            );
+        }
+    }
+
+    #[test]
+    fn of_two_nodes_both_are_named() {
+        let (rounds, _) = play(2, 1, &Faults::from([((1, 0), true)]));
+        let crossings = Crossings::new(&rounds, &BTreeSet::new());
+        let named =
+            crossings.suspects().iter().map(|one| (one.end.0, one.is_certain)).collect_vec();
+        assert_eq!(named, [(0, false), (1, false)]);
+        assert!(Crossings::new(&rounds, &[1].into()).suspects().is_empty());
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        /// A fault is a node, one of its rails or all of them, and whether that fails.
+        #[test]
+        fn each_bad_node_or_rail_is_found_and_no_sound_one(
+            size in prop_oneof![6..10u32, 10..40u32],
+            rails in 1..5usize,
+            drawn in prop::collection::vec(any::<(u32, Option<usize>, bool)>(), 1..=2),
+        ) {
+            let mut faults = Faults::new();
+            for (node, rail, fails) in drawn {
+                let struck = (0..rails).filter(|index| rail.is_none_or(|rail| rail % rails == *index));
+                faults.extend(struck.map(|index| ((node % size, index), fails)));
+            }
+            let (rounds, _) = play(size, rails, &faults);
+            let crossings = Crossings::new(&rounds, &BTreeSet::new());
+            let suspects = crossings.suspects();
+            let found = suspects.iter().map(|one| (one.end, one.crossing.failure.is_some()));
+            prop_assert_eq!(found.collect::<Faults>(), faults);
+            prop_assert!(suspects.iter().all(|one| one.is_certain));
+        }
+    }
+}
