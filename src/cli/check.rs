@@ -8,11 +8,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use super::destination::{Destination, unless_at_fault};
 use super::live::{self, LiveArgs};
 use super::source::{self, Input, Source};
-use super::status::{CliError, Result};
-use super::{fleet, output, values};
+use super::status::{CliError, Result, Status};
+use super::{cluster, fleet, output, values};
 use crate::Error;
-use crate::answers::check::{Checked, Code, Expectation, Policy, Report};
-use crate::answers::fleet::{Assessment, Summary, Survey};
+use crate::answers::check::{Checked, Code, Expectation, Policy, Report, Standing};
+use crate::answers::fleet::{Assessment, Roster, Summary, Survey};
 use crate::probe::{Depth, Scope};
 use crate::render::{Format, Provenance};
 use crate::snapshot::{Capability, Snapshot};
@@ -41,6 +41,9 @@ pub(super) struct CheckArgs {
     no_live: bool,
     #[command(flatten)]
     live: LiveArgs,
+    /// Started once on each node by srun, mpirun or torchrun: afterwards run NCCL between the nodes, which meet in this shared folder and leave their snapshots there
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["files", "save", "no_live"], value_hint = clap::ValueHint::DirPath)]
+    cluster: Option<PathBuf>,
     /// Also save a snapshot with the results, for `topo check --from FILE`; with -, the report goes to stderr
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
@@ -76,6 +79,22 @@ fn code() -> impl TypedValueParser<Value = Code> {
 pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {
     let destination = Destination::new(args.format, args.output.as_deref(), args.save.as_deref())?;
     let is_default = matches!(source.input, Input::Machine { is_default: true, .. });
+    let deliver = |roster: Result<Roster>| {
+        let survey = roster
+            .and_then(|roster| survey(roster, args))
+            .inspect_err(|error| destination.deliver_failure(error))?;
+        destination.deliver(&survey, &provenance_of(&survey))
+    };
+    if let Some(folder) = &args.cluster {
+        let test = args.live.test().gpus(&args.id).nccl(true);
+        let passes = |topology: &Topology<'_>| {
+            args.judge(topology, &args.expected_of_a_node())
+                .is_ok_and(|checked| checked.standing() == Standing::Passed)
+        };
+        return cluster::take_part(source, folder, &test, passes)
+            .transpose()
+            .map_or(Ok(Status::Fine), deliver);
+    }
     match &args.files[..] {
         [] => check_one(source, args, &destination),
         _ if !is_default => Err(CliError::usage("with files there is no use for another source")),
@@ -83,10 +102,7 @@ pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {
             let source = Source { input: Input::Files(vec![file.clone()]), ..*source };
             check_one(&source, args, &destination)
         }
-        _ => {
-            let survey = survey(args).inspect_err(|error| destination.deliver_failure(error))?;
-            destination.deliver(&survey, &provenance_of(&survey))
-        }
+        _ => deliver(fleet::roster(&args.files)),
     }
 }
 
@@ -106,9 +122,9 @@ fn check_one(source: &Source, args: &CheckArgs, destination: &Destination<'_>) -
     unless_at_fault(status, saved)
 }
 
-fn survey(args: &CheckArgs) -> Result<Survey> {
+fn survey(mut roster: Roster, args: &CheckArgs) -> Result<Survey> {
     let expected = args.expect.clone().unwrap_or_default();
-    let of_each = Expectation { nodes: None, domain: None, ..expected.clone() };
+    let of_each = args.expected_of_a_node();
     let assess = |mut snapshot: Snapshot| {
         args.narrow(&mut snapshot)?;
         let topology = Topology::of_any(&snapshot);
@@ -119,7 +135,7 @@ fn survey(args: &CheckArgs) -> Result<Survey> {
         }
     };
     let mut summary = Summary::default();
-    let mut roster = fleet::roster(&args.files)?;
+
     fleet::read(&mut roster, assess, |batch| {
         batch.into_iter().for_each(|(node, assessment)| summary.add(node, assessment));
     })?;
@@ -134,6 +150,10 @@ fn provenance_of(survey: &Survey) -> Provenance {
 }
 
 impl CheckArgs {
+    fn expected_of_a_node(&self) -> Expectation {
+        Expectation { nodes: None, domain: None, ..self.expect.clone().unwrap_or_default() }
+    }
+
     fn policy(&self) -> Policy {
         Policy { strict: self.strict, allowed: self.allow.iter().copied().collect() }
     }
@@ -178,7 +198,9 @@ fn gather(source: &Source, args: &CheckArgs) -> Result<Snapshot> {
     let scope = Scope { p2p, ..Scope::of(Depth::Health) };
     if let Input::Machine { probe, drivers: true, .. } = &source.input {
         let test = args.live.test().gpus(&args.id).claims_only(args.no_live);
-        return Ok(source::with_warnings(live::run(probe.clone(), &test, &scope)?));
+        return Ok(source::with_warnings(live::watch(probe.clone(), |probe| {
+            probe.test_within(&test, &scope)
+        })?));
     }
     let mut snapshot = source.snapshot(&scope)?;
     args.narrow(&mut snapshot)?;

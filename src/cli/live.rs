@@ -10,8 +10,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::{output, source, values};
-use crate::Error;
-use crate::probe::{LiveTest, Probe, Progress, Scope, program};
+
+use crate::probe::{LiveTest, Probe, Progress, program};
 use crate::snapshot::Snapshot;
 use crate::util::words;
 
@@ -93,8 +93,8 @@ fn soak_duration(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-/// Runs the test, showing its progress.
-pub(super) fn run(probe: Probe, test: &LiveTest, scope: &Scope) -> Result<Snapshot, Error> {
+/// Does some work with a probe that shows its progress, and that a signal stops.
+pub(super) fn watch<T>(probe: Probe, work: impl FnOnce(&Probe) -> T) -> T {
     // The first signal ends the test and prints what is known. A second one ends the program.
     let stop = Arc::default();
     let hangup = (!program::ignores_hangups()).then_some(SIGHUP);
@@ -105,9 +105,9 @@ pub(super) fn run(probe: Probe, test: &LiveTest, scope: &Scope) -> Result<Snapsh
     let display = Arc::new(Display::new());
     let shown = Arc::clone(&display);
     let probe = probe.cancelled_by(stop).on_progress(move |progress| shown.show(progress));
-    let snapshot = probe.test_within(test, scope);
+    let result = work(&probe);
     display.bar.finish_and_clear();
-    snapshot
+    result
 }
 
 /// A bar on a terminal. Anywhere else, a soak gets a line each minute.

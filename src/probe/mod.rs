@@ -22,6 +22,8 @@ use sysfs::Sysfs;
 use crate::Error;
 use crate::snapshot::{Capability, Cause, Fact, Gpu, Origin, Snapshot, Source};
 
+#[cfg(feature = "cli")]
+pub(crate) use live::cluster;
 pub use live::{LiveTest, serve_live_test};
 use observer::Observer;
 pub use observer::Progress;

@@ -16,9 +16,11 @@ mod wire;
 mod worker;
 mod workers;
 
+#[cfg(feature = "cli")]
+pub(crate) use nccl::cluster;
 pub use options::LiveTest;
 pub use worker::serve_live_test;
-use workers::Workers;
+use workers::{Role, Workers};
 
 use super::sysfs::Sysfs;
 use super::{Probe, Scope};
@@ -31,7 +33,8 @@ pub(super) fn run(probe: &Probe, test: &LiveTest, scope: &Scope) -> Result<Snaps
         return Err(Error::NotServing);
     }
     // CUDA is slow to start, so it does that while the rest is read.
-    let workers = probe.drivers.then(|| Workers::start(probe, test));
+    let mut workers = probe.drivers.then(|| Workers::new(probe, test));
+    workers.iter_mut().for_each(|workers| workers.start_early(Role::Main));
     let mut snapshot = probe.read(scope)?;
     let topology = Topology::of_any(&snapshot);
     let (selected, has_gpus) = (topology.selection(&test.gpus)?, !topology.gpus().is_empty());

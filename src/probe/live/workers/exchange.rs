@@ -62,6 +62,21 @@ impl Workers<'_> {
         self.receive(role, 0)
     }
 
+    /// Waits for a reply that is due within a `deadline` that began at `start`.
+    #[cfg(feature = "cli")]
+    pub(in crate::probe::live) fn receive_by<T: DeserializeOwned>(
+        &mut self,
+        role: Role,
+        start: Duration,
+        deadline: Duration,
+    ) -> Result<T, StepError> {
+        let left = (start + deadline).saturating_sub(self.now());
+        self.receive_within(role, left, false).map_err(|error| match error {
+            StepError::Hang(_) => StepError::Hang(deadline),
+            other => other,
+        })
+    }
+
     /// Asks several workers that wait for each other. The first error ends the wait, since the others
     /// may then never answer.
     pub(in crate::probe::live) fn ask_all<T: DeserializeOwned>(

@@ -60,10 +60,9 @@ pub(super) struct Workers<'a> {
 }
 
 impl<'a> Workers<'a> {
-    /// Has the main worker start CUDA, and does not wait for that.
-    pub(super) fn start(probe: &'a Probe, test: &LiveTest) -> Self {
+    pub(super) fn new(probe: &'a Probe, test: &LiveTest) -> Self {
         limits::raise();
-        let mut workers = Self {
+        Self {
             probe,
             overlaps: test.concurrent,
             visible_devices: env::var(VISIBLE_DEVICES).ok(),
@@ -73,9 +72,7 @@ impl<'a> Workers<'a> {
             clock: Clock::new(),
             has_hung: false,
             ended: None,
-        };
-        workers.start_early(Role::Main);
-        workers
+        }
     }
 
     /// Has a worker start CUDA, and does not wait. Whoever needs it later gets any error.

@@ -1,0 +1,52 @@
+//! One node's part in `topo check --cluster`.
+
+use std::path::Path;
+use std::{fs, io};
+
+use super::live;
+use super::source::{self, Input, Source};
+use super::status::{CliError, Result};
+use crate::answers::fleet::{Roster, file_name};
+use crate::probe::cluster::{self, Meeting};
+use crate::probe::{LiveTest, Scope};
+use crate::topology::Topology;
+use crate::util::files;
+
+/// Checks this node, tests it with the others if it `passes`, and saves its snapshot. The one node
+/// that is to report is given the files of all.
+pub(super) fn take_part(
+    source: &Source,
+    folder: &Path,
+    test: &LiveTest,
+    passes: impl Fn(&Topology<'_>) -> bool,
+) -> Result<Option<Roster>> {
+    let Input::Machine { probe, drivers: true, .. } = &source.input else {
+        return Err(CliError::usage("--cluster needs a live machine with its drivers"));
+    };
+    live::watch(probe.clone(), |probe| {
+        let mut meeting = Meeting::prepare(probe, folder).map_err(CliError::usage)?;
+        let node = meeting.node();
+        let left = |error: io::Error| {
+            CliError::unanswered(format!("node {node} has left the cluster's test: {error}"))
+        };
+        let file = folder.join(file_name(node));
+        files::prepare(&file)?;
+        // If this node dies, an earlier run's pass must not stand for it.
+        let _ = fs::remove_file(&file);
+        meeting.open().map_err(left)?;
+
+        let mut snapshot = source::with_warnings(probe.test_within(test, &Scope::everything())?);
+        let topology = Topology::of_any(&snapshot);
+        let (part, outcome) =
+            cluster::test(probe, test, &topology, passes(&topology), &mut meeting);
+        snapshot.cluster = Some(part);
+        files::write(&file, snapshot.to_json().as_bytes())?;
+        let saved = outcome.and_then(|()| meeting.close()).map_err(left)?;
+        Ok(saved.map(|nodes| {
+            Roster::of_folder(
+                folder,
+                nodes.into_iter().map(|node| folder.join(file_name(node))).collect(),
+            )
+        }))
+    })
+}
