@@ -2,6 +2,7 @@
 
 mod anonymous;
 mod bandwidth;
+mod cluster;
 mod compare;
 mod diff;
 mod evidence;

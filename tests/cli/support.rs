@@ -116,11 +116,9 @@ impl Runs for Command {
             .unwrap();
         // It may refuse its input before reading it all.
         let _ = child.stdin.take().unwrap().write_all(input.as_ref());
-        let output = child.wait_with_output().unwrap();
-        let [out, err] = [output.stdout, output.stderr]
-            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        assert_eq!(output.status.code(), Some(status), "{self:?}\n{out}\n{err}");
-        Run { out, err }
+        let (code, run) = Run::of(child);
+        assert_eq!(code, Some(status), "{self:?}\n{}\n{}", run.out, run.err);
+        run
     }
 }
 
@@ -130,6 +128,14 @@ pub(crate) struct Run {
 }
 
 impl Run {
+    /// Waits for it to end, and gives its status too.
+    pub(crate) fn of(child: std::process::Child) -> (Option<i32>, Self) {
+        let output = child.wait_with_output().unwrap();
+        let [out, err] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        (output.status.code(), Self { out, err })
+    }
+
     /// Asserts that stdout has these words, however they are wrapped.
     #[track_caller]
     pub(crate) fn says(&self, words: &str) -> &Self {

@@ -8,7 +8,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, fs, process, slice, thread};
 
-use crate::machine::Trouble;
+use crate::cuda::current_gpu;
+use crate::machine::{NcclFault, Trouble, node};
 use crate::process::{MACHINE, folder, hang, record};
 
 const SYSTEM_ERROR: i32 = 2;
@@ -25,6 +26,7 @@ struct Comm {
     id: u32,
     rank: usize,
     ranks: usize,
+    gpu: usize,
     round: usize,
     /// The sends and the receives of an open group: each one's peer, address and count.
     group: Option<[Vec<(usize, usize, usize)>; 2]>,
@@ -50,14 +52,18 @@ impl Comm {
 
     /// Gives every rank's words, once all have given theirs. A fault spoils the first of each.
     fn meet(&mut self, call: &str, words: &[u32]) -> Result<Vec<Vec<u32>>> {
-        let fault = MACHINE.nccl.iter().find(|fault| fault.strikes(call, self.rank));
+        let fault = MACHINE.nccl.iter().find(|fault| fault.strikes(call, self.rank, self.gpu));
         if let Some(words) = fault.and_then(|fault| fault.says.as_ref()) {
             log(&format!("WARN {words}"));
         }
         let flip = match fault.map(|fault| fault.trouble) {
             Some(Trouble::Hang) => hang(),
             Some(Trouble::Error) => return Err(SYSTEM_ERROR),
-            trouble => u32::from(trouble.is_some()),
+            Some(Trouble::Slow) => {
+                thread::sleep(Duration::from_millis(100));
+                0
+            }
+            trouble => u32::from(trouble == Some(Trouble::Wrong)),
         };
         self.round += 1;
         let (own, mut bytes) = (self.file(self.rank), Vec::new());
@@ -123,16 +129,24 @@ extern "C" fn ncclGetUniqueId(id: &mut UniqueId) -> i32 {
 extern "C" fn ncclCommInitRank(handle: &mut usize, ranks: i32, id: UniqueId, rank: i32) -> i32 {
     let (rank, ranks) = (rank as usize, ranks as usize);
     *handle = 1;
+    let Some(gpu) = current_gpu() else { return INVALID_USAGE };
     *COMM.lock().expect("no panic") =
-        Some(Comm { id: id.0[31], rank, ranks, round: 0, group: None });
+        Some(Comm { id: id.0[31], rank, ranks, gpu, round: 0, group: None });
     call("ncclCommInitRank", |comm| {
         require(rank < ranks)?;
         log("WARN Failed to open GDRCopy");
         comm.meet("ncclCommInitRank", &[])?;
-        let via = if env::var_os("NCCL_P2P_DISABLE").is_some() {
-            "SHM/direct/direct"
-        } else {
-            "P2P/CUMEM"
+        let lacks_rdma = |fault: &NcclFault| {
+            fault.trouble == Trouble::Tcp && fault.strikes("ncclAllReduce", rank, gpu)
+        };
+        let via = match node() {
+            Some(_) if MACHINE.nccl.iter().any(lacks_rdma) => "NET/Socket/0",
+            Some(_) => {
+                log(&format!("INFO NET/IB : Using [{gpu}]mlx5_{gpu}:1/IB [RO]"));
+                &format!("NET/IB/{gpu}/GDRDMA")
+            }
+            None if env::var_os("NCCL_P2P_DISABLE").is_some() => "SHM/direct/direct",
+            None => "P2P/CUMEM",
         };
         log(&format!("INFO Channel 00/0 : {rank}[0] -> {}[0] via {via}", (rank + 1) % ranks));
         Ok(())

@@ -17,6 +17,8 @@ mod streams;
 mod tests;
 mod work;
 
+pub use exports::current_gpu;
+
 use std::ffi::c_void;
 use std::os::fd::RawFd;
 

@@ -13,7 +13,7 @@ pub use gpu::{Gpu, Link, Lost, Remote};
 pub use hardware::{Address, Function, Hardware, PcieLink};
 use line::{Line, flag, list};
 pub use line::{Set, hex, number};
-pub use nccl::{NcclFault, Trouble};
+pub use nccl::{NcclFault, Trouble, node};
 use pairs::PeerRule;
 pub use pairs::{Pair, Status};
 

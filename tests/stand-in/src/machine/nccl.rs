@@ -10,6 +10,9 @@ pub struct NcclFault {
     pub trouble: Trouble,
     call: String,
     rank: usize,
+    /// With a node, it strikes any rank there that works with other nodes.
+    node: Option<usize>,
+    gpu: Option<usize>,
     once: bool,
     pub says: Option<String>,
     /// Any one of these spares it.
@@ -21,6 +24,8 @@ pub enum Trouble {
     Hang,
     Error,
     Wrong,
+    Slow,
+    Tcp,
 }
 
 impl NcclFault {
@@ -29,6 +34,8 @@ impl NcclFault {
             "hang" => Trouble::Hang,
             "error" => Trouble::Error,
             "wrong" => Trouble::Wrong,
+            "slow" => Trouble::Slow,
+            "tcp" => Trouble::Tcp,
             word => line.reject(word),
         };
         let variables = line.options.iter().filter(|(key, _)| key.starts_with("NCCL_"));
@@ -36,16 +43,28 @@ impl NcclFault {
             trouble,
             call: line.option("in").unwrap_or("ncclAllReduce").into(),
             rank: line.option("rank").map_or(0, number),
+            node: line.option("node").map(number),
+            gpu: line.option("gpu").map(number),
             once: line.option("once").is_some_and(flag),
             says: line.option("says").map(|words| words.replace('_', " ")),
             unless: variables.map(|&(name, value)| (name.into(), value.into())).collect(),
         }
     }
 
-    pub fn strikes(&self, call: &str, rank: usize) -> bool {
+    pub fn strikes(&self, call: &str, rank: usize, gpu: usize) -> bool {
         let is_set =
             |(name, value): &(String, String)| env::var(name).is_ok_and(|own| own == *value);
         let is_spent = || self.once && File::create_new(folder().join("nccl-struck")).is_err();
-        self.call == call && self.rank == rank && !self.unless.iter().any(is_set) && !is_spent()
+        let is_here = if self.node.is_some() { self.node == node() } else { self.rank == rank };
+        self.call == call
+            && is_here
+            && self.gpu.is_none_or(|own| own == gpu)
+            && !self.unless.iter().any(is_set)
+            && !is_spent()
     }
+}
+
+/// The number that ends the host's id, in a test between nodes.
+pub fn node() -> Option<usize> {
+    env::var("NCCL_HOSTID").ok()?.strip_prefix("topo-node-")?.parse().ok()
 }

@@ -31,6 +31,11 @@ fn dispatch(name: &'static str, action: impl FnOnce(&mut Driver) -> Result) -> u
     }
 }
 
+/// The GPU whose context is current.
+pub fn current_gpu() -> Option<usize> {
+    DRIVER.lock().expect("a panic aborts").as_ref()?.current().ok()
+}
+
 /// A call that has an output.
 fn ask<T>(name: &'static str, out: &mut T, answer: impl FnOnce(&mut Driver) -> Result<T>) -> u32 {
     call(name, |driver| answer(driver).map(|value| *out = value))
