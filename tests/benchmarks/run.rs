@@ -1,6 +1,6 @@
 //! `cargo bench`: runs topo beside whichever peers are installed, and prints the ratios.
 //!
-//! `cargo bench -- gpu`, `-- live`, `-- import`, `-- scale` or `-- fleet` runs one part. Nothing here
+//! `cargo bench -- gpu`, `-- live`, `-- nccl`, `-- import`, `-- scale` or `-- fleet` runs one part. Nothing here
 //! passes or fails.
 
 mod fleet;
@@ -9,6 +9,7 @@ mod gpu;
 mod import;
 mod live;
 mod measure;
+mod nccl;
 mod scale;
 
 fn main() {
@@ -25,11 +26,13 @@ fn main() {
         ["peak", program, ref rest @ ..] => measure::launch(program, rest),
         ["fleet"] => fleet::run(),
         ["gpu"] => gpu::run(),
+        ["nccl"] => nccl::run(),
         ["import"] => import::run(),
         ["scale"] => scale::run(),
         _ => {
             gpu::run();
             live::run();
+            nccl::run();
             scale::run();
             import::run();
             fleet::run();

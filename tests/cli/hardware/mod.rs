@@ -3,6 +3,7 @@
 //! The GPU must be idle, with `nvidia-smi` and `compute-sanitizer` on the path.
 
 mod live;
+mod nccl;
 
 use std::fs;
 use std::process::Command;
