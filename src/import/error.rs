@@ -9,9 +9,8 @@ pub(crate) struct ParseError {
 }
 
 /// Texts that people take for a description of their machine, by a mark in them.
-const NEAR_MISSES: [(&str, &str); 5] = [
+const NEAR_MISSES: [(&str, &str); 4] = [
     ("<graphs", "it holds NCCL's graphs, not its topology; NCCL_TOPO_DUMP_FILE writes that"),
-    ("<nvidia_smi_log", "it is the XML of `nvidia-smi -q -x`; give the text of `nvidia-smi -q`"),
     ("]--+-00.0", "it is part of a tree of lspci, without its root buses; give the whole tree"),
     ("Machine (", "it is the text of lstopo; give its XML, from `lstopo --of xml`"),
     ("| NVIDIA-SMI ", "it is the summary of nvidia-smi; give the text of `nvidia-smi topo -m`"),

@@ -12,10 +12,11 @@ use crate::util::clean::clean;
 type Reader = fn(&str) -> Found;
 
 /// Those that take their part out of the text come first.
-const READERS: [(Source, Reader); 10] = [
+const READERS: [(Source, Reader); 11] = [
     (Source::BugReport, bug_report::read),
     (Source::Hwloc, |text| xml(hwloc::FORMAT, text, hwloc::read)),
     (Source::Nccl, |text| xml(nccl::FORMAT, text, nccl::read)),
+    (Source::SmiQuery, |text| xml(smi::query_xml::FORMAT, text, smi::query_xml::read)),
     (Source::Lspci, |text| lspci::read(text).into()),
     (Source::KernelLog, |text| log::read(text).into()),
     (Source::SmiError, |text| smi::errors::read(text).into()),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::FunctionId;
 
-/// One counter of one function. Only a rise means anything: old counts may be years old.
+/// One counter of one function. A file of `nvidia-smi` gives only `before`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]

@@ -44,6 +44,12 @@ impl<'a> Topology<'a> {
         &self.snapshot.kernel_log
     }
 
+    /// The counts that a file gives, with no test between two readings.
+    pub(crate) fn standing_counts(&self) -> impl Iterator<Item = Count> {
+        let counts = self.snapshot.counters.items().iter().copied();
+        counts.filter(|count| count.after.is_none() && self.origin().has(Source::SmiNvlink))
+    }
+
     /// The error counters that rose during the live test.
     pub(crate) fn risen_counters(&self) -> impl Iterator<Item = Count> {
         self.snapshot.counters.items().iter().copied().filter(|count| count.rise() > 0)

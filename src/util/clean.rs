@@ -28,7 +28,7 @@ pub(crate) fn clean(text: &str) -> Cow<'_, str> {
             text = text.split_inclusive('\n').map(without_escapes).collect::<String>().into();
         }
     }
-    let is_xml = has(&text, "<topology") || has(&text, "<system");
+    let is_xml = ["<topology", "<system", "<nvidia_smi_log"].iter().any(|root| has(&text, root));
     let html =
         ["&lt;", "&gt;", "&nbsp;", "&#", "<br", "<BR", "<p>", "<pre", "<code", "<td", "<div"];
     if !is_xml && html.iter().any(|mark| has(&text, mark)) {

@@ -88,7 +88,10 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
     fill(&mut machine.nvml, nvml);
     fill(&mut machine.cuda, cuda);
     fill(&mut machine.live, live);
-    fill(&mut machine.counters, counters);
+    match (&mut machine.counters, counters) {
+        (Fact::Known(ours), Fact::Known(theirs)) => ours.extend(theirs),
+        (ours, theirs) => fill(ours, theirs),
+    }
     machine.selected = machine.selected.take().or(selected);
     machine.results.extend(results);
     machine.cluster = machine.cluster.take().or(cluster);

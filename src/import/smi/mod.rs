@@ -5,6 +5,7 @@ mod fabric;
 pub(super) mod nvlink;
 pub(super) mod p2p;
 pub(super) mod query;
+pub(super) mod query_xml;
 
 use crate::snapshot::Fact;
 

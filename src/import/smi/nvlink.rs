@@ -1,5 +1,5 @@
-//! Reads `nvidia-smi nvlink` with `--status`, `--remotelinkinfo` or `--pcibusid`, and `nvidia-smi
-//! -L`.
+//! Reads `nvidia-smi nvlink` with `--status`, `--errorcounters`, `--remotelinkinfo` or
+//! `--pcibusid`, and `nvidia-smi -L`.
 //!
 //! ```text
 //! GPU 0: NVIDIA RTX A6000 (UUID: GPU-…)
@@ -13,7 +13,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use crate::import::{build, parts};
-use crate::snapshot::{Bundle, BusId, Fact, FunctionId, Gpu, LinkState, Remote, Snapshot, Source};
+use crate::snapshot::{
+    Bundle, BusId, Count, Counter, Fact, FunctionId, Gpu, LinkState, Remote, Snapshot, Source,
+};
 use crate::util::words;
 
 const UUID: &str = " (UUID: ";
@@ -40,6 +42,8 @@ struct Listed {
     has_ellipsis: bool,
     /// Whether the text lists it again, with another identity or with a link in another state.
     is_disputed: bool,
+    /// The highest count of any of its links.
+    errors: BTreeMap<Counter, u64>,
 }
 
 /// Both are by the numbers that their output gives the links, and those can differ.
@@ -62,7 +66,13 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
         let is_above_links = lines.peek().is_some_and(|next| next.contains(FIRST_LINK));
         if let Some((number, gpu)) = heading(line, is_above_links) {
             let uuid = gpu.uuid.clone();
-            let new = Listed { gpu, links: None, has_ellipsis: false, is_disputed: false };
+            let new = Listed {
+                gpu,
+                links: None,
+                has_ellipsis: false,
+                is_disputed: false,
+                errors: BTreeMap::new(),
+            };
             let first = listed.entry(number).or_insert(new);
             first.is_disputed |=
                 first.gpu.uuid.known().zip(uuid.known()).is_some_and(|(a, b)| a != b);
@@ -101,6 +111,16 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     for number in cut {
         listed.entry(number).and_modify(|gpu| gpu.links = None);
     }
+    let counts = listed.iter().flat_map(|(&number, gpu)| {
+        gpu.errors.iter().map(move |(&counter, &before)| Count {
+            function: FunctionId::Gpu(number),
+            counter,
+            before,
+            after: None,
+        })
+    });
+    snapshot.counters =
+        Fact::if_stated(Some(counts.collect_vec()).filter(|counts| !counts.is_empty()));
     snapshot.gpus = Fact::Known(listed.into_values().map(Listed::into_gpu).collect());
     Some(snapshot)
 }
@@ -147,6 +167,19 @@ fn heading(line: &str, is_above_links: bool) -> Option<(u32, Gpu)> {
     ))
 }
 
+/// `Replay Errors: 0`.
+fn error_count(value: &str) -> Option<(Counter, u64)> {
+    let (name, count) = value.split_once(':')?;
+    let counter = match name {
+        "Replay Errors" | "CRC Errors" | "Data CRC Errors" | "Flit CRC Errors" => {
+            Counter::NvlinkReplays
+        }
+        "Recovery Errors" => Counter::NvlinkRecoveries,
+        _ => return None,
+    };
+    Some((counter, count.trim().parse().ok()?))
+}
+
 impl Listed {
     fn add(&mut self, line: &str) -> Line {
         if line.contains("all links are inActive") {
@@ -164,6 +197,10 @@ impl Listed {
             return if rest.is_empty() { Line::StartOfLink } else { Line::Other };
         };
         let value = value.trim().trim_start_matches("Remote Device ");
+        if let Some((counter, count)) = error_count(value) {
+            self.errors.entry(counter).and_modify(|most| *most = count.max(*most)).or_insert(count);
+            return Line::Other;
+        }
         let first = value.split(' ').next().unwrap_or(value).trim_end_matches(':');
         if let Some(rate) = value.strip_suffix(" GB/s").and_then(|rate| rate.parse::<f64>().ok()) {
             let rate = (rate * 1e3).round() as u32;

@@ -32,11 +32,7 @@ fn read_one(text: &str, start: usize) -> Option<Snapshot> {
     let mut group = "";
     for line in parts::lines_from(text, start).filter(|line| !line.is_empty()) {
         match line.split_once(" :").map(|(key, value)| (key.trim_end(), value.trim())) {
-            Some(("Driver Version", version)) => {
-                let driver = Fact::Known(version.into());
-                snapshot.nvml =
-                    Fact::Known(Nvml { driver, confidential_computing: Fact::NotCollected });
-            }
+            Some(("Driver Version", version)) => snapshot.nvml = driver(version),
 
             Some(("Attached GPUs", count)) => attached = count.parse().ok(),
             Some((key, value)) => {
@@ -47,18 +43,43 @@ fn read_one(text: &str, start: usize) -> Option<Snapshot> {
             None => {
                 group = line;
                 if let Some(Ok(address)) = line.strip_prefix("GPU ").map(str::parse::<BusId>) {
-                    let id = FunctionId::Address(address);
-                    if snapshot.pci.insert(id, parts::bare_gpu()).is_some() {
-                        let doubt =
-                            format!("`nvidia-smi -q` shows {id} twice, and the rest is left out");
-                        snapshot.origin.doubts.push(doubt);
+                    if !add_gpu(&mut snapshot, &mut gpus, address) {
                         break;
                     }
-                    gpus.push(Gpu { function: Fact::Known(id), ..Gpu::default() });
                 }
             }
         }
     }
+    finish(snapshot, gpus, attached)
+}
+
+pub(super) fn driver(version: &str) -> Fact<Nvml> {
+    Fact::Known(Nvml {
+        driver: Fact::Known(version.into()),
+        confidential_computing: Fact::NotCollected,
+    })
+}
+
+/// Begins another GPU, unless the output has had it already.
+pub(super) fn add_gpu(snapshot: &mut Snapshot, gpus: &mut Vec<Gpu>, address: BusId) -> bool {
+    let id = FunctionId::Address(address);
+    let is_new = snapshot.pci.insert(id, parts::bare_gpu()).is_none();
+    if is_new {
+        gpus.push(Gpu { function: Fact::Known(id), ..Gpu::default() });
+    } else {
+        snapshot
+            .origin
+            .doubts
+            .push(format!("`nvidia-smi -q` shows {id} twice, and the rest is left out"));
+    }
+    is_new
+}
+
+pub(super) fn finish(
+    mut snapshot: Snapshot,
+    mut gpus: Vec<Gpu>,
+    attached: Option<usize>,
+) -> Option<Snapshot> {
     if gpus.is_empty() {
         return None;
     }
@@ -74,7 +95,7 @@ fn read_one(text: &str, start: usize) -> Option<Snapshot> {
 }
 
 /// Takes one value. Its `group` is the last line above it that has none.
-fn add(gpu: &mut Gpu, group: &str, key: &str, value: &str) {
+pub(super) fn add(gpu: &mut Gpu, group: &str, key: &str, value: &str) {
     // Such as `2 [Deprecated; see field Cliques]`.
     let value = value.split_once(" [").map_or(value, |(value, _remark)| value);
     match (group, key) {

@@ -162,10 +162,10 @@ fn tolerated(case: &Case<'_>, count: &Count) -> u64 {
     (link.unwrap_or(USUAL).gb_per_s() * 8e9 * seconds * 1e-12).ceil() as u64
 }
 
-pub(super) fn on_links(case: &Case<'_>) -> Option<Finding> {
-    const RESEAT: &str = "A link is marginal. With the power off, reseat the card and any riser, cable \
+const RESEAT: &str = "A link is marginal. With the power off, reseat the card and any riser, cable \
         or bridge. If the errors stay, have it serviced.";
 
+pub(super) fn on_links(case: &Case<'_>) -> Option<Finding> {
     let risen =
         case.topology.risen_counters().filter(|count| !gpus_at(case, count.function).is_empty());
     let risen = non_empty(risen.filter(|count| count.rise() > tolerated(case, count)))?;
@@ -189,5 +189,34 @@ pub(super) fn on_links(case: &Case<'_>) -> Option<Finding> {
         .blaming(devices)
         .at(ports)
         .advise(Remedy::Lasting, RESEAT);
+    Some(finding)
+}
+
+pub(super) fn in_old_counts(case: &Case<'_>) -> Option<Finding> {
+    /// A guess. Sound links gather a few errors in months, and the bad ones of public reports reach
+    /// the ceiling of 65,535.
+    const MANY: u64 = 1000;
+    let counts = case.topology.standing_counts();
+    let high =
+        non_empty(counts.filter(|count| {
+            count.before >= MANY && case.gpus().any(|gpu| gpu.id == count.function)
+        }))?;
+    let gpus: BTreeSet<FunctionId> = high.iter().map(|count| count.function).collect();
+    let line = |count: &Count| {
+        format!(
+            "{}: {} {} on one link.",
+            case.name(&[count.function].into()),
+            count.before,
+            count.counter.in_words()
+        )
+    };
+    let summary = format!("NVLinks of {} have counted many errors.", case.name(&gpus));
+    let finding = Finding::new(Code::LinkErrors, Severity::Warning, summary)
+        .because(abridged(high.iter().map(line)))
+        .on_pairs(gpus.iter().flat_map(|&id| pairs_through(case, id, true)))
+        .blaming(gpus)
+        .advise(Remedy::Lasting, RESEAT)
+        .advise(Remedy::Next, "See whether they still rise:")
+        .run("topo check --soak 1m");
     Some(finding)
 }

@@ -56,6 +56,7 @@ const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
     errors::in_kernel_log,
     errors::nonfatal,
     errors::on_links,
+    errors::in_old_counts,
     pcie::degraded,
     nvlink::slow,
     pcie::narrow_hop,
