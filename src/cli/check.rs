@@ -71,9 +71,8 @@ pub(super) struct CheckArgs {
 }
 
 fn code() -> impl TypedValueParser<Value = Code> {
-    PossibleValuesParser::new(Code::ALL.iter().map(|code| code.name())).try_map(|name| {
-        Code::ALL.iter().copied().find(|code| code.name() == name).ok_or("no such code")
-    })
+    PossibleValuesParser::new(Code::ALL.iter().map(|code| code.name()))
+        .try_map(|name| Code::named(&name).ok_or("no such code"))
 }
 
 pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {
@@ -164,7 +163,8 @@ impl CheckArgs {
         expected: &Expectation,
     ) -> std::result::Result<Checked<'a>, Error> {
         // Where GPUs are expected, having none is the fault.
-        if topology.gpus().is_empty() && expected.gpus <= Some(0) {
+        if topology.gpus().is_empty() && expected.gpus <= Some(0) && topology.messages().is_empty()
+        {
             return Err(Error::NoGpu);
         }
         topology.ensure_pairs_fit()?;

@@ -8,6 +8,8 @@
 #[cfg(feature = "import")]
 mod bug_report;
 mod build;
+#[cfg(feature = "import")]
+mod environment;
 mod error;
 #[cfg(feature = "import")]
 mod file;
@@ -28,6 +30,8 @@ mod merge;
 pub(crate) mod nccl;
 #[cfg(feature = "import")]
 mod parts;
+#[cfg(feature = "import")]
+mod program_log;
 #[cfg(feature = "import")]
 mod readers;
 #[cfg(feature = "import")]

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::iter;
 
+use itertools::Itertools;
+
 use super::build::GPU;
 use crate::snapshot::{
     Fact, Function, FunctionId, Gpu, Hex, HostId, MAX_DEPTH, NVIDIA, Parent, Snapshot, Source,
@@ -62,6 +64,17 @@ pub(super) fn place_host_bridges(snapshot: &mut Snapshot) {
     }
 }
 
+/// Where each mention of some words starts.
+pub(super) fn mentions<'a>(text: &'a str, words: &'a str) -> impl Iterator<Item = usize> + 'a {
+    memchr::memmem::find_iter(text.as_bytes(), words)
+}
+
+/// What follows each mention of some words, up to the next mention or the end of the line.
+pub(super) fn after<'a>(text: &'a str, words: &'a str) -> impl Iterator<Item = &'a str> {
+    let bounds = mentions(text, words).chain([text.len()]).tuple_windows();
+    bounds.map(|(start, end)| text[start + words.len()..end].lines().next().unwrap_or_default())
+}
+
 pub(super) fn after_words(line: &str, count: usize) -> &str {
     let mut rest = line.trim_start();
     for _ in 0..count {
@@ -107,6 +120,8 @@ impl Source {
             Self::SmiP2p => "`nvidia-smi topo -p2p`",
             Self::SmiError => "the error of nvidia-smi",
             Self::KernelLog => "the kernel's log",
+            Self::Environment => "the report of the environment",
+            Self::ProgramLog => "lines of a log",
         }
     }
 }

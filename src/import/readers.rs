@@ -5,14 +5,16 @@ use std::ops::Range;
 
 use super::smi::p2p;
 use super::xml::Dialect;
-use super::{ParseError, bug_report, hwloc, infer, log, lspci, matrix, nccl, smi};
+use super::{
+    ParseError, bug_report, environment, hwloc, infer, log, lspci, matrix, nccl, program_log, smi,
+};
 use crate::snapshot::{Snapshot, Source};
 use crate::util::clean::clean;
 
 type Reader = fn(&str) -> Found;
 
 /// Those that take their part out of the text come first.
-const READERS: [(Source, Reader); 11] = [
+const READERS: [(Source, Reader); 13] = [
     (Source::BugReport, bug_report::read),
     (Source::Hwloc, |text| xml(hwloc::FORMAT, text, hwloc::read)),
     (Source::Nccl, |text| xml(nccl::FORMAT, text, nccl::read)),
@@ -24,6 +26,8 @@ const READERS: [(Source, Reader); 11] = [
     (Source::SmiNvlink, |text| smi::nvlink::read(text).into()),
     (Source::SmiMatrix, matrices),
     (Source::SmiP2p, |text| with_gpus(text).and_then(|text| p2p::read(&text)).into()),
+    (Source::Environment, |text| environment::read(text).into()),
+    (Source::ProgramLog, |text| program_log::read(text).into()),
 ];
 
 /// What one reader made of a text.

@@ -11,6 +11,10 @@ use crate::Error;
 use crate::snapshot::{Cause, Fact, Snapshot, Source};
 use crate::util::{files, words};
 
+const FORMATS: &str = ". topo reads its own snapshots, and the output of nvidia-smi (topo -m, topo -p2p, -q, nvlink), \
+    lspci, lstopo --of xml, NCCL_TOPO_DUMP_FILE, nvidia-bug-report.sh, dmesg, collect_env, p2pBandwidthLatencyTest, \
+    nvbandwidth, simpleP2P and topologyQuery";
+
 impl Snapshot {
     /// The one machine that some files describe: a snapshot, or what `nvidia-smi`, `lspci`, hwloc,
     /// NCCL, the kernel's log or `nvidia-bug-report.sh` wrote. `-` is standard input.
@@ -66,13 +70,24 @@ impl Reading {
         }
         let Scan { parts, errors, rest } = Scan::of(text);
         let fragments = fragments::find(&rest, &parts);
-        if parts.is_empty() {
+        let tells_of_no_device = |part: &Snapshot| {
+            part.messages.is_empty()
+                && part.gpus.known().is_none()
+                && (part.origin.has(Source::Environment) || part.origin.has(Source::ProgramLog))
+        };
+        let has_flaws = !errors.is_empty() || !fragments.is_empty();
+        if parts.is_empty() || has_flaws && parts.iter().all(tells_of_no_device) {
             let error = match errors.into_iter().map(|(_, error)| error).chain(fragments).next() {
                 Some(error) => error,
                 None if text.trim_start().starts_with('{') && !text.contains("GPU0") => {
                     return self.add_snapshot(text, title);
                 }
-                None => ParseError::unrecognised(text, "a machine in any format that topo reads"),
+                None => {
+                    let mut error =
+                        ParseError::unrecognised(text, "a machine in any format that topo reads");
+                    error.cause += FORMATS;
+                    error
+                }
             };
             return Err(Error::BadSnapshot(format!("{title}, {error}")));
         }
@@ -116,12 +131,15 @@ impl Reading {
         for id in machine.gpus.items().iter().filter_map(|gpu| gpu.function.get()) {
             machine.pci.entry(id).or_insert_with(parts::bare_gpu);
         }
-        if !machine.pci.values().any(|function| function.is_gpu()) {
+        if !machine.pci.values().any(|function| function.is_gpu()) && machine.messages.is_empty() {
             return Err(self.error(without_gpus(&machine)));
         }
-        let names_only_trouble =
-            |source: &Source| matches!(source, Source::SmiError | Source::KernelLog);
-        if machine.origin.sources.known().is_some_and(|all| all.iter().all(names_only_trouble)) {
+        let names_only_trouble = |source: &Source| {
+            matches!(source, Source::SmiError | Source::KernelLog | Source::ProgramLog)
+        };
+        if machine.origin.sources.known().is_some_and(|all| all.iter().all(names_only_trouble))
+            && !machine.pci.is_empty()
+        {
             let warning =
                 "only GPUs with errors are named, so nvidia-smi may number them differently";
             machine.warnings.push(warning.into());

@@ -60,6 +60,7 @@ impl Snapshot {
             }
         }
         self.kernel_log.items_mut().iter_mut().for_each(|logged| logged.line = None);
+        self.messages.iter_mut().for_each(|quoted| quoted.line = None);
         if let Some(cuda) = self.cuda.known_mut()
             && cuda.visible_devices.known().is_some_and(|list| list.contains(char::is_alphabetic))
         {
@@ -151,11 +152,11 @@ mod tests {
 
     /// Those that are dropped or cut by their type.
     const BY_TYPE: &str = "Host.name Gpu.uuid Gpu.serial Nic.interface Logged.line Cuda.visible_devices \
-        Assignment.value Assignment.file TopologyFile.path TopologyFile.text NcclLibrary.path Absence.host";
+        Assignment.value Assignment.file TopologyFile.path TopologyFile.text NcclLibrary.path Absence.host Quoted.line";
     /// Those that name a product, a version or a device.
     const HARMLESS: &str = "Snapshot.format Origin.taken Host.kernel Host.driver Cpu.vendor Nvml.driver \
         Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.slot Disk.name Row.name Row.description NcclConnection.via \
-        Cluster.run Rail.nic";
+        Cluster.run Rail.nic Quoted.words Nccl.version";
 
     /// Whether a field's own schema admits any text.
     fn is_free_text(schema: &Value) -> bool {

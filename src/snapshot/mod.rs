@@ -51,6 +51,7 @@ mod label;
 mod log;
 mod matrix;
 mod members;
+mod message;
 mod nccl;
 mod origin;
 mod pci;
@@ -77,6 +78,7 @@ pub(crate) use label::Labels;
 pub(crate) use log::{Event, Logged};
 pub(crate) use matrix::{Matrix, Paste, Row};
 pub(crate) use members::{Disk, Nic, Port};
+pub(crate) use message::{Message, Quoted};
 pub(crate) use nccl::{Assignment, Nccl, TopologyFile, Variable};
 pub(crate) use origin::{Origin, Source};
 pub(crate) use pci::{Acs, BROADCOM, Function, Hex, HostBridge, Link, LinkEnd, MAX_DEPTH, NVIDIA};
@@ -140,6 +142,9 @@ pub struct Snapshot {
     pub(crate) counters: Fact<Vec<Count>>,
     /// What the kernel logged in this boot about the GPUs, the NICs and the bridges above them.
     pub(crate) kernel_log: Fact<Vec<Logged>>,
+    /// The known messages that a text holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) messages: Vec<Quoted>,
     /// The matrix of `nvidia-smi topo`, if a text had one.
     pub(crate) paste: Fact<Paste>,
     /// What could not be read.
@@ -170,6 +175,7 @@ impl Snapshot {
             nccl: Nccl::default(),
             counters: Fact::NotCollected,
             kernel_log: Fact::NotCollected,
+            messages: Vec::new(),
             paste: Fact::NotCollected,
             warnings: Vec::new(),
         }

@@ -29,6 +29,9 @@ pub(crate) struct Nccl {
     /// How many IMEX channels it could open. NVLink between machines needs one.
     #[serde(default)]
     pub(crate) imex_channels: Fact<u32>,
+    /// The release that a text names, such as `2.27.5`.
+    #[serde(default, skip_serializing_if = "Fact::is_not_collected")]
+    pub(crate) version: Fact<String>,
 }
 
 /// A variable of NCCL's that decides a route.

@@ -72,6 +72,10 @@ pub(crate) enum Source {
     SmiError,
     /// Lines of the kernel's log.
     KernelLog,
+    /// The report of `collect_env`, or of `lscpu`.
+    Environment,
+    /// Lines that NCCL or another program logged.
+    ProgramLog,
 }
 
 impl Origin {

@@ -7,7 +7,7 @@ use super::{Device, Topology};
 use crate::Error;
 use crate::snapshot::{
     Architecture, Count, Cuda, Event, Fabric, Fact, Function, FunctionId, Gpu, Hex, Host, Live,
-    Logged, Nccl, Nvml, Origin, Paste, Port, ReadError, Source,
+    Logged, Nccl, Nvml, Origin, Paste, Port, Quoted, ReadError, Source,
 };
 
 impl<'a> Topology<'a> {
@@ -34,6 +34,10 @@ impl<'a> Topology<'a> {
     #[cfg(feature = "cli")]
     pub(crate) fn cluster(&self) -> Option<&'a crate::snapshot::Cluster> {
         self.snapshot.cluster.as_ref()
+    }
+
+    pub(crate) fn messages(&self) -> &'a [Quoted] {
+        &self.snapshot.messages
     }
 
     pub(crate) fn paste(&self) -> &'a Fact<Paste> {

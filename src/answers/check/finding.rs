@@ -17,7 +17,6 @@ macro_rules! codes {
         }
 
         impl Code {
-            #[cfg(any(test, feature = "cli"))]
             pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
 
             pub(crate) fn name(self) -> &'static str {
@@ -76,6 +75,10 @@ codes! {
 }
 
 impl Code {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|code| code.name() == name)
+    }
+
     /// Whether it is one of the ways in which the live test of a pair can fail.
     pub(crate) fn is_of_the_live_test(self) -> bool {
         matches!(self, Self::P2pBroken | Self::P2pMirror | Self::P2pHang | Self::P2pError)

@@ -9,8 +9,7 @@ use super::crossings::{Crossings, End, Suspect};
 use super::{Charge, NodeId, Roster};
 use crate::answers::Unknown;
 use crate::answers::check::{Code, Severity};
-use crate::answers::nccl::Message;
-use crate::snapshot::{Carrier, Cluster, Ending, FunctionId, Rail, Round, Variable};
+use crate::snapshot::{Carrier, Cluster, Ending, FunctionId, Message, Rail, Round, Variable};
 use crate::topology::Topology;
 use crate::util::words;
 

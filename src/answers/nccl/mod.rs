@@ -10,7 +10,6 @@ mod change;
 mod file;
 mod job;
 mod machine;
-mod messages;
 #[cfg(feature = "cli")]
 mod nics;
 mod pairs;
@@ -28,7 +27,6 @@ mod totals;
 pub(crate) use advice::Advice;
 pub(crate) use change::{Change, VLLM_ADVICE, VLLM_FLAG};
 pub(crate) use job::Job;
-pub(crate) use messages::Message;
 pub(crate) use pairs::{Connection, Reason, Transport};
 pub(crate) use path::{PathType, PathTypes};
 pub(crate) use search::Search;

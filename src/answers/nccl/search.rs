@@ -1,7 +1,7 @@
 //! Which setting to try next on an NCCL that has failed. Nothing here runs it.
 
-use super::{Advice, Change, Job, Message};
-use crate::snapshot::{Ending, NcclRun, NcclSetting, SkipReason, Variable};
+use super::{Advice, Change, Job};
+use crate::snapshot::{Ending, Message, NcclRun, NcclSetting, SkipReason, Variable};
 use crate::topology::{Device, Topology};
 
 /// The usual switches, from the one that costs least.

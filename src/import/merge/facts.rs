@@ -60,6 +60,7 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
         nccl,
         counters,
         kernel_log,
+        messages,
         paste,
         warnings,
     } = part;
@@ -94,6 +95,7 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
     }
     machine.selected = machine.selected.take().or(selected);
     machine.results.extend(results);
+    machine.messages.extend(messages);
     machine.cluster = machine.cluster.take().or(cluster);
     machine.warnings.extend(warnings);
 
@@ -129,11 +131,18 @@ fn add_nccl(ours: &mut Nccl, theirs: Nccl) {
         shm_mib,
         locked_kib,
         imex_channels,
+        version,
     } = theirs;
+    fill(&mut ours.version, version);
     fill(&mut ours.imex_channels, imex_channels);
     fill(&mut ours.shm_mib, shm_mib);
     fill(&mut ours.locked_kib, locked_kib);
-    fill(&mut ours.variables, variables);
+    match (&mut ours.variables, variables) {
+        (Fact::Known(ours), Fact::Known(theirs)) => {
+            theirs.into_iter().for_each(|(name, value)| _ = ours.entry(name).or_insert(value))
+        }
+        (ours, theirs) => fill(ours, theirs),
+    }
     ours.topology_file = ours.topology_file.take().or(topology_file);
     fill(&mut ours.peer_memory, peer_memory);
     fill(&mut ours.open_driver, open_driver);

@@ -135,6 +135,7 @@ pub(super) fn rename(part: &mut Snapshot, names: &Names) {
         nvml: _,
         nccl: _,
         kernel_log: _,
+        messages: _,
         warnings: _,
     } = part;
     let new = |id: FunctionId| names.get(&id).copied().unwrap_or(id);

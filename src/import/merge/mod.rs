@@ -69,8 +69,10 @@ fn precedence(source: Source) -> u8 {
         Source::SmiNvlink => 6,
         Source::SmiMatrix => 7,
         Source::SmiP2p => 8,
-        Source::SmiError => 9,
-        Source::KernelLog => 10,
+        Source::Environment => 9,
+        Source::SmiError => 11,
+        Source::KernelLog => 12,
+        Source::ProgramLog => 13,
     }
 }
 

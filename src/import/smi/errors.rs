@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::import::parts::after;
 use crate::import::{build, parts};
 use crate::snapshot::{BusId, Cause, Fact, FunctionId, Gpu, ReadError, Snapshot, Source};
 
@@ -33,11 +34,6 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
         snapshot.nvml = ReadError { cause: Cause::Error, code, reason }.into();
     }
     Some(snapshot)
-}
-
-/// What follows each mention of some words, up to the next mention or the end of the line.
-fn after<'a>(text: &'a str, words: &'a str) -> impl Iterator<Item = &'a str> {
-    text.split(words).skip(1).filter_map(|rest| rest.lines().next())
 }
 
 /// `GPU 0000:68:00.0: GPU is lost`, `GPU0000:68:00.0: Unknown Error`, or `GPU2: 0000:68:00.0: …`.

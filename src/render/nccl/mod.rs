@@ -21,8 +21,15 @@ impl Export for Prediction<'_> {
         nics::describe(&mut page, self);
         advice::describe(&mut page, self);
         let [first, last] = VERSIONS;
+        let named = self
+            .topology()
+            .nccl()
+            .version
+            .known()
+            .map(|version| format!(", and the text names {version}"))
+            .unwrap_or_default();
         page.gap().text(Tone::Faint.of(format!(
-            "This is a prediction from the rules of NCCL {first} to {last}. With NCCL_DEBUG=INFO, \
+            "This is a prediction from the rules of NCCL {first} to {last}{named}. With NCCL_DEBUG=INFO, \
              a job logs what it really does: via P2P, SHM (host memory) or NET."
         )));
         page

@@ -67,7 +67,7 @@ fn a_failure_is_named_with_the_setting_that_mends_it() {
             "NCCL_P2P_DISABLE=1",
         ),
         (
-            "error rank=1 says=no_shared_memory NCCL_SHM_DISABLE=1",
+            "error rank=1 says=creating_shared_memory_segment NCCL_SHM_DISABLE=1",
             "--shm-size=1g",
             "NCCL_SHM_DISABLE=1",
         ),

@@ -1,10 +1,12 @@
 //! What stops a job on sound hardware.
 
+use itertools::Itertools;
+
 use super::{Case, non_empty};
 use crate::answers::Unknown;
 use crate::answers::check::{Code, Finding, Remedy, Severity};
-use crate::answers::nccl::{Message, VLLM_FLAG};
-use crate::snapshot::{Ending, Fact, NcclRun};
+use crate::answers::nccl::VLLM_FLAG;
+use crate::snapshot::{Ending, Fact, Message, NcclRun, Quoted};
 use crate::util::words;
 
 pub(super) fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
@@ -54,6 +56,24 @@ pub(super) fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
             .because(tried)
             .advise(Remedy::Next, "Try another release of NCCL, with --nccl-library."),
     )
+}
+
+/// Each known message of a text is a fault that its owner has seen.
+pub(super) fn quoted(case: &Case<'_>) -> Vec<Finding> {
+    let quotes = case.topology.messages().iter().unique_by(|quoted| &quoted.words);
+    let finding = |quoted: &Quoted| {
+        let message = Message::among(&[&quoted.words])?;
+        let mut finding = Finding::new(Code::named(message.code?)?, Severity::Fault, message.cause)
+            .because(quoted.line.iter().map(|line| format!("The text has: {line}")))
+            .advise(Remedy::Lasting, message.fix);
+        if let Some((name, value)) = message.setting {
+            finding = finding
+                .advise(Remedy::Workaround, "This should get NCCL round it:")
+                .run(format!("{name}={value}"));
+        }
+        Some(finding)
+    };
+    quotes.filter_map(finding).collect()
 }
 
 pub(super) fn nccl_in_doubt(case: &Case<'_>) -> Option<Unknown> {

@@ -94,7 +94,7 @@ const DOUBTS: &[fn(&Case<'_>) -> Option<Unknown>] = &[
 ];
 
 pub(super) fn findings(case: &Case<'_>) -> Vec<Finding> {
-    RULES.iter().filter_map(|rule| rule(case)).collect()
+    RULES.iter().filter_map(|rule| rule(case)).chain(jobs::quoted(case)).collect()
 }
 
 pub(super) fn doubts(case: &Case<'_>) -> Vec<Unknown> {

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::errors::quote;
 use super::{Case, abridged, names, non_empty};
 use crate::answers::check::{Code, Finding, Remedy, Severity};
-use crate::snapshot::{Event, Fact, FunctionId, Source};
+use crate::snapshot::{Event, Fact, FunctionId, Message, Source};
 use crate::topology::Device;
 use crate::util::words;
 
@@ -27,10 +27,13 @@ pub(super) fn lost(case: &Case<'_>) -> Option<Finding> {
         evidence.extend(error.map(|error| format!("{gpu}{place}: {}.", error.reason)));
         evidence.extend(case.topology.logged_of(gpu.id).map(|logged| quote(case, logged)));
     }
+    let known = Message::among(&Vec::from_iter(case.topology.host().kernel.known()));
+    evidence.extend(known.as_ref().map(|message| message.cause.into()));
+    let usual = if case.topology.is_virtual() { GUEST } else { POWER };
     let finding = Finding::new(Code::GpuLost, Severity::Fault, summary)
         .blaming(ids)
         .because(abridged(evidence))
-        .advise(Remedy::Lasting, if case.topology.is_virtual() { GUEST } else { POWER })
+        .advise(Remedy::Lasting, known.map_or(usual, |message| message.fix))
         .advise(
             Remedy::Next,
             "Before that, save the driver's log. Xid 79 means that it fell off the bus.",
