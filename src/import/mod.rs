@@ -26,6 +26,8 @@ mod log;
 mod lspci;
 pub(crate) mod matrix;
 #[cfg(feature = "import")]
+mod measured;
+#[cfg(feature = "import")]
 mod merge;
 pub(crate) mod nccl;
 #[cfg(feature = "import")]

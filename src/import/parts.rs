@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::build::GPU;
 use crate::snapshot::{
-    Fact, Function, FunctionId, Gpu, Hex, HostId, MAX_DEPTH, NVIDIA, Parent, Snapshot, Source,
+    Fact, Function, FunctionId, Gpu, Hex, HostId, MAX_DEPTH, NVIDIA, Parent, Snapshot,
 };
 use crate::util::clean::unquoted;
 
@@ -101,27 +101,5 @@ impl Snapshot {
     pub(crate) fn doubting(mut self, doubt: impl ToString) -> Self {
         self.origin.doubts.push(doubt.to_string());
         self
-    }
-}
-
-impl Source {
-    /// What to call it in a sentence.
-    pub(crate) fn in_words(self) -> &'static str {
-        match self {
-            Self::Sysfs | Self::Sysroot => "sysfs",
-            Self::Drivers => "the driver",
-            Self::Hwloc => "hwloc's XML",
-            Self::BugReport => "the bug report",
-            Self::Lspci => "lspci",
-            Self::Nccl => "NCCL's topology",
-            Self::SmiQuery => "`nvidia-smi -q`",
-            Self::SmiNvlink => "`nvidia-smi nvlink`",
-            Self::SmiMatrix => "the matrix",
-            Self::SmiP2p => "`nvidia-smi topo -p2p`",
-            Self::SmiError => "the error of nvidia-smi",
-            Self::KernelLog => "the kernel's log",
-            Self::Environment => "the report of the environment",
-            Self::ProgramLog => "lines of a log",
-        }
     }
 }

@@ -6,7 +6,8 @@ use std::ops::Range;
 use super::smi::p2p;
 use super::xml::Dialect;
 use super::{
-    ParseError, bug_report, environment, hwloc, infer, log, lspci, matrix, nccl, program_log, smi,
+    ParseError, bug_report, environment, hwloc, infer, log, lspci, matrix, measured, nccl,
+    program_log, smi,
 };
 use crate::snapshot::{Snapshot, Source};
 use crate::util::clean::clean;
@@ -14,7 +15,7 @@ use crate::util::clean::clean;
 type Reader = fn(&str) -> Found;
 
 /// Those that take their part out of the text come first.
-const READERS: [(Source, Reader); 13] = [
+const READERS: [(Source, Reader); 17] = [
     (Source::BugReport, bug_report::read),
     (Source::Hwloc, |text| xml(hwloc::FORMAT, text, hwloc::read)),
     (Source::Nccl, |text| xml(nccl::FORMAT, text, nccl::read)),
@@ -26,6 +27,10 @@ const READERS: [(Source, Reader); 13] = [
     (Source::SmiNvlink, |text| smi::nvlink::read(text).into()),
     (Source::SmiMatrix, matrices),
     (Source::SmiP2p, |text| with_gpus(text).and_then(|text| p2p::read(&text)).into()),
+    (Source::Nvbandwidth, |text| measured::nvbandwidth::read(text).into()),
+    (Source::P2pBandwidthLatencyTest, |text| measured::p2p_test::read(text).into()),
+    (Source::SimpleP2p, |text| measured::simple_p2p::read(text).into()),
+    (Source::TopologyQuery, |text| measured::topology_query::read(text).into()),
     (Source::Environment, |text| environment::read(text).into()),
     (Source::ProgramLog, |text| program_log::read(text).into()),
 ];

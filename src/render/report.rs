@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::answers::check::{
-    Control, Finding, NcclForecast, Pair, Policy, Report, Standing, Verdict,
+    Control, Finding, NcclForecast, Pair, Policy, Report, Results, Standing, Verdict,
 };
 use crate::answers::nccl::{Change, VLLM_FLAG};
 use crate::render::{finished_json, key_of, rounded};
@@ -59,7 +59,7 @@ fn control(control: &Control) -> Value {
         "verdict": control.verdict().to_string(),
         "own": control.own.trial(),
         "host": control.host.trial(),
-        "host_node": control.host_node,
+        "other_programs": imported(&control.host), "host_node": control.host_node,
         "host_nominal_gb_per_s": rounded(control.nominal),
         "link_errors": control.link_errors,
     })
@@ -85,11 +85,15 @@ fn pair(pair: &Pair) -> Value {
         "cuda": pair.claim,
         "verdict": pair.verdict().to_string(),
         "test": pair.results.trial(),
-        "across_processes": Value::from_iter(across),
+        "other_programs": imported(&pair.results), "across_processes": Value::from_iter(across),
         "failed_mechanisms": Vec::from_iter(failed),
         "nominal_gb_per_s": rounded(pair.nominal),
         "link_errors": pair.link_errors,
     })
+}
+
+fn imported(results: &Results) -> Value {
+    results.imported().map(|record| json!({ "program": record.program, "mechanism": record.mechanism, "test": record.outcome })).collect()
 }
 
 fn finding(finding: &Finding, policy: &Policy) -> Value {

@@ -40,12 +40,14 @@ pub(crate) struct Claim {
     pub(crate) access: bool,
     /// 0 is best. Null without access, where CUDA's answer of 0 means nothing.
     pub(crate) rank: Option<u32>,
-    pub(crate) atomics: bool,
+    /// Null where the source does not tell.
+    pub(crate) atomics: Option<bool>,
 }
 
 impl Cuda {
     pub(crate) fn claim(&self, from: FunctionId, to: FunctionId) -> Fact<Claim> {
         let claim = self.gpus.get(&from).and_then(|gpu| gpu.peers.get(&to));
-        claim.cloned().unwrap_or(Fact::Absent)
+        let sees_both = self.gpus.contains_key(&from) && self.gpus.contains_key(&to);
+        claim.cloned().unwrap_or(if sees_both { Fact::NotCollected } else { Fact::Absent })
     }
 }

@@ -25,6 +25,9 @@ pub(crate) struct Origin {
     /// The GPUs that a text shows as lost, where it cannot be told which of the listed ones they are.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) lost: BTreeSet<FunctionId>,
+    /// Whether a source numbers GPUs as CUDA does, and no address ties those numbers to `nvidia-smi`'s.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) order_assumed: bool,
     /// If the tree was inferred from a matrix: what each row says beyond that tree.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) inferred: Option<BTreeMap<FunctionId, MatrixRow>>,
@@ -76,6 +79,50 @@ pub(crate) enum Source {
     Environment,
     /// Lines that NCCL or another program logged.
     ProgramLog,
+    /// The output of one of NVIDIA's test programs, as are the three below.
+    Nvbandwidth,
+    P2pBandwidthLatencyTest,
+    SimpleP2p,
+    TopologyQuery,
+}
+
+impl Source {
+    /// What to call it in a sentence.
+    #[cfg(feature = "import")]
+    pub(crate) fn in_words(self) -> &'static str {
+        match self {
+            Self::Sysfs | Self::Sysroot => "sysfs",
+            Self::Drivers => "the driver",
+            Self::Hwloc => "hwloc's XML",
+            Self::BugReport => "the bug report",
+            Self::Lspci => "lspci",
+            Self::Nccl => "NCCL's topology",
+            Self::SmiQuery => "`nvidia-smi -q`",
+            Self::SmiNvlink => "`nvidia-smi nvlink`",
+            Self::SmiMatrix => "the matrix",
+            Self::SmiP2p => "`nvidia-smi topo -p2p`",
+            Self::SmiError => "the error of nvidia-smi",
+            Self::KernelLog => "the kernel's log",
+            Self::Environment => "the report of the environment",
+            Self::ProgramLog => "lines of a log",
+            Self::Nvbandwidth => "nvbandwidth",
+            Self::P2pBandwidthLatencyTest => "p2pBandwidthLatencyTest",
+            Self::SimpleP2p => "simpleP2P",
+            Self::TopologyQuery => "topologyQuery",
+        }
+    }
+
+    /// Whether it is a program that numbers GPUs as CUDA does.
+    #[cfg(feature = "import")]
+    pub(crate) fn runs_on_cuda(self) -> bool {
+        matches!(
+            self,
+            Self::Nvbandwidth
+                | Self::P2pBandwidthLatencyTest
+                | Self::SimpleP2p
+                | Self::TopologyQuery
+        )
+    }
 }
 
 impl Origin {

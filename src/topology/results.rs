@@ -1,5 +1,7 @@
 //! What is claimed of each pair's peer access, and what came of trying it.
 
+use itertools::Itertools;
+
 use super::{Device, Topology};
 use crate::snapshot::{
     Capability, Cause, Claim, FabricState, Fact, Failure, Mechanism, Memory, NcclTest, P2pStatus,
@@ -10,6 +12,12 @@ impl<'a> Topology<'a> {
     /// CUDA's claim about one GPU's access to another's memory.
     pub(crate) fn claim(&self, from: &Device, to: &Device) -> Fact<Claim> {
         self.cuda().as_ref().and_then(|cuda| cuda.claim(from.id, to.id))
+    }
+
+    /// Whether a result may belong to a pair with another label, since CUDA's order is only assumed.
+    pub(crate) fn may_mistake_routes(&self) -> bool {
+        let pairs = self.gpus().iter().array_combinations();
+        self.origin().order_assumed && !pairs.map(|[a, b]| self.labels(a, b)).all_equal()
     }
 
     /// Whether CUDA is known to deny that access.

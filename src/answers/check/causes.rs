@@ -31,7 +31,9 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
     let all: Pairs = tested.iter().map(|pair| pair.ids()).collect();
 
     let (mut unexplained, mut weakly_explained) = (failed.clone(), Pairs::new());
-    while let Some(cause) = best_fit(findings, &CAUSES, &all, &failed, &unexplained) {
+    let is_tied = !case.topology.may_mistake_routes();
+    let causes: &[Code] = if is_tied { &CAUSES } else { &[] };
+    while let Some(cause) = best_fit(findings, causes, &all, &failed, &unexplained) {
         cause.likely_cause = true;
         unexplained = &unexplained - &cause.pairs;
         // Nearly every machine has ACS on its root ports.
@@ -47,11 +49,12 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
         cause.likely_cause = true;
     }
     let next = next_step(case, findings, &unexplained);
-    let fits_nothing = findings
-        .iter()
-        .all(|finding| !finding.likely_cause || finding.pairs.is_disjoint(&unexplained));
+    let fits_nothing = case.topology.origin().has_sysfs()
+        && findings
+            .iter()
+            .all(|finding| !finding.likely_cause || finding.pairs.is_disjoint(&unexplained));
     let logged = findings.iter().find(|finding| finding.code == Code::KernelReports).cloned();
-    let mut shared = of_failures(case, &tested);
+    let mut shared = of_failures(case, &tested).filter(|_| is_tied && case.report.live);
     for fault in findings
         .iter_mut()
         .filter(|finding| finding.code.is_of_the_live_test() && !finding.pairs.is_empty())
@@ -111,6 +114,13 @@ fn next_step(case: &Case<'_>, findings: &[Finding], unexplained: &Pairs) -> &'st
          log if there is one."
     } else if case.topology.is_virtual() {
         "A guest cannot see its host's ACS or IOMMU. Run `topo check` on the host."
+    } else if !acs::was_read(case) && !case.topology.origin().has_sysfs() {
+        if pairs().any(|pair| pair.label().is_some_and(Label::is_switched)) {
+            "The usual cause between GPUs on one switch is ACS, which sends their traffic up to the CPU."
+        } else {
+            "The usual causes are an IOMMU that translates, which booting with iommu=pt ends, and a driver that claims \
+         access which GeForce cards lack."
+        }
     } else if !acs::was_read(case) {
         "ACS is the usual cause, and could not be read. Check again as root."
     } else if has(Code::AcsRedirect) || has(Code::IommuTranslating) {

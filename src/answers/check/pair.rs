@@ -39,7 +39,10 @@ impl Pair {
         let results = Results::new(topology, from, Memory::Gpu(to.id));
         let lacks_access = match claim.get() {
             Some(claim) => !claim.access,
-            None => results.trials().map(|(by, _)| by).eq([Mechanism::ThroughHost]),
+            None => {
+                results.imported().next().is_none()
+                    && results.trials().map(|(by, _)| by).eq([Mechanism::ThroughHost])
+            }
         };
         let (mut verdict, mut nominal) = (results.verdict(), topology.gb_per_s(from, to));
         if lacks_access && !verdict.is_fault() {

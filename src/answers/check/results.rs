@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use crate::snapshot::{Delivery, Failure, Mechanism, Memory, Record, Skip, SkipReason, Trial};
+use crate::snapshot::{
+    Delivery, Failure, Mechanism, Memory, Program, Record, Skip, SkipReason, Trial,
+};
 use crate::topology::{Device, Topology};
 
 /// The trial of all that has no record, where there was no live test and where there was one.
@@ -33,6 +35,11 @@ impl Results {
         self.records.iter().map(|record| (record.mechanism, &record.outcome))
     }
 
+    /// The records of other programs than topo.
+    pub(crate) fn imported(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(|record| record.program != Program::Topo)
+    }
+
     pub(crate) fn by(&self, mechanism: Mechanism) -> Option<&Trial> {
         self.trials().find(|(by, _)| *by == mechanism).map(|(_, trial)| trial)
     }
@@ -44,7 +51,12 @@ impl Results {
 
     /// The worst of all. A mechanism that the platform lacks has no say.
     pub(super) fn verdict(&self) -> Verdict {
-        let verdicts = self.trials().map(|(_, trial)| Verdict::of(trial));
+        // That another program checked nothing takes nothing from one that did.
+        let has_a_say = |record: &&Record| {
+            record.program == Program::Topo || record.outcome.passed() || record.outcome.failed()
+        };
+        let verdicts =
+            self.records.iter().filter(has_a_say).map(|record| Verdict::of(&record.outcome));
         verdicts
             .filter(|&verdict| verdict != Verdict::Unsupported)
             .max()
@@ -97,7 +109,7 @@ impl Verdict {
 
     pub(crate) fn of(trial: &Trial) -> Self {
         let faults = trial.deliveries().filter_map(|delivery| match delivery {
-            Delivery::Ok => None,
+            Delivery::Ok | Delivery::Unchecked => None,
             Delivery::Wrong(_) => Some(Self::Broken),
             Delivery::Failed(failure) => Some(Self::of_failure(failure)),
         });

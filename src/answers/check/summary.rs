@@ -134,6 +134,12 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
         unknowns.push(Unknown::gap("interrupted", &error.reason));
     }
     unknowns.extend(Unknown::of_silent(topology, topology.selected_gpus()));
+    if topology.origin().order_assumed && !report.pairs().is_empty() {
+        unknowns.push(Unknown::limit(
+            "order",
+            "whether CUDA numbers the GPUs as nvidia-smi does (that order is assumed)",
+        ));
+    }
     if !topology.knows_nvlink() && !report.pairs().is_empty() {
         let why = if *topology.nvml() == Fact::Absent {
             " (NVML is not installed, or no driver is loaded)"

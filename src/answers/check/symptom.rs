@@ -25,6 +25,8 @@ pub(super) enum Site {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Symptom {
     EveryWord(Shape),
+    /// The few that another program shows.
+    Sample(Shape),
     SomeWords {
         shape: Shape,
         wrong: u64,
@@ -92,7 +94,9 @@ impl Symptom {
     pub(super) fn of_damage(damage: &Damage, buffer_words: u64) -> Self {
         let Damage { shape, wrong_words: wrong, first_offset, expected, found, .. } = *damage;
         let of = damage.of_words.unwrap_or(buffer_words);
-        if wrong == of {
+        if of == Damage::SAMPLE {
+            Self::Sample(shape)
+        } else if wrong == of {
             Self::EveryWord(shape)
         } else if shape == Shape::Garbage && wrong == 1 && (expected ^ found).count_ones() == 1 {
             Self::FlippedBit { offset: first_offset }
@@ -191,6 +195,10 @@ impl fmt::Display for Symptom {
                 f.write_str("every word is 0xffffffff, which is what a rejected PCIe read returns")
             }
             Self::EveryWord(shape) => write!(f, "every word is {}", look(shape)),
+            Self::Sample(Shape::AllOnes) => f.write_str(
+                "the wrong words are NaN, as is the 0xffffffff that a rejected PCIe read returns",
+            ),
+            Self::Sample(shape) => write!(f, "the wrong words are {}", look(shape)),
             Self::SomeWords { shape, wrong, of, first_offset } => {
                 let look = look(shape);
                 write!(f, "{wrong} of {of} words are {look}, the first at byte {first_offset}")

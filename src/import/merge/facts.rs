@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{far_ends, source};
 use crate::import::log;
 use crate::snapshot::{
-    Cause, Cpu, Fact, Function, FunctionId, Gpu, Host, Nccl, Nic, Origin, Paste, Snapshot,
+    Cause, Cpu, Cuda, Fact, Function, FunctionId, Gpu, Host, Nccl, Nic, Origin, Paste, Snapshot,
 };
 use crate::topology::Topology;
 
@@ -87,7 +87,7 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
     fill(&mut machine.numa, numa);
     fill(&mut machine.disks, disks);
     fill(&mut machine.nvml, nvml);
-    fill(&mut machine.cuda, cuda);
+    merger.cuda(&mut machine.cuda, cuda);
     fill(&mut machine.live, live);
     match (&mut machine.counters, counters) {
         (Fact::Known(ours), Fact::Known(theirs)) => ours.extend(theirs),
@@ -110,7 +110,8 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
 }
 
 fn add_origin(ours: &mut Origin, theirs: Origin) {
-    let Origin { sources, taken, doubts, fragments, lost, inferred } = theirs;
+    let Origin { sources, taken, doubts, fragments, lost, order_assumed, inferred } = theirs;
+    ours.order_assumed |= order_assumed;
     ours.lost.extend(lost);
     if let Some(ours) = ours.sources.known_mut() {
         ours.extend(sources.items());
@@ -242,6 +243,29 @@ impl Merger {
     fn contradiction<T>(&mut self, sentence: String) -> Fact<T> {
         self.contradictions.push(format!("{sentence}, so it counts as unknown"));
         Fact::unreadable(Cause::Error, sentence)
+    }
+
+    /// One program tells the claims, and another their ranks.
+    fn cuda(&mut self, ours: &mut Fact<Cuda>, theirs: Fact<Cuda>) {
+        let (Fact::Known(own), Fact::Known(other)) = (&mut *ours, &theirs) else {
+            return fill(ours, theirs);
+        };
+        for (&id, gpu) in &other.gpus {
+            let known = own.gpus.entry(id).or_insert(gpu.clone());
+            for (&peer, claim) in &gpu.peers {
+                match (known.peers.entry(peer).or_default(), claim) {
+                    (Fact::Known(old), Fact::Known(new)) if old.access == new.access => {
+                        (old.rank, old.atomics) =
+                            (old.rank.or(new.rank), old.atomics.or(new.atomics))
+                    }
+                    (old, new) => self.agree(
+                        format_args!("CUDA's claim from {id} to {peer}"),
+                        old,
+                        new.clone(),
+                    ),
+                }
+            }
+        }
     }
 
     fn host(&mut self, ours: &mut Host, theirs: Host) {

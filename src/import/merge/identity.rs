@@ -22,7 +22,9 @@ pub(super) fn align(part: &mut Snapshot, machine: &Snapshot) -> Result<(), Strin
     let topology = Topology::of_any(machine);
     let known = topology.gpus();
     let mut names = nic_names(part, machine);
-    if known.iter().all(|gpu| gpu.bus_id().is_some()) && !known.is_empty() {
+    if source(part).runs_on_cuda() && !known.is_empty() {
+        names = cuda_names(part, &topology)?;
+    } else if known.iter().all(|gpu| gpu.bus_id().is_some()) && !known.is_empty() {
         names.extend(gpu_names(part, &topology)?);
     } else if !known.is_empty() {
         number_the_mentioned(part, known, machine.origin.has(Source::SmiMatrix));
@@ -59,6 +61,46 @@ fn gpu_names(part: &Snapshot, machine: &Topology<'_>) -> Result<Names, String> {
             words::count(listed.len(), "GPU"),
             known.len()
         ));
+    }
+    Ok(names)
+}
+
+/// An address ties a GPU of CUDA to the machine's. Failing that, CUDA is taken to number them as it
+/// did for another program, or else as `nvidia-smi` does.
+fn cuda_names(part: &mut Snapshot, machine: &Topology<'_>) -> Result<Names, String> {
+    let (known, own) =
+        (machine.gpus(), part.cuda.known().into_iter().flat_map(|cuda| &cuda.gpus).collect_vec());
+    let mut names = Names::new();
+    for (place, &(&id, gpu)) in own.iter().enumerate() {
+        let same = if id.address().is_some() && known.iter().any(|other| other.bus_id().is_some()) {
+            known.iter().find(|other| other.id == id)
+        } else if id.address().is_some() && own.len() == known.len() {
+            known.get(place)
+        } else {
+            part.origin.order_assumed = true;
+            let has_ordinals = known.iter().any(|other| machine.cuda_ordinal(other).is_some());
+            known.iter().find(|other| {
+                if has_ordinals {
+                    machine.cuda_ordinal(other) == Some(gpu.ordinal)
+                } else {
+                    other.number == gpu.ordinal as usize
+                }
+            })
+        };
+        let missing = || {
+            format!(
+                "{} has a GPU, {id}, that the other sources lack, so it is left out",
+                source(part).in_words()
+            )
+        };
+        names.insert(id, same.ok_or_else(missing)?.id);
+    }
+    if part.origin.order_assumed {
+        // A model on the wrong GPU would mislead the rules for NVLink.
+        let gpus = part.gpus.items_mut();
+        if gpus.len() != known.len() || !gpus.iter().map(|gpu| gpu.name.known()).all_equal() {
+            gpus.iter_mut().for_each(|gpu| gpu.name = Fact::NotCollected);
+        }
     }
     Ok(names)
 }

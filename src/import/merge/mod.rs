@@ -19,7 +19,9 @@ pub(super) fn merge(mut parts: Vec<Snapshot>) -> Option<Snapshot> {
         return Some(parts.swap_remove(invalid));
     }
     // Their contents break a tie, so that the order in which they were given decides nothing.
-    let rank = |part: &Snapshot| (precedence(source(part)), trees::open_pairs(part));
+    let rank = |part: &Snapshot| {
+        (precedence(source(part)), trees::open_pairs(part), part.origin.order_assumed)
+    };
     parts.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| a.to_json().cmp(&b.to_json())));
     let mut parts = parts.into_iter();
     let mut machine = parts.next()?;
@@ -70,6 +72,10 @@ fn precedence(source: Source) -> u8 {
         Source::SmiMatrix => 7,
         Source::SmiP2p => 8,
         Source::Environment => 9,
+        Source::Nvbandwidth
+        | Source::P2pBandwidthLatencyTest
+        | Source::SimpleP2p
+        | Source::TopologyQuery => 10,
         Source::SmiError => 11,
         Source::KernelLog => 12,
         Source::ProgramLog => 13,
@@ -78,7 +84,13 @@ fn precedence(source: Source) -> u8 {
 
 /// What stays of a part whose devices cannot be matched: its remarks, and its matrix as text.
 fn left_out(part: Snapshot) -> Snapshot {
-    let Snapshot { origin: Origin { doubts, fragments, .. }, mut paste, warnings, .. } = part;
+    let Snapshot {
+        origin: Origin { doubts, mut fragments, .. }, mut paste, warnings, results, ..
+    } = part;
+    let failed = results.iter().find(|record| record.outcome.failed());
+    fragments.extend(failed.map(|record| {
+        format!("{} found wrong data, on GPUs that cannot be placed", record.program)
+    }));
     for row in paste.known_mut().into_iter().flat_map(|paste| &mut paste.matrix.rows) {
         row.function = None;
     }

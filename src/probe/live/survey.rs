@@ -43,8 +43,10 @@ fn survey(workers: &mut Workers<'_>) -> Result<Fact<Cuda>, StepError> {
 
 fn claim(answer: Result<Option<Access>, CallError>) -> Fact<Claim> {
     match answer {
-        Ok(Some(Access { rank, atomics })) => Fact::Known(Claim { access: true, rank, atomics }),
-        Ok(None) => Fact::Known(Claim { access: false, rank: None, atomics: false }),
+        Ok(Some(Access { rank, atomics })) => {
+            Fact::Known(Claim { access: true, rank, atomics: Some(atomics) })
+        }
+        Ok(None) => Fact::Known(Claim { access: false, rank: None, atomics: Some(false) }),
         Err(error) => unreadable(StepError::Call(error)),
     }
 }

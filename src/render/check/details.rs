@@ -24,7 +24,7 @@ fn row(pair: &Pair) -> Vec<Span> {
     row.extend(claims.map(|claim| claim.unwrap_or("-".into()).into()));
     row.push(match (&pair.results.trial().atomics, claim) {
         (Some(delivery), _) => delivery_cell(delivery),
-        (None, claim) => claim.map_or("-".into(), |claim| answer(claim.atomics)).into(),
+        (None, claim) => claim.and_then(|claim| claim.atomics).map_or("-".into(), answer).into(),
     });
     row.extend(Way::ALL.map(|way| {
         pair.results
@@ -66,6 +66,7 @@ fn trial_cell(trial: &Trial) -> Span {
 fn delivery_cell(delivery: &Delivery) -> Span {
     Tone::Bad.of(match delivery {
         Delivery::Ok => return Tone::Good.of("ok"),
+        Delivery::Unchecked => return Tone::Caution.of("timed"),
         Delivery::Wrong(damage) if damage.mirrored => "mirror",
         Delivery::Wrong(damage) => match damage.shape {
             Shape::AllOnes => "all ones",

@@ -24,7 +24,7 @@ pub(crate) enum Way {
 pub(crate) struct Attempt {
     #[serde(rename = "outcome")]
     pub(crate) delivery: Delivery,
-    /// Only where it was timed and the data was right.
+    /// Only where it was timed and the data was not wrong.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) gb_per_s: Option<f64>,
 }
@@ -35,6 +35,8 @@ pub(crate) struct Attempt {
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) enum Delivery {
     Ok,
+    /// Another program timed it, and did not look at the data.
+    Unchecked,
     Wrong(Damage),
     Failed(Failure),
 }
@@ -47,7 +49,7 @@ pub(crate) struct Damage {
     pub(crate) shape: Shape,
     /// Of 32 bits each.
     pub(crate) wrong_words: u64,
-    /// How many words were checked, if they do not make up `buffer_bytes`.
+    /// How many words were checked, if they do not make up `buffer_bytes`; 0 if that is unknown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) of_words: Option<u64>,
     /// In bytes.
@@ -82,6 +84,11 @@ impl Way {
     pub(crate) fn by_kernel(self) -> bool {
         matches!(self, Self::KernelRead | Self::KernelWrite)
     }
+}
+
+impl Damage {
+    /// The `of_words` of a program that shows only its first few wrong words.
+    pub(crate) const SAMPLE: u64 = 0;
 }
 
 impl Attempt {

@@ -46,6 +46,9 @@ pub(crate) enum Memory {
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Program {
     Topo,
+    Nvbandwidth,
+    P2pBandwidthLatencyTest,
+    SimpleP2p,
 }
 
 /// How topo's own live test was run.
@@ -142,6 +145,17 @@ pub(crate) struct Soak {
     pub(crate) first_failures: BTreeMap<Way, Delivery>,
 }
 
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Topo => "topo",
+            Self::Nvbandwidth => "nvbandwidth",
+            Self::P2pBandwidthLatencyTest => "p2pBandwidthLatencyTest",
+            Self::SimpleP2p => "simpleP2P",
+        })
+    }
+}
+
 impl Mechanism {
     pub(crate) const DIRECT: [Self; 3] = [Self::InProcess, Self::Ipc, Self::Export];
     pub(crate) const ACROSS_PROCESSES: [Self; 2] = [Self::Ipc, Self::Export];
@@ -160,14 +174,16 @@ impl Mechanism {
 impl Trial {
     /// Whether it ran to its end, with the right data every time.
     pub(crate) fn passed(&self) -> bool {
-        !self.ways.is_empty() && self.skipped.is_none() && !self.failed()
+        self.ways.values().any(Attempt::passed) && self.skipped.is_none() && !self.failed()
     }
 
     /// Whether it gave wrong data, hung or failed.
     pub(crate) fn failed(&self) -> bool {
         self.failed_step.is_some()
             || self.latency_damage.is_some()
-            || self.deliveries().any(|delivery| *delivery != Delivery::Ok)
+            || self
+                .deliveries()
+                .any(|delivery| matches!(delivery, Delivery::Wrong(_) | Delivery::Failed(_)))
     }
 
     /// The faster engine's rate in one direction. One slow engine says more about the GPU than

@@ -24,7 +24,8 @@ pub(super) fn disagreement(case: &Case<'_>) -> Option<Finding> {
     let nvml = |pair: &Pair| {
         pair.status.get().filter(|&s| s != P2pStatus::Unknown).map(|s| s == P2pStatus::Ok)
     };
-    let cuda = |pair: &Pair| pair.claim.get().map(|claim| claim.access);
+    let is_tied = !case.topology.may_mistake_routes();
+    let cuda = |pair: &Pair| pair.claim.get().filter(|_| is_tied).map(|claim| claim.access);
     let answer = |pair: &Pair| cuda(pair).or(nvml(pair));
     let refused = pairs().filter(|pair| answer(pair) == Some(false));
     let refused: BTreeSet<(usize, usize)> =
@@ -100,7 +101,7 @@ pub(super) fn rank(case: &Case<'_>) -> Option<Finding> {
     )?;
     let finding = Finding::new(
         Code::RankContradictsLabel,
-        Severity::Warning,
+        if case.topology.may_mistake_routes() { Severity::Note } else { Severity::Warning },
         "CUDA ranks a pair with more NVLinks behind one with fewer.",
     )
     .on_pairs(lines.into_values().flatten())
@@ -146,7 +147,10 @@ fn refused<'a>(case: &Case<'a>) -> impl Iterator<Item = &'a Pair> + use<'a> {
         pair.status.known().is_none() && statuses.any(P2pStatus::is_refusal)
     };
     let pairs = case.report.pairs().iter().filter(|pair| pair.is_nvlink());
-    pairs.filter(move |pair| is_refused(pair) || is_refused_by_nvml(pair) || in_a_table(pair))
+    let is_tied = !topology.may_mistake_routes();
+    pairs.filter(move |pair| {
+        is_tied && is_refused(pair) || is_refused_by_nvml(pair) || in_a_table(pair)
+    })
 }
 
 pub(super) fn over_nvlink(case: &Case<'_>) -> Option<Finding> {
@@ -178,6 +182,17 @@ pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
         Some(Unknown::gap(
             "p2p",
             "the driver refuses peer access over NVLink, and did not tell all that could excuse it",
+        ))
+    } else if case.topology.may_mistake_routes()
+        && case
+            .report
+            .pairs()
+            .iter()
+            .any(|pair| pair.is_nvlink() && is_refused(pair) && !is_refused_by_nvml(pair))
+    {
+        Some(Unknown::gap(
+            "p2p",
+            "CUDA refuses peer access to a pair that has NVLink, unless it numbers the GPUs otherwise",
         ))
     } else if !case.report.pairs().is_empty() && case.report.pairs().iter().all(is_unasked) {
         Some(Unknown::limit("p2p", "whether the driver claims peer access"))

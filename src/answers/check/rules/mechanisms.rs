@@ -28,7 +28,7 @@ pub(super) fn whom_it_affects(pairs: &[&Pair]) -> Vec<String> {
         let working = pair.results.trials().filter(|(_, trial)| Verdict::of(trial) == Verdict::Ok);
         let working: Vec<Mechanism> = working.map(|(mechanism, _)| mechanism).collect();
         let failed = pair.results.failed_mechanisms();
-        if failed.len() + working.len() > 1 {
+        if failed.len() + working.len() > 1 && pair.results.imported().next().is_none() {
             groups.entry((failed, working)).or_default().push(pair);
         }
     }

@@ -69,6 +69,10 @@ impl<'a> Measured<'a> {
         self.pair?.results.by(Mechanism::ThroughHost)?.best_gb_per_s(true)
     }
 
+    fn is_slower_than_staged(&self) -> bool {
+        self.through_host().is_some_and(|staged| self.rate < Floors::OF_THE_HOSTS_WAY * staged)
+    }
+
     fn line(&self, reference: &str) -> String {
         let to = self.pair.map_or("the host".into(), |pair| pair.to().to_string());
         let verb = if self.reading { "reads" } else { "writes" };
@@ -94,28 +98,59 @@ pub(super) fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
         rates.entry(measured.kind(case)).or_default().push(measured.rate);
     }
     rates.values_mut().for_each(|rates| rates.sort_by(f64::total_cmp));
+    let is_tied = !case.topology.may_mistake_routes();
+    // Another program's figure for the host may be that of a slot with fewer lanes.
+    let has_known_route = |measured: &Measured<'a>| {
+        is_tied
+            && measured.pair.map_or(measured.nominal.is_some() || case.report.live, |pair| {
+                pair.labels.is_some() || case.report.live
+            })
+    };
     let reference = |measured: &Measured<'a>| -> Option<String> {
         let Floors { of_nominal, of_equals } = measured.floors();
         let is_under = |share: f64, whole: f64| measured.rate < share * whole;
-        if let Some(nominal) = measured.nominal.filter(|&nominal| is_under(of_nominal, nominal)) {
+        if let Some(nominal) =
+            measured.nominal.filter(|&nominal| is_tied && is_under(of_nominal, nominal))
+        {
             return Some(format!("the route allows {nominal:.1}"));
         }
-        if let Some(rate) =
-            measured.through_host().filter(|&rate| is_under(Floors::OF_THE_HOSTS_WAY, rate))
-        {
+        if let Some(rate) = measured.through_host().filter(|_| measured.is_slower_than_staged()) {
             return Some(format!("a copy through the host gets {rate:.1}"));
         }
         // The upper quartile holds even if most routes are slow, and one lucky figure does not set it.
         let equals = &rates[&measured.kind(case)];
         let usual = equals[equals.len() * 3 / 4];
-        is_under(of_equals, usual).then(|| format!("equal routes get {usual:.1}"))
+        let which = if has_known_route(measured) { "equal routes get" } else { "others get" };
+        let has_equals =
+            has_known_route(measured) || measured.pair.is_none_or(|pair| pair.labels.is_some());
+        (has_equals && is_under(of_equals, usual)).then(|| format!("{which} {usual:.1}"))
     };
     let found =
         non_empty(all.iter().filter_map(|measured| Some((measured, reference(measured)?))))?;
     let gpus = found.iter().map(|(measured, _)| measured.gpu).collect_vec();
+    if !found
+        .iter()
+        .any(|(measured, _)| has_known_route(measured) || measured.is_slower_than_staged())
+    {
+        let summary = format!(
+            "Transfers by {} are far slower than others, on routes that may differ.",
+            names(&gpus)
+        );
+        return Some(listing(Finding::new(Code::SlowPair, Severity::Note, summary), &found));
+    }
     let summary = format!("Transfers by {} are far slower than they should be.", names(&gpus));
     let finding =
         Finding::new(Code::SlowPair, Severity::Warning, summary).advise(Remedy::Next, AGAIN);
+    let finding = if found.iter().any(|(measured, _)| measured.is_slower_than_staged()) {
+        finding
+            .advise(
+                Remedy::Workaround,
+                "Peer access is slower here than none, so time your job with:",
+            )
+            .run("NCCL_P2P_DISABLE=1")
+    } else {
+        finding
+    };
     Some(listing(finding, &found))
 }
 

@@ -21,7 +21,7 @@ pub(super) fn within_one_process(runner: &mut Runner<'_, '_>) {
         let flow = Flow::between(gpu, peer, Mechanism::InProcess);
         match &plan.pairings[&(gpu, peer)].claim {
             Ok(claim) if claim.access => {
-                if try_ways(runner, flow, &Way::ALL, plan.timed) && claim.atomics {
+                if try_ways(runner, flow, &Way::ALL, plan.timed) && claim.atomics == Some(true) {
                     try_atomics(runner, flow);
                 }
             }

@@ -1,0 +1,164 @@
+//! Reads the output of NVIDIA's test programs: CUDA's claims and ranks, rates, and wrong data.
+
+pub(super) mod nvbandwidth;
+pub(super) mod p2p_test;
+pub(super) mod simple_p2p;
+mod table;
+pub(super) mod topology_query;
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::{build, parts};
+use crate::snapshot::{
+    Attempt, BusId, Claim, Cuda, CudaGpu, Fact, FunctionId, Gpu, Mechanism, Memory, Program,
+    Record, Snapshot, Source, Trial, Way,
+};
+
+/// One run can span a rack of 72 GPUs.
+const MOST_GPUS: u32 = 256;
+
+/// What one program says, by CUDA's numbers.
+struct Measurement {
+    source: Source,
+    /// Each one's model and address.
+    gpus: BTreeMap<u32, (Option<String>, Option<BusId>)>,
+    claims: BTreeMap<(u32, u32), Claim>,
+    /// By the accessor and the owner, which is none for the host.
+    trials: BTreeMap<(u32, Option<u32>, Mechanism), Trial>,
+    doubts: Vec<String>,
+}
+
+/// A GPU's number in CUDA.
+fn ordinal(text: &str) -> Option<u32> {
+    text.trim().parse().ok().filter(|&number| number < MOST_GPUS)
+}
+
+impl Measurement {
+    fn new(source: Source) -> Self {
+        Self {
+            source,
+            gpus: BTreeMap::new(),
+            claims: BTreeMap::new(),
+            trials: BTreeMap::new(),
+            doubts: Vec::new(),
+        }
+    }
+
+    /// `what` follows the program's name.
+    fn doubt(&mut self, what: &str) {
+        let doubt = format!("the output of {} {what}", self.source.in_words());
+        if !self.doubts.contains(&doubt) {
+            self.doubts.push(doubt);
+        }
+    }
+
+    fn describe(&mut self, gpu: u32, name: &str, address: Option<BusId>) {
+        let new = (Some(name.trim().into()), address);
+        let known = self.gpus.entry(gpu).or_default();
+        if known.0.is_none() {
+            *known = new;
+        } else if *known != new {
+            self.doubt("has runs on different GPUs");
+        }
+    }
+
+    /// Notes that there are so many GPUs.
+    fn count(&mut self, gpus: usize) {
+        for gpu in (0..MOST_GPUS).take(gpus) {
+            self.gpus.entry(gpu).or_default();
+        }
+    }
+
+    fn claim(&mut self, from: u32, to: u32, access: bool) {
+        for gpu in [from, to] {
+            self.gpus.entry(gpu).or_default();
+        }
+        if from != to
+            && self
+                .claims
+                .entry((from, to))
+                .or_insert(Claim { access, rank: None, atomics: None })
+                .access
+                != access
+        {
+            self.doubt("has runs that differ in CUDA's claims");
+        }
+    }
+
+    /// Adds a result, unless an earlier run has given it. Gives the one that stands.
+    fn record(
+        &mut self,
+        from: u32,
+        to: Option<u32>,
+        mechanism: Mechanism,
+        way: Way,
+        attempt: Attempt,
+    ) -> &mut Attempt {
+        for gpu in to.into_iter().chain([from]) {
+            self.gpus.entry(gpu).or_default();
+        }
+        self.trials.entry((from, to, mechanism)).or_default().ways.entry(way).or_insert(attempt)
+    }
+
+    /// A program that gave up on an error of CUDA has not shown all that it was to.
+    fn note_errors(&mut self, text: &str) {
+        if ["Cuda failure ", "CUDA error at ", "] in expression "]
+            .iter()
+            .any(|mark| parts::mentions(text, mark).next().is_some())
+        {
+            self.doubt("has an error of CUDA");
+        }
+    }
+
+    /// `program` is the one whose records the trials become.
+    fn into_snapshot(self, program: Option<Program>) -> Option<Snapshot> {
+        let mut snapshot = build::blank(self.source);
+        snapshot.origin.doubts = self.doubts;
+        if self.gpus.is_empty() {
+            return (!snapshot.origin.doubts.is_empty()).then_some(snapshot);
+        }
+        // The GPUs of several machines can have the same addresses.
+        let has_addresses =
+            self.gpus.values().filter_map(|gpu| gpu.1).unique().count() == self.gpus.len();
+        let id = |gpu: u32| {
+            self.gpus[&gpu]
+                .1
+                .filter(|_| has_addresses)
+                .map_or(FunctionId::Gpu(gpu), FunctionId::from)
+        };
+        snapshot.origin.order_assumed = !has_addresses;
+
+        let mut cuda = Cuda {
+            visible_devices: Fact::NotCollected,
+            gpus: BTreeMap::new(),
+            unidentified: Vec::new(),
+        };
+        let mut gpus = Vec::new();
+        for (&ordinal, (name, _)) in self.gpus.iter().sorted_by_key(|&(&gpu, _)| id(gpu)) {
+            let claims = self.claims.range((ordinal, 0)..=(ordinal, MOST_GPUS));
+            let peers = claims.map(|(&(_, to), &claim)| (id(to), Fact::Known(claim))).collect();
+            cuda.gpus.insert(id(ordinal), CudaGpu { ordinal, l2_bytes: 0, peers });
+            snapshot.pci.insert(id(ordinal), parts::bare_gpu());
+            gpus.push(Gpu {
+                function: Fact::Known(id(ordinal)),
+                number: Fact::if_stated((!has_addresses).then_some(ordinal)),
+                name: Fact::if_stated(name.clone()),
+                ..Gpu::default()
+            });
+        }
+        (snapshot.cuda, snapshot.gpus) = (Fact::Known(cuda), Fact::Known(gpus));
+        for ((from, to, mechanism), outcome) in self.trials {
+            let to = to.map_or(Memory::Host, |owner| Memory::Gpu(id(owner)));
+            snapshot.results.extend(program.map(|program| Record {
+                from: id(from),
+                to,
+                mechanism,
+                program,
+                outcome,
+            }));
+        }
+        Some(snapshot)
+    }
+}
