@@ -79,7 +79,18 @@ impl<'a> Machine<'a> {
         let (here, there) = (self.places.get(&a.id)?, self.places.get(&b.id)?);
         let is_near =
             || self.topology.pcie_labels(a, b).is_some_and(|labels| labels.farthest >= Label::Node);
-        let types = match here.shares_node(there) {
+        // A NIC that a matrix calls `SYS` is on another node or on none, which to NCCL is the same.
+        // Driver 535 says that of `NODE` too.
+        let is_far_nic = !b.is_gpu()
+            && !there.node.is_settled()
+            && self.topology.pcie_label(a, b) == Some(Label::Sys);
+        let shares_node = if is_far_nic {
+            (here.node.known().is_some() && self.topology.driver_branch() != Some(535))
+                .then_some(false)
+        } else {
+            here.shares_node(there)
+        };
+        let types = match shares_node {
             Some(true) => PathType::Phb.into(),
             Some(false) => PathType::Sys.into(),
             None if is_near() => PathType::Phb.into(),

@@ -42,10 +42,10 @@ fn read_one(text: &str, start: usize) -> Option<Snapshot> {
             }
             None => {
                 group = line;
-                if let Some(Ok(address)) = line.strip_prefix("GPU ").map(str::parse::<BusId>) {
-                    if !add_gpu(&mut snapshot, &mut gpus, address) {
-                        break;
-                    }
+                if let Some(Ok(address)) = line.strip_prefix("GPU ").map(str::parse::<BusId>)
+                    && !add_gpu(&mut snapshot, &mut gpus, address)
+                {
+                    break;
                 }
             }
         }

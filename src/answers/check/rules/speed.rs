@@ -103,7 +103,7 @@ pub(super) fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
     let has_known_route = |measured: &Measured<'a>| {
         is_tied
             && measured.pair.map_or(measured.nominal.is_some() || case.report.live, |pair| {
-                pair.labels.is_some() || case.report.live
+                pair.label().is_some() || case.report.live
             })
     };
     let reference = |measured: &Measured<'a>| -> Option<String> {
@@ -122,7 +122,7 @@ pub(super) fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
         let usual = equals[equals.len() * 3 / 4];
         let which = if has_known_route(measured) { "equal routes get" } else { "others get" };
         let has_equals =
-            has_known_route(measured) || measured.pair.is_none_or(|pair| pair.labels.is_some());
+            has_known_route(measured) || measured.pair.is_none_or(|pair| pair.label().is_some());
         (has_equals && is_under(of_equals, usual)).then(|| format!("{which} {usual:.1}"))
     };
     let found =
