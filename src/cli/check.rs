@@ -117,7 +117,7 @@ fn check_one(source: &Source, args: &CheckArgs, destination: &Destination<'_>) -
     let json =
         || if args.anonymous { snapshot.clone().anonymous().to_json() } else { snapshot.to_json() };
     let saved = args.save.as_deref().map_or(Ok(()), |path| output::write(Some(path), json()));
-    let status = destination.deliver(&answer, &source.provenance_of_tree(&snapshot))?;
+    let status = destination.deliver(&answer, &source.provenance_of_check(&snapshot))?;
     unless_at_fault(status, saved)
 }
 

@@ -142,6 +142,15 @@ impl Source {
         Provenance { modelled, sentence }
     }
 
+    /// The same for a check, whose reader must know which parts of a text it rests on.
+    pub(super) fn provenance_of_check(&self, snapshot: &Snapshot) -> Provenance {
+        let Provenance { modelled, sentence } = self.provenance(snapshot);
+        let sources = snapshot.origin.sources.items().iter().map(|source| source.in_words());
+        let read =
+            (!snapshot.origin.has_sysfs()).then(|| format!("Read: {}.", words::list(sources)));
+        Provenance { modelled, sentence: sentence.or(read) }
+    }
+
     /// The same for an answer that rests on the tree, which may be inferred.
     pub(super) fn provenance_of_tree(&self, snapshot: &Snapshot) -> Provenance {
         let Provenance { modelled, sentence } = self.provenance(snapshot);

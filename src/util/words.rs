@@ -38,3 +38,13 @@ pub(crate) fn capitalised(text: &str) -> String {
     let mut characters = text.chars();
     characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
 }
+
+/// Some of a machine's ordered pairs: `for 18 of 42 ordered GPU pairs`, `in both directions`.
+pub(crate) fn share_of_pairs(part: usize, all: usize) -> String {
+    match (part, all) {
+        (2, 2) => "in both directions".into(),
+        (1, 2) => "in one direction".into(),
+        _ if part == all => format!("for all {all} ordered GPU pairs"),
+        _ => format!("for {part} of {all} ordered GPU pairs"),
+    }
+}

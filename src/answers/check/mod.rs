@@ -66,6 +66,8 @@ pub struct Report {
     pub(crate) nccl_passed: Vec<String>,
 
     pub(crate) modelled: bool,
+    /// Whether its source has a message of a program that failed.
+    quotes_a_job: bool,
     /// What it could not tell.
     pub(crate) unknowns: Vec<Unknown>,
 }
@@ -100,6 +102,7 @@ impl Report {
             live: topology.live().known().is_some(),
 
             modelled: topology.is_modelled(),
+            quotes_a_job: !topology.messages().is_empty(),
             soak: topology.live().known().and_then(|live| live.soak),
         };
         if let Some(error) = too_large {

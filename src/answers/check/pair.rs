@@ -107,6 +107,14 @@ impl Pair {
         self.claim.known().is_some_and(|claim| claim.access)
     }
 
+    /// Whether CUDA denies it peer access or, where CUDA was not asked, NVML does.
+    pub(crate) fn is_refused(&self) -> bool {
+        match self.claim.known() {
+            Some(claim) => !claim.access,
+            None => self.status.get().is_some_and(P2pStatus::is_refusal),
+        }
+    }
+
     pub(crate) fn is_nvlink(&self) -> bool {
         self.label().is_some_and(Label::is_nvlink)
     }
@@ -133,7 +141,11 @@ pub(crate) fn describe_pairs<'a>(pairs: impl IntoIterator<Item = &'a Pair>) -> S
         if members[circle] < circle.len() {
             sources.entry(&targets[gpu]).or_default().push(*gpu);
         } else if circle.first() == Some(gpu) {
-            phrases.push((*gpu, format!("among {}", words::gpus(circle.iter().copied()))));
+            let phrase = match circle.last() {
+                Some(other) if circle.len() == 2 => format!("between GPU{gpu} and GPU{other}"),
+                _ => format!("among {}", words::gpus(circle.iter().copied())),
+            };
+            phrases.push((*gpu, phrase));
         }
     }
     for (to, from) in sources {

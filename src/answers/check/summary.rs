@@ -1,11 +1,12 @@
 //! The verdict of a report in sentences, and what it was asked to do and could not.
 
 use super::rules::driver;
-use super::{Code, Finding, Pair, Policy, Report, Severity, Verdict, describe_pairs};
+use super::{Code, Finding, Pair, Policy, Report, Results, Severity, Verdict, describe_pairs};
 use crate::answers::Unknown;
-use crate::snapshot::{Cause, Fact};
+use crate::snapshot::{Cause, Fact, Trial};
 use crate::topology::Topology;
 use crate::util::words;
+use std::collections::BTreeSet;
 
 /// What fails the check comes first, then what keeps it from passing. Only where there is neither
 /// does it say that anything works.
@@ -39,7 +40,11 @@ pub(super) fn of(report: &Report, policy: &Policy) -> String {
         if !warnings.is_empty() {
             sentences.push(format!("The machine has {}.", list(&warnings)));
         }
-    } else if !report.live && failed_drivers.is_empty() {
+    } else if !report.live
+        && failed_drivers.is_empty()
+        && !report.quotes_a_job
+        && programs(report, is_checked).is_empty()
+    {
         sentences.push("No data was tested.".into());
     }
     sentences.join(" ")
@@ -61,11 +66,10 @@ fn failed_pairs(report: &Report) -> Option<String> {
         return None;
     }
     let gpus = words::gpus(failed.iter().flat_map(|pair| [pair.from().number, pair.to().number]));
-    let share =
-        format!("{} of {} ordered GPU pairs, on {gpus}", failed.len(), report.pairs().len());
+    let share = format!("{}, on {gpus}", words::share_of_pairs(failed.len(), report.pairs().len()));
     if failed.iter().all(|pair| pair.is_claimed() && pair.results.failures().next().is_none()) {
         return Some(format!(
-            "Peer access is broken for {share}: CUDA claims it and no call fails, yet the data is wrong."
+            "Peer access is broken {share}: CUDA claims it and no call fails, yet the data is wrong."
         ));
     }
     let kinds = [
@@ -76,7 +80,7 @@ fn failed_pairs(report: &Report) -> Option<String> {
     let counted = kinds.into_iter().map(|(verdict, words)| (report.count(verdict), words));
     let kinds =
         counted.filter(|&(count, _)| count > 0).map(|(count, words)| format!("{count} {words}"));
-    Some(format!("The live test failed for {share}: {}.", words::list(kinds)))
+    Some(format!("The live test failed {share}: {}.", words::list(kinds)))
 }
 
 /// What the live test left out, as a clause.
@@ -94,7 +98,7 @@ pub(super) fn untested(report: &Report) -> Option<String> {
 
 fn success(report: &Report) -> String {
     if !report.live {
-        return "No fault was found, but no data was tested.".into();
+        return without_the_live_test(report);
     }
     match (report.count(Verdict::Ok), report.count(Verdict::Unsupported)) {
         (0, 0) => {
@@ -105,16 +109,51 @@ fn success(report: &Report) -> String {
         (0, _) => {
             "No fault was found: no pair claims peer access, and copies go through the host.".into()
         }
-        (ok, 0) => format!("Peer access works for all {ok} ordered GPU pairs."),
+        (ok, 0) => format!("Peer access works {}.", words::share_of_pairs(ok, ok)),
         (ok, rest) => {
             let working = match ok {
                 1 => "the one ordered GPU pair that claims it".into(),
+                2 => "the two ordered GPU pairs that claim it".into(),
                 _ => format!("all {ok} ordered GPU pairs that claim it"),
             };
             let others = if rest == 1 { "one does".into() } else { format!("{rest} do") };
             format!("Peer access works for {working}; the other {others} not support it.")
         }
     }
+}
+
+fn without_the_live_test(report: &Report) -> String {
+    let (checkers, timers) = (programs(report, is_checked), programs(report, |_| true));
+    if timers.is_empty() {
+        return "No fault was found, but no data was tested.".into();
+    }
+    if checkers.is_empty() {
+        return format!(
+            "No fault was found, but no data was tested: {timers} only timed the copies. Speed proves nothing, \
+             since wrong data can arrive just as fast."
+        );
+    }
+    match report.count(Verdict::Ok) {
+        0 => format!("No fault was found, but {checkers} checked no data between two GPUs."),
+        ok => format!(
+            "No fault was found: {checkers} got the right data {}.",
+            words::share_of_pairs(ok, report.pairs().len())
+        ),
+    }
+}
+
+fn is_checked(trial: &Trial) -> bool {
+    trial.passed() || trial.failed()
+}
+
+/// The names of the other programs that have such a trial.
+fn programs(report: &Report, wanted: fn(&Trial) -> bool) -> String {
+    let hosts = report.controls.iter().map(|control| &control.host);
+    let records =
+        report.pairs().iter().map(|pair| &pair.results).chain(hosts).flat_map(Results::imported);
+    let names =
+        records.filter(|record| wanted(&record.outcome)).map(|record| record.program.name());
+    words::list(BTreeSet::from_iter(names))
 }
 
 pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
@@ -151,7 +190,11 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     let is_open = |pair: &&Pair| pair.label().is_none() && pair.from().number < pair.to().number;
     let open = report.pairs().iter().filter(is_open).count();
     if open > 0 {
-        let text = format!("the labels of {}", words::count(open, "pair"));
+        let text = if open == 1 {
+            "the label of one pair".into()
+        } else {
+            format!("the labels of {open} pairs")
+        };
         unknowns.push(Unknown::limit("labels", text));
     }
     let unplaced = topology.selected_gpus().filter(|gpu| !topology.is_placed(gpu));

@@ -2,7 +2,7 @@
 
 use super::machine::Machine;
 use super::{Connection, Settings, Totals, Transport, pairs};
-use crate::snapshot::{Fact, Snapshot, TopologyFile};
+use crate::snapshot::{Capability, Fact, Snapshot, TopologyFile};
 use crate::topology::{Device, Topology};
 
 /// A job on some of a machine's GPUs, under the settings that the snapshot holds.
@@ -40,6 +40,13 @@ impl<'a> Job<'a> {
         for pair in &self.pairs {
             *totals.transports.entry(pair.transport).or_default() += 1;
             totals.may_use_network += usize::from(pair.may_use_network);
+            if pair.transport == Transport::Peer {
+                totals.relayed += usize::from(pair.relay.is_some());
+                let owner = pair.relay.unwrap_or(pair.to);
+                let status = self.topology().p2p_status(Capability::Read, pair.from, owner);
+                totals.assumes_access |= status.known().is_none()
+                    && self.topology().claim(pair.from, owner).known().is_none();
+            }
         }
         totals
     }

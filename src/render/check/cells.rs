@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::answers::check::{Pair, Report, Verdict};
 use crate::render::page::briefly;
 use crate::render::{Page, Span, Tone};
-use crate::snapshot::P2pStatus;
+use crate::snapshot::Label;
 use crate::util::words;
 
 /// Each verdict as a cell shows it, and what that means.
@@ -14,77 +14,117 @@ const VERDICTS: [(Verdict, &str, Tone, &str); 6] = [
     (Verdict::Broken, "BAD", Tone::Bad, "wrong data"),
     (Verdict::Hang, "HANG", Tone::Bad, "no answer"),
     (Verdict::Error, "ERR", Tone::Bad, "a call failed"),
-    (Verdict::Unsupported, "no", Tone::Plain, "no peer access, and so no rank"),
+    (Verdict::Unsupported, "no", Tone::Plain, "no peer access"),
     (Verdict::Untested, "?", Tone::Caution, "untested"),
 ];
 
-/// The most GPUs whose cells fit a screen with all three parts.
+/// The most GPUs whose cells repeat a label or a verdict that all share, beside one that differs.
 const WHOLE_CELLS: usize = 8;
 
-/// One part of a cell: its heading, its text, and how to say that every pair has that.
+/// One part of a cell.
 struct Part {
     heading: &'static str,
-    text: fn(&Pair) -> String,
+    /// There is none where it would say nothing.
+    text: fn(&Pair, &Report) -> Option<String>,
+    /// How to say that every pair has this pair's.
     for_all: fn(&Pair) -> String,
 }
 
-const PARTS: [Part; 3] = [
-    Part { heading: "label", text: label, for_all: |pair| format!("the label {}", label(pair)) },
-    Part {
-        heading: "CUDA's rank (0 is best)",
-        text: |pair| pair.rank().map_or("-".into(), |rank| rank.to_string()),
-        for_all: |pair| pair.rank().map_or("no rank".into(), |rank| format!("CUDA's rank {rank}")),
+const LABEL: Part = Part {
+    heading: "label",
+    text: |pair, _| {
+        pair.labels
+            .filter(|all| (all.closest, all.farthest) != (Label::Pix, Label::Sys))
+            .map(|_| label(pair))
     },
-    Part {
-        heading: "verdict",
-        text: |pair| look(pair).0.into(),
-        for_all: |pair| format!("the verdict {}", pair.verdict()),
-    },
-];
+    for_all: |pair| format!("the label {}", label(pair)),
+};
 
-/// What all cells share is said once, if that spares the matrix or lets it fit.
+const RANK: Part = Part {
+    heading: "CUDA's rank (0 is best)",
+    text: |pair, _| pair.rank().map(|rank| rank.to_string()),
+    for_all: |pair| format!("CUDA's rank {}", pair.rank().unwrap_or_default()),
+};
+
+const VERDICT: Part = Part {
+    heading: "verdict",
+    text: |pair, report| {
+        (report.live || verdict(pair) != Verdict::Untested).then(|| look(pair).0.into())
+    },
+    for_all: |pair| match verdict(pair) {
+        Verdict::Unsupported => "no peer access".into(),
+        verdict => format!("the verdict {verdict}"),
+    },
+};
+
+/// What all cells share is said once, unless `verbose` is set.
 pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
     let (pairs, gpus) = (report.pairs(), report.controls.len());
-    let (mut shared, mut shown): (Vec<&Part>, Vec<&Part>) =
-        PARTS.iter().partition(|part| pairs.iter().map(part.text).all_equal());
-    let is_worth_it = if shown.is_empty() { gpus > 2 } else { gpus > WHOLE_CELLS };
-    if verbose || !is_worth_it {
-        (shared, shown) = (Vec::new(), PARTS.iter().collect());
-    }
-    if !shared.is_empty() {
+    let texts = |part: &Part| {
+        let text = part.text;
+        pairs.iter().map(move |pair| text(pair, report))
+    };
+    let mut shown = vec![&LABEL, &RANK, &VERDICT];
+    shown.retain(|part| texts(part).any(|text| text.is_some()));
+
+    let is_uniform = shown.iter().all(|part| texts(part).all_equal());
+    if !verbose && (is_uniform || gpus > WHOLE_CELLS) {
+        let shared = shown.extract_if(.., |part| texts(part).all_equal());
+        let parts = words::list(shared.map(|part| (part.for_all)(&pairs[0])));
         let all = words::gpus(report.controls.iter().map(|control| control.gpu.number));
-        let parts = words::list(shared.iter().map(|part| (part.for_all)(&pairs[0])));
-        page.text(format!("Every pair of {all} has {parts}.")).gap();
+        if !parts.is_empty() {
+            page.text(format!("Every pair of {all} has {parts}.")).gap();
+        }
+    }
+    let mut common_rank = String::new();
+    if let Ok(rank) = pairs.iter().filter_map(Pair::rank).all_equal_value()
+        && !verbose
+    {
+        shown.retain(|part| part.heading != RANK.heading);
+        common_rank = format!(" CUDA's rank is {rank} wherever it gives one.");
     }
     if shown.is_empty() {
         return;
     }
 
-    let cell = |pair: &Pair| look(pair).1.of(shown.iter().map(|part| (part.text)(pair)).join("/"));
+    let cell = |pair: &Pair| {
+        let text = shown.iter().filter_map(|part| (part.text)(pair, report)).join("/");
+        let tone = if (VERDICT.text)(pair, report).is_some() {
+            look(pair).1
+        } else {
+            Tone::of_label(pair.label())
+        };
+        tone.of(if text.is_empty() { "?" } else { &text })
+    };
     grid(page, report, "", cell, Vec::new());
+    if let [only] = shown[..]
+        && only.heading == LABEL.heading
+    {
+        if !common_rank.is_empty() {
+            page.gap().text(Tone::Faint.of(common_rank));
+        }
+        return;
+    }
     let mut key =
         format!("Row accesses column: {}.", shown.iter().map(|part| part.heading).join("/"));
-    if shown.iter().any(|part| part.heading == "verdict") {
-        let used = VERDICTS.iter().filter(|(verdict, ..)| report.count(*verdict) > 0);
+    if shown.iter().any(|part| part.heading == VERDICT.heading) {
+        let used = VERDICTS
+            .iter()
+            .filter(|row| texts(&VERDICT).any(|text| text.as_deref() == Some(row.1)));
         key += &format!(
             " {}.",
             used.map(|(_, short, _, meaning)| format!("{short} = {meaning}")).join("; ")
         );
     }
-    page.gap().text(Tone::Faint.of(key));
+    page.gap().text(Tone::Faint.of(key + &common_rank));
 }
 
-/// Without CUDA there are neither ranks nor verdicts, but there may be NVML's peer status.
-pub(super) fn add_labels(page: &mut Page, report: &Report) {
-    let is_refused = |pair: &Pair| pair.status.get().is_some_and(P2pStatus::is_refusal);
-    let cell = |pair: &Pair| match (is_refused(pair), pair.is_nvlink()) {
-        (true, true) => Tone::Bad.of(label(pair) + "/no"),
-        (true, false) => Tone::Plain.of(label(pair) + "/no"),
-        (false, _) => Tone::of_label(pair.label()).of(label(pair)),
-    };
-    grid(page, report, "", cell, Vec::new());
-    if report.pairs().iter().any(is_refused) {
-        page.gap().text(Tone::Faint.of("Row accesses column. no = NVML refuses peer access."));
+/// Where nothing was tested, NVML's refusal stands for CUDA's.
+fn verdict(pair: &Pair) -> Verdict {
+    if pair.verdict() == Verdict::Untested && pair.claim.known().is_none() && pair.is_refused() {
+        Verdict::Unsupported
+    } else {
+        pair.verdict()
     }
 }
 
@@ -113,6 +153,6 @@ fn label(pair: &Pair) -> String {
 }
 
 fn look(pair: &Pair) -> (&'static str, Tone) {
-    let row = VERDICTS.iter().find(|row| row.0 == pair.verdict());
+    let row = VERDICTS.iter().find(|row| row.0 == verdict(pair));
     row.map_or(("?", Tone::Caution), |&(_, short, tone, _)| (short, tone))
 }

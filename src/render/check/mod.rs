@@ -52,12 +52,8 @@ fn page(checked: &Checked<'_>) -> Page {
         Tone::Caution
     };
     page.text(tone.of(checked.summary())).gap();
-    match report.pairs() {
-        [] => {}
-        _ if topology.cuda().is_not_collected() && topology.all_records().is_empty() => {
-            cells::add_labels(&mut page, report)
-        }
-        _ => cells::add(&mut page, report, verbose),
+    if !report.pairs().is_empty() {
+        cells::add(&mut page, report, verbose);
     }
     remarks(page.gap(), report);
     if verbose && !report.pairs().is_empty() {
@@ -132,15 +128,18 @@ fn remarks(page: &mut Page, report: &Report) {
             Some(status) if status != P2pStatus::Ok => format!(" NVML says \"{}\".", status.in_words()),
             _ => String::new(),
         };
-        let copy = if copied {
-            "A copy still arrives, through the host."
-        } else {
-            "The copy through the host was not tested."
+        let copy = match (copied, report.live) {
+            (true, _) => " A copy still arrives, through the host.",
+            (false, true) => " The copy through the host was not tested.",
+            (false, false) if why.is_empty() => continue,
+            (false, false) => "",
         };
-        page.lead(
-            Tone::Strong.of("No peer access:"),
-            format!("{}.{why} {copy}", describe_pairs(pairs)),
-        );
+        let which = if pairs.len() == report.count(Verdict::Unsupported) {
+            words::count(pairs.len(), "ordered pair")
+        } else {
+            describe_pairs(pairs)
+        };
+        page.lead(Tone::Strong.of("No peer access:"), format!("{which}.{why}{copy}"));
     }
     if !report.live {
         return;

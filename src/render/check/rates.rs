@@ -5,14 +5,15 @@ use itertools::Itertools;
 use super::cells;
 use crate::answers::check::{Code, Pair, Report, Share};
 use crate::render::{Page, Span, Tone};
-use crate::snapshot::{Trial, Way};
+use crate::snapshot::{Mechanism, Trial, Way};
 use crate::util::words;
 
 /// The most GPUs whose routes each get a row, unless all is asked for.
 const LISTED_GPUS: usize = 3;
 
 pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
-    if verbose || report.controls.len() <= LISTED_GPUS {
+    let has_pairs = report.pairs().iter().any(|pair| best(pair.results.trial()).is_some());
+    if verbose || report.controls.len() <= LISTED_GPUS || !has_pairs {
         add_rows(page, report);
     } else {
         add_matrix(page, report);
@@ -26,15 +27,11 @@ fn best(trial: &Trial) -> Option<f64> {
 
 /// Each route's best way. One that `slow-pair` names is marked.
 fn add_matrix(page: &mut Page, report: &Report) {
-    if report.controls.iter().all(|control| best(control.host.trial()).is_none()) {
-        return;
-    }
     let slow = report.findings().iter().find(|finding| finding.code == Code::SlowPair);
-    let cell = |trial: &Trial, is_slow: bool| match best(trial) {
-        Some(rate) if is_slow => Tone::Bad.of(format!("{rate:.0}!")),
-        Some(rate) if rate < 10.0 => format!("{rate:.1}").into(),
-        Some(rate) => format!("{rate:.0}").into(),
-        None => "-".into(),
+    let cell = |trial: &Trial, is_slow: bool| {
+        let Some(rate) = best(trial) else { return "-".into() };
+        let figure = if rate < 10.0 { format!("{rate:.1}") } else { format!("{rate:.0}") };
+        if is_slow { Tone::Bad.of(figure + "!") } else { figure.into() }
     };
     let of_pair = |pair: &Pair| {
         cell(pair.results.trial(), slow.is_some_and(|slow| slow.pairs.contains(&pair.ids())))
@@ -42,12 +39,15 @@ fn add_matrix(page: &mut Page, report: &Report) {
     let hosts = report.controls.iter().map(|control| {
         cell(control.host.trial(), slow.is_some_and(|slow| slow.to_host.contains(&control.gpu.id)))
     });
-    let hosts = [Tone::Strong.of("host")].into_iter().chain(hosts).collect();
-    cells::grid(page.gap(), report, "GB/s", of_pair, vec![hosts]);
+    let has_hosts = report.controls.iter().any(|control| best(control.host.trial()).is_some());
+    let hosts = has_hosts.then(|| [Tone::Strong.of("host")].into_iter().chain(hosts).collect());
+    cells::grid(page.gap(), report, "GB/s", of_pair, Vec::from_iter(hosts));
     let marks = if slow.is_some() { " ! marks an outlier." } else { "" };
-    page.gap().text(Tone::Faint.of(format!(
-        "The best of the four ways; `--verbose` has them all, and the latency.{marks}"
-    )));
+    page.gap().text(
+        Tone::Faint.of(format!(
+            "The best way of each route; `--verbose` has all that was measured.{marks}"
+        )),
+    );
 }
 
 /// For each round of transfers at once: the range of the rates, and the links that were shared.
@@ -88,20 +88,23 @@ fn add_rows(page: &mut Page, report: &Report) {
         let node = control.host_node.map(|node| format!(" {node}")).unwrap_or_default();
         (format!("{} host{node}", control.gpu), control.host.trial(), control.nominal)
     });
-    let pairs = report
-        .pairs()
-        .iter()
-        .map(|pair| (format!("{} {}", pair.from(), pair.to()), pair.results.trial(), pair.nominal));
+    let pairs = report.pairs().iter().map(|pair| {
+        let via = if pair.results.by(Mechanism::InProcess).is_none() { " via host" } else { "" };
+        (format!("{} {}{via}", pair.from(), pair.to()), pair.results.trial(), pair.nominal)
+    });
     let rows: Vec<Vec<Span>> =
         hosts.chain(pairs).filter_map(|(name, trial, nominal)| row(name, trial, nominal)).collect();
     if !rows.is_empty() {
         let heading =
             ["GB/s", "Kernel rd", "Kernel wr", "Copy rd", "Copy wr", "Route allows", "Latency"];
-        page.gap().list(&heading, rows).gap();
-        page.text(Tone::Faint.of(
-            "The first device reads or writes the second; a host's number is its NUMA node. The best way of a healthy \
-             route gives 74-94% of what it allows over NVLink, and 49-91% over PCIe.",
-        ));
+        let mut key = String::from("The first device reads or writes the second.");
+        if report.controls.iter().any(|control| control.host_node.is_some()) {
+            key += " A host's number is its NUMA node.";
+        }
+        if rows.iter().any(|row| row[5].0 != "-") {
+            key += " The best way of a healthy route gives 74-94% of what it allows over NVLink, and 49-91% over PCIe.";
+        }
+        page.gap().sparse_list(&heading, rows).gap().text(Tone::Faint.of(key));
     }
     if !report.shares.is_empty() {
         page.gap().list(&SHARE_HEADING, report.shares.iter().map(shared));
@@ -117,8 +120,7 @@ fn row(name: String, trial: &Trial, nominal: Option<f64>) -> Option<Vec<Span>> {
     let best = best(trial)?;
     let allowed = match nominal {
         Some(nominal) => format!("{nominal:.1} ({:.0}%)", 100.0 * best / nominal),
-        None if trial.ways.len() == 1 => "via host".into(),
-        None => "unknown".into(),
+        None => "-".into(),
     };
     let latency = trial.latency_ns.map_or("-".into(), |ns| format!("{ns:.0} ns"));
     Some(

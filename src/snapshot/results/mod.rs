@@ -51,6 +51,17 @@ pub(crate) enum Program {
     SimpleP2p,
 }
 
+impl Program {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Topo => "topo",
+            Self::Nvbandwidth => "nvbandwidth",
+            Self::P2pBandwidthLatencyTest => "p2pBandwidthLatencyTest",
+            Self::SimpleP2p => "simpleP2P",
+        }
+    }
+}
+
 /// How topo's own live test was run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
