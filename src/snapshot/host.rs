@@ -17,6 +17,9 @@ pub(crate) struct Host {
     pub(crate) driver: Fact<String>,
     /// From the `hypervisor` flag in `/proc/cpuinfo`; on Arm, from the DMI vendor.
     pub(crate) virtual_machine: Fact<bool>,
+    /// Whether topo ran in a container, by the file that its runtime leaves.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) container: bool,
     #[serde(default)]
     pub(crate) cpu: Cpu,
     /// From `/sys/devices/system/cpu/online`.

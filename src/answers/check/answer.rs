@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::{Policy, Report, Standing};
+use super::{Code, Finding, Fix, Policy, Remedy, Report, Standing};
 use crate::answers::{Answer, Unknown};
 use crate::topology::{Device, Hop, Topology};
 
@@ -38,6 +38,33 @@ impl Checked<'_> {
     /// The verdict, in a sentence or two.
     pub(crate) fn summary(&self) -> String {
         self.report.summary_under(&self.policy)
+    }
+
+    /// The one thing to do now, if anything is in a job's way.
+    pub(crate) fn first_aid(&self) -> Option<&Fix> {
+        let is_in_the_way = |finding: &&Finding| {
+            self.policy.objects_to(finding)
+                || finding.likely_cause
+                || matches!(finding.code, Code::DriverFailed | Code::MulticastFails)
+        };
+        // ACS can be read only by root, so its fix is within the reader's reach, but for in a container.
+        let may_change_the_host = !self.topology.host().container;
+        let urgency = |&(finding, fix): &(&Finding, &Fix)| match fix.remedy {
+            Remedy::Now if finding.code == Code::NcclFails => Some(0),
+            Remedy::Now if finding.likely_cause && may_change_the_host => Some(1),
+            Remedy::Workaround if fix.command.is_some() => Some(2),
+            Remedy::Now => Some(3),
+            Remedy::Lasting => Some(4),
+            Remedy::Workaround | Remedy::Next => Some(5),
+            Remedy::Surgery | Remedy::Suspect => None,
+        };
+        let findings = self.report.findings().iter().filter(is_in_the_way);
+        let gravest = findings.clone().map(Finding::severity).max();
+        let findings =
+            findings.filter(|finding| finding.likely_cause || Some(finding.severity) == gravest);
+        let fixes =
+            findings.flat_map(|finding| finding.advice.iter().map(move |fix| (finding, fix)));
+        fixes.filter(|one| urgency(one).is_some()).min_by_key(urgency).map(|(_, fix)| fix)
     }
 
     pub(crate) fn links(&self) -> Vec<DeviceLinks> {

@@ -69,7 +69,8 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
             fault.evidence.extend(fits_nothing.then(|| "No finding fits these pairs.".into()));
             *fault = fault
                 .clone()
-                .advise(Remedy::Next, format!("{next} The kernel may have logged more:"))
+                .advise(Remedy::Suspect, &next)
+                .advise(Remedy::Next, "See what the kernel has logged:")
                 .run("sudo dmesg | grep -E 'Xid|DMAR|AMD-Vi|AER'")
                 .or_avoid_peer_access();
         }
@@ -103,10 +104,10 @@ fn best_fit<'a>(
 }
 
 /// What to try for the pairs that no finding explains. It calls clean only what was read.
-fn next_step(case: &Case<'_>, findings: &[Finding], unexplained: &Pairs) -> &'static str {
+fn next_step(case: &Case<'_>, findings: &[Finding], unexplained: &Pairs) -> String {
     let pairs = || case.report.pairs().iter().filter(|pair| unexplained.contains(&pair.ids()));
     let has = |code: Code| findings.iter().any(|finding| finding.code == code);
-    if pairs().all(|pair| Verdict::of(pair.results.trial()) == Verdict::Ok) {
+    let text = if pairs().all(|pair| Verdict::of(pair.results.trial()) == Verdict::Ok) {
         "These pairs work within one process, so their route is sound. Try another driver version, and \
          outside any container."
     } else if pairs().all(Pair::is_nvlink) {
@@ -115,12 +116,7 @@ fn next_step(case: &Case<'_>, findings: &[Finding], unexplained: &Pairs) -> &'st
     } else if case.topology.is_virtual() {
         "A guest cannot see its host's ACS or IOMMU. Run `topo check` on the host."
     } else if !acs::was_read(case) && !case.topology.origin().has_sysfs() {
-        if pairs().any(|pair| pair.label().is_some_and(Label::is_switched)) {
-            "The usual cause between GPUs on one switch is ACS, which sends their traffic up to the CPU."
-        } else {
-            "The usual causes are an IOMMU that translates, which booting with iommu=pt ends, and a driver that claims \
-         access which GeForce cards lack."
-        }
+        return format!("The usual cause is {}.", suspects(pairs()));
     } else if !acs::was_read(case) {
         "ACS is the usual cause, and could not be read. Check again as root."
     } else if has(Code::AcsRedirect) || has(Code::IommuTranslating) {
@@ -131,7 +127,42 @@ fn next_step(case: &Case<'_>, findings: &[Finding], unexplained: &Pairs) -> &'st
     } else {
         "ACS and the IOMMU are clean, so suspect the driver, which on some cards claims access that \
          they lack; then the card. Try another driver version, then another slot."
+    };
+    text.into()
+}
+
+/// What is most often wrong on such routes, where the source shows neither ACS nor the IOMMU.
+fn suspects<'a>(pairs: impl Iterator<Item = &'a Pair>) -> String {
+    const DRIVER: &str = "a driver that claims peer access, which GeForce cards lack";
+    const ACS: &str = "ACS, on pairs that share a PCIe switch";
+    const IOMMU: &str = "the IOMMU, on pairs that pass through the CPU (boot with iommu=pt)";
+    const NVLINK: &str = "a link that is down or the fabric manager, on NVLink";
+
+    let mut fit = [(DRIVER, false), (ACS, false), (IOMMU, false), (NVLINK, false)];
+    for pair in pairs {
+        let may_be =
+            |is: fn(Label) -> bool| pair.labels.is_some_and(|labels| labels.iter().any(is));
+        let is_geforce = pair.from().description().is_some_and(|name| name.contains("GeForce"));
+        let here = [
+            is_geforce && !pair.is_nvlink(),
+            may_be(Label::is_switched),
+            may_be(|label| label <= Label::Phb),
+            pair.is_nvlink(),
+        ];
+        fit.iter_mut().zip(here).for_each(|((_, fits), here)| *fits |= here);
     }
+    itertools::join(fit.into_iter().filter(|&(_, fits)| fits).map(|(words, _)| words), "; or ")
+}
+
+/// For one who has a job that hangs, and a text that shows neither a fault nor its usual causes.
+pub(super) fn usual_suspect(case: &Case<'_>, findings: &[Finding]) -> Option<String> {
+    let has_fault = findings.iter().any(|finding| finding.severity == Severity::Fault);
+    if case.topology.origin().has_sysfs() || acs::was_read(case) || has_fault {
+        return None;
+    }
+    let is_open = |pair: &&Pair| pair.verdict() == Verdict::Untested && !pair.is_refused();
+    let suspects = suspects(case.report.pairs().iter().filter(is_open));
+    (!suspects.is_empty()).then(|| format!("the usual suspect is {suspects}."))
 }
 
 /// The kinds of route that fail together, and how to say so.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::Pair;
+use crate::answers::nccl::VLLM_FLAG;
 use crate::snapshot::{BusId, FunctionId};
 use crate::topology::Device;
 
@@ -128,14 +129,18 @@ pub struct Fix {
     pub(crate) command: Option<String>,
 }
 
-/// Fix is given in this order.
+/// Advice is given in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Remedy {
     Lasting,
     /// Works at once, and may not survive a reboot.
     Now,
+    /// The same, but it takes such care that it is shown only on request.
+    Surgery,
     /// Avoids the fault without curing it.
     Workaround,
+    /// Where to look for a cause that was not found.
+    Suspect,
     /// A way to learn more.
     Next,
 }
@@ -236,6 +241,15 @@ impl Finding {
         self
     }
 
+    /// Gives the last advice a line that sets variables, with vLLM's flag if they do not reach all of vLLM.
+    pub(super) fn set(self, variables: impl fmt::Display, breaks_vllm: bool) -> Self {
+        if breaks_vllm {
+            self.run(format!("export {variables}  # and give vLLM {VLLM_FLAG}"))
+        } else {
+            self.run(format!("export {variables}"))
+        }
+    }
+
     pub(super) fn or_avoid_peer_access(self) -> Self {
         Self { avoidable: true, ..self }
     }
@@ -261,10 +275,10 @@ impl Fix {
 impl Remedy {
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Self::Now => "now",
+            Self::Now | Self::Surgery => "now",
             Self::Lasting => "lasting",
             Self::Workaround => "workaround",
-            Self::Next => "next",
+            Self::Suspect | Self::Next => "next",
         }
     }
 }

@@ -20,8 +20,7 @@ use std::sync::Arc;
 #[cfg(feature = "cli")]
 pub(crate) use answer::{Checked, DeviceLinks, NotChecked, taken};
 pub(crate) use control::Control;
-pub(crate) use finding::Code;
-use finding::Remedy;
+pub(crate) use finding::{Code, Remedy};
 pub use finding::{Finding, Fix, Severity};
 pub use pair::Pair;
 pub(crate) use pair::describe_pairs;
@@ -68,6 +67,8 @@ pub struct Report {
     pub(crate) modelled: bool,
     /// Whether its source has a message of a program that failed.
     quotes_a_job: bool,
+    /// What to suspect if a job hangs, where the source shows too little.
+    pub(crate) suspect: Option<String>,
     /// What it could not tell.
     pub(crate) unknowns: Vec<Unknown>,
 }
@@ -99,6 +100,7 @@ impl Report {
             nccl_test: topology.nccl_test().clone(),
             nccl_passed: Vec::new(),
             unknowns: Vec::new(),
+            suspect: None,
             live: topology.live().known().is_some(),
 
             modelled: topology.is_modelled(),
@@ -118,8 +120,10 @@ impl Report {
         let (mut findings, doubts) = (rules::findings(&case), rules::doubts(&case));
         causes::attribute(&case, &mut findings);
         findings.sort_by_key(Finding::precedence);
+        let suspect = causes::usual_suspect(&case, &findings);
         report.findings = findings.into_iter().map(|finding| completed(&case, finding)).collect();
         report.unknowns.extend(doubts);
+        report.suspect = suspect;
         report
     }
 

@@ -46,62 +46,67 @@ fn job_on<'a>(topology: &'a Topology<'a>) -> Job<'a> {
 }
 
 /// Adds the narrowest settings that keep NCCL off the routes of a finding.
-pub(super) fn advise(case: &Case<'_>, finding: Finding) -> Finding {
+pub(super) fn advise(case: &Case<'_>, mut finding: Finding) -> Finding {
     let job = job_on(case.topology);
-    let texts = [between_gpus(&job, &finding), towards_nics(&job, &finding)];
-    texts
-        .into_iter()
-        .flatten()
-        .fold(finding, |finding, text| finding.advise(Remedy::Workaround, text))
+
+    if let Some((text, change)) = between_gpus(&job, &finding) {
+        let breaks_vllm = case.report.nccl.breaks_vllm;
+        finding = finding.advise(Remedy::Workaround, text).set(change, breaks_vllm);
+    }
+    if let Some(level) = towards_nics(&job, &finding) {
+        const THROUGH_HOST: &str = "Send the data of these NICs through host memory. That is slower, and leaves peer \
+        access between GPUs alone.";
+        finding = finding
+            .advise(Remedy::Workaround, THROUGH_HOST)
+            .set(format!("{}={level}", Variable::NetGdrLevel.name()), false);
+    }
+    finding
 }
 
 /// A pair that passed its test needs no workaround, whatever the finding says of it.
-fn between_gpus(job: &Job<'_>, finding: &Finding) -> Option<String> {
+fn between_gpus(job: &Job<'_>, finding: &Finding) -> Option<(String, Change)> {
     let checked = job.topology();
     let concerned = job.pairs.iter().filter(|pair| finding.pairs.contains(&pair.ids()));
     let suspects = concerned.filter(|pair| !checked.pair_passed(pair.from, pair.to)).collect_vec();
     if suspects.iter().any(|pair| checked.is_faulty_pair(pair.from, pair.to)) {
         let remedy = Advice::new(job, checked).remedies.into_iter().next()?;
-        return Some(format!("{remedy} keeps NCCL off every failing pair. {}", remedy.cost()));
+        return Some((format!("Keep NCCL off every failing pair. {}", remedy.cost()), remedy));
     }
     let level = job.level_avoiding(suspects.iter().map(|pair| (pair.from, pair.to)))?;
     // Nothing was seen to fail or to work, so this is no occasion to go beyond the default.
     let change = Change::to_level(job, checked, level.min(PathType::Pxb));
     if suspects.iter().any(|pair| pair.may_be_direct()) {
-        return Some(format!("{change} keeps NCCL off these pairs. {}", change.cost()));
+        return Some((format!("Keep NCCL off these pairs. {}", change.cost()), change));
     }
-    Some(format!(
-        "NCCL does not use these pairs as it is set, and {change} keeps it so in any job."
+    Some((
+        "NCCL does not use these pairs as it is set, and this keeps it so in any job.".into(),
+        change,
     ))
 }
 
 /// No setting of peer access changes the way to a NIC.
-fn towards_nics(job: &Job<'_>, finding: &Finding) -> Option<String> {
+fn towards_nics(job: &Job<'_>, finding: &Finding) -> Option<PathType> {
     let is_concerned = |device: &&Device| finding.devices.contains(&device.id);
     let gpus = job.gpus.iter().copied().filter(is_concerned);
     let nics = job.topology().nics().filter(is_concerned).collect_vec();
-    let level = job.gdr_level_avoiding(gpus.cartesian_product(nics))?;
-    Some(format!(
-        "{}={level} sends the data of these NICs through host memory, more slowly, and leaves peer \
-         access between GPUs alone.",
-        Variable::NetGdrLevel.name()
-    ))
+    job.gdr_level_avoiding(gpus.cartesian_product(nics))
 }
 
 impl NcclForecast {
     pub(crate) fn summary(&self) -> String {
-        let mut sentences = vec![if self.beyond_help.is_empty() {
-            self.totals.summary()
-        } else {
+        let mut sentences = Vec::new();
+        if !self.beyond_help.is_empty() {
             let gpus = words::gpus(self.beyond_help.iter().copied());
-            format!("No setting of NCCL's helps a job on {gpus}.")
-        }];
+            sentences.push(format!("No setting of NCCL's helps a job on {gpus}."));
+        } else if !self.totals.is_unknown() || self.needed.is_none() {
+            sentences.push(self.totals.summary());
+        }
         if let Some(change) = &self.needed {
             sentences.push(match self.exposed {
                 0 => format!("With {change} it starts."),
                 count => {
                     format!(
-                        "Unless you set {change}, it uses {}.",
+                        "Unless you set {change}, a job can meet {}.",
                         words::count(count, "failing pair")
                     )
                 }

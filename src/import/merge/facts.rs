@@ -269,13 +269,23 @@ impl Merger {
     }
 
     fn host(&mut self, ours: &mut Host, theirs: Host) {
-        let Host { name, kernel, driver, virtual_machine, cpu, cpus, cpuset_cpus, cpuset_nodes } =
-            theirs;
+        let Host {
+            name,
+            kernel,
+            driver,
+            virtual_machine,
+            container,
+            cpu,
+            cpus,
+            cpuset_cpus,
+            cpuset_nodes,
+        } = theirs;
         let Cpu { architecture, vendor, family, model } = cpu;
         self.agree("the host's name", &mut ours.name, name);
         self.agree("the driver", &mut ours.driver, driver);
         fill(&mut ours.kernel, kernel);
         fill(&mut ours.virtual_machine, virtual_machine);
+        ours.container |= container;
         fill(&mut ours.cpus, cpus);
         fill(&mut ours.cpuset_cpus, cpuset_cpus);
         fill(&mut ours.cpuset_nodes, cpuset_nodes);

@@ -13,6 +13,10 @@ use crate::snapshot::{Architecture, Cpu, Fact, Host, Nccl, NumaNode};
 const HYPERVISORS: [&str; 5] =
     ["QEMU", "VMware", "Xen", "Microsoft Corporation", "Cloud Hypervisor"];
 
+/// What Docker, Podman, Kubernetes and Apptainer leave in a container.
+const CONTAINER_MARKS: [&str; 4] =
+    [".dockerenv", "run/.containerenv", "run/secrets/kubernetes.io", ".singularity.d"];
+
 impl Sysfs {
     pub(super) fn numa_nodes(&self) -> Fact<BTreeMap<u32, NumaNode>> {
         let names = self.list::<Node>().entries();
@@ -37,6 +41,7 @@ impl Sysfs {
             let kernel = self.folder("proc/sys/kernel");
             host.name = kernel.optional("hostname");
             host.kernel = kernel.optional("osrelease");
+            host.container = CONTAINER_MARKS.iter().any(|mark| self.folder("").path(mark).exists());
             let info = self.first_cpu();
             host.cpu = info.known().map(CpuInfo::cpu).unwrap_or_default();
             host.virtual_machine = info.and_then(|info| info.hypervisor_flag()).or_else(|| {

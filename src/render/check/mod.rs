@@ -1,8 +1,9 @@
-//! The report of `topo check` for people: the answer, the matrix, then causes and fixes.
+//! The report of `topo check` for people: the verdict and the fix, then the matrix and the evidence.
 
 mod both_directions;
 mod cells;
 mod details;
+mod findings;
 mod junit;
 mod rates;
 mod soak;
@@ -41,7 +42,7 @@ impl Export for Checked<'_> {
 
 /// `verbose` lists every pair, and shows every finding's fixes even beside a likely cause.
 fn page(checked: &Checked<'_>) -> Page {
-    let &Checked { topology, ref report, ref policy, verbose } = checked;
+    let &Checked { topology, ref report, verbose, .. } = checked;
     let mut page = Page::default();
     let gravest = report.findings().iter().map(Finding::severity).max();
     let tone = if checked.found() || gravest == Some(Severity::Fault) {
@@ -51,9 +52,9 @@ fn page(checked: &Checked<'_>) -> Page {
     } else {
         Tone::Caution
     };
-    page.text(tone.of(checked.summary())).gap();
+    findings::add_opening(page.text(tone.of(checked.summary())), checked);
     if !report.pairs().is_empty() {
-        cells::add(&mut page, report, verbose);
+        cells::add(page.gap(), report, verbose);
     }
     remarks(page.gap(), report);
     if verbose && !report.pairs().is_empty() {
@@ -63,22 +64,12 @@ fn page(checked: &Checked<'_>) -> Page {
     both_directions::add(&mut page, report);
     soak::add(&mut page, report, verbose);
 
-    let focused = !verbose && report.findings().iter().any(Finding::is_likely_cause);
-    let mut held_back = false;
-    for finding in report.findings() {
-        let in_full = !focused || finding.likely_cause || finding.severity == Severity::Fault;
-        held_back |= !in_full && !finding.advice.is_empty();
-        add_finding(page.gap(), finding, policy.allows(finding), in_full);
-    }
-    if held_back {
-        page.text(
-            Tone::Faint
-                .of("(`--verbose` shows the fixes for every finding, not only the likely cause.)"),
-        );
-    }
+    findings::add_all(&mut page, checked);
     if !report.nccl_passed.is_empty() {
         page.gap().text(report.nccl_passed.join(" "));
-    } else if report.nccl.totals.pairs > 0 {
+    } else if report.nccl.totals.pairs > 0
+        && (!report.nccl.totals.is_unknown() || report.nccl.needed.is_some())
+    {
         page.gap().text(report.nccl.summary());
         if tone == Tone::Good {
             page.text("`topo check --nccl` runs your job's own NCCL too.");
@@ -170,33 +161,4 @@ fn grouped<T, K: Ord>(
     let mut groups: BTreeMap<K, Vec<T>> = BTreeMap::new();
     items.for_each(|item| groups.entry(key(&item)).or_default().push(item));
     groups
-}
-
-fn add_finding(page: &mut Page, finding: &Finding, allowed: bool, in_full: bool) {
-    let tone = match finding.severity {
-        Severity::Fault => Tone::Bad,
-        Severity::Warning => Tone::Caution,
-        Severity::Note => Tone::Strong,
-    };
-    let likely = if finding.likely_cause { ", the likely cause" } else { "" };
-    let allowed = if allowed { " (allowed)" } else { "" };
-    page.lead(
-        tone.of(format!("{} {}{likely}{allowed}:", finding.severity, finding.code())),
-        &finding.summary,
-    );
-    if !in_full {
-        return;
-    }
-    for evidence in &finding.evidence {
-        page.item("", evidence);
-    }
-    for advice in &finding.advice {
-        page.item(
-            Tone::Strong.of(format!("{}:", words::capitalised(advice.remedy.name()))),
-            &advice.text,
-        );
-        if let Some(command) = &advice.command {
-            page.command(command);
-        }
-    }
 }

@@ -81,14 +81,14 @@ impl<'a> Redirect<'a> {
             finding = finding.advise(Remedy::Lasting, KEEP);
         } else {
             let lasting = format!(
-                "Turn ACS off in the firmware, or boot with the option below (quoted, for GRUB). {COST}."
+                "Turn ACS off in the firmware, or add this to GRUB_CMDLINE_LINUX with its quotes, since GRUB stops at a semicolon. {COST}."
             );
             finding = finding
                 .advise(Remedy::Lasting, lasting)
-                .run(format!("pci=disable_acs_redir={}", self.ports.keys().join(";")))
+                .run(format!("'pci=disable_acs_redir={}'", self.ports.keys().join(";")))
                 .advise(
                     Remedy::Now,
-                    "At the same cost, clear the redirect bits until the next reboot:",
+                    format!("Clear ACS's redirect bits until the next reboot. {COST}."),
                 )
                 .run(format!(
                     "for p in {ports}; do sudo setpci -s $p ECAP_ACS+6.w=0:{:x}; done",

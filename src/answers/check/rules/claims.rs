@@ -170,7 +170,8 @@ pub(super) fn over_nvlink(case: &Case<'_>) -> Option<Finding> {
         .because(reasons)
         .on_pairs(pairs)
         .advise(Remedy::Lasting, RESET)
-        .advise(Remedy::Workaround, "NCCL_IGNORE_DISABLED_P2P=1 lets NCCL go on, through the host.")
+        .advise(Remedy::Workaround, "Let NCCL go on through the host, more slowly.")
+        .set("NCCL_IGNORE_DISABLED_P2P=1", false)
         .advise(Remedy::Next, "See what the driver and the fabric manager logged:")
         .run("sudo dmesg | grep -E 'Xid|NVRM'; journalctl -u nvidia-fabricmanager");
     Some(finding)

@@ -110,10 +110,8 @@ pub(super) fn multicast_fails(case: &Case<'_>) -> Option<Finding> {
             format!("Setting it up: {failure}."),
             "The fabric manager has usually died or been restarted.".into(),
         ])
-        .advise(
-            Remedy::Workaround,
-            "NCCL_NVLS_ENABLE=0 keeps NCCL off it, and slows large all-reduces.",
-        );
+        .advise(Remedy::Workaround, "Keep NCCL off multicast, which slows large all-reduces.")
+        .set("NCCL_NVLS_ENABLE=0", false);
     Some(advise(case, finding))
 }
 

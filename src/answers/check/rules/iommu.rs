@@ -41,7 +41,7 @@ pub(super) fn translating(case: &Case<'_>) -> Option<Finding> {
     }
     let finding = finding
         .advise(Remedy::Lasting, format!("Boot with {option}. {COST}."))
-        .advise(Remedy::Now, UNBIND)
+        .advise(Remedy::Surgery, UNBIND)
         .run(format!("for g in {addresses}; do {write}; done"));
     Some(finding)
 }

@@ -5,7 +5,6 @@ use itertools::Itertools;
 use super::{Case, non_empty};
 use crate::answers::Unknown;
 use crate::answers::check::{Code, Finding, Remedy, Severity};
-use crate::answers::nccl::VLLM_FLAG;
 use crate::snapshot::{Ending, Fact, Message, NcclRun, Quoted};
 use crate::util::words;
 
@@ -23,13 +22,15 @@ pub(super) fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
         }
         Ending::Passed | Ending::Skipped(_) => return None,
     };
-    let summary = format!("NCCL fails in its {}: {how}.", first.step);
+    let known = Message::among(&first.said);
+    let cause = known.as_ref().map(|message| format!(" {}", message.cause)).unwrap_or_default();
+    let summary = format!("NCCL fails in its {}: {how}.{cause}", first.step);
     let mut finding = Finding::new(Code::NcclFails, Severity::Fault, summary)
         .blaming(test.ranks.iter().copied())
         .because([format!("The library is {}.", test.library)])
         .because(first.said.iter().map(|warning| format!("It says: {warning}")));
-    if let Some(Message { cause, fix, .. }) = Message::among(&first.said) {
-        finding = finding.because([cause.into()]).advise(Remedy::Lasting, fix);
+    if let Some(message) = known {
+        finding = finding.advise(Remedy::Lasting, message.fix);
     }
     if test.best().is_some_and(|run| run.setting.is_empty()) {
         let finding =
@@ -39,13 +40,10 @@ pub(super) fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
         );
     }
     if let Some(run) = test.best() {
-        let flag = if case.report.nccl.breaks_vllm {
-            format!(" vllm serve MODEL {VLLM_FLAG}")
-        } else {
-            String::new()
-        };
         return Some(
-            finding.advise(Remedy::Now, "NCCL passed with this:").run(run.variables() + &flag),
+            finding
+                .advise(Remedy::Now, "Use this setting, under which NCCL passed.")
+                .set(run.variables(), case.report.nccl.breaks_vllm),
         );
     }
     let tried = later.iter().filter(|run| run.ending.is_fault()).map(NcclRun::variables);
@@ -68,8 +66,8 @@ pub(super) fn quoted(case: &Case<'_>) -> Vec<Finding> {
             .advise(Remedy::Lasting, message.fix);
         if let Some((name, value)) = message.setting {
             finding = finding
-                .advise(Remedy::Workaround, "This should get NCCL round it:")
-                .run(format!("{name}={value}"));
+                .advise(Remedy::Workaround, "This setting should get NCCL round it.")
+                .set(format!("{name}={value}"), false);
         }
         Some(finding)
     };

@@ -145,9 +145,9 @@ pub(super) fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
         finding
             .advise(
                 Remedy::Workaround,
-                "Peer access is slower here than none, so time your job with:",
+                "Peer access is slower here than none, so time your job without it.",
             )
-            .run("NCCL_P2P_DISABLE=1")
+            .set("NCCL_P2P_DISABLE=1", false)
     } else {
         finding
     };

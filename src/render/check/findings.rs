@@ -1,0 +1,92 @@
+//! The findings of a check: what to know and do at once, and then each with its evidence.
+
+use std::ptr;
+
+use crate::answers::check::{Checked, Remedy};
+use crate::render::{Page, Tone};
+use crate::{Finding, Fix, Severity};
+
+/// What follows the verdict.
+pub(super) fn add_opening(page: &mut Page, checked: &Checked<'_>) {
+    if let Some(cause) = likeliest(checked) {
+        page.lead(Tone::Strong.of("Likely cause:"), &cause.summary);
+    } else if let Some(suspect) = suspect(checked) {
+        page.lead(Tone::Strong.of(title(suspect.remedy)), &suspect.text);
+    } else if let Some(suspect) = &checked.report.suspect {
+        page.lead(Tone::Strong.of("If a job hangs,"), suspect);
+    }
+    if let Some(fix) = checked.first_aid() {
+        page.lead(Tone::Strong.of("Do this now:"), &fix.text);
+        if let Some(command) = &fix.command {
+            page.command(command);
+        }
+    }
+}
+
+fn likeliest<'a>(checked: &'a Checked<'_>) -> Option<&'a Finding> {
+    checked.report.findings().iter().find(|finding| finding.likely_cause)
+}
+
+fn suspect<'a>(checked: &'a Checked<'_>) -> Option<&'a Fix> {
+    let mut fixes = checked.report.findings().iter().flat_map(Finding::advice);
+    fixes.find(|fix| fix.remedy == Remedy::Suspect).filter(|_| likeliest(checked).is_none())
+}
+
+/// Beside a likely cause, the other warnings are only named, unless all is asked for.
+pub(super) fn add_all(page: &mut Page, checked: &Checked<'_>) {
+    let is_focused = !checked.verbose && likeliest(checked).is_some();
+    let said = [checked.first_aid(), suspect(checked)];
+    let is_said = |fix: &Fix| {
+        said.iter().flatten().any(|other| other.text == fix.text && other.command == fix.command)
+    };
+    let mut is_more = false;
+    for finding in checked.report.findings() {
+        add_heading(page.gap(), checked, finding);
+        if is_focused && !finding.likely_cause && finding.severity != Severity::Fault {
+            is_more |= !finding.advice.is_empty();
+            continue;
+        }
+        for evidence in &finding.evidence {
+            page.item("", evidence);
+        }
+        for fix in finding.advice.iter().filter(|fix| !is_said(fix)) {
+            if fix.remedy == Remedy::Surgery && !checked.verbose {
+                is_more = true;
+                continue;
+            }
+            page.item(Tone::Strong.of(title(fix.remedy)), &fix.text);
+            if let Some(command) = &fix.command {
+                page.command(command);
+            }
+        }
+    }
+    if is_more {
+        page.gap().text(Tone::Faint.of("`--verbose` shows more fixes."));
+    }
+}
+
+fn add_heading(page: &mut Page, checked: &Checked<'_>, finding: &Finding) {
+    let tone = match finding.severity {
+        Severity::Fault => Tone::Bad,
+        Severity::Warning => Tone::Caution,
+        Severity::Note => Tone::Strong,
+    };
+    let likely = if finding.likely_cause { ", the likely cause" } else { "" };
+    let allowed = if checked.policy.allows(finding) { " (allowed)" } else { "" };
+    let is_in_the_opening = likeliest(checked).is_some_and(|cause| ptr::eq(cause, finding));
+    let has_more = !finding.evidence.is_empty();
+    page.lead(
+        tone.of(format!("{} {}{likely}{allowed}:", finding.severity, finding.code())),
+        if is_in_the_opening && has_more { "" } else { &finding.summary },
+    );
+}
+
+fn title(remedy: Remedy) -> &'static str {
+    match remedy {
+        Remedy::Lasting => "Fix:",
+        Remedy::Now | Remedy::Surgery => "For now:",
+        Remedy::Workaround => "Workaround:",
+        Remedy::Suspect => "Where to look:",
+        Remedy::Next => "Next:",
+    }
+}
