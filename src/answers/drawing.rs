@@ -28,6 +28,13 @@ impl<'a> Drawing<'a> {
         Self { outline: Outline::new(topology, all), report: Report::new(topology), provenance }
     }
 
+    /// The link that carries a branch's data to the host, such as `Gen4 x16` or `C2C`.
+    pub(crate) fn link(&self, branch: &Branch<'_>) -> Option<String> {
+        let devices = self.outline.devices_at(branch.node);
+        let bypass = devices.first().and_then(|device| self.outline.topology.host_link(device));
+        bypass.map(String::from).or_else(|| Some(branch.hop?.link()?.to_string()))
+    }
+
     /// The faults and warnings that concern one branch itself.
     pub(crate) fn marks(&self, branch: &Branch<'_>) -> Vec<(Spot, Code, Severity)> {
         let findings = self.report.findings().iter();

@@ -9,6 +9,7 @@ use crate::answers::{Answer, Unknown};
 use crate::snapshot::{BusId, Fact, Labels, Matrix, Paste, Row};
 use crate::topology::{Device, Route, Topology};
 use crate::util::words;
+use crate::{Finding, Pair, Report, Severity};
 
 /// The answer of `topo path`: two devices, and what lies between them.
 pub(crate) struct PathView<'a> {
@@ -16,6 +17,35 @@ pub(crate) struct PathView<'a> {
     pub(crate) ends: [&'a Device; 2],
     /// There is none where NVLink hid the PCIe label in a matrix.
     pub(crate) route: Option<Route<'a>>,
+    /// What a check says of the machine, unless only the route is asked for.
+    pub(crate) report: Option<&'a Report>,
+}
+
+impl<'a> PathView<'a> {
+    /// The two as a pair of GPUs, in the order given.
+    pub(crate) fn pair(&self) -> Option<&'a Pair> {
+        self.report?.pairs().iter().find(|pair| [pair.from(), pair.to()] == self.ends)
+    }
+
+    /// The faults and warnings that concern the way between the two.
+    pub(crate) fn findings(&self) -> Vec<&'a Finding> {
+        let [from, to] = self.ends.map(|end| end.id);
+        let hops = self.route.into_iter().flat_map(|route| route.hops());
+        let places = hops.flat_map(|hop| [hop.port, Some(hop.function)]).flatten().collect_vec();
+        let concerns = |finding: &&Finding| {
+            if self.pair().is_some() && !finding.pairs.is_empty() {
+                return finding.pairs.contains(&(from, to));
+            }
+            let is_on_route = finding.ports.is_empty()
+                || places.iter().any(|place| finding.ports.contains(place));
+            let is_of_other_pairs = !finding.pairs.is_empty() && finding.ports.is_empty();
+            is_on_route
+                && !is_of_other_pairs
+                && (finding.devices.contains(&from) || finding.devices.contains(&to))
+        };
+        let all = self.report.into_iter().flat_map(Report::findings);
+        all.filter(|finding| finding.severity > Severity::Note).filter(concerns).collect()
+    }
 }
 
 /// The answer of `topo snapshot`, beside the file itself.

@@ -10,6 +10,7 @@ use clap::Args;
 use super::source::{Files, Source};
 use super::status::{CliError, Result, Status};
 use super::{output, values};
+use crate::Report;
 use crate::answers::drawing::Drawing;
 use crate::answers::views::{self, Overview, Recorded};
 use crate::probe::program::{self, RunError};
@@ -53,7 +54,7 @@ pub(super) fn tree(source: &Source, all: bool) -> Result {
 }
 
 pub(super) fn path(source: &Source, names: [&str; 2], format: Format) -> Result {
-    let snapshot = source.snapshot(&Scope::of(Depth::Links))?;
+    let snapshot = source.snapshot(&Scope::of(Depth::Health))?;
     let topology = Topology::new(&snapshot)?;
     let [from, to] = [topology.device(names[0])?, topology.device(names[1])?];
     if from == to {
@@ -63,7 +64,9 @@ pub(super) fn path(source: &Source, names: [&str; 2], format: Format) -> Result 
     if route.is_none() && topology.label(from, to).is_none() {
         return Err(CliError::unanswered(format!("the route from {from} to {to} is unknown")));
     }
-    let path = views::PathView { topology: &topology, ends: [from, to], route };
+    let report = Report::new(&topology);
+    let path =
+        views::PathView { topology: &topology, ends: [from, to], route, report: Some(&report) };
     output::deliver(&path, format, &source.provenance_of_tree(&snapshot))
 }
 

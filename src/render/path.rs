@@ -1,4 +1,4 @@
-//! Why a pair has its label: `topo path`.
+//! Why a pair has its label, and what is known of it: `topo path`.
 
 use serde_json::{Value, json};
 
@@ -10,6 +10,7 @@ use crate::snapshot::Fact;
 use crate::topology::{Device, Hop, Label, Labels, Node, Route, Topology};
 use crate::util::json::Object;
 use crate::util::words;
+use crate::{Finding, Pair, Severity, Verdict};
 
 impl Export for PathView<'_> {
     fn page(&self) -> Page {
@@ -19,20 +20,18 @@ impl Export for PathView<'_> {
             let lead = Tone::of_label(Some(label)).of(format!("{from} to {to} is {label}:"));
             page.lead(lead, self.nvlink_sentence(label)).gap();
         }
-        let Some(route) = self.route else { return page };
-
-        let pcie = route.labels();
-        let choices = itertools::join(pcie.iter(), " or ");
-        let lead = match self.topology.labels(from, to) {
-            Some(labels) if labels == pcie => format!("{from} to {to} is {choices}:"),
-            Some(_) => format!("Over PCIe it is {choices}:"),
-            None => format!("{from} to {to} is {choices} over PCIe:"),
-        };
-        page.lead(Tone::of_label(pcie.certain()).of(lead), self.explanation(route));
-        add_hops(page.gap(), &self.steps(route));
-        page.gap();
-        if let Some(sentence) = narrowest(route) {
-            page.text(sentence);
+        if let Some(route) = self.route {
+            self.add_pcie(&mut page, route);
+        }
+        if let Some(pair) = self.pair() {
+            add_results(page.gap(), pair);
+        }
+        for finding in self.findings() {
+            let tone = if finding.severity == Severity::Fault { Tone::Bad } else { Tone::Caution };
+            page.gap().lead(
+                tone.of(format!("{} {}:", finding.severity, finding.code())),
+                &finding.summary,
+            );
         }
         page
     }
@@ -45,6 +44,10 @@ impl Export for PathView<'_> {
             "label": self.label().map(|label| label.to_string()),
             "nominal_gb_per_s": rounded(self.topology.gb_per_s(from, to)),
             "pcie": self.route.map(|route| self.pcie_json(route)),
+            "nvml": self.pair().map(|pair| &pair.status),
+            "cuda": self.pair().map(|pair| &pair.claim),
+            "verdict": self.pair().map(|pair| pair.verdict().to_string()),
+            "findings": self.findings().into_iter().map(Finding::code).collect::<Value>(),
         })
         .into()
     }
@@ -53,6 +56,29 @@ impl Export for PathView<'_> {
 impl<'a> PathView<'a> {
     fn label(&self) -> Option<Label> {
         self.topology.label(self.ends[0], self.ends[1])
+    }
+
+    fn add_pcie(&self, page: &mut Page, route: Route<'a>) {
+        let ([from, to], pcie) = (self.ends, route.labels());
+        let choices = itertools::join(pcie.iter(), " or ");
+        let lead = match self.topology.labels(from, to) {
+            Some(labels) if labels == pcie => format!("{from} to {to} is {choices}:"),
+            Some(_) => format!("Over PCIe it is {choices}:"),
+            None => format!("{from} to {to} is {choices} over PCIe:"),
+        };
+        page.lead(Tone::of_label(pcie.certain()).of(lead), self.explanation(route));
+        add_hops(page.gap(), &self.steps(route));
+
+        let bypass = self.ends.iter().find_map(|end| Some((end, self.topology.host_link(end)?)));
+        if let Some((gpu, link)) = bypass {
+            page.gap().text(format!(
+                "{gpu} reaches its CPU over {link}, so its PCIe link sets no limit."
+            ));
+        } else if let Some(sentence) =
+            narrowest(route).filter(|_| !self.pair().is_some_and(Pair::is_refused))
+        {
+            page.gap().text(sentence);
+        }
     }
 
     fn pcie_json(&self, route: Route<'_>) -> Value {
@@ -151,6 +177,33 @@ impl<'a> PathView<'a> {
     }
 }
 
+/// What the drivers claim, and what a test found.
+fn add_results(page: &mut Page, pair: &Pair) {
+    let mut sentences = Vec::new();
+    if pair.is_refused() {
+        sentences.push(
+            "The driver denies this pair peer access, so a copy goes through host memory.".into(),
+        );
+    } else if pair.is_claimed() {
+        let rank = pair.rank().map(|rank| format!(", with rank {rank}")).unwrap_or_default();
+        sentences.push(format!("CUDA claims peer access{rank}."));
+    }
+    let result = match pair.verdict() {
+        Verdict::Ok => Some("In its test, all data arrived."),
+        Verdict::Broken => Some("In its test, the data was wrong."),
+        Verdict::Hang => Some("Its test hung."),
+        Verdict::Error => Some("In its test, a call failed."),
+        Verdict::Untested if !pair.is_refused() => {
+            Some("No data was tested; `topo check` does that.")
+        }
+        Verdict::Untested | Verdict::Unsupported => None,
+    };
+    sentences.extend(result.map(String::from));
+    sentences.extend(pair.gb_per_s().map(|rate| format!("It was measured at {rate:.1} GB/s.")));
+    let tone = if pair.verdict().is_fault() { Tone::Bad } else { Tone::Plain };
+    page.text(tone.of(sentences.join(" ")));
+}
+
 /// What the source would have to tell for one label to be left.
 fn open_question(labels: Labels) -> &'static str {
     match labels.closest {
@@ -196,7 +249,7 @@ fn narrowest(route: Route<'_>) -> Option<String> {
 /// A pair's route as evidence, in one line.
 pub(super) fn one_line(topology: &Topology<'_>, from: &Device, to: &Device) -> Option<String> {
     let route = topology.route(from, to)?;
-    let path = PathView { topology, ends: [from, to], route: Some(route) };
+    let path = PathView { topology, ends: [from, to], route: Some(route), report: None };
     let nvlink = path
         .label()
         .filter(|label| label.is_nvlink())

@@ -7,7 +7,7 @@ use super::{Page, Span, Tone, names};
 use crate::answers::check::{Severity, describe_pairs};
 use crate::answers::drawing::Drawing;
 use crate::snapshot::{Function, FunctionId};
-use crate::topology::{Branch, Device, Hop, Node, Outline};
+use crate::topology::{Branch, Device, Node, Outline};
 use crate::util::words;
 
 pub(super) fn page(drawing: &Drawing<'_>) -> Page {
@@ -53,7 +53,7 @@ impl Tree<'_> {
     fn add(&mut self, branch: &Branch<'_>, first: &str, rest: &str) {
         let mut line = vec![Tone::Faint.of(first)];
         line.extend(self.title(branch, first.is_empty()));
-        line.extend(branch.hop.and_then(Hop::link).map(|link| Tone::Near.of(format!("  {link}"))));
+        line.extend(self.drawing.link(branch).map(|link| Tone::Near.of(format!("  {link}"))));
         for (_, code, severity) in self.drawing.marks(branch) {
             let tone = if severity == Severity::Fault { Tone::Bad } else { Tone::Caution };
             line.push(tone.of(format!("  [{}]", code.name())));

@@ -93,15 +93,21 @@ impl Topology<'_> {
         (gpu.nvlinks.known().is_some() || gpu.name.known().is_some_and(is_named)).then_some(product)
     }
 
-    /// Whether a GPU reaches the host over C2C or NVLink, as on Grace and POWER9, so that its PCIe
-    /// link does not matter.
+    /// What a GPU reaches the host by, if that is not PCIe: C2C on Grace, or NVLink on POWER9.
+    pub(crate) fn host_link(&self, gpu: &Device) -> Option<&'static str> {
+        let facts = self.gpu(gpu);
+        if facts.is_some_and(|gpu| gpu.active_nvlinks().any(|bundle| bundle.remote == Remote::Cpu))
+        {
+            return Some("NVLink");
+        }
+        let by_driver = facts
+            .is_some_and(|gpu| gpu.c2c_links.get() > Some(0) || gpu.numa_node.known().is_some());
+        (by_driver || self.product(gpu).is_some_and(|product| product.c2c)).then_some("C2C")
+    }
+
+    /// Whether a GPU's PCIe link does not matter.
     pub(crate) fn bypasses_pcie(&self, gpu: &Device) -> bool {
-        let by_driver = self.gpu(gpu).is_some_and(|gpu| {
-            gpu.c2c_links.get() > Some(0)
-                || gpu.numa_node.known().is_some()
-                || gpu.active_nvlinks().any(|bundle| bundle.remote == Remote::Cpu)
-        });
-        by_driver || self.product(gpu).is_some_and(|product| product.c2c)
+        self.host_link(gpu).is_some()
     }
 }
 

@@ -6,7 +6,7 @@ use crate::answers::drawing::{Drawing, Spot};
 use crate::render::key_of;
 use crate::render::names::{address, function_kind, id, name, ports_down, via_switches};
 use crate::snapshot::IdSet;
-use crate::topology::{Branch, Device, DeviceKind, Hop, Node, Outline};
+use crate::topology::{Branch, Device, DeviceKind, Node, Outline};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Shape {
@@ -76,7 +76,10 @@ impl Figure {
             }
             // NICs side by side are drawn as one, or 32 of them would push the GPUs off the screen.
             let key = |nic: &Branch<'_>| {
-                (link(nic), drawing.marks(nic).iter().map(|mark| mark.1).collect::<Vec<_>>())
+                (
+                    link(drawing, nic),
+                    drawing.marks(nic).iter().map(|mark| mark.1).collect::<Vec<_>>(),
+                )
             };
             let alike = branch.below.iter().filter(|other| key(other) == key(below));
             let nics: Vec<&Device> = alike.flat_map(nics_at).collect();
@@ -85,7 +88,7 @@ impl Figure {
             drawn.insert(key(below)).then_some(Self { shape: Shape::Nic, lines, ..figure })
         });
         let (shape, mut lines) = look(outline, branch.node, with_models);
-        let (mut link, mut marked) = (link(branch), Vec::new());
+        let (mut link, mut marked) = (link(drawing, branch), Vec::new());
         for (spot, code, _) in drawing.marks(branch) {
             let words = if spot == Spot::Link { &mut link } else { &mut lines };
             words.push(code.name().into());
@@ -124,9 +127,9 @@ fn look(outline: &Outline<'_>, node: Node, with_models: bool) -> (Shape, Vec<Str
     (shape, lines.into_iter().flatten().collect())
 }
 
-fn link(branch: &Branch<'_>) -> Vec<String> {
+fn link(drawing: &Drawing<'_>, branch: &Branch<'_>) -> Vec<String> {
     let gap = (branch.after_gap && branch.hop.is_some()).then(|| "way unknown".to_owned());
-    let speed = branch.hop.and_then(Hop::link).map(|link| link.to_string());
+    let speed = drawing.link(branch);
     [gap, via_switches(branch.via.len()), speed].into_iter().flatten().collect()
 }
 
