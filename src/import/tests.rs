@@ -26,6 +26,18 @@ const FILES: [&str; 11] = [
     "nvlink-remote.txt",
 ];
 
+/// What other programs measured on that machine, or report of it.
+const MEASURED: [&str; 8] = [
+    "../measured/p2p-test.txt",
+    "../measured/nvbandwidth.txt",
+    "../measured/nvbandwidth.json",
+    "../measured/simple-p2p.txt",
+    "../measured/topology-query.txt",
+    "../measured/query.xml",
+    "../measured/nvlink-errors.txt",
+    "../measured/environment.txt",
+];
+
 fn fixture(name: &str) -> String {
     fs::read_to_string(format!("{}/tests/fixtures/imports/{name}", env!("CARGO_MANIFEST_DIR")))
         .unwrap()
@@ -81,6 +93,44 @@ fn a_cut_file_claims_nothing_that_the_whole_does_not() {
 }
 
 #[test]
+fn a_cut_measurement_gives_no_other_claim_rate_or_pass() {
+    for name in &MEASURED[..5] {
+        let text = fixture(name);
+        let results = |snapshot: &Snapshot| {
+            let mut results = BTreeSet::new();
+            for pair in Topology::new(snapshot)
+                .iter()
+                .flat_map(|topology| Report::new(topology).pairs().to_vec())
+            {
+                let name = format!("{} {}", pair.from(), pair.to());
+                results.extend(pair.claim.known().map(|claim| format!("{name} {}", claim.access)));
+                results.extend(pair.rank().map(|rank| format!("{name} rank {rank}")));
+                results
+                    .extend((pair.verdict() == crate::Verdict::Ok).then(|| format!("{name} ok")));
+                for (by, trial) in pair.results.trials() {
+                    results.extend(
+                        trial
+                            .ways
+                            .values()
+                            .filter_map(|way| way.gb_per_s)
+                            .map(|rate| format!("{name} {by:?} {rate}")),
+                    );
+                }
+            }
+            results
+        };
+        let whole = results(&machine(&text).unwrap());
+        assert!(!whole.is_empty(), "{name}");
+        for end in (0..text.len()).step_by(3) {
+            if let Ok(cut) = machine(&text[..end]) {
+                let wrong = results(&cut).difference(&whole).cloned().collect_vec();
+                assert!(wrong.is_empty(), "{name}, cut at {end}: {wrong:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_file_that_lost_its_second_half_is_refused_or_doubted() {
     for name in FILES {
         let text = fixture(name);
@@ -102,7 +152,7 @@ fn lspci_cut_in_the_first_line_of_a_function_is_doubted() {
 
 #[test]
 fn each_format_survives_saving_and_pasting() {
-    for name in FILES {
+    for name in FILES.into_iter().chain(MEASURED) {
         let text = fixture(name);
         let prefixed = |prefix: &str| text.lines().map(|line| format!("{prefix}{line}\n")).join("");
         let html = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");

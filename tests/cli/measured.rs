@@ -1,0 +1,122 @@
+//! What other programs measured, and what lies beside the matrix in a report.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::*;
+
+const MATRIX: &str = "--from tests/fixtures/imports/matrix.txt";
+
+fn fixture(name: &str) -> String {
+    fs::read_to_string(repository("tests/fixtures/measured").join(name)).unwrap()
+}
+
+#[test]
+fn speed_alone_passes_no_pair() {
+    let text = fixture("p2p-test.txt");
+    let run = topo("check - --format json").fed(&text, 0);
+    assert_eq!(run.with_verdict("ok"), []);
+    assert_eq!(run.with_verdict("unsupported").len(), 6);
+    assert_eq!(run.pair((0, 1))["test"]["ways"]["copy-write"]["gb_per_s"], 48.25);
+    // With no labels, a pair that is four times as fast as another accuses nobody.
+    assert_eq!(run.findings(), [""; 0]);
+
+    let run = topo(&format!("check --from - {MATRIX}")).fed(&text, 0);
+    assert!(run.out.starts_with("Read: the matrix and p2pBandwidthLatencyTest.\n"), "{}", run.out);
+    run.says("Speed proves nothing").says("the usual suspect is the IOMMU");
+}
+
+#[test]
+fn peer_access_that_is_slower_than_none_is_a_warning() {
+    let run = topo("check --strict -").fed(fixture("p2p-test.txt").replace("12.50", " 2.50"), 1);
+    run.says("slow-pair")
+        .says("a copy through the host gets 10.5")
+        .says("export NCCL_P2P_DISABLE=1");
+}
+
+#[test]
+fn nvbandwidth_gives_the_same_as_text_and_as_json() {
+    let [text, json] = ["nvbandwidth.txt", "nvbandwidth.json"]
+        .map(|name| topo("check - --format json").fed(fixture(name), 0));
+    assert_eq!(text.json(), json.json());
+    assert_eq!(text.with_verdict("ok").len(), 6);
+    text.says("nvbandwidth got the right data for 6 of 12");
+
+    let failed =
+        fixture("nvbandwidth.txt") + "Invalid value when checking the pattern at <0x7f00>\n";
+    let run = topo("check - --format json").fed(failed, 1);
+    assert_eq!((run.findings(), run.with_verdict("ok")), (vec!["p2p-broken:fault".into()], vec![]));
+}
+
+#[test]
+fn simple_p2p_speaks_for_its_one_pair() {
+    let failed = fixture("simple-p2p.txt");
+    assert_eq!(
+        topo("check - --format json").fed(&failed, 1).with_verdict("broken"),
+        [(0, 1), (1, 0)]
+    );
+    let run = topo(&format!("check --from - {MATRIX}")).fed(&failed, 1);
+    run.says("that order is assumed").says("export NCCL_P2P_DISABLE=1");
+    assert!(!run.out.contains("No data was tested"), "{}", run.out);
+
+    let (start, _) = failed.split_once("Verification").unwrap();
+    let passed = topo("check - --format json").fed(format!("{start}Test passed\n"), 0);
+    assert_eq!(passed.with_verdict("ok"), [(0, 1), (1, 0)]);
+    topo("check -").fed(start, 3).says("it hung, or is cut off");
+}
+
+#[test]
+fn ranks_are_set_beside_the_labels() {
+    let run = topo(&format!("check --from - {MATRIX}")).fed(fixture("topology-query.txt"), 0);
+    run.says("GPU0 X NV2/0 NODE/1 SYS/no");
+}
+
+#[test]
+fn the_xml_of_nvidia_smi_says_what_its_text_does() {
+    let text = topo("check --format json tests/fixtures/imports/query.txt").gives(0);
+    assert_eq!(topo("check --format json -").fed(fixture("query.xml"), 0).json(), text.json());
+}
+
+#[test]
+fn only_many_old_errors_are_a_warning() {
+    let text = fixture("nvlink-errors.txt");
+    topo("check --strict -").fed(&text, 1).says("link-errors (GPU1)");
+    topo("check --strict -").fed(text.replace("40000", "4"), 0);
+}
+
+#[test]
+fn the_environment_beside_a_matrix_counts() {
+    let text = fixture("environment.txt");
+    topo("-").fed(&text, 0).says("NVIDIA Example");
+    let run = topo("nccl - --format json").fed(&text, 0);
+    assert_eq!(run.json()["p2p_level"], json!({ "level": "SYS", "set_by": "NCCL_P2P_LEVEL" }));
+    run.says("depends on the driver allowing it");
+}
+
+#[test]
+fn each_known_message_alone_gets_its_answer() {
+    let table = fs::read_to_string(repository("data/messages.tsv")).unwrap();
+    for row in table.lines().filter(|line| !line.starts_with('#')) {
+        let [words, code, _, cause, ..] = row.split('\t').collect::<Vec<_>>()[..] else {
+            panic!("{row}")
+        };
+        if code != "-" {
+            topo("check -")
+                .fed(format!("node7: {words} (more)\n"), 1)
+                .says(code)
+                .says(cause)
+                .says("Do this now:");
+        }
+    }
+    topo("check -").fed("Nothing here.\n", 2).warns("nvbandwidth");
+}
+
+#[test]
+fn a_nic_of_no_known_node_is_not_called_near() {
+    let matrix = "GPU0 GPU1 NIC0 CPU Affinity NUMA Affinity\nGPU0 X PIX SYS 0-7 0\nGPU1 PIX X SYS 0-7 0\nNIC0 SYS SYS X\n";
+    assert_eq!(
+        topo("nccl - --format json").fed(matrix, 0).json()["gpus"]["GPU0"]["nic_path"],
+        "SYS"
+    );
+}
