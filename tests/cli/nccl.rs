@@ -48,7 +48,10 @@ fn by_default_peer_access_ends_at_the_cpu_except_for_two_gpus_on_amd() {
     assert_eq!(row(&intel, "-i 0,3"), ["SYS host"]);
     assert_eq!(row(&amd, "-i 0,3"), ["SYS peer"]);
     amd.live("nccl").gives(0).says("Before 2.23").says("prediction from the rules of NCCL 2.23 to");
-    amd.live("nccl").env("CUDA_VISIBLE_DEVICES", "3,0").gives(0).says("peer access for all 2");
+    amd.live("nccl")
+        .env("CUDA_VISIBLE_DEVICES", "3,0")
+        .gives(0)
+        .says("peer access in both directions");
     amd.live("nccl -i 9").gives(2);
 }
 
@@ -61,11 +64,11 @@ fn the_environment_beats_nccl_conf_and_the_report_says_which_decided() {
         command.env("HOME", rig.path(""));
         command
     };
-    nccl().gives(0).says("within NCCL_P2P_LEVEL=PHB").says("/.nccl.conf").says("for 6 of the 12");
+    nccl().gives(0).says("within NCCL_P2P_LEVEL=PHB").says("/.nccl.conf").says("for 6 of 12");
     nccl().env("NCCL_P2P_LEVEL", "SYS").gives(0).says("from the environment").says("for all 12");
     nccl().env("NCCL_P2P_DISABLE", "1").gives(0).says("host memory for all 12").says("overrides");
-    nccl().env("NCCL_CONF_FILE", "nowhere").gives(0).says("for 2 of the 12");
-    nccl().env("NCCL_P2P_LEVEL", "sys").gives(0).says("NCCL ignores it").says("for 2 of the 12");
+    nccl().env("NCCL_CONF_FILE", "nowhere").gives(0).says("for 2 of 12");
+    nccl().env("NCCL_P2P_LEVEL", "sys").gives(0).says("NCCL ignores it").says("for 2 of 12");
     let run = nccl().env("NCCL_GRAPH_FILE", "\x1b[2Jrings.xml").gives(0);
     assert!(!run.says("rings.xml").out.contains('\x1b'));
 }

@@ -22,7 +22,7 @@ fn failing_sys_pairs_cost_only_themselves_and_the_advice_cures_them() {
     nccl("table").env("NCCL_P2P_LEVEL", "SYS").gives(1).says("SYS FAILS");
     assert_eq!(nccl("env").gives(0).out, "export NCCL_P2P_LEVEL='PHB'\n");
     nccl("env").env("NCCL_P2P_DISABLE", "1").gives(0).says("NCCL_P2P_DISABLE='0'");
-    nccl("table").env("NCCL_P2P_LEVEL", "PHB").gives(0).says("peer access for 6 of the 12");
+    nccl("table").env("NCCL_P2P_LEVEL", "PHB").gives(0).says("peer access for 6 of 12");
 }
 
 #[test]
@@ -88,13 +88,13 @@ fn a_refusal_means_host_memory_on_pcie_and_a_stop_on_nvlink() {
 #[test]
 fn check_says_what_nccl_will_do_and_what_to_look_at_next() {
     let run = spread("").live(CHECK).gives(0);
-    run.says("NCCL will use peer access for 2 of the 12").says("NCCL_P2P_LEVEL=SYS would give");
+    run.says("NCCL will use peer access for 2 of 12").says("NCCL_P2P_LEVEL=SYS would give");
     assert!(!run.says("`topo check --nccl` runs").out.contains("vLLM"));
 
     let run = spread("nvlink 2 3 links=4\nfault 0 1 ones").live(CHECK).gives(1);
-    run.says("Workaround: NCCL_P2P_LEVEL=NVL keeps").says("--disable-custom-all-reduce");
+    run.says("export NCCL_P2P_LEVEL=NVL").says("--disable-custom-all-reduce");
     assert!(!run.out.contains("P2P_DISABLE") && !run.out.contains("--nccl`"));
-    spread("fault 0-2 3 drop").live(CHECK).gives(1).says("Workaround: NCCL_P2P_LEVEL=PHB keeps");
+    spread("fault 0-2 3 drop").live(CHECK).gives(1).says("export NCCL_P2P_LEVEL=PHB");
 
     let run = spread("nvlink 0 1 links=4\npeers 0-1 0-1 status=none").live(CHECK).gives(1);
     run.says("With NCCL_IGNORE_DISABLED_P2P=1 it starts.");
@@ -117,8 +117,8 @@ fn a_suspicion_gets_a_workaround_for_its_own_routes_only() {
         Rig::new(&SPREAD.replace(&port, &format!("{port} acs=0x001d")))
     };
     let run = redirecting("02").live("check --no-live").gives(0);
-    assert!(!run.says("Workaround: NCCL_NET_GDR_LEVEL=LOC").out.contains("NCCL_P2P"));
-    redirecting("00").sysfs("check").gives(0).says("Workaround: NCCL_P2P_LEVEL=NVL keeps");
+    assert!(!run.says("export NCCL_NET_GDR_LEVEL=LOC").out.contains("NCCL_P2P"));
+    redirecting("00").sysfs("check").gives(0).says("export NCCL_P2P_LEVEL=NVL");
     assert!(!redirecting("00").live(CHECK).gives(0).out.contains("NCCL_P2P_LEVEL=NVL"));
 }
 
@@ -127,6 +127,5 @@ fn a_suspicion_gets_a_workaround_for_its_own_routes_only() {
 fn a_refusal_over_nvlink_gets_one_setting_from_its_finding_and_from_the_model() {
     let rig = plain(2, "nvlink 0 1 links=4\npeers 0-1 0-1 status=none");
     let run = rig.live("check --no-live").gives(1);
-    run.says("Workaround: NCCL_IGNORE_DISABLED_P2P=1")
-        .says("With NCCL_IGNORE_DISABLED_P2P=1 it starts");
+    run.says("export NCCL_IGNORE_DISABLED_P2P=1").says("With NCCL_IGNORE_DISABLED_P2P=1 it starts");
 }

@@ -41,11 +41,11 @@ fn the_other_three_machines_read_as_described() {
     }
     topo("check --example two-io-hubs")
         .gives(0)
-        .says("GPU0 X PHB/0/ok SYS/-/no SYS/-/no")
+        .says("GPU0 X PHB/ok SYS/no SYS/no")
         .says("topology not supported");
     topo("check --example dual-gpu-board")
         .gives(0)
-        .says("GPU0 X PIX/0/ok PHB/-/no")
+        .says("GPU0 X PIX/ok PHB/no")
         .says("still arrives, through the host");
 }
 

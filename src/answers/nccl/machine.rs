@@ -84,12 +84,11 @@ impl<'a> Machine<'a> {
         let is_far_nic = !b.is_gpu()
             && !there.node.is_settled()
             && self.topology.pcie_label(a, b) == Some(Label::Sys);
-        let shares_node = if is_far_nic {
-            (here.node.known().is_some() && self.topology.driver_branch() != Some(535))
-                .then_some(false)
-        } else {
-            here.shares_node(there)
-        };
+        let mut shares_node = here.shares_node(there);
+        if is_far_nic && shares_node != Some(false) {
+            let is_sure = here.node.known().is_some() && self.topology.driver_branch() != Some(535);
+            shares_node = is_sure.then_some(false);
+        }
         let types = match shares_node {
             Some(true) => PathType::Phb.into(),
             Some(false) => PathType::Sys.into(),

@@ -32,7 +32,7 @@ fn sums_are_right_by_each_transport() {
 #[ignore = "needs a GPU and NCCL"]
 fn a_wrong_interface_is_named_and_the_search_mends_it() {
     let run = with_nccl(&library("NEW"), TWO).env("NCCL_SOCKET_IFNAME", "=nosuch0").gives(1);
-    run.says("no socket interface found").says("NCCL passed with this: NCCL_SOCKET_IFNAME=lo");
+    run.says("no socket interface found").says("export NCCL_SOCKET_IFNAME=lo");
 }
 
 #[test]

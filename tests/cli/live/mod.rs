@@ -146,7 +146,7 @@ fn no_live_makes_no_context() {
     rig.live("check --no-live")
         .gives(0)
         .says("no data was tested")
-        .says("X NV1/1/? NV1/1/? NV2/0/? NV2/0/? PHB/-/no");
+        .says("X NV1/1 NV1/1 NV2/0 NV2/0 PHB/no");
     assert!(!rig.calls().iter().any(|call| call.contains("Ctx")));
 }
 

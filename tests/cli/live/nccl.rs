@@ -74,7 +74,7 @@ fn a_failure_is_named_with_the_setting_that_mends_it() {
     ];
     for (fault, words, setting) in cases {
         let run = with_nccl(&plain(2, &format!("nccl {fault}")), IMPATIENT).gives(1);
-        run.says(words).says(&format!("NCCL passed with this: {setting} "));
+        run.says(words).says(&format!("export {setting}"));
         assert!(!run.out.contains("GDRCopy"));
     }
     with_nccl(&plain(2, "nccl error"), "")
@@ -132,7 +132,7 @@ proptest! {
         let due = itertools::join(itertools::sorted(cures), " ");
         let passed = runs(&run).into_iter().rfind(|run| run.1).map(|run| run.0);
         prop_assert_eq!(&passed, &(!due.contains("UNHEARD")).then_some(due));
-        prop_assert_eq!(run.out.contains("NCCL passed with this"), passed.is_some());
+        prop_assert_eq!(run.out.contains("export NCCL_"), passed.is_some());
         run.says(&passed.unwrap_or("It also failed".into()));
     }
 }
