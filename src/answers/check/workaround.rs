@@ -94,6 +94,12 @@ fn towards_nics(job: &Job<'_>, finding: &Finding) -> Option<PathType> {
 
 impl NcclForecast {
     pub(crate) fn summary(&self) -> String {
+        let of_nccl = self.of_nccl();
+        if self.breaks_vllm { format!("{of_nccl} {VLLM_ADVICE}") } else { of_nccl }
+    }
+
+    /// The summary without vLLM's own all-reduce.
+    pub(crate) fn of_nccl(&self) -> String {
         let mut sentences = Vec::new();
         if !self.beyond_help.is_empty() {
             let gpus = words::gpus(self.beyond_help.iter().copied());
@@ -118,9 +124,7 @@ impl NcclForecast {
                 change.gained
             ));
         }
-        if self.breaks_vllm {
-            sentences.push(VLLM_ADVICE.into());
-        }
+
         sentences.join(" ")
     }
 }

@@ -14,6 +14,7 @@ use super::monitor::{line, metrics};
 use super::{Export, Format, Page, Tone};
 use crate::answers::Answer;
 use crate::answers::check::{Checked, Finding, Report, Severity, Verdict, describe_pairs};
+use crate::answers::nccl::VLLM_FLAG;
 use crate::snapshot::{P2pStatus, Skip, SkipReason};
 use crate::topology::Device;
 use crate::util::json::Object;
@@ -70,7 +71,10 @@ fn page(checked: &Checked<'_>) -> Page {
     } else if report.nccl.totals.pairs > 0
         && (!report.nccl.totals.is_unknown() || report.nccl.needed.is_some())
     {
-        page.gap().text(report.nccl.summary());
+        let mut fixes = report.findings().iter().flat_map(Finding::advice);
+        let has_flag =
+            fixes.any(|fix| fix.command.as_ref().is_some_and(|it| it.contains(VLLM_FLAG)));
+        page.gap().text(if has_flag { report.nccl.of_nccl() } else { report.nccl.summary() });
         if tone == Tone::Good {
             page.text("`topo check --nccl` runs your job's own NCCL too.");
         }
