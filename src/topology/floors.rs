@@ -12,4 +12,6 @@ impl Floors {
     pub(crate) const PCIE: Self = Self { of_nominal: 0.45, of_equals: 0.6 };
     /// The share of what a pair on PCIe gets without peer access.
     pub(crate) const OF_THE_HOSTS_WAY: f64 = 0.6;
+    /// The share of a pair's reads by copy engine that its reads by kernel get.
+    pub(crate) const OF_THE_COPY_ENGINE: f64 = 0.2;
 }

@@ -36,6 +36,22 @@ fn peer_access_that_is_slower_than_none_is_a_warning() {
 }
 
 #[test]
+fn kernels_that_crawl_beside_copies_get_a_note() {
+    let copies = fixture("nvbandwidth.txt");
+    let kernels = copies[copies.find("Running device_to_device").unwrap()..].replace("_ce", "_sm");
+    for (rate, findings) in [("6.50", &[][..]), ("1.25", &["slow-kernels:note"])] {
+        let text = copies.clone() + &kernels.replace("12.50", rate);
+        assert_eq!(topo("check - --format json").fed(text, 0).findings(), findings);
+    }
+}
+
+#[test]
+fn a_module_is_not_suspected_of_acs() {
+    let list = "GPU 0: NVIDIA B200 (UUID: GPU-0)\nGPU 1: NVIDIA B200 (UUID: GPU-1)\n";
+    topo("check -").fed(list, 0).says("the usual suspect is a link that is down");
+}
+
+#[test]
 fn nvbandwidth_gives_the_same_as_text_and_as_json() {
     let [text, json] = ["nvbandwidth.txt", "nvbandwidth.json"]
         .map(|name| topo("check - --format json").fed(fixture(name), 0));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::rules::{Case, acs, iommu};
 use super::{Code, Finding, Pair, Remedy, Severity, Verdict};
 use crate::snapshot::FunctionId;
-use crate::topology::{Label, Node};
+use crate::topology::{Attach, Label, Node};
 
 type Pairs = BTreeSet<(FunctionId, FunctionId)>;
 
@@ -116,7 +116,7 @@ fn next_step(case: &Case<'_>, findings: &[Finding], unexplained: &Pairs) -> Stri
     } else if case.topology.is_virtual() {
         "A guest cannot see its host's ACS or IOMMU. Run `topo check` on the host."
     } else if !acs::was_read(case) && !case.topology.origin().has_sysfs() {
-        return format!("The usual cause is {}.", suspects(pairs()));
+        return format!("The usual cause is {}.", suspects(case, pairs()));
     } else if !acs::was_read(case) {
         "ACS is the usual cause, and could not be read. Check again as root."
     } else if has(Code::AcsRedirect) || has(Code::IommuTranslating) {
@@ -132,7 +132,7 @@ fn next_step(case: &Case<'_>, findings: &[Finding], unexplained: &Pairs) -> Stri
 }
 
 /// What is most often wrong on such routes, where the source shows neither ACS nor the IOMMU.
-fn suspects<'a>(pairs: impl Iterator<Item = &'a Pair>) -> String {
+fn suspects<'a>(case: &Case<'_>, pairs: impl Iterator<Item = &'a Pair>) -> String {
     const DRIVER: &str = "a driver that claims peer access, which GeForce cards lack";
     const ACS: &str = "ACS, on pairs that share a PCIe switch";
     const IOMMU: &str = "the IOMMU, on pairs that pass through the CPU (boot with iommu=pt)";
@@ -140,14 +140,19 @@ fn suspects<'a>(pairs: impl Iterator<Item = &'a Pair>) -> String {
 
     let mut fit = [(DRIVER, false), (ACS, false), (IOMMU, false), (NVLINK, false)];
     for pair in pairs {
-        let may_be =
-            |is: fn(Label) -> bool| pair.labels.is_some_and(|labels| labels.iter().any(is));
+        // Where the source has no NVLink, a module is known to have it all the same.
+        let is_module =
+            case.topology.product(pair.from()).is_some_and(|it| it.attach == Attach::Board);
+        let is_nvlink = pair.is_nvlink() || is_module && !case.topology.knows_nvlink();
+        let may_be = |is: fn(Label) -> bool| {
+            !is_nvlink && pair.labels.is_some_and(|labels| labels.iter().any(is))
+        };
         let is_geforce = pair.from().description().is_some_and(|name| name.contains("GeForce"));
         let here = [
-            is_geforce && !pair.is_nvlink(),
+            is_geforce && !is_nvlink,
             may_be(Label::is_switched),
             may_be(|label| label <= Label::Phb),
-            pair.is_nvlink(),
+            is_nvlink,
         ];
         fit.iter_mut().zip(here).for_each(|((_, fits), here)| *fits |= here);
     }
@@ -161,7 +166,7 @@ pub(super) fn usual_suspect(case: &Case<'_>, findings: &[Finding]) -> Option<Str
         return None;
     }
     let is_open = |pair: &&Pair| pair.verdict() == Verdict::Untested && !pair.is_refused();
-    let suspects = suspects(case.report.pairs().iter().filter(is_open));
+    let suspects = suspects(case, case.report.pairs().iter().filter(is_open));
     (!suspects.is_empty()).then(|| format!("the usual suspect is {suspects}."))
 }
 

@@ -72,6 +72,7 @@ codes! {
     OrderDiffers "order-differs",
     MigEnabled "mig-enabled",
     MechanismUnavailable "mechanism-unavailable",
+    SlowKernels "slow-kernels",
     RateAboveNominal "rate-above-nominal",
 }
 

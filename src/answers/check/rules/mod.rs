@@ -76,6 +76,7 @@ const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
     presence::hidden,
     claims::order,
     presence::mig,
+    speed::slow_kernels,
     speed::above_nominal,
 ];
 

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Case, abridged, names, non_empty};
 use crate::answers::check::{Code, Finding, Pair, Remedy, Severity};
-use crate::snapshot::Mechanism;
+use crate::snapshot::{Mechanism, Way};
 use crate::topology::{Device, Floors};
 
 /// The rate of one route in one direction.
@@ -152,6 +152,29 @@ pub(super) fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
         finding
     };
     Some(listing(finding, &found))
+}
+
+/// Copies hide this, and NCCL moves its data by kernel.
+pub(super) fn slow_kernels(case: &Case<'_>) -> Option<Finding> {
+    const SUMMARY: &str =
+        "Kernels read a peer far more slowly than copies do, and NCCL uses kernels.";
+
+    let found = case.report.pairs().iter().filter_map(|pair| {
+        let rate = |way: Way| pair.results.trial().ways.get(&way)?.gb_per_s;
+        let (kernel, copy) = (rate(Way::KernelRead)?, rate(Way::CopyRead)?);
+        let line = format!(
+            "{} reads {} at {kernel:.1} GB/s, and copies at {copy:.1}.",
+            pair.from(),
+            pair.to()
+        );
+        (kernel < Floors::OF_THE_COPY_ENGINE * copy).then_some((pair, line))
+    });
+    let (pairs, lines): (Vec<&Pair>, Vec<String>) = non_empty(found)?.into_iter().unzip();
+    let finding = Finding::new(Code::SlowKernels, Severity::Note, SUMMARY)
+        .because(abridged(lines))
+        .on_pairs(pairs)
+        .advise(Remedy::Next, "Time your job with NCCL_P2P_DISABLE=1 too.");
+    Some(finding)
 }
 
 pub(super) fn above_nominal(case: &Case<'_>) -> Option<Finding> {
