@@ -110,12 +110,7 @@ impl NcclForecast {
         if let Some(change) = &self.needed {
             sentences.push(match self.exposed {
                 0 => format!("With {change} it starts."),
-                count => {
-                    format!(
-                        "Unless you set {change}, a job can meet {}.",
-                        words::count(count, "failing pair")
-                    )
-                }
+                _ => format!("Unless you set {change}, a job can meet the failure."),
             });
         }
         if let Some(change) = &self.to_measure {

@@ -73,7 +73,8 @@ pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
         let parts = words::list(shared.map(|part| (part.for_all)(&pairs[0])));
         let all = words::gpus(report.controls.iter().map(|control| control.gpu.number));
         if !parts.is_empty() {
-            page.text(format!("Every pair of {all} has {parts}.")).gap();
+            let which = if gpus == 2 { "The pair" } else { "Every pair of" };
+            page.text(format!("{which} {all} has {parts}.")).gap();
         }
     }
     let mut common_rank = String::new();

@@ -71,9 +71,14 @@ fn add_heading(page: &mut Page, checked: &Checked<'_>, finding: &Finding) {
         Severity::Warning => Tone::Caution,
         Severity::Note => Tone::Strong,
     };
-    let likely = if finding.likely_cause { ", the likely cause" } else { "" };
+
     let allowed = if checked.policy.allows(finding) { " (allowed)" } else { "" };
     let is_in_the_opening = likeliest(checked).is_some_and(|cause| ptr::eq(cause, finding));
+    let likely = match (finding.likely_cause, is_in_the_opening) {
+        (true, true) => ", the likely cause",
+        (true, false) => ", also likely",
+        (false, _) => "",
+    };
     let has_more = !finding.evidence.is_empty();
     page.lead(
         tone.of(format!("{} {}{likely}{allowed}:", finding.severity, finding.code())),
