@@ -99,6 +99,14 @@ fn only_many_old_errors_are_a_warning() {
     let text = fixture("nvlink-errors.txt");
     topo("check --strict -").fed(&text, 1).says("link-errors (GPU1)");
     topo("check --strict -").fed(text.replace("40000", "4"), 0);
+
+    let blackwell = |recoveries: u32| {
+        format!(
+            "GPU 0: NVIDIA Example (UUID: GPU-0)\n\t Link 0: Total link recovery events: {recoveries}\n\t Link 0: Tx packets: 987654321"
+        )
+    };
+    topo("check --strict -").fed(blackwell(505), 1).says("505 NVLink recoveries");
+    topo("check --strict -").fed(blackwell(2), 0);
 }
 
 #[test]

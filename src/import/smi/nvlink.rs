@@ -167,15 +167,16 @@ fn heading(line: &str, is_above_links: bool) -> Option<(u32, Gpu)> {
     ))
 }
 
-/// `Replay Errors: 0`.
-fn error_count(value: &str) -> Option<(Counter, u64)> {
-    let (name, count) = value.split_once(':')?;
+/// `Replay Errors: 0`, with the counter if it is one that NVML is asked for too. The last name of
+/// each is Blackwell's.
+fn count_of(value: &str) -> Option<(Option<Counter>, u64)> {
+    let (name, count) = value.split_once(": ")?;
     let counter = match name {
-        "Replay Errors" | "CRC Errors" | "Data CRC Errors" | "Flit CRC Errors" => {
-            Counter::NvlinkReplays
+        "Replay Errors" | "CRC Errors" | "Data CRC Errors" | "Flit CRC Errors" | "Rx Errors" => {
+            Some(Counter::NvlinkReplays)
         }
-        "Recovery Errors" => Counter::NvlinkRecoveries,
-        _ => return None,
+        "Recovery Errors" | "Total link recovery events" => Some(Counter::NvlinkRecoveries),
+        _ => None,
     };
     Some((counter, count.trim().parse().ok()?))
 }
@@ -197,8 +198,13 @@ impl Listed {
             return if rest.is_empty() { Line::StartOfLink } else { Line::Other };
         };
         let value = value.trim().trim_start_matches("Remote Device ");
-        if let Some((counter, count)) = error_count(value) {
-            self.errors.entry(counter).and_modify(|most| *most = count.max(*most)).or_insert(count);
+        if let Some((counter, count)) = count_of(value) {
+            if let Some(counter) = counter {
+                self.errors
+                    .entry(counter)
+                    .and_modify(|most| *most = count.max(*most))
+                    .or_insert(count);
+            }
             return Line::Other;
         }
         let first = value.split(' ').next().unwrap_or(value).trim_end_matches(':');

@@ -195,12 +195,16 @@ pub(super) fn on_links(case: &Case<'_>) -> Option<Finding> {
 pub(super) fn in_old_counts(case: &Case<'_>) -> Option<Finding> {
     /// A guess. Sound links gather a few errors in months, and the bad ones of public reports reach
     /// the ceiling of 65,535.
-    const MANY: u64 = 1000;
+    const MANY_REPLAYS: u64 = 1000;
+    /// In one survey of 5,760 links, the only one with any had 505, and failed five days later.
+    const MANY_RECOVERIES: u64 = 100;
+    let many = |counter: Counter| {
+        if counter == Counter::NvlinkRecoveries { MANY_RECOVERIES } else { MANY_REPLAYS }
+    };
     let counts = case.topology.standing_counts();
-    let high =
-        non_empty(counts.filter(|count| {
-            count.before >= MANY && case.gpus().any(|gpu| gpu.id == count.function)
-        }))?;
+    let high = non_empty(counts.filter(|count| {
+        count.before >= many(count.counter) && case.gpus().any(|gpu| gpu.id == count.function)
+    }))?;
     let gpus: BTreeSet<FunctionId> = high.iter().map(|count| count.function).collect();
     let line = |count: &Count| {
         format!(
