@@ -128,7 +128,7 @@ fn survey(mut roster: Roster, args: &CheckArgs) -> Result<Survey> {
         args.narrow(&mut snapshot)?;
         let topology = Topology::of_any(&snapshot);
         match args.judge(&topology, &of_each) {
-            Ok(checked) => Ok(Assessment::new(&checked)),
+            Ok(checked) => Ok(Assessment::new(checked)),
             Err(Error::NoGpu) => Ok(Assessment::without_gpus(&topology)),
             Err(error) => Err(error),
         }

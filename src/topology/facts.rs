@@ -31,7 +31,6 @@ impl<'a> Topology<'a> {
         &self.snapshot.live
     }
 
-    #[cfg(feature = "cli")]
     pub(crate) fn cluster(&self) -> Option<&'a crate::snapshot::Cluster> {
         self.snapshot.cluster.as_ref()
     }

@@ -84,6 +84,7 @@ fn a_bad_rail_is_named_with_its_nic_and_its_partners_are_not() {
         .says("(GPU0 with mlx5_0)")
         .says("network-slow")
         .says("tcp-fallback, on 1 node: node-003");
+    rig.bare("check fleet/node-001.json").gives(3).says("NCCL failed with another node");
 }
 
 #[test]

@@ -156,6 +156,11 @@ fn programs(report: &Report, wanted: fn(&Trial) -> bool) -> String {
     words::list(BTreeSet::from_iter(names))
 }
 
+impl Unknown {
+    /// The topic of what one node's file leaves open, and the files of all settle.
+    pub(crate) const NEEDS_THE_CLUSTER: &str = "other-nodes";
+}
+
 pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     let mut unknowns = Unknown::of_source(topology);
     unknowns.extend(topology.origin().fragments.iter().map(|text| Unknown::gap("fragment", text)));
@@ -164,6 +169,11 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     }
     if report.soak.is_some_and(|soak| !soak.finished) {
         unknowns.push(Unknown::gap("soak", "the soak was cut short"));
+    }
+    let rounds = topology.cluster().into_iter().flat_map(|cluster| &cluster.rounds);
+    if rounds.flat_map(|round| &round.rails).any(|rail| rail.ending.is_fault()) {
+        const ASK_THE_FOLDER: &str = "NCCL failed with another node, and only `topo check FOLDER` can tell whose fault that was";
+        unknowns.push(Unknown::gap(Unknown::NEEDS_THE_CLUSTER, ASK_THE_FOLDER));
     }
     for (name, _) in driver::failures(topology) {
         unknowns.push(Unknown::gap("driver", format!("{name} did not start")));

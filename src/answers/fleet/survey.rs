@@ -111,7 +111,8 @@ pub(crate) struct Assessment {
 }
 
 impl Assessment {
-    pub(crate) fn new(checked: &Checked<'_>) -> Self {
+    pub(crate) fn new(mut checked: Checked<'_>) -> Self {
+        checked.report.unknowns.retain(|unknown| unknown.topic != Unknown::NEEDS_THE_CLUSTER);
         let findings = checked.report.findings().iter().map(|finding| {
             let complaint = Complaint::new(finding.code, finding.severity, &checked.policy);
             (complaint, finding.concerns.clone(), finding.summary.clone())
