@@ -173,7 +173,7 @@ pub(super) fn usual_suspect(case: &Case<'_>, findings: &[Finding]) -> Option<Str
 /// The kinds of route that fail together, and how to say so.
 type Kind = (fn(Label) -> bool, &'static str);
 const KINDS: [Kind; 4] = [
-    (Label::is_switched, "meet at a PCIe switch (PIX, PXB), below the CPU"),
+    (Label::is_switched, "meet at a PCIe switch (PIX, PXB)"),
     (|label| label == Label::Sys, "cross between NUMA nodes (SYS)"),
     (|label| label <= Label::Phb, "go through the CPU (PHB, NODE, SYS)"),
     (Label::is_nvlink, "use NVLink"),

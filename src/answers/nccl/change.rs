@@ -26,8 +26,6 @@ pub(crate) struct Change {
     pub(crate) gained: PairCount,
     /// How many of those were not tested.
     pub(crate) untested: usize,
-    /// Those that passed their test, and would still be without peer access.
-    pub(crate) idle: PairCount,
     /// How many pairs would have peer access.
     pub(crate) kept: usize,
 }
@@ -62,7 +60,6 @@ impl Change {
             change.kept += usize::from(has);
             match (had, has, works) {
                 (true, false, Some(true) | None) => change.lost.add(after.path),
-                (false, false, Some(true)) => change.idle.add(after.path),
                 (false, true, _) => {
                     change.gained.add(after.path);
                     change.untested += usize::from(works.is_none());
@@ -100,12 +97,6 @@ impl Change {
                 count => format!(", of which {count} went untested"),
             };
             sentences.push(format!("It gives peer access to {}{untested}.", self.gained));
-        }
-        if self.idle.count > 0 {
-            sentences.push(format!(
-                "It rules out {} that passed, which NCCL does not use now either.",
-                self.idle
-            ));
         }
         sentences.join(" ")
     }

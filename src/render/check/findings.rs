@@ -3,7 +3,7 @@
 use std::ptr;
 
 use crate::answers::check::{Checked, Remedy};
-use crate::render::{Page, Tone};
+use crate::render::{Page, Span, Tone};
 use crate::{Finding, Fix, Severity};
 
 /// What follows the verdict.
@@ -41,13 +41,19 @@ pub(super) fn add_all(page: &mut Page, checked: &Checked<'_>) {
     };
     let mut is_more = false;
     for finding in checked.report.findings() {
-        add_heading(page.gap(), checked, finding);
+        // The opening has given the likeliest cause's summary, so its evidence takes that place.
+        let is_in_the_opening = likeliest(checked).is_some_and(|cause| ptr::eq(cause, finding));
+        let (first, evidence) = match finding.evidence.split_first() {
+            Some(split) if is_in_the_opening => split,
+            _ => (&finding.summary, &finding.evidence[..]),
+        };
+        page.gap().lead(heading(checked, finding, is_in_the_opening), first);
         if is_focused && !finding.likely_cause && finding.severity != Severity::Fault {
             is_more |= !finding.advice.is_empty();
             continue;
         }
-        for evidence in &finding.evidence {
-            page.item("", evidence);
+        for sentence in evidence {
+            page.item("", sentence);
         }
         for fix in finding.advice.iter().filter(|fix| !is_said(fix)) {
             if fix.remedy == Remedy::Surgery && !checked.verbose {
@@ -61,11 +67,11 @@ pub(super) fn add_all(page: &mut Page, checked: &Checked<'_>) {
         }
     }
     if is_more {
-        page.gap().text(Tone::Faint.of("`--verbose` shows more fixes."));
+        page.text(Tone::Faint.of("`--verbose` shows more fixes."));
     }
 }
 
-fn add_heading(page: &mut Page, checked: &Checked<'_>, finding: &Finding) {
+fn heading(checked: &Checked<'_>, finding: &Finding, is_in_the_opening: bool) -> Span {
     let tone = match finding.severity {
         Severity::Fault => Tone::Bad,
         Severity::Warning => Tone::Caution,
@@ -73,17 +79,12 @@ fn add_heading(page: &mut Page, checked: &Checked<'_>, finding: &Finding) {
     };
 
     let allowed = if checked.policy.allows(finding) { " (allowed)" } else { "" };
-    let is_in_the_opening = likeliest(checked).is_some_and(|cause| ptr::eq(cause, finding));
     let likely = match (finding.likely_cause, is_in_the_opening) {
         (true, true) => ", the likely cause",
         (true, false) => ", also likely",
         (false, _) => "",
     };
-    let has_more = !finding.evidence.is_empty();
-    page.lead(
-        tone.of(format!("{} {}{likely}{allowed}:", finding.severity, finding.code())),
-        if is_in_the_opening && has_more { "" } else { &finding.summary },
-    );
+    tone.of(format!("{} {}{likely}{allowed}:", finding.severity, finding.code()))
 }
 
 fn title(remedy: Remedy) -> &'static str {
