@@ -114,7 +114,7 @@ fn the_results_in_a_check_keep_their_released_names() {
     }
 }
 
-/// Every place in a value with its type, as `check.pairs[].label string`. A bus id is `*`.
+/// Every place in a value with its type, as `check.pairs[].label string`. A device's key is `*`.
 fn add_places(value: &Value, at: &str, places: &mut BTreeSet<String>) {
     let kind = match value {
         Value::Null => "null",
@@ -128,7 +128,7 @@ fn add_places(value: &Value, at: &str, places: &mut BTreeSet<String>) {
         }
         Value::Object(members) => {
             for (key, member) in members {
-                let is_id = key.contains(':') || at.ends_with(".nodes");
+                let is_id = key.contains(':') || key.starts_with("GPU") || at.ends_with(".nodes");
                 add_places(member, &format!("{at}.{}", if is_id { "*" } else { key }), places);
             }
             "object"
@@ -152,6 +152,14 @@ fn every_promised_json_field_is_there_with_its_type() {
         ("pick", "pick --example nvswitch 2", 0),
         ("nccl", "nccl --example nvswitch", 0),
         ("checks", "check a.json tests/fixtures/released/v1-faults.json", 1),
+        ("check", "check tests/fixtures/released/v3-nccl.json", 1),
+        ("check", "check tests/fixtures/released/v3-measured.json", 1),
+        ("path", "path 0 1 --example seven-gpu-acs", 0),
+        (
+            "checks",
+            "check tests/fixtures/released/v3-node-0.json tests/fixtures/released/v3-node-1.json",
+            1,
+        ),
         ("compare", "compare --from a.json paste.txt", 1),
         ("diff", "diff --example nvswitch a.json", 1),
         ("fleet", "diff a.json a.json tests/fixtures/released/v1-faults.json Cargo.toml", 1),
@@ -170,7 +178,7 @@ fn every_promised_json_field_is_there_with_its_type() {
     for field in promised("json-fields.txt").lines() {
         assert!(names.contains(field), "{field} is gone");
     }
-    let types = promised("json-types.txt") + &promised("json-types-v2.txt");
+    let types = ["json-types.txt", "json-types-v2.txt", "json-types-v3.txt"].map(promised).concat();
     let types: BTreeSet<String> = types.lines().map(String::from).collect();
     let typed: BTreeSet<String> = types.iter().map(|place| name(place)).collect();
     places.retain(|place| typed.contains(&name(place)));
