@@ -1,5 +1,5 @@
 # A tag such as v0.1.0 publishes that version. Started by hand, it builds and tries the packages and
-# publishes nothing. docs/install.md says what must be set up first.
+# publishes nothing. docs/architecture.md says what must be set up first.
 name: Release
 
 on:
