@@ -41,6 +41,11 @@ static PRODUCTS: LazyLock<BTreeMap<u32, Product>> = LazyLock::new(|| {
     rows.map(|row| parse(row).expect("a test reads every row")).collect()
 });
 
+static BY_NAME: LazyLock<BTreeMap<&str, Product>> = LazyLock::new(|| {
+    let named = PRODUCTS.values().filter(|product| product.nvml_names != "-");
+    named.flat_map(|product| product.nvml_names.split(", ").map(|name| (name, *product))).collect()
+});
+
 fn parse(row: &'static str) -> Option<(u32, Product)> {
     let (id, name, nvml_names, links, attach, mesh, host, source) =
         row.split('\t').collect_tuple()?;
@@ -62,22 +67,13 @@ fn parse(row: &'static str) -> Option<(u32, Product)> {
     Some((u32::from_str_radix(id, 16).ok()?, product))
 }
 
-impl Product {
-    fn is_called(&self, name: &str) -> bool {
-        self.nvml_names.split(", ").contains(&name.trim_start_matches("NVIDIA "))
-    }
-}
-
 impl Topology<'_> {
     /// By its PCI id, or by its name where the source has no id.
     pub(crate) fn product(&self, gpu: &Device) -> Option<Product> {
         match self.function(gpu.id) {
             Some(function) if !function.is_gpu() => None,
             Some(Function { device: Fact::Known(Hex(id)), .. }) => PRODUCTS.get(id).copied(),
-            _ => {
-                let name = self.gpu(gpu)?.name.known()?;
-                PRODUCTS.values().copied().find(|product| product.is_called(name))
-            }
+            _ => BY_NAME.get(self.gpu(gpu)?.name.known()?.trim_start_matches("NVIDIA ")).copied(),
         }
     }
 
