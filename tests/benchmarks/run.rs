@@ -1,7 +1,6 @@
 //! `cargo bench`: runs topo beside whichever peers are installed, and prints the ratios.
 //!
-//! `cargo bench -- gpu`, `-- live`, `-- nccl`, `-- import`, `-- scale` or `-- fleet` runs one part. Nothing here
-//! passes or fails.
+//! The name of a part, as in `cargo bench -- gpu`, runs it alone. Nothing here passes or fails.
 
 mod fleet;
 mod floor;
@@ -10,6 +9,7 @@ mod import;
 mod live;
 mod measure;
 mod nccl;
+mod outputs;
 mod scale;
 
 fn main() {
@@ -28,6 +28,7 @@ fn main() {
         ["gpu"] => gpu::run(),
         ["nccl"] => nccl::run(),
         ["import"] => import::run(),
+        ["outputs"] => outputs::run(),
         ["scale"] => scale::run(),
         _ => {
             gpu::run();
@@ -35,6 +36,7 @@ fn main() {
             nccl::run();
             scale::run();
             import::run();
+            outputs::run();
             fleet::run();
         }
     }
