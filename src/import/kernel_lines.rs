@@ -9,12 +9,19 @@ use crate::util::clean::unquoted;
 /// The longest line that is kept.
 const LONGEST: usize = 200;
 
+/// Every line that matters has one of these. Few lines do, and looking for them is quick.
+pub(super) const MARKS: [&str; 7] =
+    ["NVRM", "Xid", "The NVIDIA GPU", "DMAR", "AMD-Vi", "Uncorrect", "AER: can"];
+
 /// The events in some lines of a log, in the order of their first appearance.
 pub(crate) fn events<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Logged> {
     let (mut all, mut places) = (Vec::<Logged>::new(), HashMap::new());
     let mut subject = None;
     let mut lines = lines.into_iter().peekable();
     while let Some(line) = lines.next() {
+        if !MARKS.iter().any(|mark| line.contains(mark)) {
+            continue;
+        }
         // Some of the driver's messages name their GPU two lines before they come to the point.
         if let Some((_, rest)) = line.split_once("The NVIDIA GPU ") {
             subject = addresses(rest).next();
@@ -39,7 +46,8 @@ pub(super) fn unfolded<'a>(line: &'a str, next: Option<&str>) -> Cow<'a, str> {
     let meaning = |line: &str| parse(line, None).map(|(function, event, _)| (function, event));
     // A terminal folds within a word.
     let mut joined = [" ", ""].map(|gap| [line.trim_end(), unquoted(next)].join(gap)).into_iter();
-    let adds_to_it = |joined: &String| xid(joined).is_some() && meaning(joined) != meaning(line);
+    let alone = meaning(line);
+    let adds_to_it = |joined: &String| meaning(joined) != alone && xid(joined).is_some();
     joined.find(adds_to_it).map_or(line.into(), Cow::Owned)
 }
 

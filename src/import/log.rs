@@ -4,11 +4,9 @@ use std::collections::HashSet;
 
 use memchr::memmem;
 
-use super::{build, kernel_lines, parts};
+use super::kernel_lines::{self, MARKS};
+use super::{build, parts};
 use crate::snapshot::{BusId, Event, Fact, Function, Logged, Snapshot, Source};
-
-/// Every line that tells of an event has one of these.
-const MARKS: [&str; 6] = ["NVRM", "Xid", "DMAR", "AMD-Vi", "Uncorrect", "AER: can"];
 
 /// There is no snapshot if no line tells of an event.
 pub(super) fn read(text: &str) -> Option<Snapshot> {
