@@ -211,6 +211,11 @@ pub(crate) fn wait_for(condition: impl Fn() -> bool) {
     }
 }
 
+/// Whether the test runs under `.ci/as-arm64`.
+pub(crate) fn is_emulated() -> bool {
+    std::env::var_os("TOPO_TEST_EMULATED").is_some()
+}
+
 /// Says that the test is skipped, past the harness's capture.
 pub(crate) fn skip(why: &str) {
     let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap());

@@ -43,6 +43,10 @@ proptest! {
             (20..400u32).prop_map(|mib| format!("-v {}", mib << 10)),
         ]
     ) {
+        if is_emulated() && limit.starts_with("-v") {
+            skip(&format!("under ulimit {limit}, qemu-user itself runs out of memory, and spins"));
+            return Ok(());
+        }
         let output = under(&plain(4, BROKEN), &limit).output().unwrap();
         prop_assert!(!output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     }

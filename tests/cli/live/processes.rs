@@ -108,7 +108,7 @@ fn suspension_is_no_hang_and_ctrl_c_gives_what_a_soak_knows() {
 
 #[test]
 fn the_test_outlives_its_own_file() {
-    if std::env::var_os("TOPO_TEST_EMULATED").is_some() {
+    if is_emulated() {
         return skip("qemu-user starts /proc/self/exe by its path, which the kernel does not");
     }
     let rig = plain(3, "fault 0 1 wedge");
