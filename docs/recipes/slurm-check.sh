@@ -21,13 +21,26 @@ else
   set -- --no-live "$@"
 fi
 
+# slurmd runs the health check as it starts, when the driver, the fabric manager and the NICs may
+# still be starting too. For ten minutes after the boot, what they lack is left to a later check.
+booting=no
+if [ "$(cut -d. -f1 /proc/uptime)" -lt 600 ]; then
+  booting=yes
+  set -- --allow driver-failed,fabric-not-ready,nvlink-down,nvlink-without-peer-access "$@"
+  set -- --allow not-as-expected,gpu-without-driver,gpu-hidden,nic-down "$@"
+fi
+
 reason=$(timeout --kill-after=5 50 topo check "$@")
-case $?,$live in
+case $?,$live,$booting,$reason in
   0,*) exit 0 ;;
+  # A fault.
+  1,*) ;;
+  # The node has no GPU. With --expect gpus=N, that is a fault.
+  3,*,"topo: not-checked"*) exit 0 ;;
   # A GPU that was busy or ran out of memory went untested. A failed driver drains at the next health check.
-  3,yes) exit 0 ;;
-  # A fault; or a driver that does not start, or no GPU at all; or no end in time.
-  1,* | 3,no | 124,* | 137,*) ;;
+  3,yes,*) exit 0 ;;
+  # The driver does not start, or gives no answer in time.
+  3,* | 124,* | 137,*) [ $booting = no ] || exit 0 ;;
   # A wrong flag or a missing program must not drain the whole cluster.
   *)
     logger -t topo -- "the check did not run: $reason"

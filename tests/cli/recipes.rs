@@ -28,6 +28,8 @@ fn drain(machine: &str, context: &str, overrides: &[(&str, &str)]) -> String {
         ("sinfo", "echo idle"),
         ("squeue", "true"),
         ("logger", "true"),
+        // The seconds since the boot.
+        ("cut", "echo 86400"),
     ];
     let rig = plain(2, machine);
     let mut script = recipe(&rig, "slurm-check.sh", &[&slurm, overrides].concat());
@@ -43,6 +45,25 @@ fn the_health_check_drains_a_broken_node_and_no_other() {
     assert_eq!(drain("", "", &[]), "");
     assert_eq!(drain("", "", &[("topo", "exit 2")]), "");
     assert_eq!(drain("gpu 1 lost=yes", "", &[("sinfo", "echo drained")]), "");
+}
+
+#[test]
+fn a_node_that_is_starting_or_has_no_gpu_is_not_drained() {
+    let just_booted = ("cut", "echo 45");
+    for starting in ["driver init-error=9", "gpu 0-1 fabric=1:0"] {
+        assert_eq!(drain(starting, "", &[just_booted]), "");
+        assert_ne!(drain(starting, "", &[]), "");
+    }
+    assert_eq!(drain("", "", &[just_booted, ("topo", "exit 124")]), "");
+    assert!(drain("gpu 1 lost=yes", "", &[just_booted]).contains("gpu-lost"));
+
+    let cpus_only = Rig::new(
+        "package 0 cpus=0-15\nnode 0 cpus=0-15\nroot 0000:00 node=0\n  0000:00:00.0 host\n",
+    );
+    let programs = [("scontrol", "echo drained"), ("sinfo", "echo idle"), ("cut", "echo 86400")];
+    assert_eq!(recipe(&cpus_only, "slurm-check.sh", &programs).gives(0).out, "");
+    recipe(&cpus_only, "node-problem-detector.sh", &[]).gives(0);
+    recipe(&cpus_only, "node-problem-detector.sh", &[]).args(["--expect", "gpus=8"]).gives(1);
 }
 
 #[test]
