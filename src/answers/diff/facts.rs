@@ -157,6 +157,15 @@ impl Topic {
         }
     }
 
+    pub(super) fn needs_the_live_test(self) -> bool {
+        matches!(self, Self::Control | Self::Verdict | Self::LinkSpeedUnderLoad | Self::Bandwidth)
+    }
+
+    pub(super) fn needs_the_driver(self) -> bool {
+        use Topic::{Driver, Fabric, Mig, Model, Nvlink, NvlinksUp, State};
+        matches!(self, State | Driver | Model | Fabric | NvlinksUp | Nvlink | Mig)
+    }
+
     /// Whether a machine without such a fact lacks the device.
     pub(super) fn is_presence(self) -> bool {
         matches!(self, Self::Gpu | Self::Nic)

@@ -25,6 +25,7 @@ use reason::Obstacle;
 use crate::answers::fleet::Domain;
 use crate::answers::{Answer, Unknown};
 use crate::topology::Topology;
+use crate::util::words;
 
 /// Two machines, or one on two days, held against each other.
 pub(crate) struct Changes {
@@ -56,6 +57,10 @@ impl ChangedFact {
 impl Changes {
     /// Each side has its name for people.
     pub(crate) fn new(sides: [(String, &Topology<'_>); 2]) -> Self {
+        let (by_topo, with_drivers) = {
+            let origin = sides[1].1.origin();
+            (origin.has_sysfs(), !sides[1].1.nvml().is_not_collected())
+        };
         let [(before, old), (after, mut new)] =
             sides.map(|(name, side)| (name, Profile::new(side)));
         new.align_with(&old.layout);
@@ -65,7 +70,18 @@ impl Changes {
                 unknowns.push(Unknown::gap(reason.name(), format!("{name}: {details}")));
             }
         }
-        let mut one_sided = &old.facts.unread(&new.facts) | &new.facts.unread(&old.facts);
+        let unread_now = new.facts.unread(&old.facts);
+        // Another tool's text, or a probe that was told to load no driver, was never asked for it.
+        let was_tried = |topic: &&Topic| {
+            by_topo && !topic.needs_the_live_test() && (with_drivers || !topic.needs_the_driver())
+        };
+        let lost = words::list(unread_now.iter().filter(was_tried).map(|topic| topic.name()));
+        if !lost.is_empty() && unknowns.is_empty() {
+            let hint = if unread_now.contains(&Topic::Acs) { "; ACS needs root" } else { "" };
+            let text = format!("{after}: {lost} could not be read, and may have changed{hint}");
+            unknowns.push(Unknown::gap("unread", text));
+        }
+        let mut one_sided = &old.facts.unread(&new.facts) | &unread_now;
         if old.rates.is_apart_from(&new.rates) {
             one_sided.insert(Topic::Bandwidth);
         }
