@@ -33,7 +33,7 @@ pub(super) struct CheckArgs {
     /// Check saved machines instead of this one: a folder or several files, each one node of a fleet
     #[arg(value_name = "FILE", conflicts_with_all = ["save", "LiveArgs"])]
     files: Vec<PathBuf>,
-    /// Check only these GPUs: indices, bus ids or UUIDs, separated by commas
+    /// Check only these GPUs: indices, bus ids or UUIDs, separated by commas [default: those of CUDA_VISIBLE_DEVICES, or else all]
     #[arg(short, long, value_name = "GPUS", value_delimiter = ',')]
     id: Vec<String>,
     /// Show claims, ranks and findings alone; make no context and move no data
@@ -111,7 +111,11 @@ fn check_one(source: &Source, args: &CheckArgs, destination: &Destination<'_>) -
     snapshot.validate().map_err(CliError::from).inspect_err(failed)?;
     let topology = Topology::of_any(&snapshot);
     let expected = args.expect.clone().unwrap_or_default();
-    let answer = args.judge(&topology, &expected).map_err(CliError::from).inspect_err(failed)?;
+    let mut answer =
+        args.judge(&topology, &expected).map_err(CliError::from).inspect_err(failed)?;
+    if !matches!(source.input, Input::Machine { drivers: true, .. }) {
+        answer.report.unknowns.extend(args.live.missing_from(&snapshot));
+    }
 
     // Neither the file nor the report may be lost to a failure of the other.
     let json =
@@ -204,6 +208,6 @@ fn gather(source: &Source, args: &CheckArgs) -> Result<Snapshot> {
     }
     let mut snapshot = source.snapshot(&scope)?;
     args.narrow(&mut snapshot)?;
-    args.live.warn_of_missing_results(&snapshot);
+
     Ok(snapshot)
 }

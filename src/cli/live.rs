@@ -11,6 +11,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::{output, source, values};
 
+use crate::answers::Unknown;
 use crate::probe::{LiveTest, Probe, Progress, program};
 use crate::snapshot::Snapshot;
 use crate::util::words;
@@ -65,20 +66,25 @@ impl LiveArgs {
         test
     }
 
-    /// For a machine that cannot be tested: warns if its snapshot lacks what the flags ask for.
-    pub(super) fn warn_of_missing_results(&self, snapshot: &Snapshot) {
+    /// The tests that the flags ask for, and of which a snapshot has no results.
+    pub(super) fn missing_from(&self, snapshot: &Snapshot) -> Option<Unknown> {
+        let live = snapshot.live.known();
         let mut attempts = snapshot.results.iter().flat_map(|record| record.outcome.ways.values());
-        let timed = attempts.any(|attempt| attempt.gb_per_s.is_some());
-        if (self.bandwidth || self.concurrent) && !timed {
-            output::warn("bandwidth can only be measured on a live machine with its drivers");
-        }
-        let has_nccl = snapshot.live.known().is_some_and(|live| !live.nccl.is_not_collected());
-        if (self.nccl || self.nccl_library.is_some()) && !has_nccl {
-            output::warn("NCCL can only be run on a live machine with its drivers");
-        }
-        if self.soak.is_some() && snapshot.live.known().is_none_or(|live| live.soak.is_none()) {
-            output::warn("a soak can only be run on a live machine with its drivers");
-        }
+        let has_rates = attempts.any(|attempt| attempt.gb_per_s.is_some());
+        let has_rounds = snapshot.results.iter().any(|record| {
+            !record.outcome.together.is_empty() || !record.outcome.both_directions.is_empty()
+        });
+        let has_nccl = live.is_some_and(|live| !live.nccl.is_not_collected());
+        let tests = [
+            ("--bandwidth", self.bandwidth, has_rates),
+            ("--concurrent", self.concurrent, has_rounds),
+            ("--nccl", self.nccl || self.nccl_library.is_some(), has_nccl),
+            ("--soak", self.soak.is_some(), live.is_some_and(|live| live.soak.is_some())),
+        ];
+        let missing = tests.iter().filter(|&&(_, is_asked, was_run)| is_asked && !was_run);
+        let flags = words::list(missing.map(|(flag, ..)| flag));
+        let text = format!("{flags} can only run on a live machine with its drivers");
+        (!flags.is_empty()).then(|| Unknown::gap("not-run", text))
     }
 }
 

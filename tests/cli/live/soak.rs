@@ -54,5 +54,15 @@ fn a_duration_must_be_one() {
     for duration in ["0", "soon", "31d", "1e400"] {
         topo(&format!("check --soak {duration}")).gives(2).warns("such as 90s");
     }
-    topo("check --example nvswitch --soak 5").gives(0).warns("only be run on a live machine");
+}
+
+#[test]
+fn a_test_that_was_asked_for_and_cannot_run_is_no_pass() {
+    for flag in ["--soak 5", "--nccl", "--bandwidth", "--concurrent"] {
+        let run = topo(&format!("check --example two-io-hubs {flag}")).gives(3);
+        run.says("can only run on a live machine");
+        plain(2, "").sysfs(&format!("check {flag}")).gives(3);
+    }
+    topo("check --example one-h200 --bandwidth").gives(0);
+    topo("check --example seven-gpu-acs --nccl").gives(1);
 }
