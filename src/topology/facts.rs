@@ -160,8 +160,11 @@ impl<'a> Topology<'a> {
 
     /// The GPUs that a check is about.
     pub(crate) fn selected_gpus(&self) -> impl Iterator<Item = &Device> {
-        let selected = self.snapshot.selected.as_ref();
-        self.gpus().iter().filter(move |gpu| selected.is_none_or(|ids| ids.contains(&gpu.id)))
+        self.gpus().iter().filter(|gpu| self.is_selected(gpu))
+    }
+
+    pub(crate) fn is_selected(&self, gpu: &Device) -> bool {
+        self.snapshot.selected.as_ref().is_none_or(|ids| ids.contains(&gpu.id))
     }
 
     /// What a snapshot's `selected` must be to limit a check to the named GPUs. No names changes

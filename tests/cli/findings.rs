@@ -193,7 +193,7 @@ cases! {
     drivers_disagree:
         plain(2, "peers 0-1 0-1 status=ok cuda=no").live(CHECK) => ["drivers-disagree:warning"],
         plain(2, "peers 0 1 status=none").live(CHECK) => ["drivers-disagree:warning"],
-        plain(2, "").live(CHECK).env("CUDA_VISIBLE_DEVICES", "0") => ["gpu-hidden:note", "incomplete"];
+        plain(2, "").live(CHECK).env("CUDA_VISIBLE_DEVICES", "0,7") => ["gpu-hidden:note", "incomplete"];
     rank_contradicts_label:
         plain(3, "nvlink 0 1 links=2\npeers 0-1 0-1 rank=1").live(CHECK) => ["rank-contradicts-label:warning"],
         Rig::named("cube-mesh", "").live(CHECK) => ["flat-virtual-topology:note"];

@@ -64,6 +64,8 @@ pub struct Report {
     pub(crate) nccl_test: Fact<NcclTest>,
     pub(crate) nccl_passed: Vec<String>,
 
+    /// The numbers of the GPUs that were not selected for the check.
+    left_out: Vec<usize>,
     pub(crate) modelled: bool,
     /// Whether its source has a message of a program that failed.
     quotes_a_job: bool,
@@ -91,6 +93,7 @@ impl Report {
             .collect();
         let pairs = gpus.iter().flat_map(|from| gpus.iter().map(move |to| (from, to)));
         let pairs = pairs.filter(|(from, to)| from.number != to.number);
+        let left_out = topology.gpus().iter().filter(|gpu| !topology.is_selected(gpu));
         let mut report = Self {
             controls: gpus.iter().map(|gpu| Control::new(topology, gpu)).collect(),
             pairs: pairs.map(|(from, to)| Pair::new(topology, from, to)).collect(),
@@ -103,6 +106,7 @@ impl Report {
             suspect: None,
             live: topology.live().known().is_some(),
 
+            left_out: left_out.map(|gpu| gpu.number).collect(),
             modelled: topology.is_modelled(),
             quotes_a_job: !topology.messages().is_empty(),
             soak: topology.live().known().and_then(|live| live.soak),

@@ -47,6 +47,11 @@ pub(super) fn of(report: &Report, policy: &Policy) -> String {
     {
         sentences.push("No data was tested.".into());
     }
+    if !report.left_out.is_empty() {
+        let checked = words::gpus(report.controls.iter().map(|control| control.gpu.number));
+        let others = words::gpus(report.left_out.iter().copied());
+        sentences.push(format!("The check was limited to {checked}, and left out {others}."));
+    }
     sentences.join(" ")
 }
 

@@ -2,10 +2,11 @@
 //! alone. The rest of the test reads only the plan.
 
 use std::collections::BTreeMap;
+use std::env;
 
 use super::LiveTest;
 use super::plan::{Pairing, Plan, PlannedGpu, RouteClass};
-use crate::snapshot::{BusId, Fact, Skip, SkipReason};
+use crate::snapshot::{BusId, Fact, FunctionId, Skip, SkipReason};
 use crate::topology::{Device, Label, Topology};
 use crate::util::words;
 
@@ -46,6 +47,23 @@ pub(super) fn hidden_by_mig(topology: &Topology<'_>) -> Option<String> {
     let is_chosen = topology.cuda().known()?.visible_devices.known().is_some();
     (!is_chosen && !split.is_empty() && whole.iter().any(is_hidden))
         .then(|| itertools::join(whole.iter().filter_map(|gpu| gpu.uuid()), ","))
+}
+
+/// The GPUs that the user's `CUDA_VISIBLE_DEVICES` selects, unless those are all. It selects nothing
+/// if CUDA shows fewer GPUs than it names, because the missing one may have failed.
+pub(super) fn selected_by_cuda(topology: &Topology<'_>) -> Option<Vec<FunctionId>> {
+    let (cuda, list) = (topology.cuda().known()?, env::var("CUDA_VISIBLE_DEVICES").ok()?);
+    // CUDA stops reading at an empty or negative entry.
+    let entries = list.split(',').map(str::trim);
+    let named = entries.take_while(|entry| !entry.is_empty() && !entry.starts_with('-')).count();
+    if named == 0 || cuda.gpus.len() < named {
+        return None;
+    }
+    // CUDA gives a lost GPU's number to the next one, so the list may have meant the lost one.
+    let is_meant =
+        |gpu: &&Device| topology.cuda_ordinal(gpu).is_some() || topology.is_unresponsive(gpu);
+    let ids: Vec<FunctionId> = topology.gpus().iter().filter(is_meant).map(|gpu| gpu.id).collect();
+    (1..topology.gpus().len()).contains(&ids.len()).then_some(ids)
 }
 
 /// A timed buffer must be this large, or the figure would be the cache's.

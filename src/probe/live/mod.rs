@@ -46,6 +46,9 @@ pub(super) fn run(probe: &Probe, test: &LiveTest, scope: &Scope) -> Result<Snaps
         workers.restart_with(uuids);
         snapshot.cuda = survey::ask(&mut workers);
     }
+    if snapshot.selected.is_none() {
+        snapshot.selected = input::selected_by_cuda(&Topology::of_any(&snapshot));
+    }
     if !test.claims_only {
         let plan = input::plan(&Topology::of_any(&snapshot), test);
         run::all(&plan, &mut workers, &Sysfs::open(&probe.root)?, &mut snapshot);

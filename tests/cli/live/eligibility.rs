@@ -44,10 +44,21 @@ fn gpus_are_joined_by_address_not_by_index() {
     rig.live(CHECK).gives(1).says("CUDA ordinals: GPU0=1 GPU1=2 GPU2=0");
 
     let run =
-        rig.live(&format!("{CHECK} --format json")).env("CUDA_VISIBLE_DEVICES", "0,1").gives(3);
+        rig.live(&format!("{CHECK} --format json")).env("CUDA_VISIBLE_DEVICES", "0,1").gives(0);
     assert_eq!(run.with_verdict("ok"), [(0, 2), (2, 0)]);
-    assert_eq!(run.pair((0, 1))["test"]["skipped"]["reason"], "hidden");
+    run.says("limited to GPU0,2, and left out GPU1");
     rig.live(CHECK).env("CUDA_VISIBLE_DEVICES", "").gives(3).says("GPU0-2: hidden from CUDA");
+}
+
+#[test]
+fn cuda_visible_devices_hides_no_gpu_that_it_may_have_named() {
+    let check = |machine, list| {
+        let rig = plain(4, machine);
+        rig.live(CHECK).env("CUDA_VISIBLE_DEVICES", list).output().unwrap().status.code().unwrap()
+    };
+    assert_eq!(check("gpu 3 processes=1", "0,1,-1"), 0);
+    assert_eq!(check("gpu 1 lost=yes", "0,1"), 1);
+    assert_eq!(check("", "0,1,9"), 3);
 }
 
 #[test]
