@@ -26,6 +26,9 @@
 //! With `default-features = false`, nothing of the command line is built. The feature `import` then
 //! adds `Snapshot::import`, which reads the files of other tools.
 
+// Features switch whole modules. Without the program, the helpers that only it calls are unused.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
 mod answers;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

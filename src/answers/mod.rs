@@ -5,14 +5,11 @@ pub(crate) mod compare;
 #[cfg(feature = "cli")]
 pub(crate) mod diff;
 pub(crate) mod drawing;
-#[cfg(feature = "cli")]
 pub(crate) mod fleet;
 pub(crate) mod matrix;
 pub(crate) mod nccl;
 pub(crate) mod pick;
-#[cfg(feature = "cli")]
 pub(crate) mod query;
-#[cfg(feature = "cli")]
 pub(crate) mod views;
 
 use serde::Serialize;

@@ -8,7 +8,7 @@ use clap::{Parser, Subcommand, ValueHint};
 use super::smi::SmiFlags;
 use super::source::{Files, SourceArgs};
 use super::{check, compare, diff, nccl, pick, show, values};
-use crate::render::Format;
+use crate::render::pages::Format;
 
 const STATUSES: &str = "\
 Exit status: 0 fine; 1 a fault or a difference was found; 2 wrong usage or unreadable input; \

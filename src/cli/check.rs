@@ -14,7 +14,7 @@ use crate::Error;
 use crate::answers::check::{Checked, Code, Expectation, Policy, Report, Standing};
 use crate::answers::fleet::{Assessment, Roster, Summary, Survey};
 use crate::probe::{Depth, Scope};
-use crate::render::{Format, Provenance};
+use crate::render::pages::{Format, Provenance};
 use crate::snapshot::{Capability, Snapshot};
 use crate::topology::Topology;
 use crate::util::words;

@@ -11,7 +11,7 @@ use super::{output, values};
 use crate::answers::compare::Comparison;
 use crate::import;
 use crate::probe::{Depth, Scope, program};
-use crate::render::Format;
+use crate::render::pages::Format;
 use crate::snapshot::Paste;
 use crate::topology::Topology;
 

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use super::output;
 use super::status::{CliError, Result, Status};
 use crate::answers::check::NotChecked;
-use crate::render::{Export, Format, Provenance, Terminal};
+use crate::render::pages::{Export, Format, Provenance, Terminal};
 use crate::util::files;
 
 pub(super) struct Destination<'a> {

@@ -10,7 +10,7 @@ use super::{fleet, output, values};
 use crate::answers::diff::{Changes, Grouping, Groups, Profile};
 use crate::import;
 use crate::probe::{Depth, Scope};
-use crate::render::{Format, Provenance};
+use crate::render::pages::{Format, Provenance};
 use crate::snapshot::Snapshot;
 use crate::topology::Topology;
 

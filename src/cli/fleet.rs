@@ -4,6 +4,8 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rayon::prelude::*;
+
 use super::status::{CliError, Result};
 use crate::answers::fleet::{NodeId, Roster};
 use crate::snapshot::Snapshot;
@@ -23,19 +25,39 @@ pub(super) fn roster(paths: &[PathBuf]) -> Result<Roster> {
     Ok(Roster::of_files(files?.concat()))
 }
 
-/// Examines the machine in each file.
+/// Examines the machine in each file on every core, and hands over the results batch by batch, so
+/// that few are held at once. Their order does not depend on the number of cores.
 pub(super) fn read<T: Send>(
     roster: &mut Roster,
     examine: impl Fn(Snapshot) -> std::result::Result<T, Error> + Sync,
-    take: impl FnMut(Vec<(NodeId, T)>) + Send,
+    mut take: impl FnMut(Vec<(NodeId, T)>) + Send,
 ) -> Result<()> {
+    /// How many nodes, from all over the fleet, are read first.
+    const SAMPLE: usize = 64;
     let examine_file = |file: &Path| {
         Snapshot::import(&[file]).and_then(&examine).map_err(|error| cause(file, error))
     };
     let threads = rayon::ThreadPoolBuilder::new().build().map_err(|error| {
         CliError::unanswered(format!("cannot start threads: {error}; RAYON_NUM_THREADS sets fewer"))
     })?;
-    threads.install(|| roster.read(examine_file, take));
+    let count = roster.files().len();
+    let stride = count.div_ceil(SAMPLE).max(1);
+    let mut order = (0..stride).flat_map(|start| (start..count).step_by(stride)).peekable();
+    let mut size = count.div_ceil(stride);
+    while order.peek().is_some() {
+        let batch: Vec<NodeId> = order.by_ref().take(size).collect();
+        let files = batch.par_iter().map(|&node| examine_file(&roster.files()[node]));
+        let results: Vec<_> = threads.install(|| files.collect());
+        let mut read = Vec::new();
+        for (node, result) in batch.into_iter().zip(results) {
+            match result {
+                Ok(value) => read.push((node, value)),
+                Err(cause) => roster.set_unreadable(node, cause),
+            }
+        }
+        threads.install(|| take(read));
+        size = SAMPLE.max(4 * threads.current_num_threads());
+    }
     Ok(())
 }
 

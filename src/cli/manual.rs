@@ -11,7 +11,7 @@ use super::args::Cli;
 use super::output;
 use super::status::{Result, Status};
 use crate::Error;
-use crate::render::{Page, Tone};
+use crate::render::pages::{Page, Tone};
 use crate::snapshot::Snapshot;
 use crate::util::files;
 

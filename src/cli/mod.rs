@@ -31,7 +31,7 @@ use smi::SmiFlags;
 use source::Source;
 use status::{CliError, Result, Status};
 
-use crate::render::Format;
+use crate::render::pages::Format;
 
 /// Runs the program, and returns its exit status.
 pub fn run() -> i32 {

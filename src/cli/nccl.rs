@@ -9,7 +9,7 @@ use super::status::{CliError, Result};
 use super::{job, output, values};
 use crate::answers::nccl::{Job, Prediction};
 use crate::probe::{self, Depth, Scope};
-use crate::render::Format;
+use crate::render::pages::Format;
 use crate::snapshot::Capability;
 use crate::topology::Topology;
 

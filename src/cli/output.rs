@@ -8,7 +8,8 @@ use anstream::{AutoStream, ColorChoice};
 
 use super::status::{CliError, Result, Status};
 use crate::answers::Answer;
-use crate::render::{Export, Format, Provenance, Terminal, printable};
+use crate::render::pages::{Export, Format, Provenance, Terminal};
+use crate::render::printable;
 use crate::util::files;
 
 /// Prints an answer, and gives its status.

@@ -9,7 +9,7 @@ use super::status::{CliError, Result};
 use super::{job, output, values};
 use crate::answers::pick::{self, Pick, Request};
 use crate::probe::{Depth, Scope};
-use crate::render::Format;
+use crate::render::pages::Format;
 use crate::snapshot::Capability;
 use crate::topology::Topology;
 

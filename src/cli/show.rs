@@ -15,7 +15,7 @@ use crate::answers::drawing::Drawing;
 use crate::answers::views::{self, Overview, Recorded};
 use crate::probe::program::{self, RunError};
 use crate::probe::{Depth, Scope};
-use crate::render::{Format, Terminal};
+use crate::render::pages::{Format, Terminal};
 use crate::topology::Topology;
 
 /// Large graphs take Graphviz a while.

@@ -9,7 +9,7 @@ use super::status::{CliError, Result};
 use super::{output, values};
 use crate::import;
 use crate::probe::{Depth, Probe, Progress, Scope};
-use crate::render::Provenance;
+use crate::render::pages::Provenance;
 use crate::snapshot::Snapshot;
 use crate::util::words;
 

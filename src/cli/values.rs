@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::LiveTest;
-use crate::render::Format;
+use crate::render::pages::Format;
 use crate::snapshot::Capability;
 
 /// The formats of an answer for people and programs, and of one for CI as well.

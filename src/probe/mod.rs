@@ -8,7 +8,6 @@ mod live;
 pub(crate) mod nccl;
 mod nvml;
 mod observer;
-#[cfg(feature = "cli")]
 pub(crate) mod program;
 mod sysfs;
 
@@ -22,7 +21,6 @@ use sysfs::Sysfs;
 use crate::Error;
 use crate::snapshot::{Capability, Cause, Fact, Gpu, Origin, Snapshot, Source};
 
-#[cfg(feature = "cli")]
 pub(crate) use live::cluster;
 pub use live::{LiveTest, serve_live_test};
 use observer::Observer;

@@ -29,7 +29,6 @@ pub(super) fn add_settings(nccl: &mut Nccl) {
 
 /// Lays this process's environment, and the files that it names, over the settings of another
 /// machine or time. This machine's own `nccl.conf` says nothing about those, and is not read.
-#[cfg(feature = "cli")]
 pub(crate) fn add_environment(nccl: &mut Nccl) {
     for (variable, assignment) in variables(named_conf()) {
         let mut known = nccl.variables.known().cloned().unwrap_or_default();

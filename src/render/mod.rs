@@ -1,54 +1,10 @@
 //! Turns answers into bytes. Nothing here reads the machine or prints.
-//!
-//! A view for people is built once as a [`Page`], which is then set for a terminal or as Markdown.
-
-#[cfg(feature = "cli")]
-mod check;
-#[cfg(feature = "cli")]
-mod compare;
-#[cfg(feature = "cli")]
-mod diff;
-#[cfg(feature = "cli")]
-mod drawing;
-#[cfg(feature = "cli")]
-mod export;
 mod graph;
-#[cfg(feature = "cli")]
-mod junit;
-#[cfg(feature = "cli")]
-mod markdown;
-#[cfg(feature = "cli")]
-mod matrix;
-#[cfg(feature = "cli")]
-mod monitor;
 mod names;
 #[cfg(feature = "cli")]
-mod nccl;
-#[cfg(feature = "cli")]
-mod page;
-#[cfg(feature = "cli")]
-mod path;
-#[cfg(feature = "cli")]
-mod pick;
+pub(crate) mod pages;
 mod report;
-#[cfg(feature = "cli")]
-mod roster;
-#[cfg(feature = "cli")]
-mod shell;
 pub(crate) mod smi;
-#[cfg(feature = "cli")]
-mod survey;
-#[cfg(feature = "cli")]
-mod terminal;
-#[cfg(feature = "cli")]
-mod tree;
-
-#[cfg(feature = "cli")]
-pub(crate) use export::{Export, Format, Provenance};
-#[cfg(feature = "cli")]
-pub(crate) use page::{Page, Span, Tone};
-#[cfg(feature = "cli")]
-pub(crate) use terminal::Terminal;
 
 pub use graph::dot;
 pub use smi::smi_matrix;
@@ -56,8 +12,6 @@ pub use smi::smi_matrix;
 use crate::answers::Unknown;
 use crate::topology::Device;
 use crate::util::json::Object;
-#[cfg(feature = "cli")]
-use page::key;
 
 /// Text from a device, a file or a user, with whatever could steer a terminal made visible.
 pub(crate) fn printable(text: &str) -> String {

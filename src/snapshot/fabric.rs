@@ -59,7 +59,6 @@ pub(crate) enum HealthField {
 pub(crate) struct ClusterId(pub(crate) [u8; 16]);
 
 impl ClusterId {
-    #[cfg(feature = "cli")]
     pub(crate) const NONE: Self = Self([0; 16]);
 }
 

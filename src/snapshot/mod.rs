@@ -64,7 +64,6 @@ use std::collections::BTreeMap;
 pub(crate) use consistency::MAX_DEVICES;
 pub(crate) use counters::{Count, Counter};
 pub(crate) use cuda::{Claim, Cuda, CudaGpu};
-#[cfg(feature = "import")]
 pub(crate) use fabric::HealthField;
 pub(crate) use fabric::{ClusterId, Fabric, FabricState, HealthSummary};
 pub(crate) use fact::{Cause, Fact, ReadError};
@@ -82,7 +81,6 @@ pub(crate) use message::{Message, Quoted};
 pub(crate) use nccl::{Assignment, Nccl, TopologyFile, Variable};
 pub(crate) use origin::{Origin, Source};
 pub(crate) use pci::{Acs, BROADCOM, Function, Hex, HostBridge, Link, LinkEnd, MAX_DEPTH, NVIDIA};
-#[cfg(feature = "cli")]
 pub(crate) use results::{Absence, Carrier, Rail, Round};
 pub(crate) use results::{
     Attempt, Cluster, Damage, Delivery, Ending, FailedStep, Failure, Live, Mechanism, Memory,
@@ -90,7 +88,6 @@ pub(crate) use results::{
     Record, Shape, Skip, SkipReason, SoakTime, Step, Trial, Way,
 };
 use serde::{Deserialize, Serialize};
-#[cfg(feature = "import")]
 pub(crate) use {consistency::MAX_NODES, id::RootBus, origin::MatrixRow};
 
 /// Everything observed about one machine.
@@ -182,7 +179,6 @@ impl Snapshot {
     }
 
     /// Drops all that a live test added: its results, the counters around it and the links under load.
-    #[cfg(feature = "cli")]
     pub(crate) fn forget_live_test(&mut self) {
         (self.live, self.counters) = (Fact::NotCollected, Fact::NotCollected);
         self.results.clear();

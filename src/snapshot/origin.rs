@@ -88,7 +88,6 @@ pub(crate) enum Source {
 
 impl Source {
     /// What to call it in a sentence.
-    #[cfg(feature = "import")]
     pub(crate) fn in_words(self) -> &'static str {
         match self {
             Self::Sysfs | Self::Sysroot => "sysfs",
@@ -113,7 +112,6 @@ impl Source {
     }
 
     /// Whether it is a program that numbers GPUs as CUDA does.
-    #[cfg(feature = "import")]
     pub(crate) fn runs_on_cuda(self) -> bool {
         matches!(
             self,

@@ -126,7 +126,6 @@ impl<'a> Topology<'a> {
             .filter_map(|(node, &index)| Some((node.function()?, self.graph[index].function?)))
     }
 
-    #[cfg(feature = "cli")]
     pub(crate) fn host_bridges(&self) -> impl Iterator<Item = crate::snapshot::HostId> {
         self.snapshot.host_bridges.keys().copied()
     }
@@ -229,7 +228,6 @@ impl<'a> Topology<'a> {
     }
 
     /// The board that it shares with another GPU.
-    #[cfg(feature = "cli")]
     pub(crate) fn board(&self, gpu: &Device) -> &'a Fact<u32> {
         self.gpu(gpu).map_or(&Fact::NotCollected, |gpu| &gpu.board)
     }
@@ -238,7 +236,6 @@ impl<'a> Topology<'a> {
         self.nic(nic).map_or(&Fact::NotCollected, |nic| &nic.port)
     }
 
-    #[cfg(feature = "cli")]
     pub(crate) fn device_id(&self, id: FunctionId) -> &'a Fact<Hex> {
         self.any_function(id).map_or(&Fact::NotCollected, |function| &function.device)
     }

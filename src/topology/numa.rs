@@ -167,7 +167,6 @@ impl Topology<'_> {
     }
 
     /// The nodes of the CPUs near a device, which are fewer than its affinity inside a cpuset.
-    #[cfg(feature = "cli")]
     pub(crate) fn nodes_of_nearby_cpus(&self, device: &Device) -> Option<IdSet> {
         match self.affinity(device) {
             _ if self.origin().inferred.is_some() => None,

@@ -43,7 +43,6 @@ impl<'a> Topology<'a> {
     }
 
     /// Every result.
-    #[cfg(feature = "cli")]
     pub(crate) fn all_records(&self) -> &[&'a Record] {
         &self.records
     }

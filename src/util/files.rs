@@ -47,7 +47,6 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
 
 /// Fails as [`write`] would for lack of a folder or of permission, and changes nothing. Gives the
 /// one name that the file has, however it was spelled.
-#[cfg(feature = "cli")]
 pub(crate) fn prepare(path: &Path) -> Result<PathBuf, Error> {
     let prepared = follow_links(path).and_then(|target| {
         let folder = fs::canonicalize(target.parent().unwrap_or(&target))?;

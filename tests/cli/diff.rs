@@ -61,7 +61,11 @@ fn a_changed_verdict_is_found() {
 fn identity_idle_speed_and_what_one_side_cannot_read_are_no_differences() {
     let good = snapshot(&changed("", "", "set hostname=one")).replace("GPU-", "GPU-0");
     let other = changed("link=gen1x16", "link=gen3x16", "set hostname=two reader=user");
-    other.live("diff -").fed(&good, 3).says("only one side could read acs.").warns("ACS needs root");
+    other
+        .live("diff -")
+        .fed(&good, 3)
+        .says("only one side could read acs.")
+        .warns("ACS needs root");
     // What the known-good snapshot lacks, or what the user has ruled out, hides no change.
     changed("", "", "").live("diff -").fed(snapshot(&other), 0).says("could read acs.");
     changed("", "", "").sysfs("diff -").fed(&good, 0).says("nvlink");

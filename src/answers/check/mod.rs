@@ -1,6 +1,5 @@
 //! Sets each label beside CUDA's claim and the live test's result, and names causes.
 
-#[cfg(feature = "cli")]
 mod answer;
 mod causes;
 mod control;
@@ -17,7 +16,6 @@ mod workaround;
 
 use std::sync::Arc;
 
-#[cfg(feature = "cli")]
 pub(crate) use answer::{Checked, DeviceLinks, NotChecked, taken};
 pub(crate) use control::Control;
 pub(crate) use finding::{Code, Remedy};

@@ -1,19 +1,15 @@
-//! The files of a fleet, and how they are read on every core.
+//! The nodes of a fleet: their files, their names, and those that could not be read.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use rayon::prelude::*;
 
 use crate::answers::Unknown;
 
 /// A node's position in its roster.
 pub(crate) type NodeId = usize;
-
-/// How many nodes, from all over the fleet, are read first.
-const SAMPLE: usize = 64;
 
 /// The nodes of a fleet. Nothing else grows with the number of those that are alike.
 pub(crate) struct Roster {
@@ -45,31 +41,12 @@ impl Roster {
         Self { folder: folder.into(), by_stem, ..Self::of_files(files) }
     }
 
-    /// Examines every file, and hands over the results batch by batch, so that few are held at once.
-    /// Their order does not depend on the number of cores.
-    pub(crate) fn read<T: Send>(
-        &mut self,
-        examine: impl Fn(&Path) -> Result<T, String> + Sync,
-        mut take: impl FnMut(Vec<(NodeId, T)>),
-    ) {
-        let count = self.files.len();
-        let stride = count.div_ceil(SAMPLE).max(1);
-        let mut order = (0..stride).flat_map(|start| (start..count).step_by(stride)).peekable();
-        let mut size = count.div_ceil(stride);
-        while order.peek().is_some() {
-            let batch = order.by_ref().take(size).collect_vec();
-            let results: Vec<Result<T, String>> =
-                batch.par_iter().map(|&node| examine(&self.files[node])).collect();
-            let mut read = Vec::new();
-            for (node, result) in batch.into_iter().zip(results) {
-                match result {
-                    Ok(value) => read.push((node, value)),
-                    Err(cause) => _ = self.unreadable.insert(node, cause),
-                }
-            }
-            take(read);
-            size = SAMPLE.max(4 * rayon::current_num_threads());
-        }
+    pub(crate) fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    pub(crate) fn set_unreadable(&mut self, node: NodeId, cause: String) {
+        self.unreadable.insert(node, cause);
     }
 
     /// How many files could be read.

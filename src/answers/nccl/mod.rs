@@ -6,16 +6,13 @@
 
 mod advice;
 mod change;
-#[cfg(feature = "cli")]
 mod file;
 mod job;
 mod machine;
-#[cfg(feature = "cli")]
 mod nics;
 mod pairs;
 mod path;
 mod place;
-#[cfg(feature = "cli")]
 mod prediction;
 mod rates;
 mod search;
@@ -32,7 +29,6 @@ pub(crate) use path::{PathType, PathTypes};
 pub(crate) use search::Search;
 pub(crate) use settings::Settings;
 pub(crate) use totals::Totals;
-#[cfg(feature = "cli")]
 pub(crate) use {
     file::{FileCheck, FileDifference},
     job::Unread,

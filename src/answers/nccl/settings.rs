@@ -33,7 +33,6 @@ impl Settings {
         changed
     }
 
-    #[cfg(feature = "cli")]
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Variable, &Assignment)> {
         self.0.iter().map(|(&variable, assignment)| (variable, assignment))
     }
@@ -116,7 +115,6 @@ impl Settings {
 
     /// Whether a variable has a value that NCCL does not understand, such as `pxb` or `true`. It
     /// says nothing of that, and goes on as if a level were unset and a switch were 0.
-    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn is_misspelt(&self, variable: Variable) -> bool {
         let Some(Assignment { value, .. }) = self.get(variable) else { return false };
         match variable {

@@ -1,18 +1,14 @@
 //! Chooses the best-connected GPUs for a job.
 
-#[cfg(feature = "cli")]
 mod answer;
 mod links;
-#[cfg(feature = "cli")]
 mod placement;
 mod search;
-#[cfg(feature = "cli")]
 mod visible;
 
 use itertools::Itertools;
 use links::{Ranking, candidates, is_local};
 use search::Weights;
-#[cfg(feature = "cli")]
 pub(crate) use {
     answer::{Optimality, Pick, Request},
     placement::Placement,

@@ -16,7 +16,6 @@ mod wire;
 mod worker;
 mod workers;
 
-#[cfg(feature = "cli")]
 pub(crate) use nccl::cluster;
 pub use options::LiveTest;
 pub use worker::serve_live_test;

@@ -1,13 +1,10 @@
 //! The bytes that `nvidia-smi topo` 580 prints. The wording, slips included, is a format.
 
-#[cfg(feature = "cli")]
 mod fixed_width;
-#[cfg(feature = "cli")]
 mod replies;
 
 use std::fmt::Write;
 
-#[cfg(feature = "cli")]
 pub(crate) use replies::reply;
 
 use super::printable;

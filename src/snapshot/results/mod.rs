@@ -14,7 +14,6 @@ use serde::{Deserialize, Serialize};
 use super::{Fact, FunctionId, ParseBusIdError};
 pub(crate) use attempt::{Attempt, Damage, Delivery, Shape, Way};
 pub(crate) use cluster::Cluster;
-#[cfg(feature = "cli")]
 pub(crate) use cluster::{Absence, Carrier, Rail, Round};
 pub(crate) use group::{
     Ending, Multicast, NcclConnection, NcclLibrary, NcclRun, NcclSetting, NcclStep, NcclTest,

@@ -20,7 +20,6 @@ fn connection(line: &str) -> Option<NcclConnection> {
 }
 
 /// How one rank's data left the machine, and by which NICs.
-#[cfg(feature = "cli")]
 pub(super) fn way_out(log: &str) -> (Option<crate::snapshot::Carrier>, Option<String>) {
     use crate::snapshot::Carrier;
     let (mut carrier, mut nics) =
@@ -41,7 +40,6 @@ pub(super) fn way_out(log: &str) -> (Option<crate::snapshot::Carrier>, Option<St
 }
 
 /// `NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/IB`. NCCL numbers the NICs that it has fused after those.
-#[cfg(feature = "cli")]
 fn nic_name<'a>(log: &'a str, network: &str, device: &str) -> Option<&'a str> {
     let list = if network == "Socket" { "NET/Socket : Using" } else { "NET/IB : Using" };
     let listed =
@@ -77,7 +75,6 @@ mod tests {
     }
 
     #[test]
-    #[cfg(feature = "cli")]
     fn the_way_out_is_read_with_its_nic() {
         use crate::snapshot::Carrier::*;
         let lists = "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_4:1/RoCE [RO]; OOB eth0:10.0.0.1<0>\n\

@@ -1,6 +1,5 @@
 //! Runs the job's own NCCL in fresh workers: as it is set, and then under whatever may mend it.
 
-#[cfg(feature = "cli")]
 pub(crate) mod cluster;
 mod library;
 mod log;

@@ -63,7 +63,6 @@ impl Workers<'_> {
     }
 
     /// Waits for a reply that is due within a `deadline` that began at `start`.
-    #[cfg(feature = "cli")]
     pub(in crate::probe::live) fn receive_by<T: DeserializeOwned>(
         &mut self,
         role: Role,

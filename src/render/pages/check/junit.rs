@@ -1,7 +1,7 @@
 //! The report of `topo check` as JUnit.
 
 use crate::answers::check::{Finding, Pair, Policy, Report, Verdict};
-use crate::render::junit::{self, Entry, Grade};
+use crate::render::pages::junit::{self, Entry, Grade};
 use crate::snapshot::{Mechanism, Skip};
 
 pub(super) fn of(report: &Report, policy: &Policy) -> String {

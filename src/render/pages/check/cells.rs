@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use crate::answers::check::{Pair, Report, Verdict};
-use crate::render::page::briefly;
-use crate::render::{Page, Span, Tone};
+use crate::render::pages::page::briefly;
+use crate::render::pages::{Page, Span, Tone};
 use crate::snapshot::Label;
 use crate::util::words;
 

@@ -7,15 +7,15 @@ use itertools::Itertools;
 use crate::render::printable;
 
 /// A series' labels, each a name and a value, and its value.
-pub(in crate::render) type Sample = (Vec<(&'static str, String)>, f64);
+pub(in crate::render::pages) type Sample = (Vec<(&'static str, String)>, f64);
 
 #[derive(Default)]
-pub(in crate::render) struct Exposition(pub(in crate::render) String);
+pub(in crate::render::pages) struct Exposition(pub(in crate::render) String);
 
 impl Exposition {
     /// Adds a gauge, unless it has no sample. Of samples with equal labels the first counts, since
     /// a collector refuses a series that is given twice.
-    pub(in crate::render) fn gauge(
+    pub(in crate::render::pages) fn gauge(
         &mut self,
         name: &str,
         help: &str,
@@ -31,12 +31,12 @@ impl Exposition {
     }
 
     /// Adds a gauge without labels, if its value is known.
-    pub(in crate::render) fn single(&mut self, name: &str, help: &str, value: Option<f64>) {
+    pub(in crate::render::pages) fn single(&mut self, name: &str, help: &str, value: Option<f64>) {
         self.gauge(name, help, value.map(|value| (Vec::new(), value)));
     }
 }
 
-pub(in crate::render) fn seconds(time: SystemTime) -> f64 {
+pub(in crate::render::pages) fn seconds(time: SystemTime) -> f64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as f64
 }
 

@@ -7,7 +7,7 @@ use crate::render::printable;
 const LONGEST: usize = 200;
 
 /// `sinfo -R` shows 20 characters, so a failure starts with its code.
-pub(in crate::render) fn of_check(checked: &Checked<'_>) -> String {
+pub(in crate::render::pages) fn of_check(checked: &Checked<'_>) -> String {
     let (report, policy) = (&checked.report, &checked.policy);
     let mut objections = report.objections(policy);
     if let Some(worst) = objections.next() {
@@ -35,7 +35,7 @@ pub(in crate::render) fn of_check(checked: &Checked<'_>) -> String {
     new(&head, &checked.summary())
 }
 
-pub(in crate::render) fn new(head: &str, sentence: &str) -> String {
+pub(in crate::render::pages) fn new(head: &str, sentence: &str) -> String {
     let mut line = printable(&format!("topo: {head}: {sentence}"));
     if line.len() > LONGEST {
         let end = (0..=LONGEST - "...".len()).rfind(|&end| line.is_char_boundary(end));

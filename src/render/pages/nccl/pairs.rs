@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use crate::answers::nccl::{Connection, Job, PathType, PathTypes, Prediction, Reason, Transport};
-use crate::render::page::briefly;
-use crate::render::{Page, Span, Tone};
+use crate::render::pages::page::briefly;
+use crate::render::pages::{Page, Span, Tone};
 use crate::snapshot::{FunctionId, Variable};
 use crate::util::words;
 

@@ -1,7 +1,7 @@
 //! The table of `--concurrent` for both directions at once.
 
 use crate::answers::check::Report;
-use crate::render::{Page, Span, Tone};
+use crate::render::pages::{Page, Span, Tone};
 use crate::snapshot::{Trial, Way};
 
 pub(super) fn add(page: &mut Page, report: &Report) {

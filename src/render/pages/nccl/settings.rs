@@ -1,7 +1,7 @@
 //! The variables and the files that are in force.
 
 use crate::answers::nccl::{FileCheck, FileDifference, Job, Prediction, Unread};
-use crate::render::{Page, Tone};
+use crate::render::pages::{Page, Tone};
 use crate::snapshot::{Assignment, Variable};
 use crate::topology::Device;
 use crate::util::words;

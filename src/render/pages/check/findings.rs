@@ -3,7 +3,7 @@
 use std::ptr;
 
 use crate::answers::check::{Checked, Remedy};
-use crate::render::{Page, Span, Tone};
+use crate::render::pages::{Page, Span, Tone};
 use crate::{Finding, Fix, Severity};
 
 /// What follows the verdict.

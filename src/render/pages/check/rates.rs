@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::cells;
 use crate::answers::check::{Code, Pair, Report, Share};
-use crate::render::{Page, Span, Tone};
+use crate::render::pages::{Page, Span, Tone};
 use crate::snapshot::{Mechanism, Trial, Way};
 use crate::util::words;
 

@@ -1,7 +1,7 @@
 //! What to set.
 
 use crate::answers::nccl::{Prediction, VLLM_ADVICE};
-use crate::render::{Page, Tone};
+use crate::render::pages::{Page, Tone};
 use crate::util::words;
 
 pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {

@@ -8,9 +8,9 @@ use serde_json::json;
 
 use crate::answers::check::{Code, Standing};
 use crate::answers::fleet::{Concerned, NodeId, Survey};
-use crate::render::junit::{self, Entry, Grade};
-use crate::render::monitor::exposition::{Exposition, seconds};
-use crate::render::{monitor, roster};
+use crate::render::pages::junit::{self, Entry, Grade};
+use crate::render::pages::monitor::exposition::{Exposition, seconds};
+use crate::render::pages::{monitor, roster};
 use crate::util::json::Object;
 use crate::util::words;
 

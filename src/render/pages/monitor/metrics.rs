@@ -10,7 +10,7 @@ use crate::answers::check::{
 };
 use crate::topology::Device;
 
-pub(in crate::render) fn of_check(checked: &Checked<'_>) -> String {
+pub(in crate::render::pages) fn of_check(checked: &Checked<'_>) -> String {
     let mut out = verdict(checked.standing(), taken(checked.topology));
     let help = "1 if the machine is a model, not measured on hardware.";
     out.single("topo_check_modelled", help, checked.report.modelled.then_some(1.0));

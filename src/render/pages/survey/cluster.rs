@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::answers::fleet::Survey;
-use crate::render::{Page, Tone, roster};
+use crate::render::pages::{Page, Tone, roster};
 use crate::util::words;
 
 pub(super) fn add(page: &mut Page, survey: &Survey) {

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crate::answers::check::Report;
-use crate::render::{Page, Span, Tone};
+use crate::render::pages::{Page, Span, Tone};
 use crate::snapshot::{SoakTime, Trial};
 use crate::util::words;
 

@@ -1,8 +1,8 @@
 //! The NICs that each GPU prefers, and GPUDirect RDMA.
 
 use crate::answers::nccl::{PathType, Prediction, Preference};
-use crate::render::page::briefly;
-use crate::render::{Page, Span, Tone};
+use crate::render::pages::page::briefly;
+use crate::render::pages::{Page, Span, Tone};
 use crate::snapshot::Variable;
 use crate::topology::RdmaSupport;
 use crate::util::words;

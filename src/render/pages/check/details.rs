@@ -1,7 +1,7 @@
 //! The table of `--verbose`: all that is claimed and known of each pair.
 
 use crate::answers::check::{Pair, Report, Verdict};
-use crate::render::{Page, Span, Tone};
+use crate::render::pages::{Page, Span, Tone};
 use crate::snapshot::{Delivery, Failure, Mechanism, P2pStatus, Shape, Trial, Way};
 
 pub(super) fn add(page: &mut Page, report: &Report) {
