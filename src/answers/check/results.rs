@@ -49,6 +49,14 @@ impl Results {
         self.by(Mechanism::InProcess).or(self.by(Mechanism::ThroughHost)).unwrap_or(self.not_run)
     }
 
+    /// The faster engine's GB/s in each run of that trial, whichever program made it.
+    pub(super) fn rates(&self, reading: bool) -> impl Iterator<Item = f64> {
+        let is_direct = self.by(Mechanism::InProcess).is_some();
+        let timed = if is_direct { Mechanism::InProcess } else { Mechanism::ThroughHost };
+        let runs = self.trials().filter(move |&(by, _)| by == timed);
+        runs.filter_map(move |(_, trial)| trial.best_gb_per_s(reading))
+    }
+
     /// The worst of all. A mechanism that the platform lacks has no say.
     pub(super) fn verdict(&self) -> Verdict {
         // That another program checked nothing takes nothing from one that did.

@@ -18,6 +18,8 @@ use crate::snapshot::{
 
 /// One run can span a rack of 72 GPUs.
 const MOST_GPUS: u32 = 256;
+const MOST_RUNS: usize = 256;
+const NOT_WHOLE: &str = "has a table that is not whole: it hung, or is cut off";
 
 /// What one program says, by CUDA's numbers.
 struct Measurement {
@@ -25,8 +27,8 @@ struct Measurement {
     /// Each one's model and address.
     gpus: BTreeMap<u32, (Option<String>, Option<BusId>)>,
     claims: BTreeMap<(u32, u32), Claim>,
-    /// By the accessor and the owner, which is none for the host.
-    trials: BTreeMap<(u32, Option<u32>, Mechanism), Trial>,
+    /// Each run, by the accessor and the owner, which is none for the host.
+    trials: BTreeMap<(u32, Option<u32>, Mechanism), Vec<Trial>>,
     doubts: Vec<String>,
 }
 
@@ -87,7 +89,7 @@ impl Measurement {
         }
     }
 
-    /// Adds a result, unless an earlier run has given it. Gives the one that stands.
+    /// Adds a result. One that differs from those of the earlier runs begins another run.
     fn record(
         &mut self,
         from: u32,
@@ -95,11 +97,16 @@ impl Measurement {
         mechanism: Mechanism,
         way: Way,
         attempt: Attempt,
-    ) -> &mut Attempt {
+    ) {
         for gpu in to.into_iter().chain([from]) {
             self.gpus.entry(gpu).or_default();
         }
-        self.trials.entry((from, to, mechanism)).or_default().ways.entry(way).or_insert(attempt)
+        let runs = self.trials.entry((from, to, mechanism)).or_default();
+        match runs.iter().position(|run| run.ways.get(&way).is_none_or(|old| *old == attempt)) {
+            Some(index) => _ = runs[index].ways.insert(way, attempt),
+            None if runs.len() == MOST_RUNS => self.doubt("has too many runs to read them all"),
+            None => runs.push(Trial { ways: [(way, attempt)].into(), ..Trial::default() }),
+        }
     }
 
     /// A program that gave up on an error of CUDA has not shown all that it was to.
@@ -149,15 +156,11 @@ impl Measurement {
             });
         }
         (snapshot.cuda, snapshot.gpus) = (Fact::Known(cuda), Fact::Known(gpus));
-        for ((from, to, mechanism), outcome) in self.trials {
-            let to = to.map_or(Memory::Host, |owner| Memory::Gpu(id(owner)));
-            snapshot.results.extend(program.map(|program| Record {
-                from: id(from),
-                to,
-                mechanism,
-                program,
-                outcome,
-            }));
+        for ((from, to, mechanism), runs) in self.trials {
+            let Some(program) = program else { break };
+            let (from, to) = (id(from), to.map_or(Memory::Host, |owner| Memory::Gpu(id(owner))));
+            let record = |outcome: Trial| Record { from, to, mechanism, program, outcome };
+            snapshot.results.extend(runs.into_iter().map(record));
         }
         Some(snapshot)
     }

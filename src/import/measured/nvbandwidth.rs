@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::table::{self, Table};
-use super::{MOST_GPUS, Measurement, ordinal};
+use super::{MOST_GPUS, Measurement, NOT_WHOLE, ordinal};
 use crate::import::parts::{after, lines_from, mentions};
 use crate::snapshot::{Attempt, Delivery, Fact, Mechanism, Program, Snapshot, Source, Way};
 
@@ -26,11 +26,13 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
         .filter_map(|mark| mentions(text, mark).next())
         .min()?;
     let mut found = Measurement::new(Source::Nvbandwidth);
-    let driver =
-        match mentions(text, "\"nvbandwidth\"").next().and_then(|name| text[..name].rfind('{')) {
-            Some(brace) => read_json(&mut found, &lines_from(text, brace).join("\n")),
-            None => read_text(&mut found, text),
-        };
+    let mut driver = read_text(&mut found, text);
+    for (name, next) in mentions(text, "\"nvbandwidth\"").chain([text.len()]).tuple_windows() {
+        if let Some(brace) = text[..name].trim_end().rfind('{') {
+            let version = read_json(&mut found, &lines_from(&text[..next], brace).join("\n"));
+            driver = driver.or(version);
+        }
+    }
     if found.gpus.is_empty() && found.doubts.is_empty() {
         return None;
     }
@@ -38,13 +40,18 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
 
     // Wrong data is on a pair that it does not name, so it clears none.
     let has_failed = mentions(text, "Invalid value when checking").next().is_some();
-    let is_told_not_to = |command: &str| {
-        command.split_whitespace().any(|word| matches!(word, "-s" | "--skipVerification"))
+    // It takes several short flags in one word, and any start of a long one.
+    let skips = |word: &str| match word.strip_prefix('-') {
+        Some(long) if long.starts_with('-') => long.starts_with("-sk"),
+        Some(short) => short.trim_start_matches(['v', 'd', 'm', 'j']).starts_with('s'),
+        None => false,
     };
+    let is_told_not_to = |command: &str| command.split_whitespace().any(skips);
     if has_failed || after(text, "nvbandwidth ").any(is_told_not_to) {
         found
             .trials
             .values_mut()
+            .flatten()
             .flat_map(|trial| trial.ways.values_mut())
             .for_each(|attempt| attempt.delivery = Delivery::Unchecked);
     }
@@ -65,7 +72,17 @@ fn read_text(found: &mut Measurement, text: &str) -> Option<String> {
         let Some((name, output)) = text[start + RUNNING.len()..end].split_once('.') else {
             continue;
         };
-        has_tests |= name.contains('_');
+        let is_test = name.contains('_') && !name.contains(char::is_whitespace);
+        has_tests |= is_test;
+        // Each test ends with the sum of its table, also one that is of no other use.
+        let is_finished = ["SUM ", "Waiv"].iter().any(|mark| output.contains(mark));
+        if is_test
+            && !is_finished
+            && !is_used(name)
+            && (!banner.is_empty() || name.contains("_memcpy_"))
+        {
+            found.doubt(NOT_WHOLE);
+        }
         if !output.contains("Waiv") {
             let output = output.split("SUM ").next().unwrap_or(output);
             add(found, name, || {
@@ -134,7 +151,9 @@ fn describe(found: &mut Measurement, line: &str) -> Option<()> {
     Some(())
 }
 
-/// Of several runs of one test, the fastest counts.
+fn is_used(name: &str) -> bool {
+    TESTS.iter().any(|test| test.0 == name.trim_start_matches("multinode_"))
+}
 fn add(found: &mut Measurement, name: &str, table: impl FnOnce() -> Table) {
     let Some(&(_, to_peer, way)) =
         TESTS.iter().find(|test| test.0 == name.trim_start_matches("multinode_"))
@@ -143,7 +162,7 @@ fn add(found: &mut Measurement, name: &str, table: impl FnOnce() -> Table) {
     };
     let table = table();
     if table.rows.is_empty() || to_peer && !table.is_square() {
-        found.doubt("has a table that is not whole: it hung, or is cut off");
+        found.doubt(NOT_WHOLE);
     }
     found.count(table.columns);
     let cells = if to_peer {
@@ -161,16 +180,8 @@ fn add(found: &mut Measurement, name: &str, table: impl FnOnce() -> Table) {
             found.claim(from, to, gb_per_s.is_some());
         }
         if gb_per_s.is_some() {
-            let best = found.record(
-                from,
-                to,
-                Mechanism::InProcess,
-                way,
-                Attempt { delivery: Delivery::Ok, gb_per_s },
-            );
-            if gb_per_s > best.gb_per_s {
-                best.gb_per_s = gb_per_s;
-            }
+            let attempt = Attempt { delivery: Delivery::Ok, gb_per_s };
+            found.record(from, to, Mechanism::InProcess, way, attempt);
         }
     }
 }

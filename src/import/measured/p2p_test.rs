@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Measurement, ordinal, table};
+use super::{Measurement, NOT_WHOLE, ordinal, table};
 use crate::import::parts::{after, mentions};
 use crate::snapshot::{Attempt, BusId, Delivery, Mechanism, Program, Snapshot, Source, Way};
 
@@ -27,6 +27,14 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
         && mentions(text, "[P2P (Peer-to-Peer)").next().is_some()
     {
         found.doubt("ends before its rates: it hung, or is cut off");
+    }
+    // It prints each title before it measures, so a hang shows in a table that is of no other use.
+    for (title, end) in mentions(text, "P2P=").chain([text.len()]).tuple_windows() {
+        let body = ["(GB/s)", "(us)"].iter().find_map(|unit| text[title..end].split_once(unit));
+        let is_title = text[title..end].lines().next().is_some_and(|line| line.contains("Matrix"));
+        if is_title && !table::read(body.map_or("", |(_, body)| body)).is_square() {
+            found.doubt(NOT_WHOLE);
+        }
     }
     found.note_errors(&text[start..]);
     found.into_snapshot(Some(Program::P2pBandwidthLatencyTest))
@@ -86,27 +94,14 @@ fn add_rates(found: &mut Measurement, text: &str) {
         (Mechanism::InProcess, Way::CopyWrite)
     };
     let table = table::read(body.split("Matrix").next().unwrap_or(body));
-    if !table.is_square() {
-        found.doubt("has a table that is not whole: it hung, or is cut off");
-    }
+
     found.count(table.columns);
     for (from, to, gb_per_s) in table.pairs() {
         let is_refused = found.claims.get(&(from, to)).is_some_and(|claim| !claim.access);
         if mechanism == Mechanism::InProcess && is_refused {
             continue;
         }
-        if found
-            .record(
-                from,
-                Some(to),
-                mechanism,
-                way,
-                Attempt { delivery: Delivery::Unchecked, gb_per_s },
-            )
-            .gb_per_s
-            != gb_per_s
-        {
-            found.doubt("has several runs, and the rates are those of the first");
-        }
+        let attempt = Attempt { delivery: Delivery::Unchecked, gb_per_s };
+        found.record(from, Some(to), mechanism, way, attempt);
     }
 }

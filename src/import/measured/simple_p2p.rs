@@ -82,19 +82,8 @@ fn add_run(found: &mut Measurement, run: &str) {
                 Attempt { delivery: Delivery::Unchecked, gb_per_s },
             );
         }
-        let Some(delivery) = &delivery else { continue };
-        let first = found.record(
-            from,
-            Some(to),
-            Mechanism::InProcess,
-            Way::KernelRead,
-            delivery.clone().into(),
-        );
-        if first.passed() != (*delivery == Delivery::Ok) {
-            if first.passed() {
-                first.delivery = delivery.clone();
-            }
-            found.doubt("has a run that passed beside one that failed");
+        if let Some(delivery) = delivery.clone() {
+            found.record(from, Some(to), Mechanism::InProcess, Way::KernelRead, delivery.into());
         }
     }
 }
