@@ -50,7 +50,12 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
         }
         if entry.function.is_gpu() {
             let mut gpu = Gpu { function: Fact::Known(id), ..Gpu::default() };
-            if entry.is_dead {
+            if entry.is_dead && is_a_laptops(&entry.function) {
+                let warning = format!(
+                    "the laptop GPU {id} is powered down (rev ff), so lspci could not read it"
+                );
+                snapshot.warnings.push(warning);
+            } else if entry.is_dead {
                 let reason = format!("lspci reads only ones from {id}");
                 gpu.error = Some(ReadError { cause: Cause::GpuLost, code: None, reason });
             }
@@ -68,6 +73,19 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
     }
     parts::place_host_bridges(&mut snapshot);
     Some(snapshot)
+}
+
+/// A laptop turns its GPU off while that is idle, and lspci then reads only ones, as from a lost GPU.
+fn is_a_laptops(gpu: &Function) -> bool {
+    let is_mobile = |word: &str| {
+        let is_numbered = |rest: &str| rest.ends_with(|c: char| c.is_ascii_digit());
+        matches!(word, "Mobile" | "Laptop" | "Max-Q")
+            || word.strip_prefix("MX").is_some_and(is_numbered)
+            || word.trim_end_matches('X').strip_suffix('M').is_some_and(is_numbered)
+    };
+    let model = gpu.model.as_deref().unwrap_or_default();
+    // The RTX PRO 6000 Max-Q Workstation Edition is a desktop's.
+    model.split([' ', '/']).any(is_mobile) && !model.contains("Workstation")
 }
 
 /// Takes from another mention of a function what this one does not say of its identity.
