@@ -3,6 +3,9 @@
 //! It works on the JSON, by the names of the fields, so that it finds a sentence wherever one is
 //! kept. A test fails for any field of free text in the schema that is not listed here.
 
+use std::collections::BTreeSet;
+
+use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
 use super::{Fact, Snapshot, Variable};
@@ -29,7 +32,8 @@ impl Snapshot {
         self.drop_from_nccl();
         let mut json = serde_json::to_value(&self).expect("a snapshot is plain data");
         scrub(&mut json, "");
-        let mut snapshot: Self = serde_json::from_value(json).expect("only free text has changed");
+        let json = without_hardware_addresses(&json.to_string());
+        let mut snapshot: Self = serde_json::from_str(&json).expect("only free text has changed");
         for remarks in
             [&mut snapshot.warnings, &mut snapshot.origin.doubts, &mut snapshot.origin.fragments]
         {
@@ -51,12 +55,6 @@ impl Snapshot {
                 /// The largest prime of 24 bits.
                 const MODULUS: u128 = 16_777_213;
                 cluster.0 = (u128::from_be_bytes(cluster.0) % MODULUS).to_be_bytes();
-            }
-        }
-        // udev can name an interface after its MAC address.
-        for nic in self.nics.items_mut() {
-            if nic.interface.known().is_some_and(|name| name.get(2..3) == Some("x")) {
-                nic.interface = Fact::NotCollected;
             }
         }
         self.kernel_log.items_mut().iter_mut().for_each(|logged| logged.line = None);
@@ -88,6 +86,19 @@ impl Snapshot {
             }
         }
     }
+}
+
+/// udev can name a NIC after its MAC address or its GUID, as in `enx0c42a1b2c3d4`. Each such name
+/// gets a number of the same length, in the same order, since `nvidia-smi` numbers NICs by name.
+fn without_hardware_addresses(json: &str) -> String {
+    let name = Regex::new(r"(?-u)((?:en|ib|wl|roce|iw|op)x)([0-9a-f]{12,})").expect("it is valid");
+    let addresses: BTreeSet<&str> =
+        name.captures_iter(json).map(|one| one.extract::<2>().1[1]).collect();
+    let numbered = |found: &Captures<'_>| {
+        let (_, [prefix, address]) = found.extract();
+        format!("{prefix}{:01$}", addresses.range(..address).count(), address.len())
+    };
+    name.replace_all(json, numbered).into()
 }
 
 fn scrub(value: &mut Value, field: &str) {
@@ -146,16 +157,14 @@ fn after_value(rest: &str) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
 
     /// Those that are dropped or cut by their type.
-    const BY_TYPE: &str = "Host.name Gpu.uuid Gpu.serial Nic.interface Logged.line Cuda.visible_devices \
+    const BY_TYPE: &str = "Host.name Gpu.uuid Gpu.serial Logged.line Cuda.visible_devices \
         Assignment.value Assignment.file TopologyFile.path TopologyFile.text NcclLibrary.path Absence.host Quoted.line";
     /// Those that name a product, a version or a device.
     const HARMLESS: &str = "Snapshot.format Origin.taken Host.kernel Host.driver Cpu.vendor Nvml.driver \
-        Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.slot Disk.name Row.name Row.description NcclConnection.via \
+        Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.interface Nic.slot Disk.name Row.name Row.description NcclConnection.via \
         Cluster.run Rail.nic Quoted.words Nccl.version";
 
     /// Whether a field's own schema admits any text.

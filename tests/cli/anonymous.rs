@@ -48,3 +48,16 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_name_made_of_a_mac_or_a_guid_is_replaced_wherever_it_stands() {
+    let rig = Rig::new(
+        "root 0000:00\n  0000:00:01.0 gpu\n  0000:00:02.0 nic rdma=rocexb8cef60300d4c3b2 net=enxb8cef6d4c3b2\n  \
+         0000:00:03.0 nic rdma=ibx08c0eb0300a1b2c3\n",
+    );
+    let mut saving = rig.live("snapshot --anonymous");
+    let saved = saving.env("NCCL_IB_HCA", "=ibx08c0eb0300a1b2c3:1").gives(0).out;
+    assert!(!saved.contains("d4c3b2") && !saved.contains("a1b2c3"), "{saved}");
+    assert_eq!(saved.matches("ibx0000000000000000").count(), 2);
+    topo("-m -").fed(saved, 0).says("NIC0: ibx0000000000000000 NIC1: rocex0000000000000001");
+}
