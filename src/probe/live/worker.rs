@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -47,10 +48,21 @@ pub fn serve_live_test() -> Option<ExitCode> {
         SERVED.store(true, Ordering::Relaxed);
         return None;
     }
-    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+    // SAFETY: the handler makes only system calls that are safe in one.
+    unsafe { libc::signal(libc::SIGPWR, end_with_children as *const () as libc::sighandler_t) };
+    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::POWER));
     let Err(error) = serve();
     eprintln!("{error}");
+    if matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset) {
+        end_with_children(0);
+    }
     Some(ExitCode::FAILURE)
+}
+
+/// For when the parent has died. A worker leads a process group, which holds whatever the drivers
+/// have started. The signal for that is one that nobody else sends.
+extern "C" fn end_with_children(_signal: libc::c_int) {
+    let _ = rustix::process::kill_process_group(rustix::process::getpid(), Signal::KILL);
 }
 
 /// Whether a copy of this program would serve the test, rather than run `main` all over again.

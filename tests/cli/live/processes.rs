@@ -149,3 +149,13 @@ fn ctrl_c_while_cuda_starts_blames_no_driver() {
     send("INT", &topo.id().to_string());
     assert_eq!(finish(topo, 3).says("interrupted").findings(), [""; 0]);
 }
+
+#[test]
+fn sigkill_of_topo_leaves_no_child_of_a_worker() {
+    let rig = plain(1, "driver helper=yes\nfault 0 own wedge");
+    let mut topo = start(&rig, json_check(&rig, "--deadline 60"), "wedged-0");
+    let started = workers(&topo) + &fs::read_to_string(rig.path("helpers")).unwrap();
+    topo.kill().unwrap();
+    topo.wait().unwrap();
+    wait_for_the_end_of(&started);
+}
