@@ -30,7 +30,7 @@ pub(super) struct LiveArgs {
     /// How much each test moves, from 64K to 4G [default: 4M, or 64M when timed or soaking]. When timed, at least four times the L2 cache
     #[arg(long, conflicts_with = "no_live", value_name = "SIZE", value_parser = values::buffer_size)]
     buffer_size: Option<u64>,
-    /// Also test GPUs that are in use, which takes hundreds of MiB from their jobs
+    /// Also test GPUs that are in use, which takes hundreds of MiB from their jobs, and pairs that could freeze the host under a job
     #[arg(long, conflicts_with = "no_live")]
     include_busy: bool,
     /// Afterwards run the NCCL that a job would load; if it fails, find a setting under which it passes

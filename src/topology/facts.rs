@@ -250,6 +250,11 @@ impl<'a> Topology<'a> {
         self.any_function(id).map_or(&Fact::NotCollected, |function| &function.iommu)
     }
 
+    /// That type, if it makes the IOMMU translate a GPU's addresses.
+    pub(crate) fn translating_iommu(&self, gpu: &Device) -> Option<&'a String> {
+        self.iommu(gpu.id).known().filter(|mode| mode.starts_with("DMA"))
+    }
+
     pub(crate) fn bar1_mib(&self, id: FunctionId) -> &'a Fact<u64> {
         self.any_function(id).map_or(&Fact::NotCollected, |function| &function.bar1_mib)
     }

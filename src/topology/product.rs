@@ -16,7 +16,9 @@ pub(crate) struct Product {
     nvml_names: &'static str,
     /// The NVLinks that a whole one has up.
     pub(crate) links: u32,
-    /// Whether a real machine has been seen to have that many.
+    /// The GB/s of one of them, in one direction.
+    pub(crate) link_gb_per_s: Option<f64>,
+    /// Whether a real machine has been seen to have that many links.
     pub(crate) confirmed: bool,
     pub(crate) attach: Attach,
     /// How many GPUs a board has on which they are linked directly.
@@ -47,7 +49,7 @@ static BY_NAME: LazyLock<BTreeMap<&str, Product>> = LazyLock::new(|| {
 });
 
 fn parse(row: &'static str) -> Option<(u32, Product)> {
-    let (id, name, nvml_names, links, attach, mesh, host, source) =
+    let (id, name, nvml_names, links, rate, attach, mesh, host, source) =
         row.split('\t').collect_tuple()?;
     let attach = match attach {
         "board" => Attach::Board,
@@ -59,6 +61,7 @@ fn parse(row: &'static str) -> Option<(u32, Product)> {
         name,
         nvml_names,
         links: links.parse().ok()?,
+        link_gb_per_s: rate.parse().ok(),
         confirmed: !source.ends_with("(unconfirmed)"),
         attach,
         mesh: mesh.parse().ok(),

@@ -106,12 +106,13 @@ impl<'a> Topology<'a> {
         both.filter(|one| one.mechanism == Mechanism::ThroughHost).any(|one| one.outcome.failed())
     }
 
-    /// Whether peer access between two GPUs hung, or was left because its like had.
-    pub(crate) fn has_hung(&self, a: &Device, b: &Device) -> bool {
+    /// Whether peer access between two GPUs hung, or was not tried for fear that it would.
+    pub(crate) fn may_hang(&self, a: &Device, b: &Device) -> bool {
         let both =
             self.records(a, Memory::Gpu(b.id)).iter().chain(self.records(b, Memory::Gpu(a.id)));
         both.map(|record| &record.outcome).any(|trial| {
             was_left(trial)
+                || trial.skipped.as_ref().is_some_and(|skip| skip.reason == SkipReason::Busy)
                 || trial.failures().any(|failure| matches!(failure, Failure::Hang { .. }))
         })
     }

@@ -6,7 +6,7 @@ use petgraph::visit::EdgeRef;
 
 use super::graph::EdgeAt;
 use super::{Device, Edge, Hop, Label, Labels, Node, Topology};
-use crate::snapshot::{BusId, FunctionId};
+use crate::snapshot::{Acs, BusId, FunctionId};
 
 /// The way over PCIe from one device to another: up the tree to where the two meet, then down.
 ///
@@ -137,6 +137,12 @@ impl<'a> Route<'a> {
             return Vec::new();
         }
         self.entries().into_iter().flatten().filter_map(Edge::hop).collect()
+    }
+
+    /// Those of these ports that send the traffic up to the CPU instead.
+    pub(crate) fn redirecting_ports(&self) -> Vec<(FunctionId, Acs)> {
+        let ports = self.turning_hops().into_iter().filter_map(|hop| hop.port.zip(hop.acs().get()));
+        ports.filter(|(_, acs)| acs.redirects()).collect()
     }
 
     /// The port below which both devices lie, such as the two functions of one card.

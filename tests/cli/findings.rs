@@ -153,12 +153,12 @@ cases! {
         plain(2, "set iommu=DMA\nnvlink 0 1 links=4").live("check --no-live") => [];
     nvlink_down:
         plain(3, "nvswitch 0-2 links=18 address=none\ngpu 1 down=3").live(CHECK) => ["nvlink-down:warning"],
-        plain(3, "nvswitch 0-2 links=6 address=none\ngpu 1 down=0-5").live(CHECK) => ["nvlink-down:warning"],
+        plain(3, "nvswitch 0-2 links=6 address=none\ngpu 1 down=0-5").live(CHECK) => ["nvlink-down:fault"],
         plain(3, "nvswitch 0-2 links=18 address=none\ngpu 1 asleep=3").live(CHECK) => [],
         plain(3, "nvlink 0 1 links=12\ngpu 0-2 slots=18").live(CHECK) => [];
     nvlink_down_by_the_product:
         product(2, H100, "nvswitch 0-1 links=18\ngpu 0-1 down=0").live(CLAIMS) => ["nvlink-down:warning"],
-        product(2, H100, "").live(CLAIMS) => ["nvlink-down:warning"],
+        product(2, H100, "").live(CLAIMS) => ["nvlink-down:fault"],
         product(2, H100, "nvlink 0 1 links=6").live(CLAIMS) => ["nvlink-down:warning"],
         product(2, H100, "nvlink 0 1 links=6\nset virtual=yes").live(CLAIMS) => [],
         product(1, H100, "gpu 0 slots=18").live(CLAIMS) => [],

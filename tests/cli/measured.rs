@@ -144,3 +144,42 @@ fn a_nic_of_no_known_node_is_not_called_near() {
         "SYS"
     );
 }
+
+#[test]
+fn a_later_run_or_an_unused_table_cannot_hide_trouble() {
+    let (text, json, p2p) =
+        (fixture("nvbandwidth.txt"), fixture("nvbandwidth.json"), fixture("p2p-test.txt"));
+    let failed = r#"{"nvbandwidth": {"error": "[CUDA_ERROR_UNKNOWN] in expression"}}"#;
+    let cases = [
+        (format!("{json}\n{failed}"), "has an error"),
+        (text.replace("48.25", " 4.25") + &text, "one run got 4.2 GB/s"),
+        (text.clone() + &text.replace("48.25", " 4.25"), "one run got 4.2 GB/s"),
+        (p2p.clone() + &p2p.replace("48.25", "11.25"), "one run got 11.2 GB/s"),
+        (text.clone() + "Running all_to_one_write_ce.\n", "not whole"),
+        (
+            p2p.clone() + "Bidirectional P2P=Enabled Bandwidth Matrix (GB/s)\n D\\D 0 1 2 3\n",
+            "not whole",
+        ),
+        (p2p.clone() + "P2P=Enabled Latency (P2P Writes) Matrix (us)\n", "not whole"),
+    ];
+    for (text, words) in cases {
+        topo("check -").fed(text, 3).says(words);
+    }
+    topo("check -").fed(text.clone() + &text.replace("48.25", "47.00"), 0);
+}
+
+#[test]
+fn nvbandwidth_that_was_told_to_skip_the_check_passes_no_pair() {
+    for (flags, passed) in [("-sv", 0), ("-vs", 0), ("--skipVerification", 0), ("-v -t 4", 6)] {
+        let text = format!("$ ./nvbandwidth {flags}\n{}", fixture("nvbandwidth.txt"));
+        assert_eq!(topo("check - --format json").fed(text, 0).with_verdict("ok").len(), passed);
+    }
+}
+
+#[test]
+fn one_gpu_far_behind_all_others_is_slow_without_any_label() {
+    let with_last = |rate| fixture("nvbandwidth.txt").replace("12.25\n", &format!("{rate}\n"));
+    topo("check --strict --format line -").fed(with_last("1.22"), 1).says("slow-pair on GPU3:");
+    // A slot with a quarter of the lanes is a design.
+    topo("check --strict -").fed(with_last("3.10"), 0);
+}

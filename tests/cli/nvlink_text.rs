@@ -50,7 +50,7 @@ fn the_name_of_a_product_tells_how_many_links_are_due() {
     };
     let (whole, short, dead) = ("++++++++++++", "++++++++++--", "------------");
     check(MODULE, whole, whole, 0);
-    check(MODULE, whole, dead, 1).says("NVLinks are down on GPU2.").says("MIG turns");
+    check(MODULE, whole, dead, 1).says("NVLinks are down on GPU2.").says("unless MIG is enabled");
     check(MODULE, short, short, 1).says("10 up, where a whole A100 SXM4 80GB has 12");
     check("NVIDIA A100 80GB PCIe", whole, dead, 0);
     check("NVIDIA A100-PCIE-40GB", short, short, 0);

@@ -40,8 +40,8 @@ impl Checked<'_> {
         self.report.summary_under(&self.policy)
     }
 
-    /// The one thing to do now, if anything is in a job's way.
-    pub(crate) fn first_aid(&self) -> Option<&Fix> {
+    /// What to do now, step by step, if anything is in a job's way.
+    pub(crate) fn first_aid(&self) -> Vec<&Fix> {
         let is_in_the_way = |finding: &&Finding| {
             self.policy.objects_to(finding)
                 || finding.likely_cause
@@ -56,7 +56,7 @@ impl Checked<'_> {
             Remedy::Now => Some(3),
             Remedy::Lasting => Some(4),
             Remedy::Workaround | Remedy::Next => Some(5),
-            Remedy::Surgery | Remedy::Suspect => None,
+            Remedy::First | Remedy::Surgery | Remedy::Suspect => None,
         };
         let findings = self.report.findings().iter().filter(is_in_the_way);
         let gravest = findings.clone().map(Finding::severity).max();
@@ -64,7 +64,12 @@ impl Checked<'_> {
             findings.filter(|finding| finding.likely_cause || Some(finding.severity) == gravest);
         let fixes =
             findings.flat_map(|finding| finding.advice.iter().map(move |fix| (finding, fix)));
-        fixes.filter(|one| urgency(one).is_some()).min_by_key(urgency).map(|(_, fix)| fix)
+        let best = fixes.filter(|one| urgency(one).is_some()).min_by_key(urgency);
+        let Some((finding, fix)) = best else { return Vec::new() };
+        // A workaround changes nothing on the machine, so nothing has to come before it.
+        let is_before =
+            |step: &&Fix| step.remedy == Remedy::First && fix.remedy < Remedy::Workaround;
+        finding.advice.iter().filter(is_before).chain([fix]).collect()
     }
 
     pub(crate) fn links(&self) -> Vec<DeviceLinks> {

@@ -10,7 +10,8 @@ use crate::topology::{Attach, Label, Node};
 type Pairs = BTreeSet<(FunctionId, FunctionId)>;
 
 /// The findings that can make a pair fail, the likelier first.
-const CAUSES: [Code; 7] = [
+const CAUSES: [Code; 8] = [
+    Code::FalsePeerClaim,
     Code::AcsRedirect,
     Code::IommuTranslating,
     Code::NvlinkDown,
@@ -32,7 +33,8 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
 
     let (mut unexplained, mut weakly_explained) = (failed.clone(), Pairs::new());
     let is_tied = !case.topology.may_mistake_routes();
-    let causes: &[Code] = if is_tied { &CAUSES } else { &[] };
+    // The driver's version is the one cause that does not depend on a pair's route.
+    let causes: &[Code] = if is_tied { &CAUSES } else { &[Code::FalsePeerClaim] };
     while let Some(cause) = best_fit(findings, causes, &all, &failed, &unexplained) {
         cause.likely_cause = true;
         unexplained = &unexplained - &cause.pairs;
@@ -66,12 +68,14 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
                 .push("The kernel has logged errors on their routes: see kernel-reports.".into());
         }
         if fault.code != Code::P2pMirror && !fault.pairs.is_disjoint(&unexplained) {
+            let all_nvlink = case.report.pairs_of(fault).all(Pair::is_nvlink);
+            let marks = if all_nvlink { "Xid" } else { "Xid|DMAR|AMD-Vi|AER" };
             fault.evidence.extend(fits_nothing.then(|| "No finding fits these pairs.".into()));
             *fault = fault
                 .clone()
                 .advise(Remedy::Suspect, &next)
                 .advise(Remedy::Next, "See what the kernel has logged:")
-                .run("sudo dmesg | grep -E 'Xid|DMAR|AMD-Vi|AER'")
+                .run(format!("sudo dmesg | grep -E '{marks}'"))
                 .or_avoid_peer_access();
         }
     }
@@ -161,8 +165,8 @@ fn suspects<'a>(case: &Case<'_>, pairs: impl Iterator<Item = &'a Pair>) -> Strin
 
 /// For one who has a job that hangs, and a text that shows neither a fault nor its usual causes.
 pub(super) fn usual_suspect(case: &Case<'_>, findings: &[Finding]) -> Option<String> {
-    let has_fault = findings.iter().any(|finding| finding.severity == Severity::Fault);
-    if case.topology.origin().has_sysfs() || acs::was_read(case) || has_fault {
+    let has_a_lead = findings.iter().any(|finding| finding.severity > Severity::Note);
+    if case.topology.origin().has_sysfs() || acs::was_read(case) || has_a_lead {
         return None;
     }
     let is_open = |pair: &&Pair| pair.verdict() == Verdict::Untested && !pair.is_refused();

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::Pair;
+use super::pair::common_gpu;
 use crate::answers::nccl::VLLM_FLAG;
 use crate::snapshot::{BusId, FunctionId};
 use crate::topology::Device;
@@ -45,6 +46,7 @@ codes! {
     DriverFailed "driver-failed",
     AcsRedirect "acs-redirect",
     IommuTranslating "iommu-translating",
+    FalsePeerClaim "false-peer-claim",
     NvlinkDown "nvlink-down",
     FabricUnhealthy "fabric-unhealthy",
     FabricSplit "fabric-split",
@@ -119,6 +121,8 @@ pub struct Finding {
     pub(crate) advice: Vec<Fix>,
     /// Whether keeping NCCL off peer access would get round it.
     pub(super) avoidable: bool,
+    /// The one GPU without which a job would get round it.
+    pub(crate) leave_out: Option<FunctionId>,
 }
 
 /// Something to do, with what it costs.
@@ -133,6 +137,8 @@ pub struct Fix {
 /// Advice is given in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Remedy {
+    /// Must be done before the fix, which would erase what it shows.
+    First,
     Lasting,
     /// Works at once, and may not survive a reboot.
     Now,
@@ -161,6 +167,7 @@ impl Finding {
             evidence: Vec::new(),
             advice: Vec::new(),
             avoidable: false,
+            leave_out: None,
         }
     }
 
@@ -194,7 +201,7 @@ impl Finding {
         &self.evidence
     }
 
-    /// What to do about it, the lasting fix first.
+    /// What to do about it: any step that must come before the fix, and then the lasting fix first.
     pub fn advice(&self) -> &[Fix] {
         &self.advice
     }
@@ -212,6 +219,15 @@ impl Finding {
         self.pairs.extend(pairs.into_iter().map(Pair::ids));
         self.devices.extend(self.pairs.iter().flat_map(|&(from, to)| [from, to]));
         self
+    }
+
+    /// The same for pairs that fail. If one GPU is in all of them, the others are not blamed.
+    pub(super) fn on_failing<'a>(mut self, pairs: impl IntoIterator<Item = &'a Pair>) -> Self {
+        let pairs = Vec::from_iter(pairs);
+        let Some(gpu) = common_gpu(pairs.iter().copied()) else { return self.on_pairs(pairs) };
+        self.pairs.extend(pairs.into_iter().map(Pair::ids));
+        self.devices.insert(gpu.id);
+        Self { leave_out: Some(gpu.id), ..self }
     }
 
     /// Names the devices at fault in place of all that it concerns, which include their partners.
@@ -251,6 +267,12 @@ impl Finding {
         }
     }
 
+    /// For a fix that restarts the driver or the machine.
+    pub(super) fn save_the_log_first(self) -> Self {
+        self.advise(Remedy::First, "Save the driver's log, which a reboot erases:")
+            .run("sudo nvidia-bug-report.sh")
+    }
+
     pub(super) fn or_avoid_peer_access(self) -> Self {
         Self { avoidable: true, ..self }
     }
@@ -279,7 +301,7 @@ impl Remedy {
             Self::Now | Self::Surgery => "now",
             Self::Lasting => "lasting",
             Self::Workaround => "workaround",
-            Self::Suspect | Self::Next => "next",
+            Self::First | Self::Suspect | Self::Next => "next",
         }
     }
 }

@@ -203,6 +203,9 @@ impl Report {
 }
 
 fn completed(case: &rules::Case<'_>, mut finding: Finding) -> Finding {
+    if let Some(id) = finding.leave_out {
+        finding = workaround::leave_out(case, finding, id);
+    }
     if finding.avoidable {
         finding = workaround::advise(case, finding);
     }

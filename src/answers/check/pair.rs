@@ -120,6 +120,17 @@ impl Pair {
     }
 }
 
+/// The GPU that is in every one of some pairs, if there is exactly one.
+pub(super) fn common_gpu<'a>(pairs: impl IntoIterator<Item = &'a Pair>) -> Option<&'a Device> {
+    let mut pairs = pairs.into_iter();
+    let first = pairs.next()?;
+    let mut common = vec![first.from(), first.to()];
+    for pair in pairs {
+        common.retain(|&gpu| gpu == pair.from() || gpu == pair.to());
+    }
+    if let [gpu] = common[..] { Some(gpu) } else { None }
+}
+
 /// Ordered pairs in few words: `among GPU0-2 and GPU3 to GPU4-6`.
 pub(crate) fn describe_pairs<'a>(pairs: impl IntoIterator<Item = &'a Pair>) -> String {
     let mut targets: BTreeMap<usize, BTreeSet<usize>> = BTreeMap::new();

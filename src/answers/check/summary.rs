@@ -1,5 +1,6 @@
 //! The verdict of a report in sentences, and what it was asked to do and could not.
 
+use super::pair::common_gpu;
 use super::rules::driver;
 use super::{Code, Finding, Pair, Policy, Report, Results, Severity, Verdict, describe_pairs};
 use crate::answers::Unknown;
@@ -71,7 +72,11 @@ fn failed_pairs(report: &Report) -> Option<String> {
         return None;
     }
     let gpus = words::gpus(failed.iter().flat_map(|pair| [pair.from().number, pair.to().number]));
-    let share = format!("{}, on {gpus}", words::share_of_pairs(failed.len(), report.pairs().len()));
+    let share = words::share_of_pairs(failed.len(), report.pairs().len());
+    let share = match common_gpu(failed.iter().copied()) {
+        Some(gpu) => format!("{share}, all of them with {gpu}"),
+        None => format!("{share}, on {gpus}"),
+    };
     if failed.iter().all(|pair| pair.is_claimed() && pair.results.failures().next().is_none()) {
         return Some(format!(
             "Peer access is broken {share}: CUDA claims it and no call fails, yet the data is wrong."

@@ -191,13 +191,11 @@ impl fmt::Display for Symptom {
         };
         match self {
             Self::EveryWord(Shape::Untouched) => f.write_str("nothing arrives"),
-            Self::EveryWord(Shape::AllOnes) => {
-                f.write_str("every word is 0xffffffff, which is what a rejected PCIe read returns")
-            }
+
             Self::EveryWord(shape) => write!(f, "every word is {}", look(shape)),
-            Self::Sample(Shape::AllOnes) => f.write_str(
-                "the wrong words are NaN, as is the 0xffffffff that a rejected PCIe read returns",
-            ),
+            Self::Sample(Shape::AllOnes) => {
+                f.write_str("the wrong words are NaN, as is 0xffffffff")
+            }
             Self::Sample(shape) => write!(f, "the wrong words are {}", look(shape)),
             Self::SomeWords { shape, wrong, of, first_offset } => {
                 let look = look(shape);

@@ -5,7 +5,8 @@ use itertools::Itertools;
 use super::rules::Case;
 use super::{Finding, Remedy};
 use crate::answers::nccl::{Advice, Change, Job, PathType, Totals, VLLM_ADVICE};
-use crate::snapshot::Variable;
+use crate::answers::pick::index;
+use crate::snapshot::{FunctionId, Variable};
 use crate::topology::{Device, Topology};
 use crate::util::words;
 
@@ -43,6 +44,25 @@ fn job_on<'a>(topology: &'a Topology<'a>) -> Job<'a> {
         topology,
         topology.selected_gpus().filter(|gpu| !topology.is_for_a_guest(gpu.id)).collect(),
     )
+}
+
+/// Adds the way to run a job on the checked GPUs without one of them.
+pub(super) fn leave_out(case: &Case<'_>, finding: Finding, id: FunctionId) -> Finding {
+    let topology = case.topology;
+    let others = || topology.selected_gpus().filter(|gpu| gpu.id != id && topology.is_running(gpu));
+    let indices: Result<Vec<usize>, String> = others().map(|gpu| index(topology, gpu)).collect();
+    let text = format!("Run the job without {}.", case.name(&[id].into()));
+    let finding = finding.advise(Remedy::Workaround, text);
+    // A text without addresses has only the numbers that its own tool gave the GPUs.
+    let numbers = || others().map(|gpu| gpu.number).collect();
+    let indices = if id.address().is_none() { Ok(numbers()) } else { indices };
+    match indices {
+        Ok(indices) => {
+            let list = indices.iter().join(",");
+            finding.run(format!("export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={list}"))
+        }
+        Err(_) => finding,
+    }
 }
 
 /// Adds the narrowest settings that keep NCCL off the routes of a finding.

@@ -33,7 +33,7 @@ impl<'a> Search<'a> {
 
     /// Whether NCCL would keep off every pair that has hung.
     pub(crate) fn is_safe(&self, setting: &NcclSetting) -> bool {
-        self.direct_pairs(setting).iter().all(|(from, to)| !self.job.topology().has_hung(from, to))
+        self.direct_pairs(setting).iter().all(|(from, to)| !self.job.topology().may_hang(from, to))
     }
 
     /// There is none once the narrowest that passes is known, or all have been tried. When time is

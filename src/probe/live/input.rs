@@ -7,7 +7,7 @@ use std::env;
 use super::LiveTest;
 use super::plan::{Pairing, Plan, PlannedGpu, RouteClass};
 use crate::snapshot::{BusId, Fact, FunctionId, Skip, SkipReason};
-use crate::topology::{Device, Label, Topology};
+use crate::topology::{Device, Label, Occupancy, Topology, cause_of_hangs};
 use crate::util::words;
 
 const USUAL_BYTES: u64 = 4 << 20;
@@ -17,10 +17,12 @@ const LOADING_BYTES: u64 = 64 << 20;
 pub(super) fn plan(topology: &Topology<'_>, test: &LiveTest) -> Plan {
     let gpus: Vec<(BusId, &Device)> =
         topology.selected_gpus().filter_map(|gpu| Some((gpu.bus_id()?, gpu))).collect();
+    let busy = topology.gpus().iter().filter(|gpu| Occupancy::of(topology, gpu).is_busy());
+    let busy: Vec<usize> = busy.filter(|_| !test.include_busy).map(|gpu| gpu.number).collect();
     let mut pairings = BTreeMap::new();
     for &from in &gpus {
         for &to in gpus.iter().filter(|to| to.0 != from.0) {
-            pairings.insert((from.0, to.0), pairing(topology, from.1, to.1));
+            pairings.insert((from.0, to.0), pairing(topology, from.1, to.1, &busy));
         }
     }
     let usual = if test.soak.is_some() { LOADING_BYTES } else { USUAL_BYTES };
@@ -86,10 +88,19 @@ fn planned(topology: &Topology<'_>, id: BusId, gpu: &Device, test: &LiveTest) ->
     }
 }
 
-fn pairing(topology: &Topology<'_>, from: &Device, to: &Device) -> Pairing {
-    let claim = match topology.claim(from, to) {
-        Fact::Known(claim) => Ok(claim),
-        Fact::Unreadable(error) => Err(Skip::new(SkipReason::Unusable, error.reason)),
+/// `busy` has the numbers of the GPUs whose jobs must not be put at risk.
+fn pairing(topology: &Topology<'_>, from: &Device, to: &Device, busy: &[usize]) -> Pairing {
+    let risk = if busy.is_empty() { None } else { cause_of_hangs(topology, from, to) };
+    let claim = match (topology.claim(from, to), risk) {
+        (Fact::Known(claim), Some(cause)) if claim.access => {
+            let detail = format!(
+                "{cause}, so the test could freeze this host, and a job is running on {}",
+                words::gpus(busy.iter().copied())
+            );
+            Err(Skip::new(SkipReason::Busy, detail))
+        }
+        (Fact::Known(claim), _) => Ok(claim),
+        (Fact::Unreadable(error), _) => Err(Skip::new(SkipReason::Unusable, error.reason)),
         _ => Err(Skip::new(SkipReason::Unusable, "CUDA made no claim")),
     };
     let class = match topology.label(from, to) {
@@ -101,14 +112,6 @@ fn pairing(topology: &Topology<'_>, from: &Device, to: &Device) -> Pairing {
     };
     Pairing { claim, class, nominal: topology.gb_per_s(from, to) }
 }
-
-/// A container lists no processes but its own, so this much memory in use counts as a job.
-const BUSY_MIB: u64 = 1024;
-/// The same where a desktop may hold memory of its own: on a card that can drive a display, or
-/// beside a process that is no job.
-const BUSY_DESKTOP_MIB: u64 = 4096;
-/// The product lines that have display outputs.
-const DESKTOP_NAMES: [&str; 4] = ["GeForce", "RTX", "Quadro", "TITAN"];
 
 /// Why a GPU should not even be opened.
 pub(super) fn reason_to_skip(
@@ -137,36 +140,11 @@ pub(super) fn reason_to_skip(
             None => skip(SkipReason::Hidden, "hidden from CUDA"),
         };
     }
-    if include_busy {
-        return None;
-    }
-    skip(SkipReason::Busy, &sign_of_a_job(topology, gpu)?)
-}
-
-fn sign_of_a_job(topology: &Topology<'_>, gpu: &Device) -> Option<String> {
-    const UNKNOWN: &str = "NVML cannot tell whether it is busy";
-    let Some(state) = topology.gpu(gpu) else { return Some(UNKNOWN.into()) };
-    let processes = state.processes.get();
-    match (&state.jobs, processes) {
-        (Some(jobs), _) if !jobs.is_empty() => {
-            return Some(format!(
-                "busy with {}",
-                words::some(jobs.iter().map(|job| format!("{job:?}")), 3)
-            ));
+    match Occupancy::of(topology, gpu) {
+        Occupancy::Busy(sign) if !include_busy => skip(SkipReason::Busy, &sign),
+        Occupancy::Unknown if !include_busy => {
+            skip(SkipReason::Busy, "NVML cannot tell whether it is busy")
         }
-        (None, Some(count @ 1..)) => {
-            return Some(format!("busy with {}", words::count(count as usize, "job")));
-        }
-        _ => {}
-    }
-    // Where a GPU's memory is coherent with the host's, the page cache lands in it.
-    let used_mib = state.memory_used_mib.get().filter(|_| !topology.bypasses_pcie(gpu));
-    let name = gpu.description().unwrap_or_default();
-    let is_desktop = processes > Some(0) || DESKTOP_NAMES.iter().any(|line| name.contains(line));
-    let busy_mib = if is_desktop { BUSY_DESKTOP_MIB } else { BUSY_MIB };
-    match (processes, used_mib) {
-        (_, Some(mib)) if mib >= busy_mib => Some(format!("busy, with {} GiB in use", mib >> 10)),
-        (None, None) => Some(UNKNOWN.into()),
         _ => None,
     }
 }

@@ -59,7 +59,8 @@ impl LiveTest {
     }
 
     /// Also tests GPUs that are in use. That takes hundreds of MiB from their jobs, and under MPS
-    /// a fault in the test ends those jobs.
+    /// a fault in the test ends those jobs. It also tests the pairs that could freeze the host while
+    /// a job runs on other GPUs.
     pub fn include_busy(self, include_busy: bool) -> Self {
         Self { include_busy, ..self }
     }

@@ -139,3 +139,16 @@ fn peers_that_others_have_used_up_leave_a_pair_untested() {
     let run = check(&plain(3, "peers 0 1 enable-error=711"), "", 3);
     assert_eq!((run.says("Xorg").with_verdict("untested"), run.findings()), (vec![(0, 1)], vec![]));
 }
+
+#[test]
+fn a_route_that_may_freeze_the_host_is_not_tested_beside_a_job() {
+    let rig = plain(4, "set iommu=DMA\nnvlink 0 1 links=2\ngpu 3 processes=1");
+    let run = check(&rig, "-i 0,1,2", 3);
+    assert_eq!(run.with_verdict("ok"), [(0, 1), (1, 0)]);
+    run.says("the IOMMU translates their addresses, so the test could freeze this host");
+    assert_eq!(check(&rig, "-i 0,1,2 --include-busy", 0).with_verdict("ok").len(), 6);
+    check(&plain(4, "set iommu=identity\ngpu 3 processes=1"), "-i 0,1,2", 0);
+
+    let run = check(&Rig::named("seven-gpu-acs", "gpu 6 processes=1"), "-i 0,1,2", 3);
+    assert_eq!(run.says("ACS redirects their traffic").with_verdict("untested").len(), 6);
+}

@@ -16,12 +16,6 @@ pub(super) const COST: &str = "It weakens isolation between devices, which a hos
 pub(super) const KEEP: &str = "This host gives GPUs to guests, so leave that on. Run the jobs that \
     need peer access on another machine.";
 
-/// The ports at a route's turn that send it up to the CPU instead.
-pub(super) fn redirecting(route: &Route<'_>) -> Vec<(FunctionId, Acs)> {
-    let ports = route.turning_hops().into_iter().filter_map(|hop| hop.port.zip(hop.acs().get()));
-    ports.filter(|(_, acs)| acs.redirects()).collect()
-}
-
 /// Where ACS redirects peer traffic, and whose.
 #[derive(Default)]
 struct Redirect<'a> {
@@ -34,7 +28,7 @@ struct Redirect<'a> {
 impl<'a> Redirect<'a> {
     fn add_pairs(&mut self, case: &Case<'a>, turns_here: fn(Node) -> bool) {
         for (pair, route) in case.pcie_pairs().filter(|(_, route)| turns_here(route.turn())) {
-            let ports = redirecting(&route);
+            let ports = route.redirecting_ports();
             if !ports.is_empty() {
                 self.ports.extend(ports);
                 self.pairs.push(pair);
@@ -48,7 +42,7 @@ impl<'a> Redirect<'a> {
                 let route = case.topology.route(gpu, nic).filter(|route| turns_here(route.turn()));
                 let ports = route
                     .iter()
-                    .flat_map(redirecting)
+                    .flat_map(Route::redirecting_ports)
                     .filter(|&(_, acs)| counts(acs))
                     .collect_vec();
                 if !ports.is_empty() {

@@ -8,7 +8,7 @@ use super::{Case, is_refused, is_refused_by_nvml, non_empty};
 use crate::answers::Unknown;
 use crate::answers::check::{Code, Finding, Pair, Remedy, Severity, describe_pairs};
 use crate::snapshot::{Capability, Cause, Fact, P2pStatus};
-use crate::topology::Label;
+use crate::topology::{Device, Label};
 
 const ONE_VERSION: &str = "Make sure that libcuda, NVML and the kernel module are of one version; a \
     container can bring its own libcuda.";
@@ -77,6 +77,25 @@ pub(super) fn between_models(case: &Case<'_>) -> Option<Finding> {
         describe_pairs(pairs.iter().copied())
     );
     Some(Finding::new(Code::DriversDisagree, Severity::Note, summary).on_pairs(pairs))
+}
+
+/// Driver 545 claims peer access between GeForce cards that have none (llama.cpp#3772).
+pub(super) fn false_claim(case: &Case<'_>) -> Option<Finding> {
+    let version = case.topology.driver_version().filter(|version| version.starts_with("545."))?;
+    let may_be_geforce = |gpu: &Device| gpu.description().is_none_or(|it| it.contains("GeForce"));
+    let pairs = case.report.pairs().iter();
+    let pairs = non_empty(
+        pairs.filter(|pair| pair.is_claimed() && !pair.is_nvlink() && may_be_geforce(pair.from())),
+    )?;
+    if !pairs.iter().any(|pair| pair.verdict().is_fault()) {
+        return None;
+    }
+    let summary =
+        format!("Driver {version} is known to claim peer access on GeForce cards that have none.");
+    let finding = Finding::new(Code::FalsePeerClaim, Severity::Warning, summary)
+        .on_pairs(pairs)
+        .advise(Remedy::Lasting, "Install a driver of another branch than 545, and reboot.");
+    Some(finding.or_avoid_peer_access())
 }
 
 pub(super) fn rank(case: &Case<'_>) -> Option<Finding> {
@@ -168,12 +187,11 @@ pub(super) fn over_nvlink(case: &Case<'_>) -> Option<Finding> {
         reasons.sorted().dedup().map(|status| format!("NVML says \"{}\".", status.in_words()));
     let finding = Finding::new(Code::NvlinkWithoutPeerAccess, Severity::Fault, summary)
         .because(reasons)
-        .on_pairs(pairs)
+        .on_failing(pairs)
         .advise(Remedy::Lasting, RESET)
         .advise(Remedy::Workaround, "Let NCCL go on through the host, more slowly.")
         .set("NCCL_IGNORE_DISABLED_P2P=1", false)
-        .advise(Remedy::Next, "See what the driver and the fabric manager logged:")
-        .run("sudo dmesg | grep -E 'Xid|NVRM'; journalctl -u nvidia-fabricmanager");
+        .save_the_log_first();
     Some(finding)
 }
 

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use super::mechanisms::whom_it_affects;
 use super::{Case, names, non_empty};
+use crate::answers::check::pair::common_gpu;
 use crate::answers::check::symptom::{Site, Sites, Symptom, damages, failures};
 use crate::answers::check::{
     Code, Control, Finding, Pair, Remedy, Results, Severity, describe_pairs,
 };
-use crate::snapshot::{Failure, Trial};
+use crate::snapshot::{Failure, Shape, Trial};
 use crate::topology::Device;
 use crate::util::words;
 
@@ -18,8 +19,19 @@ type Diagnosis<'a> = &'a dyn Fn(&Trial) -> Vec<(Site, Symptom)>;
 pub(super) fn broken(case: &Case<'_>) -> Option<Finding> {
     let pairs = wrong_pairs(case, false)?;
     let summary = format!("Wrong data arrives {}.", whereabouts(&pairs));
-    let evidence = by_pair(&pairs, &|trial| wrong_data(case, trial));
-    Some(Finding::new(Code::P2pBroken, Severity::Fault, summary).on_pairs(pairs).because(evidence))
+    let mut evidence = by_pair(&pairs, &|trial| wrong_data(case, trial));
+    let reads_ones = |pair: &&Pair| {
+        let mut damages = pair.results.trials().flat_map(|(_, trial)| damages(trial));
+        !pair.is_nvlink() && damages.any(|(_, damage)| damage.shape == Shape::AllOnes)
+    };
+    if pairs.iter().any(reads_ones)
+        && let Some(line) = evidence.iter_mut().find(|line| line.ends_with("0xffffffff."))
+    {
+        line.pop();
+        *line += ", which is what a rejected PCIe read returns.";
+    }
+    let finding = Finding::new(Code::P2pBroken, Severity::Fault, summary);
+    Some(finding.on_failing(pairs).because(evidence))
 }
 
 pub(super) fn mirror(case: &Case<'_>) -> Option<Finding> {
@@ -32,7 +44,7 @@ pub(super) fn mirror(case: &Case<'_>) -> Option<Finding> {
     );
     let finding = Finding::new(Code::P2pMirror, Severity::Fault, summary)
         .because(by_pair(&pairs, &|trial| wrong_data(case, trial)))
-        .on_pairs(pairs)
+        .on_failing(pairs)
         .advise(Remedy::Lasting, ADVICE);
     Some(finding.or_avoid_peer_access())
 }
@@ -58,7 +70,7 @@ pub(super) fn faulty_gpu(case: &Case<'_>) -> Option<Finding> {
     let finding = Finding::new(Code::GpuFaulty, Severity::Fault, summary)
         .on(gpus)
         .because(evidence)
-        .advise(Remedy::Now, "Keep jobs off it, and look for memory errors:")
+        .advise(Remedy::First, "Keep jobs off it, and look for memory errors:")
         .run("nvidia-smi -q -d ECC,ROW_REMAPPER")
         .advise(Remedy::Lasting, LASTING);
     Some(finding)
@@ -100,11 +112,15 @@ fn unfinished(
             .advise(Remedy::Next, format!("A GPU that fails with no peer involved {RESET}"))
             .run("sudo dmesg | grep Xid");
     }
-    Some(finding.on(gpus).on_pairs(pairs))
+    Some(finding.on(gpus).on_failing(pairs))
 }
 
 fn whereabouts(pairs: &[&Pair]) -> String {
-    format!("in {}: {}", words::count(pairs.len(), "pair"), describe_pairs(pairs.iter().copied()))
+    let count = words::count(pairs.len(), "pair");
+    match common_gpu(pairs.iter().copied()) {
+        Some(gpu) => format!("in {count}, all of them with {gpu}"),
+        None => format!("in {count}: {}", describe_pairs(pairs.iter().copied())),
+    }
 }
 
 /// One line for each symptom, which names its pairs only if it is not common to them all. Then

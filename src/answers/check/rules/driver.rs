@@ -89,7 +89,7 @@ pub(super) fn failed(case: &Case<'_>) -> Option<Finding> {
     }
     Some(
         finding
-            .advise(Remedy::Next, "See what the driver logged:")
+            .advise(Remedy::First, "See what the driver logged, which a reboot erases:")
             .run("sudo dmesg | grep -iE 'NVRM|uvm'"),
     )
 }

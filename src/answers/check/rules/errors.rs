@@ -79,8 +79,7 @@ pub(super) fn in_kernel_log(case: &Case<'_>) -> Option<Finding> {
         .on_pairs(pairs)
         .blaming(devices)
         .advise(Remedy::Lasting, advice)
-        .advise(Remedy::Next, "See when they were logged:")
-        .run("sudo dmesg -T | grep -E 'Xid|DMAR|AMD-Vi|AER'");
+        .save_the_log_first();
     Some(finding)
 }
 
@@ -162,8 +161,10 @@ fn tolerated(case: &Case<'_>, count: &Count) -> u64 {
     (link.unwrap_or(USUAL).gb_per_s() * 8e9 * seconds * 1e-12).ceil() as u64
 }
 
-const RESEAT: &str = "A link is marginal. With the power off, reseat the card and any riser, cable \
-        or bridge. If the errors stay, have it serviced.";
+const RESEAT: &str = "A PCIe link is marginal. With the power off, reseat the card and any riser or \
+    cable. If the errors stay, have it serviced.";
+const RETRAIN: &str = "An NVLink is marginal. Power the machine off and on, and reseat the NVLink \
+    bridge if there is one. If the errors stay, have the board serviced.";
 
 pub(super) fn on_links(case: &Case<'_>) -> Option<Finding> {
     let risen =
@@ -181,6 +182,8 @@ pub(super) fn on_links(case: &Case<'_>) -> Option<Finding> {
         words::count(risen.len(), "error counter"),
         case.name(&devices)
     );
+    let cure = |count: &Count| if count.counter.is_nvlink() { RETRAIN } else { RESEAT };
+    let mut cures = risen.iter().map(cure).unique();
     let ports =
         risen.iter().map(|count| count.function).filter(|id| !devices.contains(id)).collect_vec();
     let finding = Finding::new(Code::LinkErrors, Severity::Warning, summary)
@@ -188,7 +191,7 @@ pub(super) fn on_links(case: &Case<'_>) -> Option<Finding> {
         .on_pairs(pairs)
         .blaming(devices)
         .at(ports)
-        .advise(Remedy::Lasting, RESEAT);
+        .advise(Remedy::Lasting, cures.join(" "));
     Some(finding)
 }
 
@@ -219,8 +222,8 @@ pub(super) fn in_old_counts(case: &Case<'_>) -> Option<Finding> {
         .because(abridged(high.iter().map(line)))
         .on_pairs(gpus.iter().flat_map(|&id| pairs_through(case, id, true)))
         .blaming(gpus)
-        .advise(Remedy::Lasting, RESEAT)
-        .advise(Remedy::Next, "See whether they still rise:")
+        .advise(Remedy::Lasting, RETRAIN)
+        .advise(Remedy::First, "See whether they still rise:")
         .run("topo check --soak 1m");
     Some(finding)
 }

@@ -135,7 +135,7 @@ fn advise(case: &Case<'_>, finding: Finding) -> Finding {
     let product = case.gpus().find_map(|gpu| case.topology.product(gpu));
     let look = |finding: Finding| {
         finding
-            .advise(Remedy::Next, "See the fabric's state:")
+            .advise(Remedy::First, "Note the fabric's state, which a reset erases:")
             .run("nvidia-smi -q | grep -A 12 Fabric")
     };
     if case.gpus().any(|gpu| case.topology.bypasses_pcie(gpu)) {

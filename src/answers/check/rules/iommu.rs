@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::acs::{COST, KEEP, redirecting};
+use super::acs::{COST, KEEP};
+use super::claims::false_claim;
 use super::{Case, names, non_empty};
 use crate::answers::Unknown;
 use crate::answers::check::{Code, Finding, Remedy, Severity, Verdict};
@@ -13,8 +14,7 @@ pub(super) fn translating(case: &Case<'_>) -> Option<Finding> {
     const UNBIND: &str = "Stop all jobs, unbind the GPUs' driver, run this and bind it again. It lasts \
         until a reboot, and Linux 6.1 refuses it where a GPU shares its IOMMU group.";
 
-    let mode =
-        |gpu: &Device| case.topology.iommu(gpu.id).known().filter(|mode| mode.starts_with("DMA"));
+    let mode = |gpu: &Device| case.topology.translating_iommu(gpu);
     let pairs = non_empty(case.pcie_pairs().filter(|(pair, _)| mode(pair.from()).is_some()))?;
     let gpus = pairs.iter().map(|(pair, _)| pair.from()).dedup().collect_vec();
     let modes = gpus.iter().filter_map(|gpu| mode(gpu)).sorted().dedup().join(", ");
@@ -27,7 +27,7 @@ pub(super) fn translating(case: &Case<'_>) -> Option<Finding> {
     // Traffic that turns at a switch meets the IOMMU only if ACS sends it there.
     let exposed = pairs
         .iter()
-        .filter(|(_, route)| !route.label().is_switched() || !redirecting(route).is_empty());
+        .filter(|(_, route)| !route.label().is_switched() || !route.redirecting_ports().is_empty());
     let addresses = gpus.iter().filter_map(|gpu| gpu.bus_id()).join(" ");
     let summary = format!("{lead}, and can reject peer traffic that reaches the CPU.");
     let option = if case.topology.is_arm() { "iommu.passthrough=1" } else { "iommu=pt" };
@@ -84,7 +84,8 @@ pub(super) fn small_bar1(case: &Case<'_>) -> Option<Finding> {
         names(&gpus)
     );
     let mut finding = Finding::new(Code::SmallBar1, Severity::Note, summary);
-    if pairs.iter().any(|pair| pair.verdict().is_fault()) {
+    // A larger BAR1 does not cure a driver that claims what the cards cannot do.
+    if pairs.iter().any(|pair| pair.verdict().is_fault()) && false_claim(case).is_none() {
         finding = finding.advise(Remedy::Lasting, ENABLE);
     }
     Some(finding.on_pairs(pairs).blaming(gpus.iter().map(|gpu| gpu.id)))

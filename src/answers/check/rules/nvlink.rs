@@ -57,27 +57,45 @@ pub(super) fn down(case: &Case<'_>) -> Option<Finding> {
         let gpus = names(&alike.iter().map(|short| short.gpu).collect_vec());
         evidence.push(format!("{gpus}: {up} up, where {whole}{which}."));
     }
-    let may_be_in_mig = |gpu: &Device| !case.topology.mig(gpu).is_settled();
-    if short.iter().any(|short| short.up == 0 && may_be_in_mig(short.gpu)) {
-        evidence.push(
-            "MIG turns a GPU's links off too, and the source does not tell whether it is on."
-                .into(),
-        );
-    }
     let first = gpus[0].number;
+    let is_fault = short.iter().any(|short| is_cut_off(case, short) == Some(true));
+    let severity = if is_fault { Severity::Fault } else { Severity::Warning };
     let summary = format!("NVLinks are down on {}.", names(&gpus));
-    let finding = on_links_of(
-        case,
-        &gpus,
-        Finding::new(Code::NvlinkDown, Severity::Warning, summary),
-    )
-    .because(abridged(evidence))
-    .advise(Remedy::Lasting, cure(case, &short))
-    .advise(Remedy::Next, "See the links' state and errors:")
-    .run(format!(
-        "nvidia-smi nvlink --status -i {first}; nvidia-smi nvlink --errorcounters -i {first}"
-    ));
+    let finding = on_links_of(case, &gpus, Finding::new(Code::NvlinkDown, severity, summary))
+        .because(abridged(evidence))
+        .advise(Remedy::Lasting, cure(case, &short))
+        .advise(Remedy::First, "Save the links' state and errors, which a reset erases:")
+        .run(format!(
+            "nvidia-smi nvlink --status -i {first}; nvidia-smi nvlink --errorcounters -i {first}"
+        ));
     Some(finding)
+}
+
+/// Whether a GPU that its board wires to the others has no link up, so that no job can use the board
+/// whole. That is unknown if it may be in MIG mode, which turns a GPU's links off.
+fn is_cut_off(case: &Case<'_>, short: &Short<'_>) -> Option<bool> {
+    let topology = case.topology;
+    let product = topology.product(short.gpu);
+    let has_switches = topology.gpus().iter().any(|gpu| topology.switch_links(gpu) > 0);
+    let is_module = has_switches || product.is_some_and(|product| product.attach == Attach::Board);
+    // Some clouds rent out modules without their NVSwitches.
+    let has_no_links = topology.gpus().iter().all(|gpu| links_up(case, gpu) <= Some(0));
+    if short.up > 0 || !is_module || topology.is_virtual() && has_no_links {
+        return Some(false);
+    }
+    let predates_mig = product.is_some_and(|product| product.links <= V100_LINKS);
+    (predates_mig || topology.mig(short.gpu).is_settled()).then_some(true)
+}
+
+pub(super) fn may_be_cut_off(case: &Case<'_>) -> Option<Unknown> {
+    let short = case.gpus().filter_map(|gpu| shortfall(case, gpu));
+    let open = short.filter(|short| is_cut_off(case, short).is_none()).map(|short| short.gpu);
+    let text = format!(
+        "no NVLink is up on {}, which is a fault unless MIG is enabled there, and the source does \
+         not say whether it is",
+        names(&non_empty(open)?)
+    );
+    Some(Unknown::gap("nvlink", text))
 }
 
 /// The links that a board's GPU lacks may have been excused by a guess: that the GPUs at their far
@@ -99,7 +117,7 @@ pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
     Some(Unknown::limit("nvlink", text))
 }
 
-/// Links that are up, at a rate far under that of another GPU of the model.
+/// Links that are up, at a rate far under the product's or that of another GPU of the model.
 pub(super) fn slow(case: &Case<'_>) -> Option<Finding> {
     const SHARE: f64 = 0.85;
     const RETRAIN: &str = "Drain the machine and power it off and on, so that the links train again. \
@@ -113,13 +131,18 @@ pub(super) fn slow(case: &Case<'_>) -> Option<Finding> {
     let (mut gpus, mut evidence) = (Vec::new(), Vec::new());
     for gpu in case.gpus() {
         let equals = topology.gpus().iter().filter(|other| other.description == gpu.description);
-        let Some(rates) = rate(gpu).zip(equals.filter_map(rate).max()) else { continue };
-        let [own, best] = [rates.0, rates.1].map(|rate| f64::from(rate) / 1e3);
-        if own < SHARE * best {
-            gpus.push(gpu);
-            evidence
-                .push(format!("{gpu}: {own} GB/s a link, where another of its model has {best}."));
-        }
+        let in_gb = |mb_per_s: u32| f64::from(mb_per_s) / 1e3;
+        let Some(own) = rate(gpu).map(in_gb) else { continue };
+        let best = equals.filter_map(rate).max().map_or(own, in_gb);
+        let reference = match topology.product(gpu) {
+            _ if own < SHARE * best => format!("another of its model has {best}"),
+            Some(Product { name, link_gb_per_s: Some(due), .. }) if own < SHARE * due => {
+                format!("a healthy {name} has {due}")
+            }
+            _ => continue,
+        };
+        gpus.push(gpu);
+        evidence.push(format!("{gpu}: {own} GB/s a link, where {reference}."));
     }
     let gpus = non_empty(gpus)?;
     let summary = format!("NVLinks of {} trained too low.", names(&gpus));

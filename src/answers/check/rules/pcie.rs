@@ -41,7 +41,7 @@ pub(super) fn degraded(case: &Case<'_>) -> Option<Finding> {
     let finding = Finding::new(Code::LinkDegraded, Severity::Warning, summary)
         .on_pairs(crossing.map(|(pair, _)| pair))
         .advise(Remedy::Lasting, if case.topology.is_virtual() { REPORT } else { RESEAT })
-        .advise(Remedy::Next, "Confirm it, and look for errors on the link:")
+        .advise(Remedy::First, "Confirm it, and look for errors on the link:")
         .run(format!("sudo lspci -vv -s {port} | grep -E 'Lnk(Cap|Sta)|CESta'"));
     Some(listing(finding, &complaints))
 }

@@ -34,11 +34,7 @@ pub(super) fn lost(case: &Case<'_>) -> Option<Finding> {
         .blaming(ids)
         .because(abridged(evidence))
         .advise(Remedy::Lasting, known.map_or(usual, |message| message.fix))
-        .advise(
-            Remedy::Next,
-            "Before that, save the driver's log. Xid 79 means that it fell off the bus.",
-        )
-        .run("sudo dmesg | grep Xid");
+        .save_the_log_first();
     Some(finding)
 }
 
@@ -63,8 +59,7 @@ pub(super) fn board_incomplete(case: &Case<'_>) -> Option<Finding> {
     );
     let finding = Finding::new(Code::BoardIncomplete, Severity::Warning, summary)
         .advise(Remedy::Lasting, POWER)
-        .advise(Remedy::Next, "See what the bus shows, and what the fabric manager logged:")
-        .run("lspci -d 10de:; journalctl -u nvidia-fabricmanager");
+        .save_the_log_first();
     Some(finding)
 }
 

@@ -1,12 +1,14 @@
 //! Measured bandwidth against what the route allows, and against what equal routes get.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::{Case, abridged, names, non_empty};
+use super::{Case, abridged, non_empty};
+use crate::answers::Unknown;
+use crate::answers::check::Results;
 use crate::answers::check::{Code, Finding, Pair, Remedy, Severity};
-use crate::snapshot::{Mechanism, Way};
+use crate::snapshot::{FunctionId, Mechanism, Way};
 use crate::topology::{Device, Floors};
 
 /// The rate of one route in one direction.
@@ -15,7 +17,7 @@ struct Measured<'a> {
     /// None for host memory.
     pair: Option<&'a Pair>,
     reading: bool,
-    /// The faster engine's.
+    /// The faster engine's, in the slowest run.
     rate: f64,
     nominal: Option<f64>,
     /// Whether its host memory lay on another node, where a cpuset can put it.
@@ -27,14 +29,14 @@ impl<'a> Measured<'a> {
         let mut all = Vec::new();
         for reading in [true, false] {
             for control in &case.report.controls {
-                let Some(rate) = control.host.trial().best_gb_per_s(reading) else { continue };
+                let Some(rate) = control.host.rates(reading).reduce(f64::min) else { continue };
                 let nodes = control.host_node.zip(case.topology.numa_node_of(&control.gpu).get());
                 let is_far = nodes.is_some_and(|(memory, gpu)| memory != gpu);
                 let nominal = control.nominal;
                 all.push(Self { gpu: &control.gpu, pair: None, reading, rate, nominal, is_far });
             }
             for pair in case.report.pairs() {
-                let Some(rate) = pair.results.trial().best_gb_per_s(reading) else { continue };
+                let Some(rate) = pair.results.rates(reading).reduce(f64::min) else { continue };
                 let (gpu, nominal) = (pair.from(), pair.nominal);
                 all.push(Self { gpu, pair: Some(pair), reading, rate, nominal, is_far: false });
             }
@@ -45,12 +47,16 @@ impl<'a> Measured<'a> {
         all
     }
 
+    fn is_nvlink(&self) -> bool {
+        self.pair.is_some_and(|pair| pair.is_nvlink() && pair.is_claimed())
+    }
+
     fn floors(&self) -> Floors {
-        if self.pair.is_some_and(|pair| pair.is_nvlink() && pair.is_claimed()) {
-            Floors::NVLINK
-        } else {
-            Floors::PCIE
-        }
+        if self.is_nvlink() { Floors::NVLINK } else { Floors::PCIE }
+    }
+
+    fn involves(&self, gpu: &Device) -> bool {
+        self.gpu == gpu || self.pair.is_some_and(|pair| pair.to() == gpu)
     }
 
     /// What routes that should be as fast have in common. A copy through the host has no nominal
@@ -82,15 +88,55 @@ impl<'a> Measured<'a> {
 
 fn listing(finding: Finding, found: &[(&Measured<'_>, String)]) -> Finding {
     let to_host = found.iter().filter(|(measured, _)| measured.pair.is_none());
-    Finding { to_host: to_host.map(|(measured, _)| measured.gpu.id).collect(), ..finding }
+    Finding { to_host: to_host.clone().map(|(measured, _)| measured.gpu.id).collect(), ..finding }
         .because(abridged(found.iter().map(|(measured, reference)| measured.line(reference))))
-        .on(found.iter().map(|(measured, _)| measured.gpu))
-        .on_pairs(found.iter().filter_map(|(measured, _)| measured.pair))
+        .on(to_host.map(|(measured, _)| measured.gpu))
+        .on_failing(found.iter().filter_map(|(measured, _)| measured.pair))
+}
+
+/// Whether a GPU is so far behind all the others that no difference between routes explains it: a
+/// slot with a quarter of the lanes is the poorest that boards have.
+fn lags_behind_all(gpu: &Device, all: &[Measured<'_>]) -> bool {
+    const SHARE: f64 = 0.2;
+    // One couple may be joined by an NVLink bridge that the rest lack, so peers need more witnesses.
+    [(false, 2), (true, 3)].into_iter().any(|(to_peer, witnesses)| {
+        let routes = all.iter().filter(|one| one.pair.is_some() == to_peer);
+        let alike = routes.filter(|one| one.gpu.description() == gpu.description());
+        let (own, others): (Vec<&Measured<'_>>, Vec<_>) = alike.partition(|one| one.involves(gpu));
+        let best = own.iter().map(|one| one.rate).reduce(f64::max);
+        let other_gpus: BTreeSet<FunctionId> = others.iter().map(|one| one.gpu.id).collect();
+        other_gpus.len() >= witnesses
+            && best.is_some_and(|best| others.iter().all(|one| best < SHARE * one.rate))
+    })
+}
+
+/// Two runs of one transfer that differ by more than two equal routes may.
+pub(super) fn runs_differ(case: &Case<'_>) -> Option<Unknown> {
+    let spread = |results: &Results| {
+        [true, false].into_iter().find_map(|reading| {
+            let (slow, fast) = results.rates(reading).minmax().into_option()?;
+            (slow < Floors::PCIE.of_equals * fast).then_some((slow, fast))
+        })
+    };
+    let to_host = case.report.controls.iter().filter_map(|control| {
+        Some((format!("{} and the host", control.gpu), spread(&control.host)?))
+    });
+    let to_peers = case.report.pairs().iter().filter_map(|pair| {
+        let rates = spread(&pair.results)?;
+        Some((format!("{} and {}", pair.from(), pair.to()), rates))
+    });
+    let (ends, (slow, fast)) = to_peers.chain(to_host).next()?;
+    let text = format!(
+        "one run got {slow:.1} GB/s between {ends}, and another got {fast:.1}; the slower one is judged"
+    );
+    Some(Unknown::gap("runs", text))
 }
 
 pub(super) fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
-    const AGAIN: &str = "Deal with any finding about ACS, the IOMMU or a link first, and measure again on \
+    const PCIE: &str = "Deal with any finding about ACS, the IOMMU or a link first, and measure again on \
         an idle machine. Some CPUs are slow at peer reads by design.";
+    const NVLINK: &str = "Measure again on an idle machine. If it stays slow, look for errors with \
+        `nvidia-smi nvlink --errorcounters`, and power the machine off and on.";
 
     let all = Measured::all(case);
     let mut rates: BTreeMap<_, Vec<f64>> = BTreeMap::new();
@@ -106,6 +152,8 @@ pub(super) fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
                 pair.label().is_some() || case.report.live
             })
     };
+    let laggards = case.gpus().filter(|gpu| lags_behind_all(gpu, &all)).collect_vec();
+    let lags = |measured: &Measured<'a>| laggards.iter().any(|gpu| measured.involves(gpu));
     let reference = |measured: &Measured<'a>| -> Option<String> {
         let Floors { of_nominal, of_equals } = measured.floors();
         let is_under = |share: f64, whole: f64| measured.rate < share * whole;
@@ -121,26 +169,27 @@ pub(super) fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
         let equals = &rates[&measured.kind(case)];
         let usual = equals[equals.len() * 3 / 4];
         let which = if has_known_route(measured) { "equal routes get" } else { "others get" };
-        let has_equals =
-            has_known_route(measured) || measured.pair.is_none_or(|pair| pair.label().is_some());
+        let has_equals = has_known_route(measured)
+            || lags(measured)
+            || measured.pair.is_none_or(|pair| pair.label().is_some());
         (has_equals && is_under(of_equals, usual)).then(|| format!("{which} {usual:.1}"))
     };
     let found =
         non_empty(all.iter().filter_map(|measured| Some((measured, reference(measured)?))))?;
-    let gpus = found.iter().map(|(measured, _)| measured.gpu).collect_vec();
-    if !found
-        .iter()
-        .any(|(measured, _)| has_known_route(measured) || measured.is_slower_than_staged())
-    {
-        let summary = format!(
-            "Transfers by {} are far slower than others, on routes that may differ.",
-            names(&gpus)
-        );
+    let gpus =
+        case.name(&listing(Finding::new(Code::SlowPair, Severity::Note, ""), &found).devices);
+    if !found.iter().any(|(measured, _)| {
+        has_known_route(measured) || lags(measured) || measured.is_slower_than_staged()
+    }) {
+        let summary =
+            format!("Transfers with {gpus} are far slower than others, on routes that may differ.");
         return Some(listing(Finding::new(Code::SlowPair, Severity::Note, summary), &found));
     }
-    let summary = format!("Transfers by {} are far slower than they should be.", names(&gpus));
+    let summary = format!("Transfers with {gpus} are far slower than they should be.");
+    let on_nvlink = found.iter().all(|(measured, _)| measured.is_nvlink());
+    let next = if on_nvlink { NVLINK } else { PCIE };
     let finding =
-        Finding::new(Code::SlowPair, Severity::Warning, summary).advise(Remedy::Next, AGAIN);
+        Finding::new(Code::SlowPair, Severity::Warning, summary).advise(Remedy::Next, next);
     let finding = if found.iter().any(|(measured, _)| measured.is_slower_than_staged()) {
         finding
             .advise(

@@ -15,8 +15,8 @@ pub(super) fn add_opening(page: &mut Page, checked: &Checked<'_>) {
     } else if let Some(suspect) = &checked.report.suspect {
         page.lead(Tone::Strong.of("If a job hangs,"), suspect);
     }
-    if let Some(fix) = checked.first_aid() {
-        page.lead(Tone::Strong.of("Do this now:"), &fix.text);
+    for (step, fix) in checked.first_aid().into_iter().enumerate() {
+        page.lead(Tone::Strong.of(if step == 0 { "Do this now:" } else { "Then:" }), &fix.text);
         if let Some(command) = &fix.command {
             page.command(command);
         }
@@ -35,7 +35,7 @@ fn suspect<'a>(checked: &'a Checked<'_>) -> Option<&'a Fix> {
 /// Beside a likely cause, the other warnings are only named, unless all is asked for.
 pub(super) fn add_all(page: &mut Page, checked: &Checked<'_>) {
     let is_focused = !checked.verbose && likeliest(checked).is_some();
-    let said = [checked.first_aid(), suspect(checked)];
+    let said = [checked.first_aid(), Vec::from_iter(suspect(checked))];
     let is_said = |fix: &Fix| {
         said.iter().flatten().any(|other| other.text == fix.text && other.command == fix.command)
     };
@@ -89,6 +89,7 @@ fn heading(checked: &Checked<'_>, finding: &Finding, is_in_the_opening: bool) ->
 
 fn title(remedy: Remedy) -> &'static str {
     match remedy {
+        Remedy::First => "First:",
         Remedy::Lasting => "Fix:",
         Remedy::Now | Remedy::Surgery => "For now:",
         Remedy::Workaround => "Workaround:",

@@ -153,7 +153,7 @@ fn remarks(page: &mut Page, report: &Report) {
     let untested =
         untested.filter(|pair| !idle.contains(&pair.from()) && !idle.contains(&pair.to()));
     for (skip, pairs) in grouped(untested, |pair| pair.results.skip()) {
-        let why = skip.map_or("no result", |skip| &skip.detail);
+        let why = skip.map_or("no result".into(), |skip| format!("{}{}", skip.detail, hint(skip)));
         page.lead(Tone::Caution.of("Untested:"), format!("{}: {why}.", describe_pairs(pairs)));
     }
 }

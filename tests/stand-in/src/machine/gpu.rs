@@ -70,8 +70,10 @@ pub enum Link {
 }
 
 impl Gpu {
-    pub fn new(number: usize, function: usize) -> Self {
-        Self { number, function, link_mbps: 25_000, l2_mib: 4, host_gbps: 25.0, ..Self::default() }
+    pub fn new(number: usize, function: usize, device: u32) -> Self {
+        let is_blackwell = matches!(device >> 8, 0x29..=0x2e | 0x30 | 0x31);
+        let link_mbps = if is_blackwell { 50_000 } else { 25_000 };
+        Self { number, function, link_mbps, l2_mib: 4, host_gbps: 25.0, ..Self::default() }
     }
 
     pub fn read(&mut self, line: &Line<'_>) {

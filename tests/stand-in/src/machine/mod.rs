@@ -76,7 +76,10 @@ impl Machine {
         bound.sort_by_key(|&index| functions[index].address);
         let switches = functions.iter().filter(|function| function.kind == "nvswitch");
         Self {
-            gpus: (0..).zip(&bound).map(|(number, &function)| Gpu::new(number, function)).collect(),
+            gpus: (0..)
+                .zip(&bound)
+                .map(|(number, &function)| Gpu::new(number, function, functions[function].device))
+                .collect(),
             visible: (0..bound.len()).collect(),
             switches: switches.map(|function| function.address).collect(),
             hardware,
