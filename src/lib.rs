@@ -42,7 +42,7 @@ mod util;
 
 pub use answers::check::{Expectation, Finding, Fix, Pair, Report, Severity, Standing, Verdict};
 pub use answers::compare::Comparison;
-pub use answers::pick::pick;
+pub use answers::pick::{pick, pick_among};
 pub use probe::{LiveTest, Probe, Progress, serve_live_test};
 pub use render::{dot, smi_matrix};
 pub use snapshot::{BusId, ParseBusIdError, Snapshot};

@@ -22,7 +22,7 @@ pub(super) struct PickArgs {
     count: u16,
     #[command(flatten)]
     pub(super) files: Files,
-    /// Avoid what this file from `topo check --save` found faulty
+    /// Avoid what this file from `topo check --save` found faulty or slow
     #[arg(long, value_name = "FILE")]
     checked: Option<PathBuf>,
     /// Give only the GPU, CPUs, node and NIC of this rank, from 0 to N-1
@@ -31,6 +31,9 @@ pub(super) struct PickArgs {
     /// Name the GPUs by number, with the CUDA_DEVICE_ORDER that makes those right, not by UUID
     #[arg(long)]
     indices: bool,
+    /// Also choose among GPUs that a job is using
+    #[arg(long)]
+    include_busy: bool,
     /// How to print the choice; env gives lines for a shell's eval
     #[arg(long, default_value = "table", value_parser = values::format(FORMATS))]
     format: Format,
@@ -48,6 +51,7 @@ pub(super) fn run(source: &Source, args: &PickArgs) -> Result {
         count: args.count.into(),
         rank: args.rank.map(usize::from),
         indices: args.indices,
+        include_busy: args.include_busy,
         visibility: job::visibility(),
     };
     let scope =

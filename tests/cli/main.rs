@@ -1,5 +1,6 @@
 //! End-to-end tests: the shipped binary, against modelled trees and the stand-in drivers.
 
+mod advice;
 mod anonymous;
 mod bandwidth;
 mod cluster;

@@ -220,3 +220,15 @@ fn a_nic_whose_port_is_down_is_given_only_if_none_is_up() {
     nics("").live("nccl").gives(0).says("GPU0 PHB out of reach mlx5_1 ");
     nics("port=down").live("pick 1").gives(0).says("every NIC is down").says("mlx5_0");
 }
+
+#[test]
+fn it_offers_no_gpu_in_use_and_all_ranks_get_one_set() {
+    let rig = Rig::named("nvswitch", "gpu 0-1 processes=1");
+    rig.live("pick 2").gives(0).says("Use GPU2-3.");
+    rig.live("pick 7").gives(3).warns("a job is using GPU0-1");
+    rig.live("pick 7 --include-busy").gives(0);
+    // Ranks 0 and 1 have started, or another job has.
+    rig.live("pick 4 --rank 3").gives(0).says("Rank 3 gets GPU3 of GPU0-3.");
+    rig.live("pick 4 --rank 0").gives(3).warns("topo pick 4 --format env");
+    rig.live("pick 4 --rank 0").env("CUDA_VISIBLE_DEVICES", "4,5,6,7").gives(0).says("gets GPU4");
+}

@@ -2,13 +2,13 @@
 
 use itertools::Itertools;
 
-use super::links::{Ranking, candidates};
+use super::links::Ranking;
 use super::placement::{self, Placement};
 use super::{Visibility, choose, index};
 use crate::answers::nccl::{Advice, Change, Job, Transport};
 use crate::answers::{Answer, Unknown};
 use crate::snapshot::IdSet;
-use crate::topology::{Device, Labels, Topology};
+use crate::topology::{Device, Labels, Occupancy, Topology};
 
 /// What is asked for.
 pub(crate) struct Request {
@@ -17,6 +17,7 @@ pub(crate) struct Request {
     pub(crate) rank: Option<usize>,
     /// Whether to name the GPUs to CUDA by number.
     pub(crate) indices: bool,
+    pub(crate) include_busy: bool,
     pub(crate) visibility: Visibility,
 }
 
@@ -34,6 +35,8 @@ pub(crate) struct Pick<'a> {
     pub(crate) total_gb_per_s: Option<f64>,
     /// How many of its pairs a driver denies peer access.
     pub(crate) refused: usize,
+    /// Those of its GPUs that a check found slow. They are chosen only if there are no others.
+    pub(crate) slow: Vec<&'a Device>,
     /// What NCCL needs in order to start on these GPUs, if it would not.
     pub(crate) to_start: Option<Change>,
     /// How many GPUs there were to choose from.
@@ -64,12 +67,29 @@ impl<'a> Pick<'a> {
     pub(crate) fn new(
         topology: &'a Topology<'a>,
         request: &Request,
-        checked: &Topology<'_>,
+        checked: &'a Topology<'a>,
     ) -> Result<Self, String> {
-        let gpus =
-            candidates(topology, request.visibility.gpus(topology)?, request.count, checked)?;
-        let (chosen, exact) = choose(topology, &gpus, request.count, checked)?;
-        let links = Ranking { topology, checked };
+        let links = Ranking::new(topology, checked);
+        // A job's first ranks make their GPUs busy before its last rank asks. All must get one set.
+        let include_busy = request.include_busy || request.rank.is_some();
+        let offered = request.visibility.gpus(topology)?;
+        let gpus = links.candidates(offered, request.count, include_busy)?;
+        let (chosen, exact) = choose(&links, &gpus, request.count)?;
+        if let Some(rank) = request.rank.filter(|_| !request.include_busy)
+            && let Occupancy::Busy(sign) = Occupancy::of(topology, chosen[rank])
+        {
+            return Err(format!(
+                "rank {rank} would get {}, which is {sign}. Before you launch the ranks, choose \
+                 idle GPUs for all of them with `eval \"$(topo pick {} --format env)\"`",
+                chosen[rank], request.count
+            ));
+        }
+
+        let mut slow = chosen.iter().copied().filter(|gpu| links.is_slow(gpu)).collect_vec();
+        if slow.is_empty() {
+            let slow_pairs = pairs(&chosen).filter(|(a, b)| links.is_slow_pair(a, b));
+            slow.extend(slow_pairs.flat_map(|(a, b)| [a, b]));
+        }
 
         let mut placements = Placement::of_each(topology, &chosen);
         let mut unknowns = Unknown::of_machine_and_nvlink(topology);
@@ -95,6 +115,7 @@ impl<'a> Pick<'a> {
                 .map(|(a, b)| topology.gb_per_s(a, b).filter(|_| refused == 0))
                 .sum(),
             refused,
+            slow,
             to_start: if refused > 0 { to_start(topology, &chosen) } else { None },
             candidates: gpus.len(),
             avoided: pairs(&gpus).filter(|(a, b)| checked.is_faulty_pair(a, b)).count(),

@@ -7,7 +7,7 @@ mod search;
 mod visible;
 
 use itertools::Itertools;
-use links::{Ranking, candidates, is_local};
+use links::{Ranking, is_local};
 use search::Weights;
 pub(crate) use {
     answer::{Optimality, Pick, Request},
@@ -20,7 +20,8 @@ use crate::answers::nccl::{Advice, Job, VLLM_ADVICE};
 use crate::topology::{Device, Topology};
 
 /// The best-connected GPUs for a job, in the order of their numbers, as `topo pick` chooses them.
-/// It avoids what the snapshot shows to be faulty, and does not look at `CUDA_VISIBLE_DEVICES`.
+/// It avoids what the snapshot shows to be faulty, slow or in use by a job. It does not look at
+/// `CUDA_VISIBLE_DEVICES`: [`pick_among`] takes the GPUs to choose from.
 ///
 /// ```
 /// use gpu_topo::{Label, Snapshot, Topology};
@@ -34,36 +35,54 @@ use crate::topology::{Device, Topology};
 /// # Ok::<(), gpu_topo::Error>(())
 /// ```
 pub fn pick<'a>(topology: &'a Topology<'a>, count: usize) -> Result<Vec<&'a Device>, Error> {
+    pick_among(topology, topology.gpus(), count)
+}
+
+/// The same, among only some of the machine's GPUs, such as those that a scheduler has granted.
+///
+/// ```
+/// use gpu_topo::{Snapshot, Topology};
+///
+/// let snapshot = Snapshot::example("cube-mesh")?;
+/// let topology = Topology::new(&snapshot)?;
+/// let gpus = gpu_topo::pick_among(&topology, &topology.gpus()[4..], 2)?;
+/// assert_eq!([gpus[0].number(), gpus[1].number()], [4, 7]);
+/// # Ok::<(), gpu_topo::Error>(())
+/// ```
+pub fn pick_among<'a>(
+    topology: &'a Topology<'a>,
+    candidates: impl IntoIterator<Item = &'a Device>,
+    count: usize,
+) -> Result<Vec<&'a Device>, Error> {
     topology.ensure_pairs_fit()?;
     if count == 0 {
         return Ok(Vec::new());
     }
-    let gpus = candidates(topology, topology.gpus().iter().collect(), count, topology);
-    let choice = gpus.and_then(|gpus| choose(topology, &gpus, count, topology));
+    let candidates = Vec::from_iter(candidates);
+    let offered = topology.gpus().iter().filter(|gpu| candidates.contains(gpu)).collect();
+    let links = Ranking::new(topology, topology);
+    let choice =
+        links.candidates(offered, count, false).and_then(|gpus| choose(&links, &gpus, count));
     choice.map(|(chosen, _)| chosen).map_err(Error::Unavailable)
 }
 
 /// The best of the candidates, and whether the search went through all sets.
 fn choose<'a>(
-    topology: &Topology<'_>,
+    links: &Ranking<'_>,
     gpus: &[&'a Device],
     count: usize,
-    checked: &Topology<'_>,
 ) -> Result<(Vec<&'a Device>, bool), String> {
-    let choice = search::best(&weights(&Ranking { topology, checked }, gpus), count)
-        .ok_or_else(|| no_sound_set(topology, count, gpus, checked))?;
+    let choice = search::best(&weights(links, gpus), count)
+        .ok_or_else(|| no_sound_set(links.topology, count, gpus, links.checked))?;
     let members = choice.members.iter().map(|&index| gpus[index]);
     Ok((members.sorted_by_key(|gpu| gpu.number).collect(), choice.exact))
 }
 
 fn weights(links: &Ranking<'_>, gpus: &[&Device]) -> Weights {
-    let local = gpus.partition_point(|gpu| is_local(links.topology, gpu));
+    let local = gpus.iter().map(|gpu| u64::from(is_local(links.topology, gpu))).collect_vec();
     let all = || 0..gpus.len();
-    let row = |a: usize| {
-        all().map(move |b| {
-            links.weigh(gpus[a], gpus[b], u64::from(a < local) + u64::from(b < local))
-        })
-    };
+    let local = &local;
+    let row = |a: usize| all().map(move |b| links.weigh(gpus[a], gpus[b], local[a] + local[b]));
     all().map(|a| row(a).collect()).collect()
 }
 

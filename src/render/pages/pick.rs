@@ -106,6 +106,10 @@ fn why(pick: &Pick<'_>) -> String {
         text += &format!(", leaving out {}", words::count(pick.avoided, "faulty pair"));
     }
     text.push('.');
+    if !pick.slow.is_empty() {
+        let gpus = words::gpus(pick.slow.iter().map(|gpu| gpu.number));
+        text += &format!(" The check found {gpus} slow, but there is no set without that.");
+    }
     if pick.nics_are_down {
         text += " The port of every NIC is down.";
     }
