@@ -33,6 +33,7 @@ mod answers;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod drive;
 mod import;
 mod probe;
 mod render;

@@ -167,8 +167,7 @@ impl CheckArgs {
         expected: &Expectation,
     ) -> std::result::Result<Checked<'a>, Error> {
         // Where GPUs are expected, having none is the fault.
-        if topology.gpus().is_empty() && expected.gpus <= Some(0) && topology.messages().is_empty()
-        {
+        if topology.gpus().is_empty() && expected.gpus <= Some(0) && topology.origin().has_sysfs() {
             return Err(Error::NoGpu);
         }
         topology.ensure_pairs_fit()?;

@@ -7,7 +7,8 @@ use super::live;
 use super::source::{self, Input, Source};
 use super::status::{CliError, Result};
 use crate::answers::fleet::{Roster, file_name};
-use crate::probe::cluster::{self, Meeting};
+use crate::drive::partners;
+use crate::probe::cluster::Meeting;
 use crate::probe::{LiveTest, Scope};
 use crate::topology::Topology;
 use crate::util::files;
@@ -36,10 +37,8 @@ pub(super) fn take_part(
         meeting.open().map_err(left)?;
 
         let mut snapshot = source::with_warnings(probe.test_within(test, &Scope::everything())?);
-        let topology = Topology::of_any(&snapshot);
-        let (part, outcome) =
-            cluster::test(probe, test, &topology, passes(&topology), &mut meeting);
-        snapshot.cluster = Some(part);
+        let passed = passes(&Topology::of_any(&snapshot));
+        let outcome = partners::test(probe, test, &mut snapshot, passed, &mut meeting);
         files::write(&file, snapshot.to_json().as_bytes())?;
         let saved = outcome.and_then(|()| meeting.close()).map_err(left)?;
         Ok(saved.map(|nodes| {

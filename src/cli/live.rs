@@ -149,6 +149,13 @@ impl Display {
                 }
                 self.draw(elapsed.as_millis() as u64, duration.as_millis() as u64, text);
             }
+            Progress::Waiting { subject, waited, deadline } => self.bar.suspend(|| {
+                output::say(&format!(
+                    "still waiting for {subject} after {} s; it counts as hung after {} s without progress",
+                    waited.as_secs(),
+                    deadline.as_secs()
+                ));
+            }),
             Progress::Starting { .. } => self.bar.suspend(|| source::mention_slow_start(progress)),
         }
     }

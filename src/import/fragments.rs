@@ -3,7 +3,8 @@
 //! People often paste what `grep` left. No reader can use that, and to pass over it would clear a
 //! machine whose owner has just shown what is wrong with it.
 
-use super::{ParseError, kernel_lines, smi};
+use super::{ParseError, smi};
+use crate::snapshot::logs::kernel;
 use crate::snapshot::{Gpu, Snapshot, Source};
 
 /// The fragments in a text, other than what the readers took from it as `parts`.
@@ -84,8 +85,8 @@ fn unread_xid(text: &str) -> Option<usize> {
     let is_unread = |(_, rest): &(usize, &str)| {
         let message = format!("Xid ({rest}");
         let mut lines = message.lines();
-        let line = kernel_lines::unfolded(lines.next().unwrap_or_default(), lines.next());
-        kernel_lines::xid(&line).is_none()
+        let line = kernel::unfolded(lines.next().unwrap_or_default(), lines.next());
+        kernel::xid(&line).is_none()
     };
     after(text, "NVRM: Xid (").find(is_unread).map(|(start, _)| start)
 }

@@ -4,14 +4,16 @@ use std::collections::HashSet;
 
 use memchr::memmem;
 
-use super::kernel_lines::{self, MARKS};
-use super::{build, parts};
+use super::{build, parts, program_log};
+use crate::snapshot::logs::kernel::{self, MARKS};
 use crate::snapshot::{BusId, Event, Fact, Function, Logged, Snapshot, Source};
 
-/// There is no snapshot if no line tells of an event.
+/// There is no snapshot if no line tells of an event, or of the driver's start.
 pub(super) fn read(text: &str) -> Option<Snapshot> {
     let events = events(text);
-    if events.is_empty() {
+    let loaded = parts::after(text, "NVRM: loading NVIDIA UNIX").last();
+    let driver = loaded.and_then(|line| line.split_whitespace().find_map(program_log::version));
+    if events.is_empty() && driver.is_none() {
         return None;
     }
     // A line about a function starts with its driver's name and its address.
@@ -20,6 +22,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
     let functions = events.iter().map(|logged| logged.function);
     let gpus: Vec<BusId> = functions.filter(|id| driven.contains(id)).collect();
     let mut snapshot = machine(events);
+    snapshot.host.driver = Fact::if_stated(driver);
     snapshot.pci.extend(gpus.into_iter().map(|id| (id.into(), parts::bare_gpu())));
     Some(snapshot)
 }
@@ -28,7 +31,7 @@ pub(super) fn events(text: &str) -> Vec<Logged> {
     if MARKS.iter().all(|mark| memmem::find(text.as_bytes(), mark.as_bytes()).is_none()) {
         return Vec::new();
     }
-    kernel_lines::events(text.lines())
+    kernel::events(text.lines())
 }
 
 /// What the driver logs of a function makes it a GPU or an NVSwitch, even if it has since left the
@@ -36,16 +39,12 @@ pub(super) fn events(text: &str) -> Vec<Logged> {
 pub(super) fn machine(events: Vec<Logged>) -> Snapshot {
     let mut snapshot = build::blank(Source::KernelLog);
     for logged in &events {
-        let function = match logged.event {
-            Event::Xid(_)
-            | Event::NonfatalXid(_)
-            | Event::AfterXid(_)
-            | Event::FellOffBus
-            | Event::StartFailed => parts::bare_gpu(),
+        let function = match logged.event() {
+            event if event.is_of_pcie() => continue,
             Event::SwitchXid(_) => {
                 Function { class: Fact::Known(parts::OTHER_BRIDGE), ..parts::bare_gpu() }
             }
-            Event::IommuFault | Event::UncorrectedAer => continue,
+            _ => parts::bare_gpu(),
         };
         snapshot.pci.insert(logged.function.into(), function);
     }
@@ -55,7 +54,8 @@ pub(super) fn machine(events: Vec<Logged>) -> Snapshot {
 
 /// Adds the events of another log of the same boot. Those that both have count once.
 pub(super) fn extend(events: &mut Vec<Logged>, others: Vec<Logged>) {
-    let known: HashSet<_> = events.iter().map(|logged| (logged.function, logged.event)).collect();
-    events
-        .extend(others.into_iter().filter(|other| !known.contains(&(other.function, other.event))));
+    let known: HashSet<_> = events.iter().map(|logged| (logged.function, logged.event())).collect();
+    events.extend(
+        others.into_iter().filter(|other| !known.contains(&(other.function, other.event()))),
+    );
 }

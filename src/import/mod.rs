@@ -7,12 +7,13 @@ mod bug_report;
 mod build;
 mod environment;
 mod error;
+mod error_lines;
 #[cfg(feature = "import")]
 mod file;
 mod fragments;
 mod hwloc;
 mod infer;
-pub(crate) mod kernel_lines;
+
 mod log;
 mod lspci;
 pub(crate) mod matrix;

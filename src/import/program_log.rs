@@ -1,27 +1,19 @@
-//! Takes single lines from a job's log: the known messages, NCCL's release and its settings.
+//! Takes single lines from a job's log: its errors, NCCL's release and its settings.
 
-use super::build;
 use super::parts::{after, mentions};
+use super::{build, error_lines};
 use crate::snapshot::{
-    Assignment, Cause, Fact, Message, Nccl, Quoted, Snapshot, Source, TopologyFile, Variable,
+    Assignment, Cause, Ending, Fact, Nccl, Rank, Run, RunKind, Snapshot, Source, TopologyFile,
+    Variable,
 };
-use crate::util::clean::unquoted;
-
-/// How much of a line is kept on each side of a message's words.
-const REACH: usize = 150;
 
 pub(super) fn read(text: &str) -> Option<Snapshot> {
     let mut snapshot = build::blank(Source::ProgramLog);
-    for Message { words, .. } in Message::all().filter(|message| message.code.is_some()) {
-        let Some(start) = mentions(text, words).next() else { continue };
-        let before =
-            text[..start].char_indices().rev().take(REACH).take_while(|&(_, c)| c != '\n').last();
-        let from = before.map_or(start, |(from, _)| from);
-        let line: String =
-            text[from..].chars().take(2 * REACH).take_while(|&c| c != '\n').collect();
-        let line =
-            line.split_once("NCCL WARN ").map_or(unquoted(&line), |(_, warning)| warning.trim());
-        snapshot.messages.push(Quoted { words: words.into(), line: Some(line.into()) });
+    let said = error_lines::find(text);
+    if !said.is_empty() {
+        snapshot
+            .runs
+            .push(Run::new(RunKind::Log, vec![Rank { said, ..Rank::new(Ending::Unfinished) }]));
     }
     snapshot.nccl.version = Fact::if_stated(after(text, "NCCL version ").find_map(version));
     let settings =

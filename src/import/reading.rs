@@ -8,7 +8,7 @@ use super::file::{self, title};
 use super::readers::Scan;
 use super::{ParseError, fragments, merge, parts};
 use crate::Error;
-use crate::snapshot::{Cause, Fact, Snapshot, Source};
+use crate::snapshot::{Cause, Fact, Message, Snapshot, Source};
 use crate::util::{files, words};
 
 const FORMATS: &str = ". topo reads its own snapshots, and the output of nvidia-smi (topo -m, topo -p2p, -q, nvlink), \
@@ -71,7 +71,7 @@ impl Reading {
         let Scan { parts, errors, rest } = Scan::of(text);
         let fragments = fragments::find(&rest, &parts);
         let tells_of_no_device = |part: &Snapshot| {
-            part.messages.is_empty()
+            !part.runs.iter().any(|run| Message::among(run.said()).is_some())
                 && part.gpus.known().is_none()
                 && (part.origin.has(Source::Environment) || part.origin.has(Source::ProgramLog))
         };
@@ -131,7 +131,12 @@ impl Reading {
         for id in machine.gpus.items().iter().filter_map(|gpu| gpu.function.get()) {
             machine.pci.entry(id).or_insert_with(parts::bare_gpu);
         }
-        if !machine.pci.values().any(|function| function.is_gpu()) && machine.messages.is_empty() {
+        let is_quiet_log = machine.kernel_log.known().is_some_and(Vec::is_empty)
+            && machine.origin.sources.items() == [Source::KernelLog];
+        if !machine.pci.values().any(|function| function.is_gpu())
+            && machine.runs.is_empty()
+            && !is_quiet_log
+        {
             return Err(self.error(without_gpus(&machine)));
         }
         let names_only_trouble = |source: &Source| {

@@ -21,7 +21,7 @@ use sysfs::Sysfs;
 use crate::Error;
 use crate::snapshot::{Capability, Cause, Fact, Gpu, Origin, Snapshot, Source};
 
-pub(crate) use live::cluster;
+pub(crate) use live::nccl::{Deadlines, Ranks, cluster, own_variables};
 pub use live::{LiveTest, serve_live_test};
 use observer::Observer;
 pub use observer::Progress;
@@ -42,7 +42,7 @@ pub use observer::Progress;
 pub struct Probe {
     root: PathBuf,
     drivers: bool,
-    deadline: Duration,
+    pub(crate) deadline: Duration,
     init_deadline: Duration,
     observer: Observer,
 }
@@ -162,26 +162,21 @@ impl Probe {
         self.read(&Scope::everything())
     }
 
-    /// Takes a snapshot, and adds CUDA's claims and the results of the live test.
-    ///
-    /// The test runs in a copy of this program, whose `main` must therefore begin with
-    /// [`serve_live_test`]. Broken peer access has frozen hosts: drain the machine first.
-    pub fn test(&self, test: &LiveTest) -> Result<Snapshot, Error> {
-        self.test_within(test, &Scope::everything())
+    /// Reads the machine and runs the live test, up to the point where NCCL is to run.
+    pub(crate) fn begin_test(&self, test: &LiveTest, scope: &Scope) -> Result<Snapshot, Error> {
+        live::run(self, test, &Scope { counters: self.drivers, ..scope.clone() })
     }
 
-    pub(crate) fn test_within(&self, test: &LiveTest, scope: &Scope) -> Result<Snapshot, Error> {
-        let mut snapshot =
-            live::run(self, test, &Scope { counters: self.drivers, ..scope.clone() })?;
+    /// Adds the errors that the test itself has caused.
+    pub(crate) fn end_test(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
         if snapshot.live.known().is_some() {
-            // The test may have made errors of its own.
             let sysfs = Sysfs::open(&self.root)?;
-            errors::end_counting(self, &sysfs, &mut snapshot);
-            errors::add_kernel_log(&sysfs, &mut snapshot);
+            errors::end_counting(self, &sysfs, snapshot);
+            errors::add_kernel_log(&sysfs, snapshot);
         } else {
             snapshot.counters = Fact::NotCollected;
         }
-        Ok(snapshot)
+        Ok(())
     }
 
     pub(crate) fn read(&self, scope: &Scope) -> Result<Snapshot, Error> {

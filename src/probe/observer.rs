@@ -17,6 +17,10 @@ pub enum Progress<'a> {
     /// The live test has `done` so many of its `total` steps, and begins another `subject`.
     #[non_exhaustive]
     Testing { done: usize, total: usize, subject: &'a str },
+    /// Its `subject` has not finished after the time `waited`. It is given up after making no
+    /// progress for as long as the `deadline`.
+    #[non_exhaustive]
+    Waiting { subject: &'a str, waited: Duration, deadline: Duration },
     /// A soak has run for `elapsed` of its `duration`, with so many `transfers` and `failures`.
     #[non_exhaustive]
     Soaking { elapsed: Duration, duration: Duration, transfers: u64, failures: u64 },
@@ -35,7 +39,7 @@ impl Observer {
     /// How long a driver may be starting before that is mentioned.
     pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
-    pub(super) fn stopped(&self) -> bool {
+    pub(crate) fn stopped(&self) -> bool {
         self.stop.load(Ordering::Relaxed)
     }
 }

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use crate::answers::check::{
     Control, Finding, NcclForecast, Pair, Policy, Report, Results, Standing, Verdict,
 };
-use crate::answers::nccl::{Change, VLLM_FLAG};
+use crate::answers::nccl::{Change, NcclTest, VLLM_FLAG};
 use crate::render::{finished_json, key_of, rounded};
-use crate::snapshot::Mechanism;
+use crate::snapshot::{Fact, Mechanism, Run};
 use crate::util::json::Object;
 
 impl Report {
@@ -46,9 +46,27 @@ pub(super) fn json(report: &Report, policy: &Policy) -> Object {
         .with_list("pairs", report.pairs().iter().map(pair))
         .with_list("concurrent", shares)
         .with("nccl", nccl(&report.nccl))
-        .with("nccl_test", &report.nccl_test)
+        .with("nccl_test", nccl_test(&report.nccl_test))
         .with_list("findings", report.findings().iter().map(|found| finding(found, policy)))
         .with("verdict", Standing::of(report, policy).name())
+}
+
+pub(super) fn nccl_test(test: &Fact<NcclTest>) -> Fact<Value> {
+    let run = |run: &Run| {
+        json!({
+            "setting": run.setting,
+            "step": run.foremost().next().and_then(|rank| rank.step),
+            "ending": run.ending(),
+            "said": Vec::from_iter(run.said().map(|line| &line.text)),
+            "connections": Vec::from_iter(run.connections()),
+            "bus_gb_per_s": run.bus_gb_per_s(),
+        })
+    };
+    test.as_ref().map(|test| {
+        let gpus = test.runs.iter().take(1).flat_map(|run| &run.ranks).map(|rank| rank.gpu);
+        let runs = Vec::from_iter(test.runs.iter().map(run));
+        json!({ "library": test.library, "ranks": Vec::from_iter(gpus), "runs": runs })
+    })
 }
 
 fn control(control: &Control) -> Value {
@@ -73,10 +91,7 @@ fn pair(pair: &Pair) -> Value {
             json!({ "verdict": Verdict::of(trial).to_string(), "test": trial }),
         ))
     });
-    // The promised names do not tell a copy through the host from the rest of one process.
-    let failed = pair.results.failed_mechanisms().into_iter();
-    let failed =
-        failed.map(|by| if by == Mechanism::ThroughHost { Mechanism::InProcess } else { by });
+
     json!({
         "from": key_of(pair.from()),
         "to": key_of(pair.to()),
@@ -86,7 +101,7 @@ fn pair(pair: &Pair) -> Value {
         "verdict": pair.verdict().to_string(),
         "test": pair.results.trial(),
         "other_programs": imported(&pair.results), "across_processes": Value::from_iter(across),
-        "failed_mechanisms": Vec::from_iter(failed),
+        "failed_mechanisms": pair.results.failed_mechanisms(),
         "nominal_gb_per_s": rounded(pair.nominal),
         "link_errors": pair.link_errors,
     })
@@ -106,6 +121,8 @@ fn finding(finding: &Finding, policy: &Policy) -> Value {
         "allowed": policy.allows(finding),
         "summary": finding.summary,
         "devices": finding.devices,
+        "hosts": finding.hosts,
+        "ranks": finding.ranks,
         "ports": finding.ports,
         "pairs": finding.pairs,
         "to_host": finding.to_host,

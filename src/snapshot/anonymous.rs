@@ -5,16 +5,16 @@
 
 use std::collections::BTreeSet;
 
-use regex::{Captures, Regex};
+use regex::bytes::Captures;
 use serde_json::{Value, json};
 
-use super::{Fact, Snapshot, Variable};
+use super::{Fact, Message, Snapshot, Variable};
+use crate::util::pattern::Pattern;
 
 /// The fields that hold a sentence of topo's own, with others' words in quotes or as a path.
 const SENTENCES: [&str; 5] = ["stayed_out", "reason", "detail", "message", "unidentified"];
 /// The fields that quote files and their names freely, and what stands in their place.
-const REMARKS: [(&str, &str); 7] = [
-    ("said", "a warning"),
+const REMARKS: [(&str, &str); 6] = [
     ("doubts", "a source was cut off, or the sources contradict each other"),
     ("fragments", "a source showed more than could be read"),
     ("warnings", "something could not be read"),
@@ -32,8 +32,8 @@ impl Snapshot {
         self.drop_from_nccl();
         let mut json = serde_json::to_value(&self).expect("a snapshot is plain data");
         scrub(&mut json, "");
-        let json = without_hardware_addresses(&json.to_string());
-        let mut snapshot: Self = serde_json::from_str(&json).expect("only free text has changed");
+        let json = without_hardware_addresses(json.to_string().as_bytes());
+        let mut snapshot: Self = serde_json::from_slice(&json).expect("only free text has changed");
         for remarks in
             [&mut snapshot.warnings, &mut snapshot.origin.doubts, &mut snapshot.origin.fragments]
         {
@@ -57,8 +57,15 @@ impl Snapshot {
                 cluster.0 = (u128::from_be_bytes(cluster.0) % MODULUS).to_be_bytes();
             }
         }
-        self.kernel_log.items_mut().iter_mut().for_each(|logged| logged.line = None);
-        self.messages.iter_mut().for_each(|quoted| quoted.line = None);
+        for logged in self.kernel_log.items_mut() {
+            logged.line = logged.event().bare_message(logged.function);
+        }
+        // The words by which a message is known name nobody, and they keep its diagnosis.
+        for line in
+            self.runs.iter_mut().flat_map(|run| &mut run.ranks).flat_map(|rank| &mut rank.said)
+        {
+            line.text = Message::of(&line.text).map_or("(left out)", |known| known.words).into();
+        }
         if let Some(cuda) = self.cuda.known_mut()
             && cuda.visible_devices.known().is_some_and(|list| list.contains(char::is_alphabetic))
         {
@@ -74,8 +81,8 @@ impl Snapshot {
                 keep_file_name(&mut assignment.value);
             }
         }
-        if let Some(test) = self.live.known_mut().and_then(|live| live.nccl.known_mut()) {
-            keep_file_name(&mut test.library.path);
+        if let Some(library) = self.live.known_mut().and_then(|live| live.nccl.known_mut()) {
+            keep_file_name(&mut library.path);
         }
         let Some(file) = &mut self.nccl.topology_file else { return };
         keep_file_name(&mut file.path);
@@ -90,15 +97,16 @@ impl Snapshot {
 
 /// udev can name a NIC after its MAC address or its GUID, as in `enx0c42a1b2c3d4`. Each such name
 /// gets a number of the same length, in the same order, since `nvidia-smi` numbers NICs by name.
-fn without_hardware_addresses(json: &str) -> String {
-    let name = Regex::new(r"(?-u)((?:en|ib|wl|roce|iw|op)x)([0-9a-f]{12,})").expect("it is valid");
-    let addresses: BTreeSet<&str> =
-        name.captures_iter(json).map(|one| one.extract::<2>().1[1]).collect();
-    let numbered = |found: &Captures<'_>| {
-        let (_, [prefix, address]) = found.extract();
-        format!("{prefix}{:01$}", addresses.range(..address).count(), address.len())
+fn without_hardware_addresses(json: &[u8]) -> Vec<u8> {
+    static NAME: Pattern = Pattern::new("((?:en|ib|wl|roce|iw|op)x) ([0-9a-f]{12,})");
+    let found = NAME.regex().captures_iter(json);
+    let addresses: BTreeSet<&[u8]> = found.map(|name| name.extract::<2>().1[1]).collect();
+    let numbered = |name: &Captures<'_>| {
+        let (_, [prefix, address]) = name.extract();
+        let number = addresses.range(..address).count();
+        [prefix, format!("{number:00$}", address.len()).as_bytes()].concat()
     };
-    name.replace_all(json, numbered).into()
+    NAME.regex().replace_all(json, numbered).into()
 }
 
 fn scrub(value: &mut Value, field: &str) {
@@ -161,11 +169,11 @@ mod tests {
 
     /// Those that are dropped or cut by their type.
     const BY_TYPE: &str = "Host.name Gpu.uuid Gpu.serial Logged.line Cuda.visible_devices \
-        Assignment.value Assignment.file TopologyFile.path TopologyFile.text NcclLibrary.path Absence.host Quoted.line";
+        Assignment.value Assignment.file TopologyFile.path TopologyFile.text NcclLibrary.path Absence.host Line.text";
     /// Those that name a product, a version or a device.
     const HARMLESS: &str = "Snapshot.format Origin.taken Host.kernel Host.driver Cpu.vendor Nvml.driver \
         Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.interface Nic.slot Disk.name Row.name Row.description NcclConnection.via \
-        Cluster.run Rail.nic Quoted.words Nccl.version";
+        Cluster.run Rank.nic Nccl.version";
 
     /// Whether a field's own schema admits any text.
     fn is_free_text(schema: &Value) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::iter;
 
 use super::{
-    Bundle, Cluster, Function, FunctionId, IdSet, MAX_DEPTH, Memory, Parent, Paste, Snapshot,
+    Bundle, Cluster, Function, FunctionId, IdSet, MAX_DEPTH, Memory, Parent, Paste, Run, Snapshot,
 };
 use crate::Error;
 
@@ -54,13 +54,11 @@ impl Snapshot {
 
     /// A setting is printed as a line to paste, so it must be nothing but a setting.
     fn validate_nccl(&self) -> Result<(), String> {
-        let Some(test) = self.live.known().and_then(|live| live.nccl.known()) else {
-            return Ok(());
-        };
         let is_word =
             |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        for (name, value) in test.runs.iter().flat_map(|run| &run.setting) {
-            if !(name.starts_with("NCCL_") && is_word(name) && is_word(value)) {
+        for (name, value) in self.runs.iter().flat_map(|run| &run.setting) {
+            if !(name.starts_with("NCCL_") && is_word(name) && value.as_deref().is_none_or(is_word))
+            {
                 return Err(format!("{name:?} with the value {value:?} is no setting of NCCL"));
             }
         }
@@ -69,7 +67,7 @@ impl Snapshot {
 
     fn validate_cluster(&self) -> Result<(), String> {
         let Some(cluster) = &self.cluster else { return Ok(()) };
-        let partners = cluster.rounds.iter().filter_map(|round| round.partner);
+        let partners = self.runs.iter().filter_map(Run::partner);
         let mut others = partners.chain(cluster.missing.keys().copied());
         let is_stranger = |node: u32| node == cluster.node || node >= cluster.size;
         if cluster.size > Cluster::MOST_NODES

@@ -1,20 +1,20 @@
 //! The snapshot as a file.
 //!
-//! A new format version must still read every older one. `tests/fixtures/released` keeps a file
-//! of each, which is never edited.
+//! Older formats are upgraded as they are read: see `upgrade`.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Snapshot, format1, format2};
+use super::{Snapshot, upgrade};
 use crate::Error;
 use crate::util::{clean, files, json};
 
 pub(crate) const FORMAT: &str = "topo-snapshot";
-pub(crate) const VERSION: u32 = 3;
+pub(crate) const VERSION: u32 = 4;
 
 /// What every version begins with.
 #[derive(Deserialize)]
@@ -41,14 +41,18 @@ impl Snapshot {
 
     /// Reads JSON, also where it was quoted in a mail or fenced in Markdown.
     pub fn from_json(text: &str) -> Result<Self, Error> {
-        Self::from_bare_json(text).or_else(|_| Self::from_bare_json(&unwrapped(text)?))
-    }
-
-    fn from_bare_json(text: &str) -> Result<Self, Error> {
-        let (snapshot, rest) = match read_as(likely_version(text), text) {
-            Ok(read) => read,
-            // The header takes a pass of its own, which is spared where the guess was right.
-            Err(_) => read_as(first_value::<Header>(text)?.0.version()?, text)?,
+        let text = unwrapped(text)?;
+        let (snapshot, rest) = match first_value::<Self>(&text) {
+            Ok((snapshot, rest)) if snapshot.format == FORMAT && snapshot.version == VERSION => {
+                (snapshot, rest)
+            }
+            result => match first_value::<Header>(&text)?.0.version()? {
+                VERSION => result?,
+                older => {
+                    let (file, rest) = first_value(&text)?;
+                    (upgrade::from(older, file).map_err(damaged)?, rest)
+                }
+            },
         };
         if Self::is_in(rest) {
             return Err(bad("it holds several snapshots; give each a file of its own"));
@@ -84,23 +88,8 @@ fn bad(message: impl Into<String>) -> Error {
     Error::BadSnapshot(message.into())
 }
 
-/// Format 2 added `origin`, and format 3 `results`.
-fn likely_version(text: &str) -> u32 {
-    let has = |key: &str| memchr::memmem::find(text.as_bytes(), key.as_bytes()).is_some();
-    if has("\"results\"") { VERSION } else { 1 + u32::from(has("\"origin\"")) }
-}
-
-/// Reads a file that must be of this version, and returns the text after it too.
-fn read_as(version: u32, text: &str) -> Result<(Snapshot, &str), Error> {
-    let (snapshot, rest) = match version {
-        1 => first_value(text).map(|(old, rest)| (format1::File::upgraded(old), rest))?,
-        2 => first_value(text).map(|(old, rest)| (format2::File::upgraded(old), rest))?,
-        _ => first_value(text)?,
-    };
-    if snapshot.format != FORMAT || snapshot.version != version {
-        return Err(bad("the snapshot's header is damaged"));
-    }
-    Ok((Snapshot { version: VERSION, ..snapshot }, rest))
+fn damaged(error: serde_json::Error) -> Error {
+    bad(format!("the snapshot is damaged: {error}"))
 }
 
 /// Parses the first JSON value, and returns the text after it too.
@@ -111,13 +100,16 @@ fn first_value<T: DeserializeOwned>(text: &str) -> Result<(T, &str), Error> {
         Some(Err(error)) if error.is_eof() => {
             Err(bad(format!("the snapshot is cut off at line {}", error.line())))
         }
-        Some(Err(error)) => Err(bad(format!("the snapshot is damaged: {error}"))),
+        Some(Err(error)) => Err(damaged(error)),
         None => Err(bad("it is empty")),
     }
 }
 
 /// Takes off what mail and Markdown put around JSON, keeping the line numbers.
-fn unwrapped(text: &str) -> Result<String, Error> {
+fn unwrapped(text: &str) -> Result<Cow<'_, str>, Error> {
+    if text.starts_with("{\n") && text.is_ascii() {
+        return Ok(text.into());
+    }
     let text = clean::plain_characters(text);
     let mut lines: Vec<&str> = text.lines().map(clean::unquoted).collect();
     match lines.iter().position(|line| line.starts_with('{')) {
@@ -127,7 +119,7 @@ fn unwrapped(text: &str) -> Result<String, Error> {
             return Err(bad("it is not a snapshot, which is the JSON that `topo snapshot` writes"));
         }
     }
-    Ok(lines.join("\n"))
+    Ok(lines.join("\n").into())
 }
 
 #[cfg(test)]

@@ -41,23 +41,23 @@ mod examples;
 mod fabric;
 mod fact;
 mod file;
-mod format1;
-mod format2;
+
 mod gpu;
 mod host;
 mod id;
 mod id_set;
 mod label;
-mod log;
+pub(crate) mod logs;
 mod matrix;
 mod members;
-mod message;
+
 mod nccl;
 mod origin;
 mod pci;
 mod results;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
+mod upgrade;
 
 use std::collections::BTreeMap;
 
@@ -74,18 +74,17 @@ pub(crate) use id::{FunctionId, HostId, Parent};
 pub(crate) use id_set::IdSet;
 pub use label::Label;
 pub(crate) use label::Labels;
-pub(crate) use log::{Event, Logged};
+pub(crate) use logs::{Event, Line, Logged, Message};
 pub(crate) use matrix::{Matrix, Paste, Row};
 pub(crate) use members::{Disk, Nic, Port};
-pub(crate) use message::{Message, Quoted};
+
 pub(crate) use nccl::{Assignment, Nccl, TopologyFile, Variable};
 pub(crate) use origin::{Origin, Source};
 pub(crate) use pci::{Acs, BROADCOM, Function, Hex, HostBridge, Link, LinkEnd, MAX_DEPTH, NVIDIA};
-pub(crate) use results::{Absence, Carrier, Rail, Round};
 pub(crate) use results::{
-    Attempt, Cluster, Damage, Delivery, Ending, FailedStep, Failure, Live, Mechanism, Memory,
-    Multicast, NcclConnection, NcclLibrary, NcclRun, NcclSetting, NcclStep, NcclTest, Program,
-    Record, Shape, Skip, SkipReason, SoakTime, Step, Trial, Way,
+    Absence, Attempt, Carrier, Cluster, Damage, Delivery, Ending, FailedStep, Failure, Live,
+    Mechanism, Memory, Multicast, NcclConnection, NcclLibrary, NcclSetting, NcclStep, Program,
+    Rank, Record, Run, RunKind, Shape, Skip, SkipReason, SoakTime, Step, Trial, Way,
 };
 use serde::{Deserialize, Serialize};
 pub(crate) use {consistency::MAX_NODES, id::RootBus, origin::MatrixRow};
@@ -131,6 +130,9 @@ pub struct Snapshot {
     pub(crate) cuda: Fact<Cuda>,
     pub(crate) live: Fact<Live>,
     pub(crate) results: Vec<Record>,
+    /// The uses of NCCL, in the order in which they ran.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) runs: Vec<Run>,
     /// With `--cluster`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) cluster: Option<Cluster>,
@@ -139,9 +141,7 @@ pub struct Snapshot {
     pub(crate) counters: Fact<Vec<Count>>,
     /// What the kernel logged in this boot about the GPUs, the NICs and the bridges above them.
     pub(crate) kernel_log: Fact<Vec<Logged>>,
-    /// The known messages that a text holds.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) messages: Vec<Quoted>,
+
     /// The matrix of `nvidia-smi topo`, if a text had one.
     pub(crate) paste: Fact<Paste>,
     /// What could not be read.
@@ -172,7 +172,7 @@ impl Snapshot {
             nccl: Nccl::default(),
             counters: Fact::NotCollected,
             kernel_log: Fact::NotCollected,
-            messages: Vec::new(),
+            runs: Vec::new(),
             paste: Fact::NotCollected,
             warnings: Vec::new(),
         }
@@ -182,6 +182,7 @@ impl Snapshot {
     pub(crate) fn forget_live_test(&mut self) {
         (self.live, self.counters) = (Fact::NotCollected, Fact::NotCollected);
         self.results.clear();
+        self.runs.retain(|run| run.kind == RunKind::Log);
         self.cluster = None;
         for end in self.pci.values_mut().filter_map(|function| function.link.known_mut()) {
             end.loaded = None;

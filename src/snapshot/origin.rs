@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fact, FunctionId, IdSet};
 
-/// Where a snapshot came from, and when. Format 1 recorded neither.
+/// Where a snapshot came from, and when.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -135,9 +135,9 @@ impl Origin {
         Self { sources: Fact::Known(vec![source]), ..Self::default() }
     }
 
-    /// Whether topo read the machine itself, rather than other tools' text. Format 1 knew no other way.
+    /// Whether topo read the machine itself, rather than other tools' text.
     pub(crate) fn has_sysfs(&self) -> bool {
-        self.sources.known().is_none() || self.has(Source::Sysfs) || self.has(Source::Sysroot)
+        self.has(Source::Sysfs) || self.has(Source::Sysroot)
     }
 
     pub(crate) fn has(&self, source: Source) -> bool {

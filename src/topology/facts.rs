@@ -7,7 +7,7 @@ use super::{Device, Topology};
 use crate::Error;
 use crate::snapshot::{
     Architecture, Count, Cuda, Event, Fabric, Fact, Function, FunctionId, Gpu, Hex, Host, Live,
-    Logged, Nccl, Nvml, Origin, Paste, Port, Quoted, ReadError, Source,
+    Logged, Nccl, Nvml, Origin, Paste, Port, ReadError, Source,
 };
 
 impl<'a> Topology<'a> {
@@ -33,10 +33,6 @@ impl<'a> Topology<'a> {
 
     pub(crate) fn cluster(&self) -> Option<&'a crate::snapshot::Cluster> {
         self.snapshot.cluster.as_ref()
-    }
-
-    pub(crate) fn messages(&self) -> &'a [Quoted] {
-        &self.snapshot.messages
     }
 
     pub(crate) fn paste(&self) -> &'a Fact<Paste> {
@@ -331,8 +327,7 @@ impl<'a> Topology<'a> {
 
     /// Whether a file lists it, although the driver could not start it.
     pub(crate) fn failed_to_start(&self, gpu: &Device) -> bool {
-        !self.is_off_the_bus(gpu)
-            && self.last_heard_of(gpu).any(|event| event == Event::StartFailed)
+        !self.is_off_the_bus(gpu) && self.last_heard_of(gpu).any(Event::is_failed_start)
     }
 
     /// Whether it is neither off the bus, nor failed to start.
@@ -345,6 +340,6 @@ impl<'a> Topology<'a> {
         let is_named = self.gpu(gpu).is_some_and(|gpu| gpu.name.known().is_some());
         let has_answered = self.origin().has_sysfs() || self.nvml().known().is_some() && is_named;
         let logged = if has_answered { None } else { Some(self.logged_of(gpu.id)) };
-        logged.into_iter().flatten().map(|logged| logged.event)
+        logged.into_iter().flatten().map(|logged| logged.event())
     }
 }

@@ -65,7 +65,7 @@ pub(crate) fn cause_of_hangs(
         .into_iter()
         .flat_map(|gpu| topology.chain(gpu.id))
         .flat_map(|id| topology.logged_of(id));
-    if logged.any(|one| one.event.is_of_a_link() && one.event.is_nvlink() == is_nvlink) {
+    if logged.any(|one| one.event().is_of_a_link() && one.event().is_nvlink() == is_nvlink) {
         return Some("the kernel has logged errors on their route");
     }
     let route = topology.route_with_gaps(from, to).filter(|_| !is_nvlink)?;

@@ -4,8 +4,8 @@ use itertools::Itertools;
 
 use super::{Device, Topology};
 use crate::snapshot::{
-    Capability, Cause, Claim, FabricState, Fact, Failure, Mechanism, Memory, NcclTest, P2pStatus,
-    Record, Skip, SkipReason, Trial,
+    Capability, Cause, Claim, FabricState, Fact, Failure, Mechanism, Memory, P2pStatus, Record,
+    Run, Skip, SkipReason, Trial,
 };
 
 impl<'a> Topology<'a> {
@@ -117,8 +117,8 @@ impl<'a> Topology<'a> {
         })
     }
 
-    pub(crate) fn nccl_test(&self) -> &'a Fact<NcclTest> {
-        self.live().known().map_or(&Fact::NotCollected, |live| &live.nccl)
+    pub(crate) fn runs(&self) -> &'a [Run] {
+        &self.snapshot.runs
     }
 
     /// Whether anything failed between two GPUs.

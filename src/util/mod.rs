@@ -4,6 +4,7 @@ pub(crate) mod clean;
 pub(crate) mod error;
 pub(crate) mod files;
 pub(crate) mod json;
+pub(crate) mod pattern;
 #[cfg(test)]
 pub(crate) mod testing;
 pub(crate) mod words;

@@ -83,23 +83,23 @@ fn modelled_clusters() {
                 "--sysroot root --driver check --buffer-size 64K --deadline 60 --cluster fleet",
             )
         });
-        let rounds = (0..size)
-            .map(|rank| read(rank)["cluster"]["rounds"].as_array().unwrap().len())
-            .max()
-            .unwrap();
+        let rounds =
+            (0..size).map(|rank| read(rank)["runs"].as_array().unwrap().len() - 1).max().unwrap();
         println!("{:<44} {seconds:>8.1} s, {rounds} rounds", format!("{size} modelled nodes"));
     }
 
     const SIZE: usize = 1000;
     let mut node = read(0);
-    let [all, mut pair] = [0, 1].map(|round| node["cluster"]["rounds"][round].clone());
+    let [own, all, mut pair] = [0, 1, 2].map(|run| node["runs"][run].clone());
     for rank in 0..SIZE {
-        let mut rounds = vec![all.clone()];
+        let mut rounds = vec![own.clone(), all.clone()];
         for partner in [(rank + 1) % SIZE, (rank + SIZE - 1) % SIZE] {
-            pair["partner"] = json!(partner);
+            pair["kind"] = json!({ "pair": partner });
             rounds.push(pair.clone());
         }
-        node["cluster"] = json!({ "run": "1", "node": rank, "size": SIZE, "missing": {}, "stayed_out": null, "rounds": rounds });
+        node["cluster"] =
+            json!({ "run": "1", "node": rank, "size": SIZE, "missing": {}, "stayed_out": null });
+        node["runs"] = rounds.into();
         fs::write(saved(rank), node.to_string()).unwrap();
     }
     assert!(output(&mut topo_on(&rig, "check fleet")).contains("1000 passed"));

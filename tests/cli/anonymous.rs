@@ -28,9 +28,9 @@ proptest! {
             fs::write(&path, bug_report(&format!("{word}{n}"), n) + &format!("GPU0 X NV2 {word}\n")).unwrap();
             command.arg("--from").arg(path);
         }
-        let run = command.gives(3);
+        let run = command.gives(1);
         prop_assert!(!run.out.contains(&word) && !run.out.contains("5ec2"), "{}", run.out);
-        topo("check -").fed(&run.out, 3).says("kernel-reports");
+        topo("check -").fed(&run.out, 1).says("kernel-reports");
     }
 
     #[test]

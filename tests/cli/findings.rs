@@ -120,9 +120,9 @@ cases! {
         plain(2, "nvlink 0 1 links=2\ngpu 1 nvlink-replays=0+3").live(CHECK) => ["link-errors:warning"],
         plain(2, "nvlink 0 1 links=2\ngpu 1 pcie-replays=900 nvlink-replays=70").live(CHECK) => [];
     kernel_reports:
-        logged("NVRM: Xid (PCI:0000:21:00): 74, pid=1, NVLink: fatal error", "").sysfs("check") => ["kernel-reports:warning"],
+        logged("NVRM: Xid (PCI:0000:21:00): 74, pid=1, NVLink: fatal error", "").sysfs("check") => ["kernel-reports:fault"],
         logged("DMAR: [DMA Write] Request device [11:00.0] fault addr c0139000", "").sysfs("check") => ["kernel-reports:warning"],
-        logged("pcieport 0000:10:01.0: PCIe Bus Error: severity=Uncorrected (Fatal)", "").sysfs("check") => ["kernel-reports:warning"],
+        logged("pcieport 0000:10:01.0: PCIe Bus Error: severity=Uncorrected (Fatal)", "").sysfs("check") => ["kernel-reports:fault"],
         logged("NVRM: Xid (PCI:0000:21:00): 31, pid=1, MMU Fault", "").sysfs("check") => [],
         logged("DMAR: [DMA Write] Request device [77:00.0] fault addr c0139000", "").sysfs("check") => [];
     small_bar1:
@@ -262,7 +262,7 @@ fn the_log_keeps_only_our_devices_and_names_no_process_if_anonymous() {
     topo("check --from -").fed(&saved.out, 1).says("The driver has lost GPU1").says("name=secret");
     let anonymous = rig.live("snapshot --anonymous").gives(3).out;
     assert!(!anonymous.contains("secret"));
-    topo("check --from -").fed(anonymous, 1).says("GPU1, Xid 79.");
+    topo("check --from -").fed(anonymous, 1).says("GPU1 (0000:21:00.0), Xid 79:");
 }
 
 #[test]

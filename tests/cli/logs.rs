@@ -88,14 +88,14 @@ fn an_applications_xid_need_not_be_placed() {
 fn format_2_gets_the_events_that_its_lines_show() {
     let saved = std::fs::read_to_string("tests/fixtures/released/v2-every-result.json").unwrap();
     let mut snapshot: serde_json::Value = serde_json::from_str(&saved).unwrap();
-    for (code, words, times, event) in [
-        (145, "RLW_REMAP Nonfatal", 1, "nonfatal-xid"),
-        (145, "RLW_REMAP Nonfatal", 2, "xid"),
-        (45, "caused by previous Xid 145", 2, "after-xid"),
+    for (code, words, times, finding) in [
+        (145, "RLW_REMAP Nonfatal", 1, "kernel-reports:note"),
+        (145, "RLW_REMAP Nonfatal", 2, "kernel-reports:fault"),
+        (45, "caused by previous Xid 145", 2, "kernel-reports:fault"),
     ] {
         let (function, line) = (snapshot["gpus"][0]["function"].clone(), xid(code, words));
         snapshot["kernel_log"] = serde_json::json!([{"function": function, "event": {"xid": code}, "times": times, "line": line}]);
-        let upgraded = topo("snapshot -").fed(snapshot.to_string(), 0).json();
-        assert_eq!(upgraded["kernel_log"][0]["event"][event], 145);
+        let findings = topo("check - --format json").fed(snapshot.to_string(), 1).findings();
+        assert!(findings.contains(&finding.into()), "{findings:?}");
     }
 }

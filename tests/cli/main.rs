@@ -6,6 +6,7 @@ mod bandwidth;
 mod cluster;
 mod compare;
 mod diff;
+mod error_lines;
 mod evidence;
 mod examples;
 mod findings;

@@ -125,9 +125,12 @@ fn each_known_message_alone_gets_its_answer() {
         let [words, code, _, cause, ..] = row.split('\t').collect::<Vec<_>>()[..] else {
             panic!("{row}")
         };
-        if code != "-" {
+        if code != "-" && code != "harmless" {
             topo("check -")
-                .fed(format!("node7: {words} (more)\n"), 1)
+                .fed(
+                    format!("node7: {words} (more)\n"),
+                    if code == "driver-failed" { 3 } else { 1 },
+                )
                 .says(code)
                 .says(cause)
                 .says("Do this now:");

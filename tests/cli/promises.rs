@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use gpu_topo::Snapshot;
-use serde_json::Value;
+use itertools::Itertools;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -14,8 +15,49 @@ fn assert_kept(old: &Value, at: &str, new: &Value) {
     if let Some(members) = old.as_object() {
         return members.iter().for_each(|(key, old)| assert_kept(old, &format!("{at}/{key}"), new));
     }
+    let runs = |kind| Vec::from_iter(items(&new["runs"]).filter(move |run| run["kind"] == kind));
     match at.split('/').collect::<Vec<_>>()[1..] {
         ["version"] => {}
+
+        ["live", "nccl", "library", key] => assert_eq!(new["live"]["nccl"][key], *old),
+        ["live", "nccl", "ranks"] => {
+            assert!(items(&runs("node")[0]["ranks"]).map(|rank| &rank["gpu"]).eq(items(old)));
+        }
+        ["live", "nccl", "runs"] => {
+            for (old, run) in items(old).zip_eq(runs("node")) {
+                let mut old = old.as_object().unwrap().clone();
+                assert_eq!(
+                    old.remove("setting").unwrap(),
+                    *run.get("setting").unwrap_or(&json!({}))
+                );
+                items(&run["ranks"]).for_each(|rank| assert_rank_kept(&old.clone().into(), rank));
+            }
+        }
+        ["cluster", "rounds"] => {
+            let rounds = items(&new["runs"]).filter(|run| run["kind"] != "node");
+            for (old, run) in items(old).zip_eq(rounds) {
+                assert_eq!(old["partner"], run["kind"]["pair"]);
+                items(&old["rails"])
+                    .zip_eq(items(&run["ranks"]))
+                    .for_each(|(a, b)| assert_rank_kept(a, b));
+            }
+        }
+        ["messages"] => {
+            for (old, line) in items(old).zip_eq(items(&runs("log")[0]["ranks"][0]["said"])) {
+                assert_eq!(line["text"], old["line"].as_str().unwrap_or(text(&old["words"])));
+            }
+        }
+        // What each line means is held by the answers.
+        ["kernel_log"] if old.is_array() => {
+            for old in items(old) {
+                let is_it = |one: &Value| {
+                    ["function", "times", "line"]
+                        .iter()
+                        .all(|&key| old[key].is_null() || old[key] == one[key])
+                };
+                assert!(items(&new["kernel_log"]).any(is_it), "{old}");
+            }
+        }
         ["live", "gpus", gpu, "host_node"] => {
             assert_eq!(new["live"]["host_nodes"][gpu], *old, "{at}")
         }
@@ -59,6 +101,20 @@ fn assert_kept(old: &Value, at: &str, new: &Value) {
     }
 }
 
+/// A rank leaves out what is null or empty.
+fn assert_rank_kept(old: &Value, rank: &Value) {
+    for (key, old) in old.as_object().unwrap() {
+        let new = match key.as_str() {
+            "gb_per_s" => rank["bus_gb_per_s"].clone(),
+            "said" if rank["said"].is_array() => {
+                items(&rank["said"]).map(|line| line["text"].clone()).collect()
+            }
+            _ => rank[key].clone(),
+        };
+        assert!(new == *old || new.is_null() && *old == json!([]), "{key}: {old} became {new}");
+    }
+}
+
 /// These files were saved by a release. Never edit one: add another for each new version.
 #[test]
 fn a_released_snapshot_opens_whole() {
@@ -70,10 +126,14 @@ fn a_released_snapshot_opens_whole() {
     }
 }
 
-/// Answers of a release that were wrong. The PHB pairs of this machine have no peer access, so ACS
-/// on their root ports affects nothing. The soak had fewer PCIe replays than a sound link may.
-const WITHDRAWN: [(&str, &str); 2] =
-    [("v1-concurrent.json", "acs-redirect:note"), ("v2-soak.json", "link-errors:warning")];
+/// Answers of a release that were wrong, and what stands in their place. The PHB pairs of the first
+/// machine have no peer access, so ACS on their root ports affects nothing. The soak had fewer PCIe
+/// replays than a sound link may, and its log has a fatal error of a link.
+const CORRECTED: [(&str, &str, Option<&str>); 3] = [
+    ("v1-concurrent.json", "acs-redirect:note", None),
+    ("v2-soak.json", "link-errors:warning", None),
+    ("v2-soak.json", "kernel-reports:warning", Some("kernel-reports:fault")),
+];
 
 #[test]
 fn a_released_snapshot_gives_the_answers_that_it_gave() {
@@ -90,10 +150,12 @@ fn a_released_snapshot_gives_the_answers_that_it_gave() {
             let fields = ["from", "to", "label", "verdict"];
             lines.insert(fields.map(|field| pair[field].as_str().unwrap_or("?")).join(" "));
         }
-        let stands = |line: &&str| {
-            !WITHDRAWN.iter().any(|(file, wrong)| path.ends_with(file) && wrong == line)
+        let corrected = |line| {
+            let found =
+                CORRECTED.iter().find(|&&(file, wrong, _)| path.ends_with(file) && wrong == line);
+            found.map_or(Some(line), |&(.., right)| right)
         };
-        let expected = expected.lines().filter(stands).map(String::from).collect();
+        let expected = expected.lines().filter_map(corrected).map(String::from).collect();
         assert_eq!(lines, expected, "{}", path.display());
     }
 }

@@ -34,7 +34,7 @@ fn a_bad_snapshot_is_refused_with_its_cause() {
         (String::new(), "empty"),
         (r#"{"name": "something else"}"#.into(), "\"format\" is not"),
         (good.out.repeat(2), "several snapshots"),
-        (with("/version", json!(4)).replace("\"numa\"", "\"new\""), "format version 4"),
+        (with("/version", json!(5)).replace("\"numa\"", "\"new\""), "format version 5"),
         (good.out.replace("\"kernel\"", "\"kernal\""), "unknown field `kernal`"),
         (with("/pci/0000:00:16.0/parent", json!("0000:77:00.0")), "not listed"),
         (with("/pci/0000:00:16.0/parent", json!("0000:00:16.0")), "form a loop"),

@@ -50,7 +50,7 @@ impl Checked<'_> {
         // ACS can be read only by root, so its fix is within the reader's reach, but for in a container.
         let may_change_the_host = !self.topology.host().container;
         let urgency = |&(finding, fix): &(&Finding, &Fix)| match fix.remedy {
-            Remedy::Now if finding.code == Code::NcclFails => Some(0),
+            Remedy::Lasting | Remedy::Now if finding.code == Code::NcclFails => Some(0),
             Remedy::Now if finding.likely_cause && may_change_the_host => Some(1),
             Remedy::Workaround if fix.command.is_some() => Some(2),
             Remedy::Now => Some(3),

@@ -111,6 +111,9 @@ pub struct Finding {
     pub(crate) devices: BTreeSet<FunctionId>,
     /// Those devices in few words, such as `GPU0-3 and mlx5_0`.
     pub(crate) concerns: String,
+    /// The hosts and the ranks at fault, where a source has several.
+    pub(crate) hosts: BTreeSet<String>,
+    pub(crate) ranks: BTreeSet<u32>,
     /// The bridges at which it lies.
     pub(crate) ports: BTreeSet<FunctionId>,
     /// Ordered pairs: accessor, then owner.
@@ -161,6 +164,8 @@ impl Finding {
             summary: summary.into(),
             devices: BTreeSet::new(),
             concerns: String::new(),
+            hosts: BTreeSet::new(),
+            ranks: BTreeSet::new(),
             ports: BTreeSet::new(),
             pairs: BTreeSet::new(),
             to_host: BTreeSet::new(),
@@ -194,6 +199,16 @@ impl Finding {
     /// The GPUs and NICs that it concerns.
     pub fn devices(&self) -> impl Iterator<Item = BusId> {
         self.devices.iter().filter_map(|id| id.address())
+    }
+
+    /// The names of the hosts at fault, where a job's log tells them.
+    pub fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.hosts.iter().map(String::as_str)
+    }
+
+    /// The ranks at fault in a run of NCCL, without those that only waited for them.
+    pub fn ranks(&self) -> impl Iterator<Item = u32> {
+        self.ranks.iter().copied()
     }
 
     /// What shows it, in sentences.
@@ -260,11 +275,15 @@ impl Finding {
 
     /// Gives the last advice a line that sets variables, with vLLM's flag if they do not reach all of vLLM.
     pub(super) fn set(self, variables: impl fmt::Display, breaks_vllm: bool) -> Self {
-        if breaks_vllm {
-            self.run(format!("export {variables}  # and give vLLM {VLLM_FLAG}"))
+        self.run_in_job(format!("export {variables}"), breaks_vllm)
+    }
+
+    pub(super) fn run_in_job(self, command: String, breaks_vllm: bool) -> Self {
+        self.run(if breaks_vllm {
+            format!("{command}  # and give vLLM {VLLM_FLAG}")
         } else {
-            self.run(format!("export {variables}"))
-        }
+            command
+        })
     }
 
     /// For a fix that restarts the driver or the machine.

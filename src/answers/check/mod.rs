@@ -31,7 +31,8 @@ pub(crate) use sharing::Share;
 pub(crate) use workaround::NcclForecast;
 
 use crate::answers::Unknown;
-use crate::snapshot::{Fact, NcclTest, Skip, SoakTime};
+use crate::answers::nccl::NcclTest;
+use crate::snapshot::{Fact, RunKind, Skip, SoakTime};
 use crate::topology::{Device, Topology};
 
 /// What `topo check` reports. It is a pure function of the snapshot.
@@ -98,7 +99,7 @@ impl Report {
             findings: Vec::new(),
             shares: Vec::new(),
             nccl: NcclForecast::default(),
-            nccl_test: topology.nccl_test().clone(),
+            nccl_test: NcclTest::of(topology),
             nccl_passed: Vec::new(),
             unknowns: Vec::new(),
             suspect: None,
@@ -106,7 +107,7 @@ impl Report {
 
             left_out: left_out.map(|gpu| gpu.number).collect(),
             modelled: topology.is_modelled(),
-            quotes_a_job: !topology.messages().is_empty(),
+            quotes_a_job: topology.runs().iter().any(|run| run.kind == RunKind::Log),
             soak: topology.live().known().and_then(|live| live.soak),
         };
         if let Some(error) = too_large {
@@ -115,7 +116,7 @@ impl Report {
         }
         report.shares = sharing::shares(topology, &report);
         report.nccl = NcclForecast::new(topology);
-        report.nccl_passed = nccl_run::sentences(topology);
+        report.nccl_passed = nccl_run::sentences(topology, &report.nccl_test);
         report.unknowns = summary::gaps(topology, &report);
 
         let case = rules::Case { topology, report: &report, expected };

@@ -4,50 +4,52 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::answers::nccl::{Connection, Job, Transport};
-use crate::snapshot::{NcclRun, NcclTest};
+use crate::answers::nccl::{Connection, Job, NcclTest, Transport, setting};
+use crate::snapshot::{Fact, Run};
 use crate::topology::{Device, Topology};
 use crate::util::words;
 
-pub(super) fn sentences(topology: &Topology<'_>) -> Vec<String> {
-    let Some((test, run)) =
-        topology.nccl_test().known().and_then(|test| Some((test, test.best()?)))
-    else {
+pub(super) fn sentences(topology: &Topology<'_>, test: &Fact<NcclTest>) -> Vec<String> {
+    let Some((test, run)) = test.known().and_then(|test| Some((test, test.best()?))) else {
         return Vec::new();
     };
-    let gpus = topology.gpus().iter().filter(|gpu| test.ranks.contains(&gpu.id)).collect_vec();
+    let gpus = topology
+        .gpus()
+        .iter()
+        .filter(|gpu| run.ranks.iter().any(|rank| rank.gpu == Some(gpu.id)))
+        .collect_vec();
     let setting = match (run.setting.is_empty(), test.runs.len()) {
         (true, 1) => String::new(),
         (true, _) => " when run again".into(),
-        (false, _) => format!(" with {}", run.variables()),
+        (false, _) => format!(" with {}", setting::in_words(&run.setting)),
     };
     let mut sentences = vec![format!(
         "{} passed all-reduce, all-gather and send/receive{setting}, as {} on {}.",
         test.library,
-        words::count(test.ranks.len(), "rank"),
+        words::count(run.ranks.len(), "rank"),
         words::gpus(gpus.iter().map(|gpu| gpu.number))
     )];
     let mut kinds: BTreeMap<&str, usize> = BTreeMap::new();
-    run.connections.iter().for_each(|one| *kinds.entry(&one.via).or_default() += 1);
+    run.connections().for_each(|one| *kinds.entry(&one.via).or_default() += 1);
     if !kinds.is_empty() {
         let kinds =
             kinds.iter().map(|(via, &count)| format!("{via} for {}", words::count(count, "pair")));
         sentences.push(format!("It used {}.", words::list(kinds)));
     }
-    sentences.extend(run.bus_gb_per_s.map(|rate| format!("Its bus bandwidth was {rate:.1} GB/s.")));
+    sentences
+        .extend(run.bus_gb_per_s().map(|rate| format!("Its bus bandwidth was {rate:.1} GB/s.")));
     if run.setting.is_empty() {
         let job = Job::new(topology, gpus);
-        sentences.extend(surprises(&job, test, run));
+        sentences.extend(surprises(&job, run));
         sentences.extend(job_of_two(&job));
     }
     sentences
 }
 
-fn surprises(job: &Job<'_>, test: &NcclTest, run: &NcclRun) -> Option<String> {
-    let gpu = |rank: usize| test.ranks.get(rank).copied();
+fn surprises(job: &Job<'_>, run: &Run) -> Option<String> {
+    let gpu = |rank: usize| run.ranks.get(rank)?.gpu;
     let used: BTreeMap<_, &str> = run
-        .connections
-        .iter()
+        .connections()
         .filter_map(|one| Some(((gpu(one.from)?, gpu(one.to)?), &*one.via)))
         .collect();
     let surprise = |pair: &Connection<'_>| {

@@ -4,7 +4,7 @@ use super::pair::common_gpu;
 use super::rules::driver;
 use super::{Code, Finding, Pair, Policy, Report, Results, Severity, Verdict, describe_pairs};
 use crate::answers::Unknown;
-use crate::snapshot::{Cause, Fact, Trial};
+use crate::snapshot::{Cause, Fact, RunKind, Trial};
 use crate::topology::Topology;
 use crate::util::words;
 use std::collections::BTreeSet;
@@ -162,7 +162,7 @@ fn programs(report: &Report, wanted: fn(&Trial) -> bool) -> String {
     let records =
         report.pairs().iter().map(|pair| &pair.results).chain(hosts).flat_map(Results::imported);
     let names =
-        records.filter(|record| wanted(&record.outcome)).map(|record| record.program.name());
+        records.filter(|record| wanted(&record.outcome)).map(|record| record.program.to_string());
     words::list(BTreeSet::from_iter(names))
 }
 
@@ -180,8 +180,15 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     if report.soak.is_some_and(|soak| !soak.finished) {
         unknowns.push(Unknown::gap("soak", "the soak was cut short"));
     }
-    let rounds = topology.cluster().into_iter().flat_map(|cluster| &cluster.rounds);
-    if rounds.flat_map(|round| &round.rails).any(|rail| rail.ending.is_fault()) {
+    if topology.gpus().is_empty() && !report.quotes_a_job && !topology.origin().has_sysfs() {
+        const QUIET: &str = "the text shows no error, but it names no GPU that could be checked";
+        unknowns.push(Unknown::gap("no-gpu", QUIET));
+    }
+    let mut rounds = topology
+        .runs()
+        .iter()
+        .filter(|run| matches!(run.kind, RunKind::Cluster | RunKind::Pair(_)));
+    if rounds.any(|round| round.ranks.iter().any(|rank| rank.ending.is_fault())) {
         const ASK_THE_FOLDER: &str = "NCCL failed with another node, and only `topo check FOLDER` can tell whose fault that was";
         unknowns.push(Unknown::gap(Unknown::NEEDS_THE_CLUSTER, ASK_THE_FOLDER));
     }

@@ -9,13 +9,16 @@ use super::crossings::{Crossings, End, Suspect};
 use super::{Charge, NodeId, Roster};
 use crate::answers::Unknown;
 use crate::answers::check::{Code, Severity};
-use crate::snapshot::{Carrier, Cluster, Ending, FunctionId, Message, Rail, Round, Variable};
+use crate::snapshot::{
+    Carrier, Cluster, Ending, FunctionId, Message, Rank, Run, RunKind, Variable,
+};
 use crate::topology::Topology;
 use crate::util::words;
 
 /// What the judging needs of one node's file.
 pub(super) struct Part {
     pub(super) cluster: Cluster,
+    rounds: Vec<Run>,
     host: Option<String>,
     gpus: BTreeMap<FunctionId, String>,
     has_rdma: bool,
@@ -33,7 +36,7 @@ pub(crate) struct Outcome {
     pub(super) gaps: Vec<(NodeId, Unknown)>,
 }
 
-struct Run<'a> {
+struct Judge<'a> {
     parts: BTreeMap<u32, &'a Part>,
     /// Each node of the run has its place in the roster, with a file or without.
     ids: Vec<NodeId>,
@@ -46,6 +49,12 @@ impl Part {
         let variables = topology.nccl().variables.known();
         Some(Self {
             cluster: topology.cluster()?.clone(),
+            rounds: topology
+                .runs()
+                .iter()
+                .filter(|run| run.kind != RunKind::Node)
+                .cloned()
+                .collect(),
             host: topology.host().name.known().cloned(),
             gpus: topology.gpus().iter().map(|gpu| (gpu.id, gpu.to_string())).collect(),
             has_rdma: topology.nics().any(|nic| topology.is_up(nic)),
@@ -55,8 +64,8 @@ impl Part {
         })
     }
 
-    fn rails(&self) -> impl Iterator<Item = (usize, &Rail)> {
-        self.cluster.rounds.iter().flat_map(|round| round.rails.iter().enumerate())
+    fn rails(&self) -> impl Iterator<Item = (usize, &Rank)> {
+        self.rounds.iter().flat_map(|round| round.ranks.iter().enumerate())
     }
 
     /// `GPU3 with mlx5_3`.
@@ -66,7 +75,7 @@ impl Part {
         else {
             return String::new();
         };
-        let gpu = self.gpus.get(&rail.gpu).cloned().unwrap_or(rail.gpu.to_string());
+        let gpu = rail.gpu.and_then(|id| self.gpus.get(&id)).cloned().unwrap_or("a GPU".into());
         rail.nic.as_ref().map_or(gpu.clone(), |nic| format!("{gpu} with {nic}"))
     }
 }
@@ -110,7 +119,7 @@ pub(super) fn judge(files: &[(NodeId, Part)], roster: &mut Roster) -> Outcome {
         ids.push(id);
     }
     let parts = by_rank.into_iter().map(|(rank, (_, part))| (rank, part)).collect();
-    let mut run = Run { parts, ids, roster, outcome: Outcome::default() };
+    let mut run = Judge { parts, ids, roster, outcome: Outcome::default() };
     for rank in 0..size {
         match missing.get(&rank) {
             Some(absence) if absence.came => {
@@ -138,7 +147,7 @@ pub(crate) fn file_name(node: u32) -> String {
     format!("node-{node:03}.json")
 }
 
-impl Run<'_> {
+impl Judge<'_> {
     fn charge(&mut self, rank: u32, code: Code, at: &str, text: impl Into<String>) {
         let is_fault = matches!(code, Code::NodeMissing | Code::NetworkFails);
         let charge = Charge::new(
@@ -155,8 +164,8 @@ impl Run<'_> {
     }
 
     fn judge_pairs(&mut self, missing: &BTreeSet<u32>) {
-        let rounds: BTreeMap<u32, Vec<Round>> =
-            self.parts.iter().map(|(&rank, part)| (rank, part.cluster.rounds.clone())).collect();
+        let rounds: BTreeMap<u32, Vec<Run>> =
+            self.parts.iter().map(|(&rank, part)| (rank, part.rounds.clone())).collect();
         let crossings = Crossings::new(&rounds, missing);
         let mut judged: BTreeSet<End> = BTreeSet::new();
         for crossing in crossings.0.iter().filter(|one| one.failure.is_none()) {
@@ -201,9 +210,7 @@ impl Run<'_> {
                 (None, Some((index, _))) => {
                     self.gap(rank, format!("{} met no sound partner", part.name_rail(index)))
                 }
-                (None, None) if part.cluster.rounds.is_empty() => {
-                    self.gap(rank, "no other node took part")
-                }
+                (None, None) if part.rounds.is_empty() => self.gap(rank, "no other node took part"),
                 (None, None) => {}
             }
         }
@@ -238,10 +245,10 @@ impl Run<'_> {
     /// A failure of all nodes together is theirs alike, unless something else explains it.
     fn judge_round_of_all(&mut self) {
         let of_all = |(&rank, part): (&u32, &&'_ Part)| {
-            Some((rank, part.cluster.rounds.iter().find(|round| round.partner.is_none())?.clone()))
+            Some((rank, part.rounds.iter().find(|round| round.kind == RunKind::Cluster)?.clone()))
         };
-        let (ranks, rounds): (Vec<u32>, Vec<Round>) = self.parts.iter().filter_map(of_all).unzip();
-        let rails = || rounds.iter().flat_map(|round| &round.rails);
+        let (ranks, rounds): (Vec<u32>, Vec<Run>) = self.parts.iter().filter_map(of_all).unzip();
+        let rails = || rounds.iter().flat_map(|round| &round.ranks);
         let is_explained = self
             .outcome
             .charges
@@ -249,7 +256,7 @@ impl Run<'_> {
             .any(|one| matches!(one.code, Code::NodeMissing | Code::NetworkFails));
         if !ranks.is_empty() && rails().all(|rail| rail.ending == Ending::Passed) {
             self.outcome.together =
-                Some((ranks.len(), rails().filter_map(|rail| rail.gb_per_s).reduce(f64::max)));
+                Some((ranks.len(), rails().filter_map(|rail| rail.bus_gb_per_s).reduce(f64::max)));
         } else if !is_explained {
             let failed = rails()
                 .filter(|rail| rail.ending.is_fault())
@@ -301,16 +308,10 @@ impl Run<'_> {
 }
 
 /// How a rail failed, with NCCL's words, and their cause if that is known.
-fn failure(rail: &Rail) -> String {
-    let mut text = match &rail.ending {
-        Ending::Failed(failure) => format!("{failure}."),
-        Ending::Wrong { words: wrong, .. } => {
-            format!("{}.", words::count(*wrong as usize, "wrong word"))
-        }
-        Ending::Passed | Ending::Skipped(_) => String::new(),
-    };
+fn failure(rail: &Rank) -> String {
+    let mut text = format!("{}.", rail.ending);
     if let Some(warning) = rail.said.first() {
-        text += &format!(" It says \"{warning}\".");
+        text += &format!(" It says \"{}\".", warning.text);
     }
     if let Some(Message { cause, fix, .. }) = Message::among(&rail.said) {
         text += &format!(" {cause} {fix}");

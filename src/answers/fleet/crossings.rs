@@ -1,10 +1,11 @@
 //! From the rounds of pairs to the rails at fault, and to the pairs that would tell more.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::snapshot::{Carrier, Ending, Failure, Rail, Round};
+use crate::snapshot::{Carrier, Ending, Rank, Run};
 
 /// A node, and the position of one of its GPUs.
 pub(crate) type End = (u32, usize);
@@ -22,7 +23,7 @@ const ENOUGH_FIGURES: usize = 8;
 pub(crate) struct Crossing<'a> {
     pub(crate) ends: [End; 2],
     /// The record that tells most, of a crossing that failed.
-    pub(crate) failure: Option<&'a Rail>,
+    pub(crate) failure: Option<&'a Rank>,
     pub(crate) carrier: Option<Carrier>,
     pub(crate) gb_per_s: Option<f64>,
     /// What its equals get, if it is far slower.
@@ -41,23 +42,23 @@ pub(crate) struct Crossings<'a>(pub(crate) Vec<Crossing<'a>>);
 
 impl<'a> Crossings<'a> {
     /// A failure with a node that has gone `missing` says nothing of its partner.
-    pub(crate) fn new(rounds: &'a BTreeMap<u32, Vec<Round>>, missing: &BTreeSet<u32>) -> Self {
+    pub(crate) fn new(rounds: &'a BTreeMap<u32, Vec<Run>>, missing: &BTreeSet<u32>) -> Self {
         let mut all = Vec::new();
         for (&node, own) in rounds {
-            for (partner, round) in own.iter().filter_map(|round| Some((round.partner?, round))) {
+            for (partner, round) in own.iter().filter_map(|round| Some((round.partner()?, round))) {
                 let theirs = rounds
                     .get(&partner)
                     .into_iter()
                     .flatten()
-                    .find(|round| round.partner == Some(node));
+                    .find(|round| round.partner() == Some(node));
                 if theirs.is_some() && partner < node {
                     continue;
                 }
                 let is_void = missing.contains(&node) || missing.contains(&partner);
-                for (index, rail) in round.rails.iter().enumerate() {
+                for (index, rail) in round.ranks.iter().enumerate() {
                     let records = [rail]
                         .into_iter()
-                        .chain(theirs.and_then(|round| round.rails.get(index)))
+                        .chain(theirs.and_then(|round| round.ranks.get(index)))
                         .collect_vec();
                     let crossing = Crossing::new([(node, index), (partner, index)], &records);
                     all.extend(crossing.filter(|crossing| crossing.failure.is_none() || !is_void));
@@ -139,18 +140,17 @@ impl<'a> Crossings<'a> {
 
 impl<'a> Crossing<'a> {
     /// There is none if either end was not run.
-    fn new(ends: [End; 2], records: &[&'a Rail]) -> Option<Self> {
+    fn new(ends: [End; 2], records: &[&'a Rank]) -> Option<Self> {
         if records.iter().any(|rail| matches!(rail.ending, Ending::Skipped(_))) {
             return None;
         }
-        // Where one end fails, the other only waits.
-        let hung = |rail: &Rail| matches!(rail.ending, Ending::Failed(Failure::Hang { .. }));
+
         let failures = records.iter().copied().filter(|rail| rail.ending.is_fault());
         Some(Self {
             ends,
-            failure: failures.min_by_key(|rail| (rail.said.is_empty(), hung(rail))),
+            failure: failures.min_by_key(|rail| (rail.said.is_empty(), Reverse(rail.weight()))),
             carrier: records.iter().filter_map(|rail| rail.carrier).max(),
-            gb_per_s: records.iter().filter_map(|rail| rail.gb_per_s).reduce(f64::max),
+            gb_per_s: records.iter().filter_map(|rail| rail.bus_gb_per_s).reduce(f64::max),
             slower_than: None,
         })
     }
@@ -186,36 +186,30 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::snapshot::FunctionId;
+    use crate::snapshot::{Failure, RunKind};
     use crate::util::testing::seeded;
 
     /// Each bad end, and whether it fails rather than crawls.
     type Faults = BTreeMap<End, bool>;
 
-    fn rail(ends: [End; 2], faults: &Faults) -> Rail {
+    fn rail(ends: [End; 2], faults: &Faults) -> Rank {
         let trouble = ends.iter().filter_map(|end| faults.get(end)).max();
         let noise = f64::from((ends[0].0 + ends[1].0) % 7);
-        Rail {
-            gpu: FunctionId::Gpu(0),
-            nic: None,
+        let hang = Ending::Failed(Failure::Hang { seconds: 1.0 });
+        Rank {
             carrier: Some(Carrier::GpudirectRdma),
-            said: Vec::new(),
-            ending: if trouble == Some(&true) {
-                Ending::Failed(Failure::Hang { seconds: 1.0 })
-            } else {
-                Ending::Passed
-            },
-            gb_per_s: match trouble {
+            bus_gb_per_s: match trouble {
                 None => Some(40.0 + noise),
                 Some(false) => Some(10.0 + noise),
                 Some(true) => None,
             },
+            ..Rank::new(if trouble == Some(&true) { hang } else { Ending::Passed })
         }
     }
 
     /// Plays the rounds, and gives how many there were.
-    fn play(size: u32, rails: usize, faults: &Faults) -> (BTreeMap<u32, Vec<Round>>, usize) {
-        let (nodes, mut rounds) = (Vec::from_iter(0..size), BTreeMap::<u32, Vec<Round>>::new());
+    fn play(size: u32, rails: usize, faults: &Faults) -> (BTreeMap<u32, Vec<Run>>, usize) {
+        let (nodes, mut rounds) = (Vec::from_iter(0..size), BTreeMap::<u32, Vec<Run>>::new());
         for round in 0..MOST_ROUNDS {
             let pairs = Crossings::new(&rounds, &BTreeSet::new()).next_pairs(&nodes, round);
             if pairs.is_empty() {
@@ -225,7 +219,7 @@ mod tests {
             for (a, b) in pairs.into_iter().flat_map(|[a, b]| [(a, b), (b, a)]) {
                 let rails =
                     (0..rails).map(|index| rail([(a, index), (b, index)], faults)).collect();
-                rounds.entry(a).or_default().push(Round { partner: Some(b), rails });
+                rounds.entry(a).or_default().push(Run::new(RunKind::Pair(b), rails));
             }
         }
         (rounds, MOST_ROUNDS)
@@ -240,7 +234,7 @@ mod tests {
                 size == 2
                     || rounds.values().all(|own| own
                         .iter()
-                        .map(|round| round.partner)
+                        .map(|round| round.partner())
                         .unique()
                         .count()
                         >= 2)

@@ -73,7 +73,7 @@ impl Change {
     pub(crate) fn setting(&self) -> NcclSetting {
         self.variables
             .iter()
-            .map(|(variable, value)| (variable.name().into(), value.clone()))
+            .map(|(variable, value)| (variable.name().into(), Some(value.clone())))
             .collect()
     }
 

@@ -16,7 +16,9 @@ mod place;
 mod prediction;
 mod rates;
 mod search;
+pub(crate) mod setting;
 mod settings;
+mod tested;
 #[cfg(test)]
 mod tests;
 mod totals;
@@ -28,6 +30,7 @@ pub(crate) use pairs::{Connection, Reason, Transport};
 pub(crate) use path::{PathType, PathTypes};
 pub(crate) use search::Search;
 pub(crate) use settings::Settings;
+pub(crate) use tested::NcclTest;
 pub(crate) use totals::Totals;
 pub(crate) use {
     file::{FileCheck, FileDifference},

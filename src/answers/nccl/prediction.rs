@@ -1,13 +1,15 @@
 //! The answer of `topo nccl`.
 
+use super::NcclTest;
 use super::file::{self, FileCheck};
 use super::job::{self, Unread};
 use super::pairs::Level;
+use super::setting::Switch;
 use super::{
     Advice, Change, Connection, Job, PathType, Preference, Reason, Transport, nics, rates,
 };
 use crate::answers::{Answer, Unknown};
-use crate::snapshot::{NcclSetting, NcclTest, Variable};
+use crate::snapshot::{NcclSetting, Run, RunKind, Variable};
 use crate::topology::{RdmaSupport, Topology};
 use crate::util::words;
 
@@ -44,15 +46,14 @@ impl<'a> Prediction<'a> {
         self.job.pairs.iter().any(|pair| result(pair).is_some())
     }
 
-    /// What to set: what the real NCCL needed, or else what the model advises.
+    /// What to set: what the real NCCL needed, or else what the model advises. It is never a
+    /// setting that would harm a job on several nodes.
     pub(crate) fn setting(&self) -> NcclSetting {
-        let proven = self
-            .checked
-            .nccl_test()
-            .known()
-            .and_then(NcclTest::best)
-            .filter(|run| !run.setting.is_empty());
-        match proven {
+        let is_harmless =
+            |run: &&Run| Switch::among(&run.setting).all(|switch| switch.real_fix.is_none());
+        let test = NcclTest::of(self.checked);
+        let proven = test.known().and_then(NcclTest::best).filter(|run| !run.setting.is_empty());
+        match proven.filter(is_harmless) {
             Some(run) => run.setting.clone(),
             None => self.advice.first().map(Change::setting).unwrap_or_default(),
         }
@@ -99,11 +100,11 @@ impl<'a> Prediction<'a> {
 
 impl Answer for Prediction<'_> {
     fn found(&self) -> bool {
-        let first_run = self.checked.nccl_test().known().and_then(|test| test.runs.first());
+        let first_run = self.checked.runs().iter().find(|run| run.kind == RunKind::Node);
         self.advice.is_needed
             || !self.advice.beyond_help.is_empty()
             || self.file_is_wrong()
-            || first_run.is_some_and(|run| run.ending.is_fault())
+            || first_run.is_some_and(|run| run.ending().is_fault())
     }
 
     fn unknowns(&self) -> Vec<Unknown> {

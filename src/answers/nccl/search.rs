@@ -1,101 +1,105 @@
 //! Which setting to try next on an NCCL that has failed. Nothing here runs it.
+//!
+//! A failing run may take a whole timeout, and a passing one takes seconds. So after the likeliest
+//! settings it tries all switches at once, and then takes them away one by one.
 
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+
+use super::setting::{SWITCHES, Switch, with};
+use super::tested::{has_failed, is_needed};
 use super::{Advice, Change, Job};
-use crate::snapshot::{Ending, Message, NcclRun, NcclSetting, SkipReason, Variable};
+use crate::snapshot::{Message, NcclSetting, Run, Variable};
 use crate::topology::{Device, Topology};
-
-/// The usual switches, from the one that costs least.
-const SWITCHES: [(&str, &str); 9] = [
-    ("NCCL_NVLS_ENABLE", "0"),
-    ("NCCL_CUMEM_HOST_ENABLE", "0"),
-    ("NCCL_CUMEM_ENABLE", "0"),
-    ("NCCL_P2P_LEVEL", "PXB"),
-    ("NCCL_P2P_LEVEL", "NVL"),
-    ("NCCL_IB_DISABLE", "1"),
-    ("NCCL_SOCKET_IFNAME", "lo"),
-    ("NCCL_SHM_DISABLE", "1"),
-    ("NCCL_P2P_DISABLE", "1"),
-];
 
 pub(crate) struct Search<'a> {
     job: Job<'a>,
     /// What the model advises for the pairs that failed. The last keeps NCCL off them in any case.
     advice: Vec<NcclSetting>,
+    /// It unsets the caller's own variables.
+    without_own: NcclSetting,
 }
 
 impl<'a> Search<'a> {
-    pub(crate) fn new(topology: &'a Topology<'a>, gpus: Vec<&'a Device>) -> Self {
+    pub(crate) fn new(topology: &'a Topology<'a>, gpus: Vec<&'a Device>, own: Vec<String>) -> Self {
         let job = Job::new(topology, gpus);
         let Advice { remedies, is_needed, .. } = Advice::new(&job, topology);
         let advice = remedies.iter().filter(|_| is_needed).map(Change::setting).collect();
-        Self { job, advice }
+        Self { job, advice, without_own: own.into_iter().map(|name| (name, None)).collect() }
     }
 
-    /// Whether NCCL would keep off every pair that has hung.
+    /// Whether NCCL would keep off every pair that may hang.
     pub(crate) fn is_safe(&self, setting: &NcclSetting) -> bool {
         self.direct_pairs(setting).iter().all(|(from, to)| !self.job.topology().may_hang(from, to))
     }
 
-    /// There is none once the narrowest that passes is known, or all have been tried. When time is
-    /// `short`, only all the switches together are left.
-    pub(crate) fn next(&self, runs: &[NcclRun], short: bool) -> Option<NcclSetting> {
-        if matches!(&runs.last()?.ending, Ending::Skipped(skip) if skip.reason != SkipReason::EarlierFailure)
-        {
+    /// There is none once the narrowest that passes is known, or nothing is left to try. When it
+    /// `is_late`, the long shots are left out.
+    pub(crate) fn next(&self, runs: &[Run], is_late: bool) -> Option<NcclSetting> {
+        let last = runs.last()?;
+        if !last.passed() && !has_failed(last) {
             return None;
         }
-        let is_worthwhile = |setting: &NcclSetting| {
-            runs.iter().all(|run| run.setting != *setting) && self.is_safe(setting)
-        };
+        let is_new = |setting: &NcclSetting| runs.iter().all(|run| run.setting != *setting);
         if let Some(best) = runs.iter().rfind(|run| run.passed()) {
             // A failure that comes and goes would make any setting look like its cure.
             let as_set = runs.iter().filter(|run| run.setting.is_empty());
-            if runs[0].ending.is_fault() && as_set.count() == 1 {
+            if runs[0].ending().is_fault() && as_set.count() == 1 {
                 return Some(NcclSetting::new());
             }
-            let without = |name: &String| {
-                let mut narrower = best.setting.clone();
-                narrower.remove(name);
-                narrower
-            };
-            return best.setting.keys().map(without).find(is_worthwhile);
+            return self.narrower(runs, best).into_iter().find(is_new);
         }
-        let mut candidates = Vec::new();
-        if !short {
-            let hinted = runs
-                .iter()
-                .filter_map(|run| Some(with(&run.setting, [Message::among(&run.said)?.setting?])));
-            candidates.extend(hinted.chain(self.advice.clone()));
-            candidates.extend(self.switches().map(|switch| with(&self.base(), [switch])));
+        let base = self.advice.last().cloned().unwrap_or_default();
+        let switches = self.switches(&base);
+        let mut everything = self.without_own.clone();
+        everything.extend(with(&base, switches.iter().copied()));
+
+        let mut candidates = vec![self.without_own.clone()];
+        for run in runs {
+            let hint = Message::among(run.said()).and_then(|known| known.setting);
+            candidates.extend(hint.map(|hint| with(&run.setting, [hint])));
         }
-        candidates.push(with(&self.base(), SWITCHES));
-        candidates.into_iter().find(is_worthwhile)
+        candidates.extend(self.advice.clone());
+        candidates.push(everything);
+        if !is_late {
+            // One switch may fail where another would have helped.
+            candidates.extend(switches.into_iter().map(|switch| with(&base, [switch])));
+        }
+        candidates.into_iter().find(|setting| is_new(setting) && self.is_safe(setting))
     }
 
-    fn base(&self) -> NcclSetting {
-        self.advice.last().cloned().unwrap_or_default()
+    /// The setting of a run without each variable that may not be needed, the costliest first.
+    fn narrower(&self, runs: &[Run], best: &Run) -> Vec<NcclSetting> {
+        let cost =
+            |name: &&String| Switch::among(&best.setting).position(|switch| switch.name == *name);
+        let spare = best.setting.keys().filter(|name| !is_needed(runs, best, name));
+        let mut settings = Vec::new();
+        for name in spare.sorted_by_key(|name| Reverse(cost(name))) {
+            settings.push(best.setting.clone());
+            settings.last_mut().map(|setting| setting.remove(name));
+        }
+        let level = Variable::P2pLevel.name();
+        let wider = with(&best.setting, [(level, "PXB")]);
+        let gains = self.direct_pairs(&wider).len() > self.direct_pairs(&best.setting).len();
+        if best.setting.contains_key(level) && gains && self.is_safe(&wider) {
+            settings.push(wider);
+        }
+        settings
     }
 
     /// A level is worth trying only if it takes peer access from some pairs, and leaves it to others.
-    fn switches(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let now = self.direct_pairs(&self.base()).len();
-        SWITCHES.into_iter().filter(move |&switch| {
+    fn switches(&self, base: &NcclSetting) -> Vec<(&'static str, &'static str)> {
+        let now = self.direct_pairs(base).len();
+        let is_worthwhile = |&switch: &(&str, &str)| {
             switch.0 != Variable::P2pLevel.name()
-                || (1..now).contains(&self.direct_pairs(&with(&self.base(), [switch])).len())
-        })
+                || (1..now).contains(&self.direct_pairs(&with(base, [switch])).len())
+        };
+        SWITCHES.iter().map(|switch| (switch.name, switch.value)).filter(is_worthwhile).collect()
     }
 
     fn direct_pairs(&self, setting: &NcclSetting) -> Vec<(&'a Device, &'a Device)> {
-        let given = |variable: Variable| Some((variable, setting.get(variable.name())?.clone()));
-        let variables: Vec<_> = Variable::ALL.into_iter().filter_map(given).collect();
-        let pairs = self.job.pairs_under(&self.job.settings.with(&variables));
+        let pairs = self.job.pairs_under(&self.job.settings.under(setting));
         pairs.iter().filter(|pair| pair.may_be_direct()).map(|pair| (pair.from, pair.to)).collect()
     }
-}
-
-fn with<'s>(
-    setting: &NcclSetting,
-    more: impl IntoIterator<Item = (&'s str, &'s str)>,
-) -> NcclSetting {
-    let more = more.into_iter().map(|(name, value)| (name.into(), value.into()));
-    setting.clone().into_iter().chain(more).collect()
 }

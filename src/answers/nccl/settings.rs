@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::PathType;
-use crate::snapshot::{Assignment, Nccl, Variable};
+use crate::snapshot::{Assignment, Nccl, NcclSetting, Variable};
 
 /// The variables that are set.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +29,21 @@ impl Settings {
         let mut changed = self.clone();
         for (variable, value) in changes {
             changed.0.insert(*variable, Assignment { value: value.clone(), file: None });
+        }
+        changed
+    }
+
+    /// These, with the setting of a run laid over them.
+    pub(super) fn under(&self, setting: &NcclSetting) -> Self {
+        let mut changed = self.clone();
+        for variable in Variable::ALL {
+            match setting.get(variable.name()).cloned() {
+                Some(Some(value)) => {
+                    _ = changed.0.insert(variable, Assignment { value, file: None })
+                }
+                Some(None) => _ = changed.0.remove(&variable),
+                None => {}
+            }
         }
         changed
     }

@@ -60,7 +60,7 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
         nccl,
         counters,
         kernel_log,
-        messages,
+        runs,
         paste,
         warnings,
     } = part;
@@ -95,7 +95,7 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
     }
     machine.selected = machine.selected.take().or(selected);
     machine.results.extend(results);
-    machine.messages.extend(messages);
+    machine.runs.extend(runs);
     machine.cluster = machine.cluster.take().or(cluster);
     machine.warnings.extend(warnings);
 

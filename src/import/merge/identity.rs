@@ -109,13 +109,13 @@ fn cuda_names(part: &mut Snapshot, machine: &Topology<'_>) -> Result<Names, Stri
 fn number_the_mentioned(part: &mut Snapshot, known: &[Device], has_matrix: bool) {
     if source(part) == Source::KernelLog {
         let logged = part.kernel_log.items().iter().filter(|one| {
-            !one.event.is_an_applications() && !matches!(one.event, Event::NonfatalXid(_))
+            !one.event().is_an_applications() && !matches!(one.event(), Event::NonfatalXid(_))
         });
         let unmatched = logged.map(|one| FunctionId::from(one.function)).unique();
         let unmatched = unmatched.filter(|id| part.pci.get(id).is_some_and(Function::is_gpu));
         let unmatched =
             words::some(unmatched.filter(|&id| known.iter().all(|gpu| gpu.id != id)), 4);
-        let losses = part.kernel_log.items().iter().filter(|one| one.event.is_loss());
+        let losses = part.kernel_log.items().iter().filter(|one| one.event().is_loss());
         part.origin.lost.extend(losses.map(|one| FunctionId::from(one.function)));
         part.pci.retain(|_, function| !function.is_gpu());
         if !unmatched.is_empty() {
@@ -165,7 +165,7 @@ pub(super) fn rename(part: &mut Snapshot, names: &Names) {
         cuda,
         live,
         results,
-        cluster,
+        cluster: _,
         counters,
         paste,
         format: _,
@@ -177,7 +177,7 @@ pub(super) fn rename(part: &mut Snapshot, names: &Names) {
         nvml: _,
         nccl: _,
         kernel_log: _,
-        messages: _,
+        runs,
         warnings: _,
     } = part;
     let new = |id: FunctionId| names.get(&id).copied().unwrap_or(id);
@@ -200,11 +200,8 @@ pub(super) fn rename(part: &mut Snapshot, names: &Names) {
         rename_keys(&mut live.host_nodes, new);
         rename_keys(&mut live.withdrawn, new);
         live.multicast.iter_mut().flat_map(|test| &mut test.gpus).for_each(rename);
-        live.nccl.known_mut().into_iter().flat_map(|test| &mut test.ranks).for_each(rename);
     }
-    for round in cluster.iter_mut().flat_map(|cluster| &mut cluster.rounds) {
-        round.rails.iter_mut().for_each(|rail| rename(&mut rail.gpu));
-    }
+    runs.iter_mut().flat_map(|run| &mut run.ranks).flat_map(|rank| &mut rank.gpu).for_each(rename);
     for record in results {
         rename(&mut record.from);
         if let Memory::Gpu(owner) = &mut record.to {

@@ -54,7 +54,7 @@ pub(super) fn merge(mut parts: Vec<Snapshot>) -> Option<Snapshot> {
     Some(machine)
 }
 
-/// What a part was read from. A snapshot of format 1 does not say, and came from sysfs.
+/// What a part was read from.
 fn source(part: &Snapshot) -> Source {
     part.origin.sources.items().first().copied().unwrap_or(Source::Sysfs)
 }
@@ -85,7 +85,12 @@ fn precedence(source: Source) -> u8 {
 /// What stays of a part whose devices cannot be matched: its remarks, and its matrix as text.
 fn left_out(part: Snapshot) -> Snapshot {
     let Snapshot {
-        origin: Origin { doubts, mut fragments, .. }, mut paste, warnings, results, ..
+        origin: Origin { doubts, mut fragments, .. },
+        mut paste,
+        warnings,
+        results,
+        runs,
+        ..
     } = part;
     let failed = results.iter().find(|record| record.outcome.failed());
     fragments.extend(failed.map(|record| {
@@ -96,6 +101,7 @@ fn left_out(part: Snapshot) -> Snapshot {
     }
     Snapshot {
         paste,
+        runs,
         warnings,
         ..Snapshot::blank(Origin { doubts, fragments, ..Origin::default() })
     }

@@ -36,6 +36,12 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     Some(snapshot)
 }
 
+/// Whether a line is one that [`read`] explains.
+pub(in crate::import) fn is_known(line: &str) -> bool {
+    let is_named = [NO_HANDLE, NO_START].iter().any(|words| line.contains(words));
+    is_named && named_in(line).is_some() || REFUSALS.iter().any(|(words, ..)| line.contains(words))
+}
+
 /// `GPU 0000:68:00.0: GPU is lost`, `GPU0000:68:00.0: Unknown Error`, or `GPU2: 0000:68:00.0: …`.
 fn lost_gpu(message: &str) -> Option<(FunctionId, Gpu)> {
     let (words, code @ (GPU_LOST | UNKNOWN_ERROR)) = named_in(message)? else {

@@ -6,7 +6,7 @@
 
 mod input;
 mod limits;
-mod nccl;
+pub(crate) mod nccl;
 mod options;
 mod plan;
 mod protocol;
@@ -16,8 +16,8 @@ mod wire;
 mod worker;
 mod workers;
 
-pub(crate) use nccl::cluster;
 pub use options::LiveTest;
+use std::thread;
 pub use worker::serve_live_test;
 use workers::{Role, Workers};
 
@@ -31,9 +31,13 @@ pub(super) fn run(probe: &Probe, test: &LiveTest, scope: &Scope) -> Result<Snaps
     if probe.drivers && !worker::is_served() {
         return Err(Error::NotServing);
     }
-    // CUDA is slow to start, so it does that while the rest is read.
+    // CUDA is slow to start, so it does that while the rest is read. So does the search for NCCL.
     let mut workers = probe.drivers.then(|| Workers::new(probe, test));
     workers.iter_mut().for_each(|workers| workers.start_early(Role::Main));
+    let (wants_library, deadline) = (test.runs_nccl() && probe.drivers, probe.init_deadline);
+    let find = move || nccl::library::find(deadline);
+    let finder =
+        (wants_library && test.nccl_library.is_none()).then(|| thread::Builder::new().spawn(find));
     let mut snapshot = probe.read(scope)?;
     let topology = Topology::of_any(&snapshot);
     let (selected, has_gpus) = (topology.selection(&test.gpus)?, !topology.gpus().is_empty());
@@ -52,9 +56,11 @@ pub(super) fn run(probe: &Probe, test: &LiveTest, scope: &Scope) -> Result<Snaps
         let plan = input::plan(&Topology::of_any(&snapshot), test);
         run::all(&plan, &mut workers, &Sysfs::open(&probe.root)?, &mut snapshot);
         if test.nccl {
-            let results = nccl::test(probe, &mut workers, &Topology::of_any(&snapshot), test);
+            let found = || finder.and_then(|thread| thread.ok()?.join().ok()).unwrap_or_else(find);
+            let path = test.nccl_library.clone().map_or_else(found, Ok);
+            let library = nccl::identify(&mut workers, path, deadline);
             if let Some(live) = snapshot.live.known_mut() {
-                live.nccl = results;
+                live.nccl = library;
             }
         }
     }

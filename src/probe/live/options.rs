@@ -16,7 +16,7 @@ pub struct LiveTest {
     pub(super) soak: Option<Duration>,
     pub(super) nccl: bool,
     pub(super) nccl_library: Option<PathBuf>,
-    pub(super) ranks_per_gpu: usize,
+    pub(crate) ranks_per_gpu: usize,
 }
 
 impl Default for LiveTest {
@@ -100,6 +100,10 @@ impl LiveTest {
     /// Puts up to eight of NCCL's ranks on each GPU, so that a machine with one can try it.
     pub fn ranks_per_gpu(self, count: usize) -> Self {
         Self { ranks_per_gpu: count.clamp(1, 8), ..self }
+    }
+
+    pub(super) fn runs_nccl(&self) -> bool {
+        self.nccl && !self.claims_only
     }
 
     pub(super) fn is_timed(&self) -> bool {

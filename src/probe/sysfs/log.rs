@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Read};
 use rustix::fs::{Mode, OFlags};
 
 use super::Sysfs;
-use crate::import::kernel_lines;
+use crate::snapshot::logs::kernel;
 use crate::snapshot::{Cause, Fact, Logged};
 
 /// The kernel's largest buffer for its log is 32 MiB.
@@ -16,7 +16,7 @@ impl Sysfs {
     /// Whatever it holds about any device. It may have wrapped, so it proves no absence.
     pub(in crate::probe) fn kernel_log(&self) -> Fact<Vec<Logged>> {
         match self.records() {
-            Ok(records) => Fact::Known(kernel_lines::events(
+            Ok(records) => Fact::Known(kernel::events(
                 String::from_utf8_lossy(&records).lines().filter_map(message),
             )),
             Err(error) if error.kind() == ErrorKind::NotFound => Fact::Absent,

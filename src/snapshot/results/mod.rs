@@ -2,7 +2,7 @@
 
 mod attempt;
 mod cluster;
-mod group;
+mod run;
 mod unfinished;
 
 use std::collections::BTreeMap;
@@ -13,10 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fact, FunctionId, ParseBusIdError};
 pub(crate) use attempt::{Attempt, Damage, Delivery, Shape, Way};
-pub(crate) use cluster::Cluster;
-pub(crate) use cluster::{Absence, Carrier, Rail, Round};
-pub(crate) use group::{
-    Ending, Multicast, NcclConnection, NcclLibrary, NcclRun, NcclSetting, NcclStep, NcclTest,
+pub(crate) use cluster::{Absence, Cluster};
+pub(crate) use run::{
+    Carrier, Ending, NcclConnection, NcclLibrary, NcclSetting, NcclStep, Rank, Run, RunKind,
 };
 pub(crate) use unfinished::{FailedStep, Failure, Skip, SkipReason, Step};
 
@@ -50,17 +49,6 @@ pub(crate) enum Program {
     SimpleP2p,
 }
 
-impl Program {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Topo => "topo",
-            Self::Nvbandwidth => "nvbandwidth",
-            Self::P2pBandwidthLatencyTest => "p2pBandwidthLatencyTest",
-            Self::SimpleP2p => "simpleP2P",
-        }
-    }
-}
-
 /// How topo's own live test was run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -78,9 +66,18 @@ pub(crate) struct Live {
     /// Where CUDA claims multicast for GPUs whose NVLinks work.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) multicast: Option<Multicast>,
-    /// With `--nccl`. It is unreadable if there was no NCCL to run.
+    /// With `--nccl`: the library that the runs used. It is unreadable if there was none to run.
     #[serde(default)]
-    pub(crate) nccl: Fact<NcclTest>,
+    pub(crate) nccl: Fact<NcclLibrary>,
+}
+
+/// The making and binding of one multicast object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Multicast {
+    pub(crate) gpus: Vec<FunctionId>,
+    pub(crate) ending: Ending,
 }
 
 /// How long a soak was to last, and how long it did.

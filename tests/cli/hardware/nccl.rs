@@ -18,6 +18,16 @@ fn with_nccl(library: &str, options: &str) -> Command {
     command
 }
 
+/// `topo` in a network namespace that has only loopback.
+fn isolated(arguments: &str) -> Command {
+    const LOOPBACK_UP: &str = "import fcntl, os, socket, struct, sys
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 0x41))
+os.execv(sys.argv[1], sys.argv[1:])";
+    let mut command = Command::new("unshare");
+    command.args(["--net", "python3", "-c", LOOPBACK_UP]).arg(binary()).args(arguments.split(' '));
+    command
+}
+
 const TWO: &str = "--ranks-per-gpu 2";
 
 #[test]
@@ -31,8 +41,20 @@ fn sums_are_right_by_each_transport() {
 #[test]
 #[ignore = "needs a GPU and NCCL"]
 fn a_wrong_interface_is_named_and_the_search_mends_it() {
-    let run = with_nccl(&library("NEW"), TWO).env("NCCL_SOCKET_IFNAME", "=nosuch0").gives(1);
-    run.says("no socket interface found").says("export NCCL_SOCKET_IFNAME=lo");
+    // Without the variable NCCL may take any interface, so this runs where loopback is the only one.
+    let mut check = isolated(&format!("check --nccl-library {} {TWO}", library("NEW")));
+    let run = check.env("NCCL_SOCKET_IFNAME", "=nosuch0").gives(1);
+    run.says("no socket interface found").says("unset NCCL_SOCKET_IFNAME");
+    let mut check = isolated(&format!("check --nccl {TWO}"));
+    check.env("NCCL_NET", "IB").gives(1).says("unset NCCL_NET");
+}
+
+#[test]
+#[ignore = "needs a GPU and PyTorch"]
+fn the_default_library_is_pytorchs() {
+    let script = "import torch; print(*torch.cuda.nccl.version(), sep='.')";
+    let version = Command::new("python3").args(["-c", script]).gives(0).out;
+    isolated("check --nccl").gives(0).says(&format!("NCCL {} (", version.trim()));
 }
 
 #[test]
@@ -52,7 +74,7 @@ fn a_stopped_rank_ends_in_time() {
     Command::new("sh").args(["-c", &format!("kill -STOP {last}")]).gives(0);
     let (status, run) = Run::of(check);
     assert_eq!(status, Some(1));
-    run.says("no answer in").says("comes and goes");
+    run.says("no answer in").says("Rank 1 (GPU0) stopped").says("comes and goes");
 }
 
 #[test]

@@ -8,7 +8,10 @@ use super::*;
 fn runs(run: &Run) -> Vec<(String, bool)> {
     let typed = |run: &Value| {
         let variables = run["setting"].as_object().unwrap().iter();
-        itertools::join(variables.map(|(name, value)| format!("{name}={}", text(value))), " ")
+        itertools::join(
+            variables.map(|(name, value)| format!("{name}={}", value.as_str().unwrap_or("unset"))),
+            " ",
+        )
     };
     items(&run.json()["nccl_test"]["runs"])
         .map(|run| (typed(run), run["ending"] == "passed"))
@@ -52,7 +55,7 @@ fn a_failure_is_named_with_the_setting_that_mends_it() {
     let cases = [
         (
             "hang rank=1 in=ncclCommInitRank NCCL_NVLS_ENABLE=0",
-            "its start: no answer",
+            "its start: no answer in 32 s. Rank 1 (GPU1) stopped, and the others waited for it.",
             "NCCL_NVLS_ENABLE=0",
         ),
         (
@@ -79,7 +82,8 @@ fn a_failure_is_named_with_the_setting_that_mends_it() {
     }
     with_nccl(&plain(2, "nccl error"), "")
         .gives(1)
-        .says("It also failed with each of these: NCCL_NVLS_ENABLE=0;");
+        .says("It also failed with each of these:")
+        .says("; NCCL_NVLS_ENABLE=0;");
 }
 
 #[test]
@@ -147,9 +151,87 @@ fn a_saved_run_reaches_the_prediction_the_metrics_and_a_fleet() {
         rig.live("nccl --checked a.json --format env").gives(1).out,
         "export NCCL_NVLS_ENABLE='0'\n"
     );
-    assert_eq!(runs(&rig.live("nccl --checked a.json --format json").gives(1)).len(), 3);
+    let tried = runs(&rig.live("nccl --checked a.json --format json").gives(1));
+    assert!(tried.contains(&("NCCL_NVLS_ENABLE=0".into(), true)), "{tried:?}");
     let forged = fs::read_to_string(rig.path("a.json")).unwrap().replace("NCCL_NVLS", "NCCL_;id;");
     rig.bare("check -").fed(forged, 2).warns("no setting of NCCL");
     rig.bare("check a.json --format prometheus").gives(1).says("nccl-fails");
     rig.bare("check a.json b.json").gives(1).says("nccl-fails");
+}
+
+#[test]
+fn the_library_is_that_of_the_python_on_the_path() {
+    if !has("python3") {
+        return;
+    }
+    let rig = plain(2, "");
+    let packages = rig.path("packages");
+    fs::create_dir_all(packages.join("nvidia/nccl/lib")).unwrap();
+    fs::write(packages.join("nvidia/nccl/lib/libnccl.so.2"), "").unwrap();
+    // Importing either would end Python without an answer.
+    fs::write(packages.join("torch.py"), "raise SystemExit(1)").unwrap();
+    fs::write(rig.path("importlib.py"), "raise SystemExit(1)").unwrap();
+    let mut check = with_nccl(&rig, "");
+    check.env("PATH", std::env::var("PATH").unwrap()).env("PYTHONPATH", packages);
+    check.gives(3).says("packages/nvidia/nccl/lib/libnccl.so.2");
+}
+
+#[test]
+fn a_slow_rank_is_not_hung_and_the_wait_is_mentioned() {
+    let silent_start = "nccl slow in=ncclCommInitRank ms=7000";
+    with_nccl(&plain(2, silent_start), "--deadline 1.5")
+        .gives(0)
+        .warns("still waiting for NCCL's start");
+    let busy_step = "nccl slow in=ncclAllGather ms=6000 says=working";
+    with_nccl(&plain(2, busy_step), "--deadline 1.5").gives(0);
+}
+
+#[test]
+fn a_start_that_takes_a_whole_deadline_still_gives_one_variable() {
+    let rig = plain(2, "nccl slow in=ncclCommInitRank ms=1800\nnccl error NCCL_P2P_DISABLE=1");
+    with_nccl(&rig, "--deadline 1.5 --save a.json").gives(1).says("export NCCL_P2P_DISABLE=1 ");
+
+    // A search that was cut short after all the switches had passed advises none of them.
+    let mut saved: Value = serde_json::from_slice(&fs::read(rig.path("a.json")).unwrap()).unwrap();
+    saved["runs"].as_array_mut().unwrap().truncate(3);
+    let run = topo("check -").fed(saved.to_string(), 1);
+    assert!(!run.says("the search ended before").out.contains("export"), "{}", run.out);
+}
+
+#[test]
+fn the_users_own_variable_is_dropped_and_no_other() {
+    let rig = plain(2, "nccl error with=NCCL_NET");
+    let mut check = with_nccl(&rig, "");
+    let run = check.env("NCCL_NET", "IB").env("NCCL_BUFFSIZE", "1").gives(1);
+    assert!(
+        !run.says("job's environment. unset NCCL_NET ").out.contains("BUFFSIZE"),
+        "{}",
+        run.out
+    );
+}
+
+#[test]
+fn a_setting_that_would_harm_several_nodes_never_leads() {
+    for cure in ["NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1", "NCCL_NET=Socket"] {
+        let rig = plain(2, &format!("nccl error {cure}"));
+        let run = with_nccl(&rig, "--save a.json").gives(1);
+        run.says("Do this now: NCCL passed").says("Only for a job on this one machine").says(cure);
+        assert!(!rig.live("nccl --checked a.json --format env").gives(1).out.contains(cure));
+    }
+}
+
+#[test]
+fn a_crashed_rank_is_named_with_its_last_words() {
+    let run = check(&plain(3, "nccl crash rank=2 NCCL_NVLS_ENABLE=0"), "--nccl", 1);
+    run.says("a modelled assertion failed");
+    assert_eq!(run.json()["findings"][0]["ranks"], serde_json::json!([2]));
+}
+
+#[test]
+fn an_anonymous_snapshot_keeps_the_diagnosis() {
+    let rig =
+        plain(2, "nccl error says=creating_shared_memory_segment_/home/ann NCCL_SHM_DISABLE=1");
+    with_nccl(&rig, "--anonymous --save a.json").gives(1);
+    assert!(!fs::read_to_string(rig.path("a.json")).unwrap().contains("/ann"));
+    rig.bare("check a.json").gives(1).says("--shm-size=1g");
 }

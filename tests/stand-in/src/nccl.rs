@@ -4,7 +4,7 @@
 use std::ffi::{c_char, c_void};
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 use std::{env, fs, process, slice, thread};
 
@@ -34,9 +34,11 @@ struct Comm {
 
 static COMM: Mutex<Option<Comm>> = Mutex::new(None);
 
+/// Like the real one, it opens its file anew, empties it, and writes from the start.
 fn log(line: &str) {
-    let Some(path) = env::var_os("NCCL_DEBUG_FILE") else { return };
-    let mut file = fs::File::options().append(true).open(path).expect("a log");
+    static FILE: LazyLock<Option<fs::File>> =
+        LazyLock::new(|| fs::File::create(env::var_os("NCCL_DEBUG_FILE")?).ok());
+    let Some(mut file) = FILE.as_ref() else { return };
     writeln!(file, "host:1:1 [0] NCCL {line}").expect("a writable log");
 }
 
@@ -52,16 +54,26 @@ impl Comm {
 
     /// Gives every rank's words, once all have given theirs. A fault spoils the first of each.
     fn meet(&mut self, call: &str, words: &[u32]) -> Result<Vec<Vec<u32>>> {
-        let fault = MACHINE.nccl.iter().find(|fault| fault.strikes(call, self.rank, self.gpu));
+        let faults = MACHINE.nccl.iter().filter(|fault| fault.strikes(call, self.rank, self.gpu));
+        let (delays, faults): (Vec<_>, Vec<_>) =
+            faults.partition(|fault| fault.trouble == Trouble::Slow);
+        for delay in delays {
+            for _ in 0..delay.ms / 100 {
+                thread::sleep(Duration::from_millis(100));
+                delay.says.iter().for_each(|words| log(&format!("INFO {words}")));
+            }
+        }
+        let fault = faults.first();
         if let Some(words) = fault.and_then(|fault| fault.says.as_ref()) {
             log(&format!("WARN {words}"));
         }
         let flip = match fault.map(|fault| fault.trouble) {
             Some(Trouble::Hang) => hang(),
             Some(Trouble::Error) => return Err(SYSTEM_ERROR),
-            Some(Trouble::Slow) => {
-                thread::sleep(Duration::from_millis(100));
-                0
+            Some(Trouble::Crash) => {
+                eprintln!("a modelled assertion failed");
+                log("INFO another thread was still logging");
+                process::abort()
             }
             trouble => u32::from(trouble == Some(Trouble::Wrong)),
         };
@@ -134,7 +146,7 @@ extern "C" fn ncclCommInitRank(handle: &mut usize, ranks: i32, id: UniqueId, ran
         Some(Comm { id: id.0[31], rank, ranks, gpu, round: 0, group: None });
     call("ncclCommInitRank", |comm| {
         require(rank < ranks)?;
-        log("WARN Failed to open GDRCopy");
+        log("WARN RMA/Socket : rma_socket requires GDRCopy; and GDR Copy is not available");
         comm.meet("ncclCommInitRank", &[])?;
         let lacks_rdma = |fault: &NcclFault| {
             fault.trouble == Trouble::Tcp && fault.strikes("ncclAllReduce", rank, gpu)

@@ -42,6 +42,8 @@ impl Rig {
         for name in LIBRARY_NAMES {
             symlink(rig.library(), rig.path("lib").join(name)).expect("a writable rig");
         }
+        // The developer's own Python may lead to a real NCCL.
+        symlink("/bin/false", rig.path("lib/python3")).expect("a writable rig");
         rig
     }
 
@@ -69,6 +71,10 @@ impl Rig {
         let mut command = Command::new(program);
         command
             .env("LD_LIBRARY_PATH", env::join_paths(folders).expect("no colon in a path"))
+            .env(
+                "PATH",
+                format!("{}:{}", self.path("lib").display(), env::var("PATH").unwrap_or_default()),
+            )
             .env(MACHINE_VARIABLE, self.path(DESCRIPTION))
             .env_remove("CUDA_VISIBLE_DEVICES");
         for names_an_nccl in ["VLLM_NCCL_SO_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"] {

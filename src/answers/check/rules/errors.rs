@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Case, abridged, non_empty};
 use crate::answers::Unknown;
-use crate::answers::check::{Code, Finding, Pair, Remedy, Severity};
+use crate::answers::check::{Code, Finding, Pair, Remedy, Severity, Verdict};
 use crate::snapshot::{BusId, Count, Counter, Event, Fact, FunctionId, Link, Logged};
 use crate::topology::Device;
 use crate::util::words;
@@ -33,18 +33,21 @@ fn pairs_through<'a>(case: &Case<'a>, id: FunctionId, nvlink: bool) -> Vec<&'a P
 
 /// A logged event as evidence.
 pub(super) fn quote(case: &Case<'_>, logged: &Logged) -> String {
-    let what = match logged.event {
+    let what = match logged.event() {
         Event::Xid(code) | Event::NonfatalXid(code) => format!("Xid {code}"),
         Event::AfterXid(code) => format!("a job was ended by Xid {code}"),
         Event::SwitchXid(code) => format!("SXid {code}"),
         Event::FellOffBus => "it fell off the bus".into(),
         Event::StartFailed => "it failed to start".into(),
+        Event::NoAddressSpace => "the firmware gave one of its BARs no address".into(),
+        Event::FatalAer => "a fatal PCIe error".into(),
+        Event::Other => "a message".into(),
         Event::IommuFault => "an IOMMU fault".into(),
         Event::UncorrectedAer => "an uncorrected PCIe error".into(),
     };
     let times = if logged.times > 1 { format!(", {} times", logged.times) } else { String::new() };
-    let line = logged.line.as_ref().map_or(".".into(), |line| format!(": {line}"));
-    format!("{}, {what}{times}{line}", case.name(&[logged.function.into()].into()))
+    let (id, line) = (logged.function, &logged.line);
+    format!("{}, {what}{times}: {line}", case.name_with_address(id.into()))
 }
 
 pub(super) fn in_kernel_log(case: &Case<'_>) -> Option<Finding> {
@@ -59,22 +62,35 @@ pub(super) fn in_kernel_log(case: &Case<'_>) -> Option<Finding> {
         // `gpu-lost` quotes all that was logged of a lost GPU.
         let is_lost = gpus.iter().any(|gpu| gpu.id == id && topology.is_off_the_bus(gpu));
         let is_nvswitch = topology.is_nvswitch(id);
-        logged.event.is_of_a_link() && !is_lost && (is_nvswitch || !gpus.is_empty())
+        logged.event().is_of_a_link() && !is_lost && (is_nvswitch || !gpus.is_empty())
     };
     let logged = non_empty(topology.kernel_log().items().iter().filter(matters))?;
     let (mut devices, mut pairs) = (BTreeSet::new(), Vec::new());
     for one in &logged {
         let gpus = non_empty(gpus_at(case, one.function.into()).iter().map(|gpu| gpu.id));
         devices.extend(gpus.unwrap_or_else(|| vec![one.function.into()]));
-        pairs.extend(pairs_through(case, one.function.into(), one.event.is_nvlink()));
+        pairs.extend(pairs_through(case, one.function.into(), one.event().is_nvlink()));
     }
-    let summary = format!("The kernel has logged errors for {} in this boot.", case.name(&devices));
+    // A reset leaves the log as it is, so data that has crossed those links since outweighs it.
+    let works_again = !pairs.is_empty() && pairs.iter().all(|pair| pair.verdict() == Verdict::Ok);
+    let fatal = logged.iter().filter(|one| one.event().is_fatal()).collect_vec();
+    let severity = if fatal.is_empty() || works_again && case.report.live {
+        Severity::Warning
+    } else {
+        Severity::Fault
+    };
+    let what = match fatal[..] {
+        [] => "errors",
+        _ if fatal.iter().any(|one| one.event().is_nvlink()) => "fatal NVLink errors",
+        _ => "fatal PCIe errors",
+    };
+    let summary = format!("The kernel has logged {what} for {} in this boot.", case.name(&devices));
     let advice = logged
         .iter()
-        .map(|one| if one.event == Event::IommuFault { IOMMU } else { LINK })
+        .map(|one| if one.event() == Event::IommuFault { IOMMU } else { LINK })
         .unique()
         .join(" ");
-    let finding = Finding::new(Code::KernelReports, Severity::Warning, summary)
+    let finding = Finding::new(Code::KernelReports, severity, summary)
         .because(abridged(logged.iter().map(|one| quote(case, one))))
         .on_pairs(pairs)
         .blaming(devices)
@@ -85,7 +101,7 @@ pub(super) fn in_kernel_log(case: &Case<'_>) -> Option<Finding> {
 
 pub(super) fn nonfatal(case: &Case<'_>) -> Option<Finding> {
     let logged = case.gpus().flat_map(|gpu| case.topology.logged_of(gpu.id));
-    let logged = non_empty(logged.filter(|one| matches!(one.event, Event::NonfatalXid(_))))?;
+    let logged = non_empty(logged.filter(|one| matches!(one.event(), Event::NonfatalXid(_))))?;
     let gpus: BTreeSet<FunctionId> = logged.iter().map(|one| one.function.into()).collect();
     let summary = format!(
         "The kernel has logged NVLink events for {} that the driver calls nonfatal. They need no action.",
@@ -118,8 +134,7 @@ fn unplaced(case: &Case<'_>, logged: &[Logged]) -> Option<Unknown> {
     }
     let may_be_on_the_way =
         |&id: &BusId| topology.may_be_bridge(id.into()) && gpus_at(case, id.into()).is_empty();
-    let grave =
-        logged.iter().filter(|one| matches!(one.event, Event::IommuFault | Event::UncorrectedAer));
+    let grave = logged.iter().filter(|one| one.event().is_of_pcie());
     let functions = non_empty(grave.map(|one| one.function).unique().filter(may_be_on_the_way))?;
     let text = format!(
         "the kernel's log has errors of {}, and no source says whether that is a GPU or a port above one",
@@ -134,7 +149,7 @@ pub(super) fn other_xids(case: &Case<'_>) -> Option<Unknown> {
     let topology = case.topology;
     let (mut codes, mut gpus) = (BTreeSet::new(), BTreeSet::new());
     for gpu in case.gpus().filter(|gpu| !topology.is_off_the_bus(gpu)) {
-        let events = topology.logged_of(gpu.id).map(|logged| logged.event);
+        let events = topology.logged_of(gpu.id).map(|logged| logged.event());
         let unjudged = events.filter(|event| !event.is_an_applications() && !event.is_of_a_link());
         for code in unjudged.filter_map(Event::first_xid) {
             codes.insert(code);

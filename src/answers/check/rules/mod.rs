@@ -83,6 +83,7 @@ const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
 
 /// What keeps a rule from seeing. A finding about one device leaves the doubt about another.
 const DOUBTS: &[fn(&Case<'_>) -> Option<Unknown>] = &[
+    jobs::unknown_errors,
     claims::in_doubt,
     expected::in_doubt,
     acs::in_doubt,
@@ -126,6 +127,12 @@ impl<'a> Case<'a> {
     /// Whether some GPU is given to a guest, so that the machine needs its ACS and its IOMMU.
     fn hosts_guests(&self) -> bool {
         self.topology.gpus_on_bus().any(|id| self.topology.is_for_a_guest(id))
+    }
+
+    /// `GPU3 (0000:41:00.0)`, or the address alone.
+    fn name_with_address(&self, id: FunctionId) -> String {
+        let name = self.name(&[id].into());
+        if name == id.to_string() { name } else { format!("{name} ({id})") }
     }
 
     /// Functions in few words: GPUs and NICs by name, and others by address.

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::errors::quote;
 use super::{Case, abridged, names, non_empty};
 use crate::answers::check::{Code, Finding, Remedy, Severity};
-use crate::snapshot::{Event, Fact, FunctionId, Message, Source};
+use crate::snapshot::{Event, Fact, FunctionId, Logged, Message, Source};
 use crate::topology::Device;
 use crate::util::words;
 
@@ -27,7 +27,7 @@ pub(super) fn lost(case: &Case<'_>) -> Option<Finding> {
         evidence.extend(error.map(|error| format!("{gpu}{place}: {}.", error.reason)));
         evidence.extend(case.topology.logged_of(gpu.id).map(|logged| quote(case, logged)));
     }
-    let known = Message::among(&Vec::from_iter(case.topology.host().kernel.known()));
+    let known = case.topology.host().kernel.known().and_then(|release| Message::of(release));
     evidence.extend(known.as_ref().map(|message| message.cause.into()));
     let usual = if case.topology.is_virtual() { GUEST } else { POWER };
     let finding = Finding::new(Code::GpuLost, Severity::Fault, summary)
@@ -135,7 +135,9 @@ pub(super) fn without_driver(case: &Case<'_>) -> Option<Finding> {
         format!("{id} ({})", topology.kernel_driver(id).known().map_or("no driver", String::as_str))
     });
     let summary = format!("The nvidia driver does not have {}{remark}.", words::some(drivers, 8));
+    let logged = unbound.iter().flat_map(|&id| topology.logged_of(id));
     let finding = Finding::new(Code::GpuWithoutDriver, severity, summary)
+        .because(abridged(logged.map(|logged| quote(case, logged))))
         .blaming(unbound.iter().copied())
         .advise(Remedy::Next, "Unless it is meant for a guest, see why the driver did not take it:")
         .run("sudo dmesg | grep -E 'NVRM|nouveau'");
@@ -170,7 +172,7 @@ pub(super) fn hidden(case: &Case<'_>) -> Option<Finding> {
         let failures = case
             .topology
             .logged_of(id)
-            .filter(|logged| logged.event == Event::StartFailed || logged.event.is_loss());
+            .filter(|logged| logged.event().is_failed_start() || logged.event().is_loss());
         evidence.extend(failures.map(|logged| quote(case, logged)));
     }
     let mut sentences = Vec::new();
@@ -196,6 +198,12 @@ pub(super) fn hidden(case: &Case<'_>) -> Option<Finding> {
         .because(abridged(evidence))
         .blaming(unlisted.iter().copied())
         .on(from_cuda);
+    let mut events = unlisted.iter().flat_map(|&id| topology.logged_of(id)).map(Logged::event);
+    if events.any(|event| event == Event::NoAddressSpace) {
+        const ROOM: &str = "The firmware has too little address space for the GPUs' BARs. Turn on Above 4G \
+            Decoding, or boot with pci=realloc. In a VM, give the guest a larger 64-bit MMIO window.";
+        finding = finding.advise(Remedy::Lasting, ROOM);
+    }
     if !unlisted.is_empty() {
         finding = finding
             .advise(

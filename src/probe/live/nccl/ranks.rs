@@ -6,11 +6,14 @@ use std::time::Duration;
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
 
+use crate::probe::Probe;
 use crate::probe::cuda::Setup;
 use crate::probe::live::LiveTest;
 use crate::probe::live::protocol::Request;
-use crate::probe::live::workers::{Role, StepError, Workers};
-use crate::snapshot::{BusId, NcclLibrary, NcclSetting, Skip, SkipReason};
+use crate::probe::live::workers::{Role, StepError, Wait, Workers};
+use crate::snapshot::{
+    BusId, Ending, NcclLibrary, NcclSetting, NcclStep, Rank, Run, RunKind, Skip, SkipReason,
+};
 use crate::topology::{Device, Topology};
 
 /// NCCL has one protocol for small messages, and another for large ones.
@@ -19,22 +22,25 @@ const LARGE: u64 = 32 << 20;
 /// The first release that admits several ranks to one GPU.
 const SHARES_A_GPU: u32 = 23007;
 
-pub(super) struct Ranks<'a, 'p> {
-    pub(super) workers: &'a mut Workers<'p>,
+pub(crate) struct Ranks<'p> {
+    pub(super) workers: Workers<'p>,
     library: NcclLibrary,
     /// The GPU of each rank, and its NUMA node.
     pub(super) gpus: Vec<(BusId, Option<u32>)>,
     pub(super) bytes: usize,
 }
 
-impl<'a, 'p> Ranks<'a, 'p> {
-    pub(super) fn new<'d>(
-        workers: &'a mut Workers<'p>,
-        library: NcclLibrary,
-        topology: &Topology<'_>,
-        gpus: impl Iterator<Item = &'d Device>,
+impl<'p> Ranks<'p> {
+    pub(crate) fn new<'d>(
+        probe: &'p Probe,
         test: &LiveTest,
+        topology: &Topology<'_>,
+        library: NcclLibrary,
+        gpus: impl Iterator<Item = &'d Device>,
     ) -> Self {
+        let mut workers = Workers::new(probe, test);
+        workers.visible_devices =
+            topology.cuda().known().and_then(|cuda| cuda.visible_devices.known().cloned());
         let gpus = gpus
             .filter_map(|gpu| Some((gpu.bus_id()?, topology.numa_node_of(gpu).get())))
             .collect();
@@ -42,12 +48,29 @@ impl<'a, 'p> Ranks<'a, 'p> {
         Self { workers, library, gpus, bytes }
     }
 
+    /// The record of a run in which every rank has this ending.
+    pub(crate) fn record(&self, kind: RunKind, setting: NcclSetting, ending: Ending) -> Run {
+        let rank = |(number, &(gpu, _)): (u32, &(BusId, _))| Rank {
+            number: (kind == RunKind::Node).then_some(number),
+            gpu: Some(gpu.into()),
+            step: Some(NcclStep::Start),
+            ..Rank::new(ending.clone())
+        };
+        Run { setting, ..Run::new(kind, (0..).zip(&self.gpus).map(rank).collect()) }
+    }
+
     /// Starts a fresh worker for each rank, which opens its GPU and loads NCCL.
-    pub(super) fn start(
-        &mut self,
-        setting: &NcclSetting,
-        deadline: Duration,
-    ) -> Result<(), StepError> {
+    pub(super) fn start(&mut self, run: &mut Run, deadline: Duration) -> Option<()> {
+        if let Err(error) = self.open(&run.setting) {
+            run.ranks.iter_mut().for_each(|rank| rank.ending = error.ending());
+            return None;
+        }
+        let path = PathBuf::from(&self.library.path);
+        let load = |_, _| Request::LoadNccl(path.clone());
+        self.ask::<NcclLibrary>(run, self.gpus.len(), deadline, load).map(drop)
+    }
+
+    fn open(&mut self, setting: &NcclSetting) -> Result<(), StepError> {
         self.workers.nccl_variables =
             (0..self.gpus.len()).map(|rank| self.variables(rank, setting)).collect();
         for (rank, &(gpu, node)) in self.gpus.iter().enumerate() {
@@ -69,16 +92,15 @@ impl<'a, 'p> Ranks<'a, 'p> {
                 )
             })?;
         }
-        let path = PathBuf::from(&self.library.path);
-        self.ask::<NcclLibrary>(deadline, |_, _| Request::LoadNccl(path.clone())).map(drop)
+        Ok(())
     }
 
     fn variables(&self, rank: usize, setting: &NcclSetting) -> NcclSetting {
         let mut variables = setting.clone();
-        let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
+        let mut set = |name: &str, value: &str| variables.insert(name.into(), Some(value.into()));
         set("NCCL_DEBUG", "INFO");
         set("NCCL_DEBUG_SUBSYS", "INIT,P2P,SHM,NET");
-        set("NCCL_DEBUG_FILE", "/dev/stderr");
+        set("NCCL_DEBUG_FILE", "/dev/stdout");
         if !self.gpus.iter().map(|(gpu, _)| gpu).all_unique() {
             if self.library.version >= SHARES_A_GPU {
                 set("NCCL_MULTI_RANK_GPU_ENABLE", "1");
@@ -90,17 +112,33 @@ impl<'a, 'p> Ranks<'a, 'p> {
         variables
     }
 
+    /// Has the first `count` ranks take a step together. If it fails, the run's ranks are told how.
     pub(super) fn ask<T: DeserializeOwned>(
         &mut self,
+        run: &mut Run,
+        count: usize,
         deadline: Duration,
         request: impl Fn(usize, BusId) -> Request,
-    ) -> Result<Vec<T>, StepError> {
-        let requests = self
-            .gpus
-            .iter()
-            .enumerate()
-            .map(|(rank, &(gpu, _))| (Role::Nccl(rank), request(rank, gpu)));
-        self.workers.ask_all(requests, deadline)
+    ) -> Option<Vec<T>> {
+        let roles = (0..count).map(Role::Nccl).collect_vec();
+        for (rank, &(gpu, _)) in self.gpus.iter().enumerate().take(count) {
+            self.workers.send(Role::Nccl(rank), &request(rank, gpu));
+        }
+        let subject = format!("NCCL's {}", run.ranks[0].step.unwrap_or(NcclStep::Start));
+        let replies =
+            self.workers.gather(&roles, &Wait { subject: &subject, deadline, together: true });
+        for (rank, reply) in run.ranks.iter_mut().zip(&replies) {
+            if let Some(Err(error)) = reply {
+                rank.ending = error.ending();
+            }
+        }
+        replies.into_iter().map(|reply| reply?.ok()).collect()
+    }
+
+    pub(super) fn read_logs(&self, run: &mut Run) {
+        for (index, rank) in run.ranks.iter_mut().enumerate() {
+            rank.read_log(&self.workers.log(Role::Nccl(index)));
+        }
     }
 }
 

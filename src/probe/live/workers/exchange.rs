@@ -62,47 +62,6 @@ impl Workers<'_> {
         self.receive(role, 0)
     }
 
-    /// Waits for a reply that is due within a `deadline` that began at `start`.
-    pub(in crate::probe::live) fn receive_by<T: DeserializeOwned>(
-        &mut self,
-        role: Role,
-        start: Duration,
-        deadline: Duration,
-    ) -> Result<T, StepError> {
-        let left = (start + deadline).saturating_sub(self.now());
-        self.receive_within(role, left, false).map_err(|error| match error {
-            StepError::Hang(_) => StepError::Hang(deadline),
-            other => other,
-        })
-    }
-
-    /// Asks several workers that wait for each other. The first error ends the wait, since the others
-    /// may then never answer.
-    pub(in crate::probe::live) fn ask_all<T: DeserializeOwned>(
-        &mut self,
-        requests: impl IntoIterator<Item = (Role, Request)>,
-        deadline: Duration,
-    ) -> Result<Vec<T>, StepError> {
-        let mut replies = Vec::new();
-        for (role, request) in requests {
-            self.send(role, &request);
-            replies.push((role, None));
-        }
-        let start = self.now();
-        while replies.iter().any(|(_, reply)| reply.is_none()) {
-            if self.now() - start > deadline {
-                return Err(StepError::Hang(deadline));
-            }
-            for (role, reply) in replies.iter_mut().filter(|(_, reply)| reply.is_none()) {
-                match self.receive_within(*role, Duration::ZERO, false) {
-                    Err(StepError::Hang(_)) => {}
-                    result => *reply = Some(result?),
-                }
-            }
-        }
-        Ok(replies.into_iter().filter_map(|(_, reply)| reply).collect())
-    }
-
     /// A healthy step takes milliseconds. Once one has hung for the whole deadline, the others get
     /// a fifth of it.
     pub(super) fn deadline(&self) -> Duration {

@@ -2,6 +2,7 @@
 
 mod error;
 mod exchange;
+mod group;
 mod opening;
 mod process;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub(super) use error::StepError;
 use exchange::Clock;
+pub(super) use group::Wait;
 use process::{LAST_WAIT, Process};
 
 use super::protocol::Request;
@@ -134,14 +136,16 @@ impl<'a> Workers<'a> {
 
     fn variables(&self, role: Role) -> NcclSetting {
         // CUDA takes a quarter longer to make its usual eight queues to each GPU.
-        let queues =
-            |count: &str| NcclSetting::from([("CUDA_DEVICE_MAX_CONNECTIONS".into(), count.into())]);
+        let queues = |count: &str| {
+            NcclSetting::from([("CUDA_DEVICE_MAX_CONNECTIONS".into(), Some(count.into()))])
+        };
         let mut variables = match role {
             Role::Main if self.overlaps => queues("8"),
             Role::Main | Role::Rank(_) => queues("1"),
             Role::Nccl(rank) => self.nccl_variables[rank].clone(),
         };
-        variables.extend(self.visible_devices.clone().map(|list| (VISIBLE_DEVICES.into(), list)));
+        variables
+            .extend(self.visible_devices.clone().map(|list| (VISIBLE_DEVICES.into(), Some(list))));
         variables
     }
 

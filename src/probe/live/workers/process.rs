@@ -5,12 +5,12 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
-use std::{env, io};
+use std::{env, fs, io};
 
 use itertools::Itertools;
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, OFlags, fcntl_setfl, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::StepError;
@@ -26,6 +26,8 @@ pub(super) const LAST_WAIT: Duration = Duration::from_secs(2);
 pub(super) struct Process {
     child: Child,
     pub(super) wire: Wire,
+    /// NCCL opens its log anew and writes from its start, so that must not be the file of `stderr`.
+    stdout: File,
     stderr: File,
     /// Once it is reaped, its id may be another's.
     status: Option<ExitStatus>,
@@ -37,21 +39,28 @@ impl Process {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(Observer::TICK))?;
         ours.set_write_timeout(Some(Observer::TICK))?;
+        let stdout = File::from(memfd_create("stdout", MemfdFlags::CLOEXEC)?);
+        fcntl_setfl(&stdout, OFlags::APPEND)?;
         let stderr = File::from(memfd_create("stderr", MemfdFlags::CLOEXEC)?);
         // This leads to the running program even after an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
+        for (name, value) in variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
         command
             .arg0(env::args_os().next().unwrap_or_default())
             .env(WORKER_VARIABLE, "1")
-            .envs(variables)
             .stdin(OwnedFd::from(theirs))
             // If it did outlive us, it must not hold the caller's pipes open.
-            .stdout(Stdio::null())
+            .stdout(stdout.try_clone()?)
             .stderr(stderr.try_clone()?)
             // Ctrl-C is for the parent, and one kill reaches whatever the worker has started.
             .process_group(0);
 
-        Ok(Self { child: command.spawn()?, wire: Wire::new(ours), stderr, status: None })
+        Ok(Self { child: command.spawn()?, wire: Wire::new(ours), stdout, stderr, status: None })
     }
 
     /// Kills it with its children.
@@ -89,10 +98,34 @@ impl Process {
         StepError::Crash(message)
     }
 
-    /// What it has written to stderr, up to a limit.
+    /// Numbers that change while it gets on with its work: the size of its log, and its page faults.
+    /// A process that loads or compiles code has those all the time, and one that waits has none.
+    pub(super) fn progress(&self) -> [u64; 3] {
+        let fields = self.stat("stat");
+        let number = |index: usize| fields.get(index).and_then(|field| field.parse().ok());
+        let logged = self.stdout.metadata().map_or(0, |file| file.len());
+        [logged, number(7).unwrap_or(0), number(9).unwrap_or(0)]
+    }
+
+    /// A text that changes whenever its main thread runs, even if that only polls.
+    pub(super) fn activity(&self) -> String {
+        let id = self.child.id();
+        let times = self.stat(&format!("task/{id}/stat")).into_iter().skip(11).take(2).join(" ");
+        times + &fs::read_to_string(format!("/proc/{id}/schedstat")).unwrap_or_default()
+    }
+
+    /// The fields of a `stat` file in `/proc`, from the state on.
+    fn stat(&self, file: &str) -> Vec<String> {
+        let text =
+            fs::read_to_string(format!("/proc/{}/{file}", self.child.id())).unwrap_or_default();
+        let fields = text.rsplit_once(") ").map_or("", |(_, fields)| fields);
+        fields.split(' ').map(String::from).collect()
+    }
+
+    /// What it has written to stdout, up to a limit.
     pub(super) fn log(&self) -> String {
         let mut bytes = vec![0; 4 << 20];
-        let count = self.stderr.read_at(&mut bytes, 0).unwrap_or(0);
+        let count = self.stdout.read_at(&mut bytes, 0).unwrap_or(0);
         String::from_utf8_lossy(&bytes[..count]).into()
     }
 

@@ -79,7 +79,10 @@ fn page(checked: &Checked<'_>) -> Page {
             page.text("`topo check --nccl` runs your job's own NCCL too.");
         }
     }
-    // What makes the check incomplete is in its first sentences.
+    // The first thing that makes the check incomplete is in its first sentences.
+    for gap in report.unknowns.iter().filter(|unknown| unknown.incomplete).skip(1) {
+        page.gap().lead(Tone::Caution.of("Also incomplete:"), format!("{}.", gap.text));
+    }
     let limits = checked.unknowns().into_iter().filter(|unknown| !unknown.incomplete);
     let limits = itertools::join(limits.map(|unknown| unknown.text), "; ");
     if !limits.is_empty() {

@@ -1,5 +1,6 @@
 //! What to set.
 
+use crate::answers::nccl::{NcclTest, setting};
 use crate::answers::nccl::{Prediction, VLLM_ADVICE};
 use crate::render::pages::{Page, Tone};
 use crate::util::words;
@@ -15,11 +16,11 @@ pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
              GPUs without it.",
         );
     }
-    if let Some(test) = prediction.checked.nccl_test().known() {
+    if let Some(test) = NcclTest::of(prediction.checked).known() {
         let outcome = match test.best() {
             Some(_) if test.runs.len() == 1 => "passed as it was set.".into(),
             Some(run) if run.setting.is_empty() => "failed, and passed when run again.".into(),
-            Some(run) => format!("passed only with {}.", run.variables()),
+            Some(run) => format!("passed only with {}.", setting::in_words(&run.setting)),
             None => "passed under no setting that was tried.".into(),
         };
         page.lead(Tone::Strong.of("In the check,"), format!("{} {outcome}", test.library));

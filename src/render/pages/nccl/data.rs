@@ -4,11 +4,13 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::settings;
+use crate::answers::nccl::NcclTest;
 use crate::answers::nccl::{
     Change, Connection, FileCheck, FileDifference, Prediction, Reason, Transport, Unread, VERSIONS,
     VLLM_FLAG,
 };
 use crate::render::key_of;
+use crate::render::report;
 use crate::snapshot::{Assignment, Variable};
 use crate::topology::{Device, RdmaSupport};
 use crate::util::json::Object;
@@ -43,7 +45,7 @@ pub(super) fn json(prediction: &Prediction<'_>) -> Object {
             "beyond_help": advice.beyond_help.iter().map(|gpu| key_of(gpu)).collect_vec(),
         },
     }))
-    .with("nccl_test", prediction.checked.nccl_test())
+    .with("nccl_test", report::nccl_test(&NcclTest::of(prediction.checked)))
     .with_map("settings", job.settings.iter().map(setting))
     .with_map("gpus", job.gpus.iter().map(|one| (key_of(one), gpu(prediction, one))))
     .with_list("pairs", job.pairs.iter().map(|one| pair(prediction, one)))

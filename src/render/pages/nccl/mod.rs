@@ -44,6 +44,10 @@ impl Export for Prediction<'_> {
         if format != Format::Env {
             return Err(format.lacking());
         }
-        Ok(exports(self.setting()))
+        let line = |(name, value): (String, Option<String>)| match value {
+            Some(value) => exports([(name, value)]),
+            None => format!("unset {name}\n"),
+        };
+        Ok(self.setting().into_iter().map(line).collect())
     }
 }

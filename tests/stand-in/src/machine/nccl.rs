@@ -15,6 +15,10 @@ pub struct NcclFault {
     gpu: Option<usize>,
     once: bool,
     pub says: Option<String>,
+    /// How long a slow call takes.
+    pub ms: u64,
+    /// Without this variable in the environment, it does not strike.
+    only_with: Option<String>,
     /// Any one of these spares it.
     unless: Vec<(String, String)>,
 }
@@ -23,6 +27,7 @@ pub struct NcclFault {
 pub enum Trouble {
     Hang,
     Error,
+    Crash,
     Wrong,
     Slow,
     Tcp,
@@ -33,6 +38,7 @@ impl NcclFault {
         let trouble = match line.word(1) {
             "hang" => Trouble::Hang,
             "error" => Trouble::Error,
+            "crash" => Trouble::Crash,
             "wrong" => Trouble::Wrong,
             "slow" => Trouble::Slow,
             "tcp" => Trouble::Tcp,
@@ -45,6 +51,8 @@ impl NcclFault {
             rank: line.option("rank").map_or(0, number),
             node: line.option("node").map(number),
             gpu: line.option("gpu").map(number),
+            ms: line.option("ms").map_or(100, number),
+            only_with: line.option("with").map(String::from),
             once: line.option("once").is_some_and(flag),
             says: line.option("says").map(|words| words.replace('_', " ")),
             unless: variables.map(|&(name, value)| (name.into(), value.into())).collect(),
@@ -59,6 +67,7 @@ impl NcclFault {
         self.call == call
             && is_here
             && self.gpu.is_none_or(|own| own == gpu)
+            && self.only_with.as_ref().is_none_or(|name| env::var_os(name).is_some())
             && !self.unless.iter().any(is_set)
             && !is_spent()
     }

@@ -29,7 +29,7 @@ pub(crate) struct Meeting {
     /// A folder that only this user can enter, since whoever reads an invitation can join NCCL.
     private: PathBuf,
     /// This node's record so far.
-    pub(super) cluster: Cluster,
+    pub(crate) cluster: Cluster,
     /// The nodes that are still there, with their host names.
     pub(super) hosts: BTreeMap<u32, Option<String>>,
     pub(super) patience: Duration,

@@ -5,23 +5,29 @@ use std::io;
 use std::time::Duration;
 
 use itertools::Itertools;
+use serde::de::DeserializeOwned;
 
 use super::Meeting;
 use crate::probe::cuda::Pattern;
-use crate::probe::live::nccl::log;
+
 use crate::probe::live::nccl::ranks::{Ranks, SMALL, bus_gb_per_s};
 use crate::probe::live::protocol::Request;
-use crate::probe::live::workers::{Role, StepError};
-use crate::snapshot::{Ending, NcclSetting, NcclStep, Rail, Round};
+use crate::probe::live::workers::{Role, Wait};
+use crate::snapshot::{Ending, NcclSetting, NcclStep, Run, RunKind};
 
-pub(super) struct Node<'m, 'a, 'p> {
-    pub(super) meeting: &'m mut Meeting,
+/// This node, as it takes part in the rounds.
+pub(crate) struct Node<'m, 'p> {
+    pub(crate) meeting: &'m mut Meeting,
     /// None once it stays out.
-    pub(super) ranks: Option<Ranks<'a, 'p>>,
-    pub(super) setting: NcclSetting,
-    pub(super) deadline: Duration,
+    ranks: Option<Ranks<'p>>,
+    setting: NcclSetting,
+    deadline: Duration,
+    /// The longest that NCCL took to start on any node by itself.
+    slowest_start: Duration,
     /// The nodes that take part, with the number of their GPUs.
-    pub(super) gpus: BTreeMap<u32, usize>,
+    pub(crate) gpus: BTreeMap<u32, usize>,
+    /// Its own record of each round so far.
+    pub(crate) runs: Vec<Run>,
 }
 
 /// One GPU's place in a communicator.
@@ -31,13 +37,28 @@ struct Seat {
     ranks: usize,
 }
 
-impl Node<'_, '_, '_> {
+impl<'m, 'p> Node<'m, 'p> {
+    pub(crate) fn new(
+        meeting: &'m mut Meeting,
+        ranks: Option<Ranks<'p>>,
+        deadline: Duration,
+    ) -> Self {
+        let mut setting = NcclSetting::new();
+        if !meeting.hosts.values().all_unique() {
+            // NCCL would take nodes of one name for one machine.
+            setting.insert("NCCL_HOSTID".into(), Some(format!("topo-node-{}", meeting.node())));
+        }
+        let (slowest_start, gpus, runs) = Default::default();
+        Self { meeting, ranks, setting, deadline, slowest_start, gpus, runs }
+    }
+
     /// Learns who takes part. All use the smallest buffer of any.
-    pub(super) fn get_ready(&mut self) -> io::Result<()> {
-        let own = self.ranks.as_ref().map(|ranks| (ranks.gpus.len(), ranks.bytes));
+    pub(crate) fn get_ready(&mut self, own_start: Duration) -> io::Result<()> {
+        let own = self.ranks.as_ref().map(|ranks| (ranks.gpus.len(), ranks.bytes, own_start));
         for (node, offer) in self.meeting.agree("ready", &own)? {
-            let Some((gpus, bytes)) = offer else { continue };
+            let Some((gpus, bytes, start)) = offer else { continue };
             self.gpus.insert(node, gpus);
+            self.slowest_start = self.slowest_start.max(start);
             self.ranks.iter_mut().for_each(|ranks| ranks.bytes = ranks.bytes.min(bytes));
         }
         let longest = self.deadline_for(self.gpus.values().sum()) + 2 * self.deadline;
@@ -47,17 +68,17 @@ impl Node<'_, '_, '_> {
 
     /// NCCL takes longer to connect more ranks.
     fn deadline_for(&self, ranks: usize) -> Duration {
-        self.deadline.mul_f64(3.0 + ranks as f64 / 256.0)
+        self.deadline.mul_f64(3.0 + ranks as f64 / 256.0).max(2 * self.slowest_start)
     }
 
     /// Runs each team at once, and gives the results of all. `by_rail` gives each GPU a communicator
     /// with its counterpart alone; otherwise a team has one.
-    pub(super) fn round(
+    pub(crate) fn round(
         &mut self,
         name: &str,
         teams: &[Vec<u32>],
         by_rail: bool,
-    ) -> io::Result<BTreeMap<u32, Round>> {
+    ) -> io::Result<BTreeMap<u32, Run>> {
         let me = self.meeting.node();
         let team = teams.iter().find(|team| team.contains(&me)).map_or(&[][..], Vec::as_slice);
         let hosted = match team.first() {
@@ -70,8 +91,9 @@ impl Node<'_, '_, '_> {
         let seats = self.seats(team, &invitations, by_rail);
 
         // The rails are timed together, and only where every end is sound, so that none waits for another.
-        let mut rails = self.check(&seats, by_rail);
-        let passed = rails.iter().map(|rail| rail.ending == Ending::Passed).collect_vec();
+        let partner = team.iter().copied().find(|&node| by_rail && node != me);
+        let mut run = self.check(&seats, partner.map_or(RunKind::Cluster, RunKind::Pair));
+        let passed = run.ranks.iter().map(|rank| rank.passed()).collect_vec();
         let passed = self.meeting.agree(&format!("{name}-checked"), &passed)?;
         let is_sound = |index: usize| {
             team.iter().all(|node| {
@@ -82,14 +104,15 @@ impl Node<'_, '_, '_> {
         };
         self.time(
             &seats,
-            &mut rails,
-            &(0..seats.len()).filter(|&index| is_sound(index)).collect_vec(),
+            &mut run,
+            (0..seats.len()).filter(|&index| is_sound(index)).collect_vec(),
         );
-        self.read_logs(&mut rails);
+        self.ranks.iter().for_each(|ranks| ranks.read_logs(&mut run));
+        // Every node reads every other's record, and the list of connections is long.
+        run.ranks.iter_mut().for_each(|rank| rank.connections.clear());
 
-        let partner = team.iter().copied().find(|&node| by_rail && node != me);
-        let own = (!rails.is_empty()).then_some(Round { partner, rails });
-        self.meeting.cluster.rounds.extend(own.clone());
+        let own = (!run.ranks.is_empty()).then_some(run);
+        self.runs.extend(own.clone());
         let all = self.meeting.agree(&format!("{name}-done"), &own)?;
         // Only now, since a partner may need this end until it has finished too.
         self.ranks.iter_mut().for_each(|ranks| ranks.workers.kill_all());
@@ -99,17 +122,17 @@ impl Node<'_, '_, '_> {
 
     /// Starts the workers, and has the first few invite. A node that cannot stays out from then on.
     fn start(&mut self, hosted: usize) -> Option<Vec<Vec<u8>>> {
-        let ranks = self.ranks.as_mut()?;
-        let invite = (0..hosted).map(|rank| (Role::Nccl(rank), Request::Invite));
-        let started = ranks
-            .start(&self.setting, self.deadline)
-            .and_then(|()| ranks.workers.ask_all(invite, self.deadline));
-        if let Err(error) = &started {
+        let (deadline, ranks) = (self.deadline_for(0), self.ranks.as_mut()?);
+        let mut run = ranks.record(RunKind::Cluster, self.setting.clone(), Ending::Unfinished);
+        let started = ranks.start(&mut run, deadline);
+        let invitations =
+            started.and_then(|()| ranks.ask(&mut run, hosted, deadline, |_, _| Request::Invite));
+        if invitations.is_none() {
             ranks.workers.kill_all();
-            self.meeting.cluster.stayed_out = Some(error.to_string());
+            self.meeting.cluster.stayed_out = Some(run.ending().to_string());
             self.ranks = None;
         }
-        started.ok()
+        invitations
     }
 
     /// There are none if a node of the team has dropped out.
@@ -140,12 +163,12 @@ impl Node<'_, '_, '_> {
     }
 
     /// Each worker gets all its steps at once, so that a rail that hangs holds up no other.
-    fn check(&mut self, seats: &[Seat], by_rail: bool) -> Vec<Rail> {
+    fn check(&mut self, seats: &[Seat], kind: RunKind) -> Run {
         let deadline = self.deadline_for(seats.first().map_or(0, |seat| seat.ranks));
-        let Some(ranks) = &mut self.ranks else { return Vec::new() };
+        let Some(ranks) = &mut self.ranks else { return Run::new(kind, Vec::new()) };
         let mut steps =
             vec![(NcclStep::AllReduce, ranks.bytes), (NcclStep::AllGather, ranks.bytes)];
-        if by_rail {
+        if kind != RunKind::Cluster {
             // Among all, that would connect every rank to every other.
             steps.extend([(NcclStep::SendReceive, ranks.bytes), (NcclStep::AllReduce, SMALL)]);
         }
@@ -170,65 +193,59 @@ impl Node<'_, '_, '_> {
                 );
             }
         }
-        let start = ranks.workers.now();
-        let mut rails = Vec::new();
-        for index in 0..seats.len() {
-            let (role, gpu) = (Role::Nccl(index), ranks.gpus[index].0.into());
-            let mut receive = || -> Result<Ending, StepError> {
-                ranks.workers.receive_by::<()>(role, start, deadline)?;
-                for _ in &steps {
-                    let words = ranks.workers.receive_by(role, start, deadline)?;
-                    if words > 0 {
-                        return Ok(Ending::Wrong { gpu, words });
-                    }
+        let mut run = ranks.record(kind, NcclSetting::new(), Ending::Passed);
+        run.ranks.truncate(seats.len());
+        let mut sound = (0..seats.len()).collect_vec();
+        receive::<()>(ranks, &mut run, &mut sound, deadline);
+        for (step, _) in steps {
+            sound.iter().for_each(|&index| run.ranks[index].step = Some(step));
+            for (index, words) in receive::<u64>(ranks, &mut run, &mut sound, deadline) {
+                if words > 0 {
+                    run.ranks[index].ending =
+                        Ending::Wrong { gpu: ranks.gpus[index].0.into(), words };
+                    sound.retain(|&other| other != index);
                 }
-                Ok(Ending::Passed)
-            };
-            let ending = receive().unwrap_or_else(|error| error.ending());
-            rails.push(Rail {
-                gpu,
-                nic: None,
-                carrier: None,
-                ending,
-                said: Vec::new(),
-                gb_per_s: None,
-            });
+            }
         }
-        rails
+        run
     }
 
     /// Takes the better of two timings.
-    fn time(&mut self, seats: &[Seat], rails: &mut [Rail], sound: &[usize]) {
+    fn time(&mut self, seats: &[Seat], run: &mut Run, mut sound: Vec<usize>) {
         let deadline = self.deadline_for(0);
         let Some(ranks) = &mut self.ranks else { return };
-        for &index in sound.iter().chain(sound) {
-            ranks.workers.send(
-                Role::Nccl(index),
-                &Request::TimeAllReduce { gpu: ranks.gpus[index].0, bytes: ranks.bytes },
-            );
+        for &index in sound.iter().chain(&sound) {
+            let request = Request::TimeAllReduce { gpu: ranks.gpus[index].0, bytes: ranks.bytes };
+            ranks.workers.send(Role::Nccl(index), &request);
         }
-        let start = ranks.workers.now();
-        for &index in sound {
-            let mut receive =
-                || ranks.workers.receive_by::<f64>(Role::Nccl(index), start, deadline);
-            match receive().and_then(|first| Ok(first.min(receive()?))) {
-                Ok(seconds) => {
-                    rails[index].gb_per_s =
-                        Some(bus_gb_per_s(ranks.bytes, seats[index].ranks, seconds))
-                }
-                Err(error) => rails[index].ending = error.ending(),
+        for _ in 0..2 {
+            for (index, seconds) in receive::<f64>(ranks, run, &mut sound, deadline) {
+                let rate = bus_gb_per_s(ranks.bytes, seats[index].ranks, seconds);
+                let best = &mut run.ranks[index].bus_gb_per_s;
+                *best = Some(best.map_or(rate, |best| best.max(rate)));
             }
         }
     }
+}
 
-    fn read_logs(&self, rails: &mut [Rail]) {
-        let Some(ranks) = &self.ranks else { return };
-        for (index, rail) in rails.iter_mut().enumerate() {
-            let log = ranks.workers.log(Role::Nccl(index));
-            (rail.carrier, rail.nic) = log::way_out(&log);
-            if rail.ending.is_fault() {
-                rail.said = log::warnings(&log);
-            }
+/// The next reply of each rank that is still `sound`. One that fails is so no longer.
+fn receive<T: DeserializeOwned>(
+    ranks: &mut Ranks<'_>,
+    run: &mut Run,
+    sound: &mut Vec<usize>,
+    deadline: Duration,
+) -> Vec<(usize, T)> {
+    let roles = sound.iter().copied().map(Role::Nccl).collect_vec();
+    let wait = Wait { subject: "NCCL between the nodes", deadline, together: false };
+    let mut values = Vec::new();
+    for (&index, reply) in
+        sound.iter().zip(ranks.workers.gather(&roles, &wait).into_iter().flatten())
+    {
+        match reply {
+            Ok(value) => values.push((index, value)),
+            Err(error) => run.ranks[index].ending = error.ending(),
         }
     }
+    *sound = values.iter().map(|&(index, _)| index).collect();
+    values
 }

@@ -7,10 +7,10 @@ use crate::snapshot::{BusId, Event, Logged};
 use crate::util::clean::unquoted;
 
 /// The longest line that is kept.
-const LONGEST: usize = 200;
+const LONGEST: usize = 400;
 
 /// Every line that matters has one of these. Few lines do, and looking for them is quick.
-pub(super) const MARKS: [&str; 7] =
+pub(crate) const MARKS: [&str; 7] =
     ["NVRM", "Xid", "The NVIDIA GPU", "DMAR", "AMD-Vi", "Uncorrect", "AER: can"];
 
 /// The events in some lines of a log, in the order of their first appearance.
@@ -29,8 +29,11 @@ pub(crate) fn events<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Logged
         let line = unfolded(line, lines.peek().copied());
         let Some((function, event, line)) = parse(&line, subject) else { continue };
         let place = *places.entry((function, event)).or_insert_with(|| {
-            let line = Some(line.trim().chars().take(LONGEST).collect());
-            all.push(Logged { function, event, times: 0, line });
+            all.push(Logged {
+                function,
+                times: 0,
+                line: line.trim().chars().take(LONGEST).collect(),
+            });
             all.len() - 1
         });
         all[place].times = all[place].times.saturating_add(1);
@@ -39,7 +42,7 @@ pub(crate) fn events<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Logged
 }
 
 /// Mail and terminals fold long lines. An Xid gets the next line too, if that changes its meaning.
-pub(super) fn unfolded<'a>(line: &'a str, next: Option<&str>) -> Cow<'a, str> {
+pub(crate) fn unfolded<'a>(line: &'a str, next: Option<&str>) -> Cow<'a, str> {
     let Some(next) = next.filter(|next| line.contains("Xid") && !next.contains("Xid (")) else {
         return line.into();
     };
@@ -55,37 +58,38 @@ pub(super) fn unfolded<'a>(line: &'a str, next: Option<&str>) -> Cow<'a, str> {
 /// from dmesg to the journal and syslog, so it searches within the line.
 fn parse(line: &str, subject: Option<BusId>) -> Option<(BusId, Event, &str)> {
     let from = |marker: &str| line.find(marker).map(|start| &line[start..]);
-    if let Some(text) = from("SXid (") {
-        let (function, code) = xid(text)?;
-        text.contains(", Fatal").then_some((function, Event::SwitchXid(code), text))
-    } else if let Some(text) = from("Xid (") {
-        let (function, code) = xid(text)?;
-        Some((function, Event::of_xid(code, text), text))
-    } else if line.contains("RmInitAdapter failed") {
-        Some((addresses(line).next()?, Event::StartFailed, from("NVRM")?))
-    } else if line.contains("fallen off the bus") {
-        Some((addresses(line).next().or(subject)?, Event::FellOffBus, from("NVRM")?))
+    let (function, text) = if let Some(text) = from("SXid (").or_else(|| from("Xid (")) {
+        (xid(text)?.0, text)
+    } else if let Some(text) = from("NVRM") {
+        (addresses(line).next().or(subject)?, text)
     } else if let Some(text) = from("DMAR: [DMA") {
         let (device, _) = text.split_once("device [")?.1.split_once(']')?;
-        Some((device.replace("0x", "").parse().ok()?, Event::IommuFault, text))
-    } else if let Some(text) = from("AMD-Vi: Event logged [IO_PAGE_FAULT") {
-        Some((addresses(line).last()?, Event::IommuFault, text))
+        (device.replace("0x", "").parse().ok()?, text)
     } else if let Some(text) = from("AER: can't recover") {
         // The kernel says this of each function below a port that had an uncorrected error.
-        Some((addresses(line).next()?, Event::UncorrectedAer, text))
-    } else if line.contains("Uncorrect") {
-        // The line in which a root port only says that it received one names the sender last.
-        let text = from("PCIe Bus Error: severity=Uncorrect")
-            .or_else(|| from("AER: ").filter(|text| text.contains("received")))?;
-        Some((addresses(line).last()?, Event::UncorrectedAer, text))
+        (addresses(line).next()?, text)
     } else {
-        None
-    }
+        // The line in which a root port only says that it received an error names the sender last.
+        let text = from("AMD-Vi: Event logged")
+            .or_else(|| from("PCIe Bus Error: "))
+            .or_else(|| from("AER: ").filter(|text| text.contains("received")))?;
+        (addresses(line).last()?, text)
+    };
+    let event = Event::of(text);
+    let is_stray = event.is_of_pcie() && text.starts_with("NVRM");
+    (event != Event::Other && !is_stray).then_some((function, event, text))
+}
+
+/// Whether a line is one that [`events`] takes, or a part of such a message.
+pub(crate) fn is_event(line: &str) -> bool {
+    const PARTS: [&str; 4] =
+        ["Xid (", "fallen off the bus", "PCI I/O region assigned", "probe routine failed"];
+    parse(line, None).is_some() || PARTS.iter().any(|words| line.contains(words))
 }
 
 /// Reads `Xid (PCI:0000:41:00): 79,`. A GPU's address has no function, MIG adds words to it, and old
 /// drivers write no `PCI:`.
-pub(super) fn xid(text: &str) -> Option<(BusId, u32)> {
+pub(crate) fn xid(text: &str) -> Option<(BusId, u32)> {
     let (inside, rest) = text.split_once("Xid (")?.1.split_once("):")?;
     let address = inside.trim_start_matches("PCI:").split(" GPU-").next()?;
     let function = address.parse().or_else(|_| format!("{address}.0").parse()).ok()?;
@@ -95,7 +99,8 @@ pub(super) fn xid(text: &str) -> Option<(BusId, u32)> {
 /// The PCI addresses in a line. A time stamp such as `10:11:12.0` is none: it has a short domain.
 /// `/dev/kmsg` writes a break within a message as `\x0a`.
 fn addresses(line: &str) -> impl Iterator<Item = BusId> {
-    let words = line.split([' ', '=', '[', ']', ',', '\\']).map(|word| word.trim_end_matches(':'));
+    let words = line.split([' ', '=', '[', ']', '(', ')', ',', '\\']);
+    let words = words.map(|word| word.trim_start_matches("PCI:").trim_end_matches(':'));
     words
         .filter(|word| word.find(':') != Some(2) || word.len() == 7)
         .filter_map(|word| word.parse().ok())
@@ -147,10 +152,11 @@ mod tests {
             ("NVRM: GPU 0000:41:00.0: GPU has fallen off the bus.", Event::FellOffBus),
             (
                 "pcieport 0000:41:00.0: PCIe Bus Error: severity=Uncorrectable (Fatal)",
-                Event::UncorrectedAer,
+                Event::FatalAer,
             ),
+            ("  NVRM: BAR0 is 0M @ 0x0 (PCI:0000:41:00.0)", Event::NoAddressSpace),
             (
-                "pcieport 0000:40:01.1: AER: Uncorrected (Fatal) error received: 0000:41:00.0",
+                "pcieport 0000:40:01.1: AER: Uncorrected (Non-Fatal) error received: 0000:41:00.0",
                 Event::UncorrectedAer,
             ),
             (
@@ -160,8 +166,9 @@ mod tests {
         ];
         for (line, event) in cases {
             let logged = events([line, line]);
-            let read = logged.iter().map(|one| (one.function.to_string(), one.event, one.times));
+            let read = logged.iter().map(|one| (one.function.to_string(), one.event(), one.times));
             assert_eq!(Vec::from_iter(read), [("0000:41:00.0".into(), event, 2)], "{line}");
+            assert_eq!(Event::of(&event.bare_message(logged[0].function)), event);
         }
     }
 
@@ -172,7 +179,7 @@ mod tests {
             NVRM: fallen off the bus and is not responding to commands.";
         for text in [message.into(), message.replace('\n', "\\x0a")] {
             let logged = events(text.lines());
-            let read = logged.iter().map(|one| (one.function.to_string(), one.event));
+            let read = logged.iter().map(|one| (one.function.to_string(), one.event()));
             assert_eq!(Vec::from_iter(read), [("0000:41:00.0".into(), Event::FellOffBus)]);
         }
     }
@@ -182,7 +189,7 @@ mod tests {
         let line = "NVRM: Xid (PCI:0000:41:00): 45, pid=1, Ch 00000008 caused by previous Xid 149";
         for fold in "NVRM: Xid".len()..line.len() - 3 {
             let (first, second) = line.split_at(fold);
-            let read = events([first, second]).into_iter().map(|one| one.event);
+            let read = events([first, second]).into_iter().map(|one| one.event());
             assert_eq!(Vec::from_iter(read), [Event::AfterXid(149)], "{first}");
         }
     }

@@ -1,10 +1,22 @@
-//! Takes the connections and the warnings from the log of NCCL's ranks.
+//! Reads NCCL's log: its warnings, how it connected the ranks, and by which NICs.
 
 use itertools::Itertools;
 
-use crate::snapshot::NcclConnection;
+use super::{Line, Message};
+use crate::snapshot::{Carrier, NcclConnection, Rank};
 
-pub(super) fn connections(log: &str) -> Vec<NcclConnection> {
+impl Rank {
+    /// Takes what a rank's own log tells.
+    pub(crate) fn read_log(&mut self, log: &str) {
+        self.connections = connections(log);
+        (self.carrier, self.nic) = way_out(log);
+        if !self.passed() {
+            self.said = warnings(log);
+        }
+    }
+}
+
+fn connections(log: &str) -> Vec<NcclConnection> {
     log.lines().filter_map(connection).sorted().dedup().collect()
 }
 
@@ -20,8 +32,7 @@ fn connection(line: &str) -> Option<NcclConnection> {
 }
 
 /// How one rank's data left the machine, and by which NICs.
-pub(super) fn way_out(log: &str) -> (Option<crate::snapshot::Carrier>, Option<String>) {
-    use crate::snapshot::Carrier;
+fn way_out(log: &str) -> (Option<Carrier>, Option<String>) {
     let (mut carrier, mut nics) =
         (log.contains(" via P2P/MNNVL").then_some(Carrier::Nvlink), Vec::new());
     // Such as `IB/3/GDRDMA`, or `AWS Libfabric/0(1)`.
@@ -39,23 +50,38 @@ pub(super) fn way_out(log: &str) -> (Option<crate::snapshot::Carrier>, Option<St
     (carrier, (!nics.is_empty()).then(|| nics.iter().sorted().dedup().join("+")))
 }
 
-/// `NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/IB`. NCCL numbers the NICs that it has fused after those.
-fn nic_name<'a>(log: &'a str, network: &str, device: &str) -> Option<&'a str> {
-    let list = if network == "Socket" { "NET/Socket : Using" } else { "NET/IB : Using" };
-    let listed =
-        log.lines().find_map(|line| line.split_once(list)?.1.split_once(&format!("[{device}]")));
-    let (_, rest) = log
-        .split_once(&format!("Made virtual device [{device}] name="))
-        .filter(|_| network != "Socket")
-        .or(listed)?;
-    rest.split([':', ' ']).next()
+/// NCCL lists its NICs as `[0]mlx5_0:1/IB [1]mlx5_1:1/IB`. Releases 2.20 to 2.23 show the two ports of
+/// a card as `[0]={[0] mlx5_0:1/IB, [1] mlx5_1:1/IB}`. Later ones number the fused NICs after the rest.
+fn nic_name(log: &str, network: &str, device: &str) -> Option<String> {
+    let is_socket = network == "Socket";
+    let fused = log.split_once(&format!("Made virtual device [{device}] name="));
+    if let Some((_, rest)) = fused.filter(|_| !is_socket) {
+        return rest.split(' ').next().map(String::from);
+    }
+    let heading = if is_socket { "NET/Socket : Using" } else { "NET/IB : Using" };
+    let list = log.lines().find_map(|line| Some(line.split_once(heading)?.1))?;
+    let number = format!(" [{device}]");
+    let mut entries = list.split(&number).skip(1);
+    // A space follows the number of a port within braces.
+    let entry = entries.find(|entry| !entry.starts_with(' '))?;
+    let ports = match entry.strip_prefix("={") {
+        Some(_) => list.split_once(&format!(" [{device}]={{"))?.1.split('}').next()?,
+        None => entry.split(' ').next()?,
+    };
+    Some(ports.split(' ').filter_map(|word| Some(word.split_once(':')?.0)).unique().join("+"))
 }
 
-/// The first few. A healthy NCCL warns that it has no GDRCopy.
-pub(super) fn warnings(log: &str) -> Vec<String> {
-    let all = log.lines().filter_map(|line| Some(line.split_once("NCCL WARN ")?.1.trim()));
-    let telling = all.filter(|warning| !warning.to_lowercase().contains("gdr"));
-    telling.unique().take(4).map(|warning| warning.chars().take(300).collect()).collect()
+/// The text of a line, if it is one of NCCL's warnings.
+pub(crate) fn warning(line: &str) -> Option<&str> {
+    Some(line.split_once("NCCL WARN ")?.1.trim())
+}
+
+/// The first few, without those that a healthy NCCL prints too.
+fn warnings(log: &str) -> Vec<Line> {
+    const MOST: usize = 8;
+    let all = log.lines().filter_map(warning).unique();
+    let telling = all.filter(|text| Message::of(text).is_none_or(|known| !known.is_harmless));
+    telling.take(MOST).map(Line::new).collect()
 }
 
 #[cfg(test)]
@@ -91,5 +117,14 @@ mod tests {
         for (via, carrier, nic) in cases {
             assert_eq!(way_out(&format!("{lists}{via}\n")), (Some(carrier), nic.map(String::from)));
         }
+    }
+
+    #[test]
+    fn the_two_ports_of_a_merged_card_are_named_together() {
+        let list = "NET/IB : Using [0]={[0] mlx5_0:1/RoCE, [1] mlx5_1:1/RoCE} [1]={[2] mlx5_2:1/RoCE, \
+            [3] mlx5_3:1/RoCE} [2]mlx5_4:1/RoCE [RO]; OOB eth0:10.0.0.1<0>";
+        let names = ["0", "1", "2", "3"].map(|device| nic_name(list, "IB", device));
+        let due = [Some("mlx5_0+mlx5_1"), Some("mlx5_2+mlx5_3"), Some("mlx5_4"), None];
+        assert_eq!(names, due.map(|name| name.map(String::from)));
     }
 }

@@ -1,0 +1,59 @@
+//! Runs NCCL on this machine: as it is set, and then under whatever may mend it.
+
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+
+use crate::answers::nccl::Search;
+use crate::probe::{self, Deadlines, LiveTest, Probe, Ranks};
+use crate::snapshot::{Cause, Ending, Fact, NcclSetting, Run, RunKind, Skip, SkipReason, Snapshot};
+use crate::topology::{Device, Topology};
+
+/// Healthy starts have been silent for 55 s (NVIDIA/nccl#1646), and a deadline is 10 s by default.
+const DEADLINES_TO_START: u32 = 8;
+/// After so many deadlines or starts, whichever is longer, the search leaves out its long shots.
+const LONG_SEARCH: u32 = 12;
+
+/// It does nothing unless the live test has found a library.
+pub(super) fn run_nccl(probe: &Probe, test: &LiveTest, snapshot: &mut Snapshot) {
+    let Some(library) = snapshot.live.known().and_then(|live| live.nccl.known()).cloned() else {
+        return;
+    };
+    let topology = Topology::of_any(snapshot);
+    let is_sound = |gpu: &&Device| topology.passed_control(gpu) && !topology.is_unusable(gpu);
+    let gpus = topology.selected_gpus().filter(is_sound).collect_vec();
+    if gpus.is_empty() {
+        if let Some(live) = snapshot.live.known_mut() {
+            live.nccl = Fact::unreadable(Cause::Error, "no GPU has passed its control");
+        }
+        return;
+    }
+    let each = gpus.iter().flat_map(|&gpu| vec![gpu; test.ranks_per_gpu]);
+    let mut ranks = Ranks::new(probe, test, &topology, library, each);
+    // The ranks make their contexts and connections partly in turn.
+    let deadline = probe.deadline.mul_f64(1.0 + (gpus.len() * test.ranks_per_gpu) as f64 / 16.0);
+    let search = Search::new(&topology, gpus, probe::own_variables());
+
+    let (mut runs, mut next, mut began) = (Vec::<Run>::new(), Some(NcclSetting::new()), None);
+    while let Some(setting) = next {
+        let start = slowest_start(&runs);
+        let deadlines = Deadlines {
+            start: start
+                .map_or(DEADLINES_TO_START * probe.deadline, |start| deadline.max(3 * start)),
+            step: if runs.is_empty() { 3 * deadline } else { deadline },
+        };
+        runs.push(if search.is_safe(&setting) {
+            ranks.run(setting, deadlines)
+        } else {
+            let skip = Skip::new(SkipReason::EarlierFailure, "it would use a pair that may hang");
+            ranks.record(RunKind::Node, setting, Ending::Skipped(skip))
+        });
+        let long = LONG_SEARCH * probe.deadline.max(slowest_start(&runs).unwrap_or_default());
+        next = search.next(&runs, began.get_or_insert_with(Instant::now).elapsed() > long);
+    }
+    snapshot.runs = runs;
+}
+
+pub(super) fn slowest_start(runs: &[Run]) -> Option<Duration> {
+    runs.iter().filter_map(|run| run.start_seconds).reduce(f64::max).map(Duration::from_secs_f64)
+}

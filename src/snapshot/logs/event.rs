@@ -1,0 +1,121 @@
+//! What a message of the kernel means.
+
+use serde::Deserialize;
+
+use super::kernel::xid;
+use crate::snapshot::BusId;
+
+/// Formats 2 and 3 stored it under these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Event {
+    /// An error of a GPU, or of an application on it.
+    Xid(u32),
+    /// An NVLink event that the driver calls `Nonfatal`.
+    NonfatalXid(u32),
+    /// A job was ended, and the driver names this earlier Xid as the cause.
+    AfterXid(u32),
+    /// A fatal error of an NVSwitch.
+    SwitchXid(u32),
+    FellOffBus,
+    /// The driver could not start the GPU.
+    StartFailed,
+    /// The firmware gave one of the GPU's BARs no address, so the driver did not take it.
+    NoAddressSpace,
+    /// The IOMMU refused the function's DMA.
+    IommuFault,
+    UncorrectedAer,
+    /// An uncorrected PCIe error that took the link down.
+    FatalAer,
+    /// Nothing that a rule knows of.
+    Other,
+}
+
+impl Event {
+    /// What a message means. It starts where the kernel's own words do.
+    pub(crate) fn of(message: &str) -> Self {
+        let has = |words: &str| message.contains(words);
+        match xid(message) {
+            Some((_, code)) if has("SXid (") && has(", Fatal") => Self::SwitchXid(code),
+            Some(_) if has("SXid (") => Self::Other,
+            Some((_, code)) => Self::of_xid(code, message),
+            None if has("RmInitAdapter failed") => Self::StartFailed,
+            None if has("fallen off the bus") => Self::FellOffBus,
+            None if has("BAR") && has(" is 0M @ 0x0") => Self::NoAddressSpace,
+            None if has("DMAR: [DMA") || has("[IO_PAGE_FAULT") => Self::IommuFault,
+            None if has("Uncorrect") && has("(Fatal)") => Self::FatalAer,
+            None if has("Uncorrect") || has("AER: can't recover") => Self::UncorrectedAer,
+            None => Self::Other,
+        }
+    }
+
+    /// The least that a message must say to mean this. It stands in for a line that is left out.
+    pub(crate) fn bare_message(self, function: BusId) -> String {
+        match self {
+            Self::Xid(code) => format!("Xid (PCI:{function}): {code}, ..."),
+            Self::NonfatalXid(code) => format!("Xid (PCI:{function}): {code}, ... Nonfatal ..."),
+            Self::AfterXid(code) => {
+                format!("Xid (PCI:{function}): 45, ... caused by previous Xid {code}")
+            }
+            Self::SwitchXid(code) => format!("SXid (PCI:{function}): {code}, Fatal ..."),
+            Self::FellOffBus => "... fallen off the bus".into(),
+            Self::StartFailed => "... RmInitAdapter failed".into(),
+            Self::NoAddressSpace => "BAR... is 0M @ 0x0".into(),
+            Self::IommuFault => "DMAR: [DMA ..., or AMD-Vi: ... [IO_PAGE_FAULT ...".into(),
+            Self::UncorrectedAer => "... Uncorrected ...".into(),
+            Self::FatalAer => "... Uncorrected (Fatal) ...".into(),
+            Self::Other => "...".into(),
+        }
+    }
+
+    /// Whether the driver could not start the GPU.
+    pub(crate) fn is_failed_start(self) -> bool {
+        matches!(self, Self::StartFailed | Self::NoAddressSpace)
+    }
+
+    /// Whether it is about a port or a device on PCIe, and not from the GPU's driver.
+    pub(crate) fn is_of_pcie(self) -> bool {
+        matches!(self, Self::IommuFault | Self::UncorrectedAer | Self::FatalAer)
+    }
+
+    /// Whether a link or a switch has failed.
+    pub(crate) fn is_fatal(self) -> bool {
+        self.is_nvlink() || self == Self::FatalAer
+    }
+    fn of_xid(code: u32, message: &str) -> Self {
+        let cause = message
+            .split_once("caused by previous Xid ")
+            .and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+        let is_nonfatal = message.contains(" Nonfatal") && !message.contains(" Fatal");
+        match (code, cause) {
+            (144..=150, _) if is_nonfatal => Self::NonfatalXid(code),
+            (_, Some(cause)) if Self::Xid(code).is_an_applications() => Self::AfterXid(cause),
+            _ => Self::Xid(code),
+        }
+    }
+
+    /// The Xid that it is, or else the earlier one that it only cleans up after.
+    pub(crate) fn first_xid(self) -> Option<u32> {
+        if let Self::Xid(code) | Self::AfterXid(code) = self { Some(code) } else { None }
+    }
+
+    /// Whether it is one of the Xids that NVIDIA's device plugin charges to an application.
+    pub(crate) fn is_an_applications(self) -> bool {
+        matches!(self.first_xid(), Some(13 | 31 | 43 | 45 | 68 | 109))
+    }
+
+    /// Whether it means that the GPU has fallen off the bus.
+    pub(crate) fn is_loss(self) -> bool {
+        matches!(self, Self::FellOffBus | Self::Xid(79))
+    }
+
+    /// The Xids that the open kernel modules name for NVLink's own errors.
+    pub(crate) fn is_nvlink(self) -> bool {
+        matches!(self.first_xid(), Some(74 | 144..=150)) || matches!(self, Self::SwitchXid(_))
+    }
+
+    /// Whether it tells of trouble on the way between devices, by NVLink or by PCIe.
+    pub(crate) fn is_of_a_link(self) -> bool {
+        self.is_nvlink() || self.is_loss() || self.is_of_pcie() || self == Self::AfterXid(79)
+    }
+}

@@ -1,0 +1,251 @@
+//! Runs: each use of NCCL, whether topo started it or a log tells of it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::{Failure, Skip};
+use crate::snapshot::{FunctionId, Line};
+use crate::util::words::count;
+
+/// How a rank's part in a run ended, or a test of several GPUs at once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) enum Ending {
+    Passed,
+    /// It had not finished when another rank failed, or the source does not tell.
+    Unfinished,
+    Skipped(Skip),
+    Failed(Failure),
+    /// So many words were wrong on this GPU.
+    Wrong {
+        gpu: FunctionId,
+        words: u64,
+    },
+}
+
+/// One use of NCCL, as far as this snapshot's source saw it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Run {
+    pub(crate) kind: RunKind,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) setting: NcclSetting,
+    /// How long NCCL took to start, if it did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) start_seconds: Option<f64>,
+    pub(crate) ranks: Vec<Rank>,
+}
+
+/// Who took part in a run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum RunKind {
+    /// This host's GPUs. The first such run has the caller's own variables, and any others look for
+    /// a setting under which NCCL passes.
+    Node,
+    /// All the nodes of a cluster.
+    Cluster,
+    /// Each of this host's GPUs, with the GPU at the same position on the node of this number.
+    Pair(u32),
+    /// Someone else's job, which is known from its log.
+    Log,
+}
+
+/// One process of a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Rank {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) number: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) gpu: Option<FunctionId>,
+    /// The last step of topo's test that it began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) step: Option<NcclStep>,
+    pub(crate) ending: Ending,
+    /// Its warnings and errors, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) said: Vec<Line>,
+    /// How NCCL says that it connected this rank to others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) connections: Vec<NcclConnection>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) carrier: Option<Carrier>,
+    /// The NICs that NCCL says it used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) nic: Option<String>,
+    /// Of the large all-reduce, as nccl-tests reckons it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) bus_gb_per_s: Option<f64>,
+}
+
+/// How data went between nodes. The best comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Carrier {
+    Nvlink,
+    GpudirectRdma,
+    HostMemory,
+    Tcp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NcclLibrary {
+    pub(crate) path: String,
+    /// As `ncclGetVersion` gives it: 23207 is 2.32.7.
+    pub(crate) version: u32,
+}
+
+/// Variables that are laid over the caller's. One whose value is null is unset.
+pub(crate) type NcclSetting = BTreeMap<String, Option<String>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum NcclStep {
+    Start,
+    AllReduce,
+    AllGather,
+    SendReceive,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NcclConnection {
+    /// A rank.
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+    /// Such as `P2P/CUMEM`, `SHM/direct` or `NET/Socket`.
+    pub(crate) via: String,
+}
+
+impl Ending {
+    pub(crate) fn is_fault(&self) -> bool {
+        matches!(self, Self::Failed(_) | Self::Wrong { .. })
+    }
+}
+
+impl Rank {
+    pub(crate) fn new(ending: Ending) -> Self {
+        Self {
+            number: None,
+            gpu: None,
+            step: None,
+            ending,
+            said: Vec::new(),
+            connections: Vec::new(),
+            carrier: None,
+            nic: None,
+            bus_gb_per_s: None,
+        }
+    }
+
+    pub(crate) fn passed(&self) -> bool {
+        self.ending == Ending::Passed
+    }
+
+    /// How much its ending tells of a failure. A rank that waits for another, or that is told of
+    /// another's error, has only suffered from it.
+    pub(crate) fn weight(&self) -> u8 {
+        match &self.ending {
+            Ending::Passed => 0,
+            Ending::Unfinished => 1,
+            Ending::Failed(Failure::Hang { .. }) => 2,
+            Ending::Failed(Failure::Error { message, .. }) if message.contains("error 6 (") => 3,
+            Ending::Skipped(_) => 4,
+            Ending::Failed(_) | Ending::Wrong { .. } => 5,
+        }
+    }
+}
+
+impl Run {
+    pub(crate) fn new(kind: RunKind, ranks: Vec<Rank>) -> Self {
+        Self { kind, setting: NcclSetting::new(), start_seconds: None, ranks }
+    }
+
+    /// The ranks whose ending tells most about how the run ended.
+    pub(crate) fn foremost(&self) -> impl Iterator<Item = &Rank> {
+        let most = self.ranks.iter().map(Rank::weight).max();
+        self.ranks.iter().filter(move |rank| Some(rank.weight()) == most)
+    }
+
+    pub(crate) fn ending(&self) -> &Ending {
+        self.foremost().next().map_or(&Ending::Unfinished, |rank| &rank.ending)
+    }
+
+    pub(crate) fn passed(&self) -> bool {
+        *self.ending() == Ending::Passed
+    }
+
+    /// Each thing that was said, once. The ranks that failed come first.
+    pub(crate) fn said(&self) -> impl Iterator<Item = &Line> {
+        let ranks = self.foremost().chain(&self.ranks);
+        ranks.flat_map(|rank| &rank.said).unique_by(|line| &line.text)
+    }
+
+    pub(crate) fn connections(&self) -> impl Iterator<Item = &NcclConnection> {
+        self.ranks.iter().flat_map(|rank| &rank.connections).sorted().dedup()
+    }
+
+    pub(crate) fn bus_gb_per_s(&self) -> Option<f64> {
+        self.ranks.iter().filter_map(|rank| rank.bus_gb_per_s).reduce(f64::max)
+    }
+
+    pub(crate) fn partner(&self) -> Option<u32> {
+        if let RunKind::Pair(node) = self.kind { Some(node) } else { None }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Passed => f.write_str("it passed"),
+            Self::Unfinished => f.write_str("it did not finish"),
+            Self::Skipped(skip) => f.write_str(&skip.detail),
+            Self::Failed(failure) => failure.fmt(f),
+            Self::Wrong { words, .. } => f.write_str(&count(*words as usize, "wrong word")),
+        }
+    }
+}
+
+impl fmt::Display for Carrier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Nvlink => "NVLink",
+            Self::GpudirectRdma => "GPUDirect RDMA",
+            Self::HostMemory => "RDMA through host memory",
+            Self::Tcp => "TCP",
+        })
+    }
+}
+
+impl fmt::Display for NcclLibrary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Up to 2.8 the code had a digit less.
+        let major = if self.version < 10_000 { 1000 } else { 10_000 };
+        let Self { path, version } = self;
+        write!(f, "NCCL {}.{}.{} ({path})", version / major, version % major / 100, version % 100)
+    }
+}
+
+impl fmt::Display for NcclStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Start => "start",
+            Self::AllReduce => "all-reduce",
+            Self::AllGather => "all-gather",
+            Self::SendReceive => "send/receive",
+        })
+    }
+}

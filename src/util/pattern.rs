@@ -1,0 +1,30 @@
+//! A regular expression that is compiled when it is first used.
+
+use std::sync::OnceLock;
+
+use regex::bytes::{Regex, RegexBuilder};
+
+/// Its classes are those of ASCII, as the logs that it reads are, which keeps it small and quick.
+/// White space in it is ignored, so a space is written `\ `, and `#` starts a comment.
+pub(crate) struct Pattern {
+    source: &'static str,
+    regex: OnceLock<Regex>,
+}
+
+impl Pattern {
+    pub(crate) const fn new(source: &'static str) -> Self {
+        Self { source, regex: OnceLock::new() }
+    }
+
+    pub(crate) fn regex(&self) -> &Regex {
+        self.regex.get_or_init(|| {
+            let regex =
+                RegexBuilder::new(self.source).unicode(false).ignore_whitespace(true).build();
+            regex.expect("the tests use every pattern")
+        })
+    }
+
+    pub(crate) fn is_in(&self, text: &str) -> bool {
+        self.regex().is_match(text.as_bytes())
+    }
+}
