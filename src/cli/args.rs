@@ -93,6 +93,15 @@ pub(super) enum Command {
     },
     /// Show what changed since a snapshot, or which nodes of a fleet are odd
     Diff(diff::DiffArgs),
+    /// Explain a finding: what it means, why it matters and how to fix it
+    Explain {
+        /// The code in a report, such as acs-redirect [default: list all codes]
+        #[arg(hide_possible_values = true, value_parser = super::explain::code())]
+        code: Option<crate::answers::check::Code>,
+        /// How to print it
+        #[arg(long, default_value = "table", value_parser = values::format(&[Format::Table, Format::Markdown]))]
+        format: Format,
+    },
     /// List the machines that are built in
     Examples,
     /// Print the completion script for a shell

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::destination::{Destination, unless_at_fault};
 use super::live::{self, LiveArgs};
@@ -57,7 +56,7 @@ pub(super) struct CheckArgs {
     #[arg(long)]
     strict: bool,
     /// Do not fail on this finding, such as acs-redirect; may be repeated
-    #[arg(long, value_name = "CODE", value_delimiter = ',', hide_possible_values = true, value_parser = code())]
+    #[arg(long, value_name = "CODE", value_delimiter = ',', hide_possible_values = true, value_parser = super::explain::code())]
     allow: Vec<Code>,
     /// List every pair's claims and four results, and the fixes for every finding
     #[arg(short, long)]
@@ -68,11 +67,6 @@ pub(super) struct CheckArgs {
     /// Write the report to this file, whole or not at all; if the check cannot run, it says so
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-}
-
-fn code() -> impl TypedValueParser<Value = Code> {
-    PossibleValuesParser::new(Code::ALL.iter().map(|code| code.name()))
-        .try_map(|name| Code::named(&name).ok_or("no such code"))
 }
 
 pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {

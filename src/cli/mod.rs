@@ -6,6 +6,7 @@ mod cluster;
 mod compare;
 mod destination;
 mod diff;
+mod explain;
 mod fleet;
 mod job;
 mod live;
@@ -103,6 +104,7 @@ fn dispatch(mut cli: Cli) -> Result {
             show::snapshot(&source, output.as_deref(), anonymous)
         }
         Command::Diff(args) => diff::run(&source, &args),
+        Command::Explain { code, format } => explain::run(code, format),
         Command::Examples => manual::examples(),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man { folder } => manual::man(&folder),

@@ -86,3 +86,21 @@ fn every_shown_command_line_is_accepted() {
         shell.envs([("gpus", "4"), ("LOCAL_RANK", "0"), ("DIR", "fleet")]).gives(0);
     }
 }
+
+/// The table of findings is what `topo explain` lists, and each code has its page.
+#[test]
+fn the_table_of_findings_is_made_from_the_rules() {
+    let table = topo("explain --format markdown").gives(0).out;
+    let path = repository("docs/findings.md");
+    let page = fs::read_to_string(&path).unwrap();
+    let (before, rest) = page.split_at(page.find("| **Code").unwrap());
+    let after = &rest[rest.find("\n\n").unwrap()..];
+    stand_in::assert_current(path, &[before, table.trim_end(), after].concat());
+
+    let list = topo("explain").env("COLUMNS", "200").gives(0).out;
+    for code in list.lines().skip(1).filter_map(|row| row.split_whitespace().next()) {
+        let text = topo(&format!("explain {code}")).gives(0).out;
+        assert!(text.starts_with(code) && text.contains("Without root\n"), "{text}");
+    }
+    assert!(topo("explain acs-redirec").gives(2).err.contains("acs-redirect"));
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::rules::{Case, acs, iommu};
+use super::rules::{Case, acs_unknown, iommu_translating};
 use super::{Code, Finding, Pair, Remedy, Severity, Verdict};
 use crate::snapshot::FunctionId;
 use crate::topology::{Attach, Label, Node};
@@ -119,13 +119,13 @@ fn next_step(case: &Case<'_>, findings: &[Finding], unexplained: &Pairs) -> Stri
          log if there is one."
     } else if case.topology.is_virtual() {
         "A guest cannot see its host's ACS or IOMMU. Run `topo check` on the host."
-    } else if !acs::was_read(case) && !case.topology.origin().has_sysfs() {
+    } else if !acs_unknown::was_read(case) && !case.topology.origin().has_sysfs() {
         return format!("The usual cause is {}.", suspects(case, pairs()));
-    } else if !acs::was_read(case) {
+    } else if !acs_unknown::was_read(case) {
         "ACS is the usual cause, and could not be read. Check again as root."
     } else if has(Code::AcsRedirect) || has(Code::IommuTranslating) {
         "The settings below do not fit these pairs well. Rule them out, then try another driver version."
-    } else if !iommu::was_read(case) {
+    } else if !iommu_translating::was_read(case) {
         "ACS does not redirect, and the IOMMU's mode could not be read. Try iommu=pt, then another \
          driver version."
     } else {
@@ -166,7 +166,7 @@ fn suspects<'a>(case: &Case<'_>, pairs: impl Iterator<Item = &'a Pair>) -> Strin
 /// For one who has a job that hangs, and a text that shows neither a fault nor its usual causes.
 pub(super) fn usual_suspect(case: &Case<'_>, findings: &[Finding]) -> Option<String> {
     let has_a_lead = findings.iter().any(|finding| finding.severity > Severity::Note);
-    if case.topology.origin().has_sysfs() || acs::was_read(case) || has_a_lead {
+    if case.topology.origin().has_sysfs() || acs_unknown::was_read(case) || has_a_lead {
         return None;
     }
     let is_open = |pair: &&Pair| pair.verdict() == Verdict::Untested && !pair.is_refused();

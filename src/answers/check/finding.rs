@@ -4,90 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::Pair;
 use super::pair::common_gpu;
+use super::{Code, Pair};
 use crate::answers::nccl::VLLM_FLAG;
 use crate::snapshot::{BusId, FunctionId};
 use crate::topology::Device;
-
-macro_rules! codes {
-    ($($variant:ident $name:literal,)*) => {
-        /// A finding's stable name. `docs/findings.md` describes each.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub(crate) enum Code {
-            $($variant,)*
-        }
-
-        impl Code {
-            pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            pub(crate) fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-        }
-    };
-}
-
-codes! {
-    P2pBroken "p2p-broken",
-    P2pMirror "p2p-mirror",
-    P2pHang "p2p-hang",
-    P2pError "p2p-error",
-    GpuFaulty "gpu-faulty",
-    GpuLost "gpu-lost",
-    FabricNotReady "fabric-not-ready",
-    NvlinkWithoutPeerAccess "nvlink-without-peer-access",
-    NotAsExpected "not-as-expected",
-    NcclFails "nccl-fails",
-    NodeMissing "node-missing",
-    NetworkFails "network-fails",
-    DriverFailed "driver-failed",
-    AcsRedirect "acs-redirect",
-    IommuTranslating "iommu-translating",
-    FalsePeerClaim "false-peer-claim",
-    NvlinkDown "nvlink-down",
-    FabricUnhealthy "fabric-unhealthy",
-    FabricSplit "fabric-split",
-    NoImexChannel "no-imex-channel",
-    MulticastFails "multicast-fails",
-    BoardIncomplete "board-incomplete",
-    KernelReports "kernel-reports",
-    LinkErrors "link-errors",
-    LinkDegraded "link-degraded",
-    NarrowHop "narrow-hop",
-    SlowPair "slow-pair",
-    NetworkSlow "network-slow",
-    TcpFallback "tcp-fallback",
-    NicDown "nic-down",
-    NoGpudirectRdma "no-gpudirect-rdma",
-    DriversDisagree "drivers-disagree",
-    RankContradictsLabel "rank-contradicts-label",
-    NumaUnknown "numa-unknown",
-    SmallBar1 "small-bar1",
-    TightLimits "tight-limits",
-    AcsUnknown "acs-unknown",
-    FlatVirtualTopology "flat-virtual-topology",
-    GpuWithoutDriver "gpu-without-driver",
-    GpuHidden "gpu-hidden",
-    OrderDiffers "order-differs",
-    MigEnabled "mig-enabled",
-    MechanismUnavailable "mechanism-unavailable",
-    SlowKernels "slow-kernels",
-    RateAboveNominal "rate-above-nominal",
-}
-
-impl Code {
-    pub(crate) fn named(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|code| code.name() == name)
-    }
-
-    /// Whether it is one of the ways in which the live test of a pair can fail.
-    pub(crate) fn is_of_the_live_test(self) -> bool {
-        matches!(self, Self::P2pBroken | Self::P2pMirror | Self::P2pHang | Self::P2pError)
-    }
-}
 
 /// How much a finding matters. A greater severity is a graver one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -156,10 +77,10 @@ pub(crate) enum Remedy {
 }
 
 impl Finding {
-    pub(super) fn new(code: Code, severity: Severity, summary: impl Into<String>) -> Self {
+    pub(super) fn new(code: Code, summary: impl Into<String>) -> Self {
         Self {
             code,
-            severity,
+            severity: code.rule().severity,
             likely_cause: false,
             summary: summary.into(),
             devices: BTreeSet::new(),
@@ -223,6 +144,10 @@ impl Finding {
 
     pub(super) fn precedence(&self) -> impl Ord + use<> {
         (Reverse(self.severity), !self.likely_cause, self.code)
+    }
+
+    pub(super) fn with_severity(self, severity: Severity) -> Self {
+        Self { severity, ..self }
     }
 
     pub(super) fn on<'a>(mut self, devices: impl IntoIterator<Item = &'a Device>) -> Self {
@@ -332,20 +257,5 @@ impl fmt::Display for Severity {
             Self::Warning => "warning",
             Self::Fault => "fault",
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_manual_lists_every_code_and_no_other() {
-        let page = include_str!("../../../docs/findings.md");
-        let listed =
-            page.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once('`')?.0));
-        let listed = listed.filter(|word| !word.starts_with("--"));
-        let codes = Code::ALL.iter().map(|code| code.name());
-        assert_eq!(listed.collect::<Vec<_>>(), codes.collect::<Vec<_>>());
     }
 }

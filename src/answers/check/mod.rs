@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub(crate) use answer::{Checked, DeviceLinks, NotChecked, taken};
 pub(crate) use control::Control;
-pub(crate) use finding::{Code, Remedy};
+pub(crate) use finding::Remedy;
 pub use finding::{Finding, Fix, Severity};
 pub use pair::Pair;
 pub(crate) use pair::describe_pairs;
@@ -26,6 +26,7 @@ pub(crate) use policy::Policy;
 pub use policy::{Expectation, Standing};
 pub(crate) use results::Results;
 pub use results::Verdict;
+pub(crate) use rules::Code;
 
 pub(crate) use sharing::Share;
 pub(crate) use workaround::NcclForecast;
@@ -120,7 +121,7 @@ impl Report {
         report.unknowns = summary::gaps(topology, &report);
 
         let case = rules::Case { topology, report: &report, expected };
-        let (mut findings, doubts) = (rules::findings(&case), rules::doubts(&case));
+        let (mut findings, doubts) = rules::judge(&case);
         causes::attribute(&case, &mut findings);
         findings.sort_by_key(Finding::precedence);
         let suspect = causes::usual_suspect(&case, &findings);

@@ -1,7 +1,7 @@
 //! The verdict of a report in sentences, and what it was asked to do and could not.
 
 use super::pair::common_gpu;
-use super::rules::driver;
+use super::rules::driver_failed;
 use super::{Code, Finding, Pair, Policy, Report, Results, Severity, Verdict, describe_pairs};
 use crate::answers::Unknown;
 use crate::snapshot::{Cause, Fact, RunKind, Trial};
@@ -192,7 +192,7 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
         const ASK_THE_FOLDER: &str = "NCCL failed with another node, and only `topo check FOLDER` can tell whose fault that was";
         unknowns.push(Unknown::gap(Unknown::NEEDS_THE_CLUSTER, ASK_THE_FOLDER));
     }
-    for (name, _) in driver::failures(topology) {
+    for (name, _) in driver_failed::failed_drivers(topology) {
         unknowns.push(Unknown::gap("driver", format!("{name} did not start")));
     }
     let errors = [topology.nvml().error(), topology.cuda().error()].into_iter().flatten();

@@ -1,175 +1,192 @@
-//! The findings. Each is a small pure rule over the graph and the verdicts.
+//! The rules. Each file has one finding's code, severity, tests, advice and explanation.
+//!
+//! To add a rule, copy a small file such as `mig_enabled.rs`, and name it in both lists below.
 
-pub(super) mod acs;
-mod claims;
-mod data;
-pub(super) mod driver;
-mod errors;
-mod expected;
-mod fabric;
-pub(super) mod iommu;
-mod jobs;
-mod mechanisms;
-mod nics;
-mod nvlink;
-mod pcie;
-mod presence;
-mod speed;
+mod acs_redirect;
+pub(super) mod acs_unknown;
+mod board_incomplete;
+pub(super) mod driver_failed;
+mod drivers_disagree;
+mod fabric_not_ready;
+mod fabric_split;
+mod fabric_unhealthy;
+mod false_peer_claim;
+mod flat_virtual_topology;
+mod gpu_faulty;
+mod gpu_hidden;
+mod gpu_lost;
+mod gpu_without_driver;
+pub(super) mod iommu_translating;
+mod kernel_reports;
+mod link_degraded;
+mod link_errors;
+mod mechanism_unavailable;
+mod mig_enabled;
+mod multicast_fails;
+mod narrow_hop;
+mod nccl_fails;
+mod network_fails;
+mod network_slow;
+mod nic_down;
+mod no_gpudirect_rdma;
+mod no_imex_channel;
+mod node_missing;
+mod not_as_expected;
+mod numa_unknown;
+mod nvlink_down;
+mod nvlink_without_peer_access;
+mod order_differs;
+mod p2p_broken;
+mod p2p_error;
+mod p2p_hang;
+mod p2p_mirror;
+mod rank_contradicts_label;
+mod rate_above_nominal;
+mod shared;
+mod slow_kernels;
+mod slow_pair;
+mod small_bar1;
+mod tcp_fallback;
+mod tight_limits;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Expectation, Finding, Pair, Report};
+use itertools::Itertools;
+
+use self::shared::*;
+use super::pair::common_gpu;
+use super::symptom::{Site, Sites, Symptom, damages, failures, how};
+use super::{
+    Control, Expectation, Finding, Pair, Remedy, Report, Results, Severity, Verdict, describe_pairs,
+};
 use crate::answers::Unknown;
-use crate::snapshot::{FunctionId, P2pStatus};
-use crate::topology::{Device, Route, Topology};
+use crate::answers::nccl::setting::{self, Switch};
+use crate::snapshot::*;
+use crate::topology::{Attach, Device, Floors, Hop, Node, Product, RdmaSupport, Route, Topology};
 use crate::util::words;
 
-/// What the rules look at.
-pub(super) struct Case<'a> {
+/// One kind of finding. `topo explain` prints its five texts.
+pub(crate) struct Rule {
+    /// Its stable name.
+    pub(crate) code: &'static str,
+    /// The severity of its findings, unless a test chooses another.
+    pub(crate) severity: Severity,
+    pub(crate) tests: &'static [Test],
+    /// One sentence, which is also its row in the manual.
+    pub(crate) summary: &'static str,
+    pub(crate) meaning: &'static str,
+    pub(crate) why: &'static str,
+    pub(crate) fix: &'static str,
+    pub(crate) without_root: &'static str,
+}
+
+/// One question that a rule asks of the evidence.
+pub(crate) enum Test {
+    /// Gives a finding about one host.
+    Host(fn(&Case<'_>) -> Option<Finding>),
+    /// Says what the rule could not see on that host.
+    Doubt(fn(&Case<'_>) -> Option<Unknown>),
+}
+
+macro_rules! rules {
+    ($($code:ident $module:ident,)*) => {
+        /// Names a rule. Findings of one severity are reported in this order.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub(crate) enum Code { $($code,)* }
+
+        impl Code {
+            pub(crate) const ALL: &[Self] = &[$(Self::$code,)*];
+
+            pub(crate) fn rule(self) -> &'static Rule {
+                match self { $(Self::$code => &$module::RULE,)* }
+            }
+        }
+    };
+}
+
+rules! {
+    P2pBroken p2p_broken,
+    P2pMirror p2p_mirror,
+    P2pHang p2p_hang,
+    P2pError p2p_error,
+    GpuFaulty gpu_faulty,
+    GpuLost gpu_lost,
+    FabricNotReady fabric_not_ready,
+    NvlinkWithoutPeerAccess nvlink_without_peer_access,
+    NotAsExpected not_as_expected,
+    NcclFails nccl_fails,
+    NodeMissing node_missing,
+    NetworkFails network_fails,
+    DriverFailed driver_failed,
+    AcsRedirect acs_redirect,
+    IommuTranslating iommu_translating,
+    FalsePeerClaim false_peer_claim,
+    NvlinkDown nvlink_down,
+    FabricUnhealthy fabric_unhealthy,
+    FabricSplit fabric_split,
+    NoImexChannel no_imex_channel,
+    MulticastFails multicast_fails,
+    BoardIncomplete board_incomplete,
+    KernelReports kernel_reports,
+    LinkErrors link_errors,
+    LinkDegraded link_degraded,
+    NarrowHop narrow_hop,
+    SlowPair slow_pair,
+    NetworkSlow network_slow,
+    TcpFallback tcp_fallback,
+    NicDown nic_down,
+    NoGpudirectRdma no_gpudirect_rdma,
+    DriversDisagree drivers_disagree,
+    RankContradictsLabel rank_contradicts_label,
+    NumaUnknown numa_unknown,
+    SmallBar1 small_bar1,
+    TightLimits tight_limits,
+    AcsUnknown acs_unknown,
+    FlatVirtualTopology flat_virtual_topology,
+    GpuWithoutDriver gpu_without_driver,
+    GpuHidden gpu_hidden,
+    OrderDiffers order_differs,
+    MigEnabled mig_enabled,
+    MechanismUnavailable mechanism_unavailable,
+    SlowKernels slow_kernels,
+    RateAboveNominal rate_above_nominal,
+}
+
+impl Code {
+    pub(crate) fn name(self) -> &'static str {
+        self.rule().code
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|code| code.name() == name)
+    }
+
+    /// Whether it is one of the ways in which the live test of a pair can fail.
+    pub(crate) fn is_of_the_live_test(self) -> bool {
+        matches!(self, Self::P2pBroken | Self::P2pMirror | Self::P2pHang | Self::P2pError)
+    }
+}
+
+/// What the rules know of one host.
+pub(crate) struct Case<'a> {
     pub(super) topology: &'a Topology<'a>,
     /// It has its verdicts, but no findings yet.
     pub(super) report: &'a Report,
     pub(super) expected: &'a Expectation,
 }
 
-const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
-    data::broken,
-    data::mirror,
-    data::hang,
-    data::error,
-    data::faulty_gpu,
-    mechanisms::unavailable,
-    presence::lost,
-    fabric::not_ready,
-    claims::over_nvlink,
-    expected::differs,
-    jobs::nccl_fails,
-    driver::failed,
-    acs::on_switches,
-    acs::on_root_ports,
-    acs::on_direct_paths,
-    iommu::translating,
-    claims::false_claim,
-    nvlink::down,
-    fabric::unhealthy,
-    fabric::split,
-    fabric::multicast_fails,
-    errors::in_kernel_log,
-    errors::nonfatal,
-    errors::on_links,
-    errors::in_old_counts,
-    pcie::degraded,
-    nvlink::slow,
-    pcie::narrow_hop,
-    speed::slow,
-    nics::down,
-    nics::without_gpudirect,
-    presence::board_incomplete,
-    claims::disagreement,
-    claims::between_models,
-    claims::rank,
-    presence::numa_unknown,
-    iommu::small_bar1,
-    jobs::tight_limits,
-    acs::unknown,
-    presence::flat_vm,
-    presence::without_driver,
-    presence::hidden,
-    claims::order,
-    presence::mig,
-    speed::slow_kernels,
-    speed::above_nominal,
-];
-
-/// What keeps a rule from seeing. A finding about one device leaves the doubt about another.
-const DOUBTS: &[fn(&Case<'_>) -> Option<Unknown>] = &[
-    jobs::unknown_errors,
-    claims::in_doubt,
-    expected::in_doubt,
-    acs::in_doubt,
-    iommu::in_doubt,
-    nvlink::may_be_cut_off,
-    nvlink::in_doubt,
-    errors::log_in_doubt,
-    errors::other_xids,
-    pcie::in_doubt,
-    speed::runs_differ,
-    fabric::multicast_in_doubt,
-    jobs::nccl_in_doubt,
-];
-
-pub(super) fn findings(case: &Case<'_>) -> Vec<Finding> {
-    RULES.iter().filter_map(|rule| rule(case)).chain(jobs::quoted(case)).collect()
+fn tests() -> impl Iterator<Item = &'static Test> {
+    Code::ALL.iter().flat_map(|code| code.rule().tests)
 }
 
-pub(super) fn doubts(case: &Case<'_>) -> Vec<Unknown> {
-    DOUBTS.iter().filter_map(|doubt| doubt(case)).collect()
-}
-
-impl<'a> Case<'a> {
-    /// The GPUs that are being checked.
-    fn gpus(&self) -> impl Iterator<Item = &'a Device> + use<'a> {
-        self.report.controls.iter().map(|control| &*control.gpu)
+/// Applies every rule to one host.
+pub(super) fn judge(case: &Case<'_>) -> (Vec<Finding>, Vec<Unknown>) {
+    let (mut findings, mut doubts) = (quoted(case), Vec::from_iter(unknown_errors(case)));
+    for test in tests() {
+        match test {
+            Test::Host(find) => findings.extend(find(case)),
+            Test::Doubt(doubt) => doubts.extend(doubt(case)),
+        }
     }
-
-    /// The pairs whose peer traffic goes over PCIe, and their routes.
-    pub(super) fn pcie_pairs(&self) -> impl Iterator<Item = (&'a Pair, Route<'a>)> + use<'a> {
-        let topology = self.topology;
-        let pairs =
-            self.report.pairs().iter().filter(|pair| !pair.is_nvlink() && !is_refused(pair));
-        let pairs = pairs.filter(|pair| {
-            !topology.is_for_a_guest(pair.from().id) && !topology.is_for_a_guest(pair.to().id)
-        });
-        let answering = pairs.filter(|pair| topology.labels(pair.from(), pair.to()).is_some());
-        answering.filter_map(|pair| Some((pair, topology.route_with_gaps(pair.from(), pair.to())?)))
-    }
-
-    /// Whether some GPU is given to a guest, so that the machine needs its ACS and its IOMMU.
-    fn hosts_guests(&self) -> bool {
-        self.topology.gpus_on_bus().any(|id| self.topology.is_for_a_guest(id))
-    }
-
-    /// `GPU3 (0000:41:00.0)`, or the address alone.
-    fn name_with_address(&self, id: FunctionId) -> String {
-        let name = self.name(&[id].into());
-        if name == id.to_string() { name } else { format!("{name} ({id})") }
-    }
-
-    /// Functions in few words: GPUs and NICs by name, and others by address.
-    pub(super) fn name(&self, ids: &BTreeSet<FunctionId>) -> String {
-        let devices = self.topology.gpus().iter().chain(self.topology.nics());
-        let devices: Vec<&Device> = devices.filter(|device| ids.contains(&device.id)).collect();
-        let others = ids.iter().filter(|&&id| devices.iter().all(|device| device.id != id));
-        words::some(Device::titles(&devices).into_iter().chain(others.map(ToString::to_string)), 6)
-    }
-}
-
-/// Whether a pair is known to lack peer access. CUDA's word counts, or else NVML's.
-fn is_refused(pair: &Pair) -> bool {
-    pair.claim.known().map_or_else(|| is_refused_by_nvml(pair), |claim| !claim.access)
-}
-
-fn is_refused_by_nvml(pair: &Pair) -> bool {
-    pair.status.get().is_some_and(P2pStatus::is_refusal)
-}
-
-/// `GPU0-3 and mlx5_0`.
-fn names(devices: &[&Device]) -> String {
-    words::some(Device::titles(devices), 6)
-}
-
-/// A list, unless it is empty. Rules start with it, and stop there if all is well.
-fn non_empty<T>(items: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
-    Some(Vec::from_iter(items)).filter(|items| !items.is_empty())
-}
-
-/// At most a screenful of evidence.
-fn abridged(lines: impl IntoIterator<Item = String>) -> Vec<String> {
-    const MOST: usize = 8;
-    let mut lines = Vec::from_iter(lines);
-    if lines.len() > MOST + 1 {
-        let more = lines.drain(MOST..).count();
-        lines.push(format!("And {more} more."));
-    }
-    lines
+    (findings, doubts)
 }

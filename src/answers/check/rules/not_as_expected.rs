@@ -1,16 +1,23 @@
-//! The machine against what its owner says that it should have.
+//! The rule `not-as-expected`.
 
-use itertools::Itertools;
+use super::*;
 
-use super::nvlink::links_up;
-use super::{Case, names, non_empty};
-use crate::answers::Unknown;
-use crate::answers::check::{Code, Finding, Remedy, Severity};
-use crate::snapshot::Link;
-use crate::topology::{Device, Topology};
-use crate::util::words;
+pub(super) const RULE: Rule = Rule {
+    code: "not-as-expected",
+    severity: Severity::Fault,
+    tests: &[Test::Host(differs), Test::Doubt(in_doubt)],
+    summary: "The machine does not have what `--expect` says that it should have.",
+    meaning: "A count differs from the one that you gave, such as `--expect gpus=8`. If topo \
+        cannot read a count, it gives status 3 instead.",
+    why: "A GPU or NIC that has left the bus leaves no other trace, so only you can know that it \
+        is missing.",
+    fix: "Compare `lspci` with the list of what was installed, and read the drivers' messages in \
+        `dmesg`. Power the machine off and on before you have it serviced.",
+    without_root: "In a container or a Slurm job, make sure that you were given all the devices \
+        that you expect.",
+};
 
-pub(super) fn differs(case: &Case<'_>) -> Option<Finding> {
+fn differs(case: &Case<'_>) -> Option<Finding> {
     let (topology, expected) = (case.topology, case.expected);
     let (mut differences, mut concerned) = (Vec::new(), Vec::new());
     let gpus = topology.gpus().iter().filter(|gpu| topology.is_running(gpu)).count();
@@ -51,7 +58,7 @@ pub(super) fn differs(case: &Case<'_>) -> Option<Finding> {
     }
     let summary =
         format!("The machine is not as expected: it has {}.", non_empty(differences)?.join("; "));
-    let finding = Finding::new(Code::NotAsExpected, Severity::Fault, summary)
+    let finding = Finding::new(Code::NotAsExpected, summary)
         .on(concerned)
         .advise(Remedy::Next, "See what the bus shows, and what the drivers logged:")
         .run("lspci -d 10de:; lspci -d 15b3:; sudo dmesg | grep -E 'NVRM|mlx5'");
@@ -70,7 +77,7 @@ fn links_above(topology: &Topology<'_>, gpu: &Device) -> Vec<Link> {
     hops.filter_map(|hop| hop.at_work().or(hop.link())).collect()
 }
 
-pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
+fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
     let mut open = Vec::new();
     if case.expected.nics.is_some() && !case.topology.knows_nics() {
         open.push("NICs");

@@ -1,13 +1,24 @@
-//! A driver that is installed, has GPUs, and does not start.
+//! The rule `driver-failed`.
 
-use super::{Case, names, non_empty};
-use crate::answers::check::{Code, Finding, Remedy, Severity};
-use crate::snapshot::{Cause, ReadError};
-use crate::topology::Topology;
-use crate::util::words;
+use super::*;
+
+pub(super) const RULE: Rule = Rule {
+    code: "driver-failed",
+    severity: Severity::Warning,
+    tests: &[Test::Host(failed)],
+    summary: "NVML or CUDA is installed, but does not start.",
+    meaning: "The report gives the error code and what it means. Nothing could be checked through \
+        that driver, so the exit status is 3.",
+    why: "No job can use the GPUs.",
+    fix: "The usual cause is an update of the driver without a reboot, so reboot first. The \
+        report has the fix for each other error code.",
+    without_root: "In a container, remove any driver libraries that the image brings. Take CUDA's \
+        `stubs` and `compat` folders out of LD_LIBRARY_PATH.",
+};
 
 const REBOOT: &str = "Reboot, so that the kernel module is the one that is installed. In a container, \
     remove any driver libraries that the image brings.";
+
 const LOG: &str = "Find the cause in the kernel's log, and reboot if a GPU failed to start.";
 
 /// What a failure means, and what to do about it. The two drivers number their results apart.
@@ -61,9 +72,7 @@ fn meaning(driver: &str, error: &ReadError) -> (&'static str, &'static str) {
 }
 
 /// Each driver that failed. A fabric that is not ready has its own finding.
-pub(in crate::answers::check) fn failures<'a>(
-    topology: &Topology<'a>,
-) -> Vec<(&'static str, &'a ReadError)> {
+pub(crate) fn failed_drivers<'a>(topology: &Topology<'a>) -> Vec<(&'static str, &'a ReadError)> {
     let is_bound = topology.has_driver();
     let errors = [("NVML", topology.nvml().error()), ("CUDA", topology.cuda().error())];
     let errors = errors.into_iter().filter_map(|(driver, error)| Some((driver, error?)));
@@ -74,12 +83,12 @@ pub(in crate::answers::check) fn failures<'a>(
         .collect()
 }
 
-pub(super) fn failed(case: &Case<'_>) -> Option<Finding> {
-    let failures = non_empty(failures(case.topology))?;
+fn failed(case: &Case<'_>) -> Option<Finding> {
+    let failures = non_empty(failed_drivers(case.topology))?;
     let gpus: Vec<_> = case.gpus().collect();
     let drivers = words::list(failures.iter().map(|(driver, _)| driver));
     let summary = format!("{drivers} did not start, so {} could not be checked.", names(&gpus));
-    let mut finding = Finding::new(Code::DriverFailed, Severity::Warning, summary).on(gpus);
+    let mut finding = Finding::new(Code::DriverFailed, summary).on(gpus);
     for (driver, error) in failures {
         let (meaning, advice) = meaning(driver, error);
         finding.evidence.push(format!("{}. {meaning}", error.reason).trim_end().into());

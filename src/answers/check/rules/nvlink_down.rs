@@ -1,18 +1,30 @@
-//! NVLinks that are down. What is due is known from the product, the driver and a GPU's siblings.
+//! The rule `nvlink-down`.
 
-use itertools::Itertools;
+use super::*;
 
-use super::{Case, abridged, names, non_empty};
-use crate::answers::Unknown;
-use crate::answers::check::{Code, Finding, Remedy, Severity};
-use crate::snapshot::{FunctionId, IdSet};
-use crate::topology::{Attach, Device, Product};
+pub(super) const RULE: Rule = Rule {
+    code: "nvlink-down",
+    severity: Severity::Warning,
+    tests: &[Test::Host(down), Test::Doubt(may_be_cut_off), Test::Doubt(in_doubt)],
+    summary: "A GPU has fewer NVLinks up than it should have.",
+    meaning: "topo knows the right number from the product, from the driver and from the other \
+        GPUs. It is a fault if a GPU on an SXM board has no link up. Sleeping links, a card \
+        without a bridge, a single GPU and MIG do not count.",
+    why: "The slowest GPU sets the speed of every collective, and a link that has failed once \
+        often fails again.",
+    fix: "Power the machine off and on, so that the links train again. If they stay down, reseat \
+        the NVLink bridge or have the board serviced.",
+    without_root: "Leave the GPU out of the job; `topo pick N` does that. If you rent the \
+        machine, ask for another one.",
+};
 
 /// The links of a V100. It and the P100 are the modules that are also put on adapter cards, and
 /// whose boards clouds divide among guests.
 const V100_LINKS: u32 = 6;
+
 /// The GPUs of a DGX-1 board, the largest that are linked directly.
 const CUBE_MESH_GPUS: usize = 8;
+
 /// The fewest GPUs that a board of modules has. Adapter cards come one or two to a machine.
 const SMALLEST_BOARD: usize = 4;
 
@@ -37,7 +49,7 @@ struct Short<'a> {
     inactive: IdSet,
 }
 
-pub(super) fn down(case: &Case<'_>) -> Option<Finding> {
+fn down(case: &Case<'_>) -> Option<Finding> {
     let short = non_empty(case.gpus().filter_map(|gpu| shortfall(case, gpu)))?;
     let gpus = short.iter().map(|short| short.gpu).collect_vec();
     let mut evidence = Vec::new();
@@ -61,13 +73,17 @@ pub(super) fn down(case: &Case<'_>) -> Option<Finding> {
     let is_fault = short.iter().any(|short| is_cut_off(case, short) == Some(true));
     let severity = if is_fault { Severity::Fault } else { Severity::Warning };
     let summary = format!("NVLinks are down on {}.", names(&gpus));
-    let finding = on_links_of(case, &gpus, Finding::new(Code::NvlinkDown, severity, summary))
-        .because(abridged(evidence))
-        .advise(Remedy::Lasting, cure(case, &short))
-        .advise(Remedy::First, "Save the links' state and errors, which a reset erases:")
-        .run(format!(
-            "nvidia-smi nvlink --status -i {first}; nvidia-smi nvlink --errorcounters -i {first}"
-        ));
+    let finding = on_links_of(
+        case,
+        &gpus,
+        Finding::new(Code::NvlinkDown, summary).with_severity(severity),
+    )
+    .because(abridged(evidence))
+    .advise(Remedy::Lasting, cure(case, &short))
+    .advise(Remedy::First, "Save the links' state and errors, which a reset erases:")
+    .run(format!(
+        "nvidia-smi nvlink --status -i {first}; nvidia-smi nvlink --errorcounters -i {first}"
+    ));
     Some(finding)
 }
 
@@ -87,7 +103,7 @@ fn is_cut_off(case: &Case<'_>, short: &Short<'_>) -> Option<bool> {
     (predates_mig || topology.mig(short.gpu).is_settled()).then_some(true)
 }
 
-pub(super) fn may_be_cut_off(case: &Case<'_>) -> Option<Unknown> {
+fn may_be_cut_off(case: &Case<'_>) -> Option<Unknown> {
     let short = case.gpus().filter_map(|gpu| shortfall(case, gpu));
     let open = short.filter(|short| is_cut_off(case, short).is_none()).map(|short| short.gpu);
     let text = format!(
@@ -100,7 +116,7 @@ pub(super) fn may_be_cut_off(case: &Case<'_>) -> Option<Unknown> {
 
 /// The links that a board's GPU lacks may have been excused by a guess: that the GPUs at their far
 /// ends are not this machine's.
-pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
+fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
     let is_excused = |gpu: &&Device| {
         let Some((product, up)) = case.topology.product(gpu).zip(links_up(case, gpu)) else {
             return false;
@@ -115,49 +131,6 @@ pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
         "whether the inactive NVLinks of {gpus} are down, or lead to GPUs that this machine was not given"
     );
     Some(Unknown::limit("nvlink", text))
-}
-
-/// Links that are up, at a rate far under the product's or that of another GPU of the model.
-pub(super) fn slow(case: &Case<'_>) -> Option<Finding> {
-    const SHARE: f64 = 0.85;
-    const RETRAIN: &str = "Drain the machine and power it off and on, so that the links train again. \
-        If they stay slow, have the board or the bridge serviced.";
-
-    let topology = case.topology;
-    let rate = |gpu: &Device| {
-        let rate = topology.nvlink_mb_per_s(gpu).filter(|&rate| rate > 0);
-        rate.filter(|_| links_up(case, gpu) > Some(0))
-    };
-    let (mut gpus, mut evidence) = (Vec::new(), Vec::new());
-    for gpu in case.gpus() {
-        let equals = topology.gpus().iter().filter(|other| other.description == gpu.description);
-        let in_gb = |mb_per_s: u32| f64::from(mb_per_s) / 1e3;
-        let Some(own) = rate(gpu).map(in_gb) else { continue };
-        let best = equals.filter_map(rate).max().map_or(own, in_gb);
-        let reference = match topology.product(gpu) {
-            _ if own < SHARE * best => format!("another of its model has {best}"),
-            Some(Product { name, link_gb_per_s: Some(due), .. }) if own < SHARE * due => {
-                format!("a healthy {name} has {due}")
-            }
-            _ => continue,
-        };
-        gpus.push(gpu);
-        evidence.push(format!("{gpu}: {own} GB/s a link, where {reference}."));
-    }
-    let gpus = non_empty(gpus)?;
-    let summary = format!("NVLinks of {} trained too low.", names(&gpus));
-    let finding = Finding::new(Code::LinkDegraded, Severity::Warning, summary);
-    Some(
-        on_links_of(case, &gpus, finding)
-            .because(abridged(evidence))
-            .advise(Remedy::Lasting, RETRAIN),
-    )
-}
-
-fn on_links_of(case: &Case<'_>, gpus: &[&Device], finding: Finding) -> Finding {
-    let pairs = case.report.pairs().iter().filter(|pair| pair.is_nvlink());
-    let pairs = pairs.filter(|pair| gpus.contains(&pair.from()) || gpus.contains(&pair.to()));
-    finding.on_pairs(pairs).blaming(gpus.iter().map(|gpu| gpu.id))
 }
 
 fn cure(case: &Case<'_>, short: &[Short<'_>]) -> &'static str {
@@ -189,14 +162,6 @@ fn cure(case: &Case<'_>, short: &[Short<'_>]) -> &'static str {
              down, have the board serviced."
         }
     }
-}
-
-/// How many links a GPU has up. MIG shows them all as down, and a lost GPU has its own finding.
-pub(super) fn links_up(case: &Case<'_>, device: &Device) -> Option<u32> {
-    let topology = case.topology;
-    topology
-        .nvlinks_up(device)
-        .filter(|_| !topology.is_unresponsive(device) && !topology.is_in_mig(device))
 }
 
 fn shortfall<'a>(case: &Case<'a>, device: &'a Device) -> Option<Short<'a>> {

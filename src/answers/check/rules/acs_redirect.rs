@@ -1,19 +1,28 @@
-//! ACS: it isolates devices by sending their traffic up to the CPU, which may reject it.
+//! The rule `acs-redirect`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use super::*;
 
-use itertools::Itertools;
+pub(super) const RULE: Rule = Rule {
+    code: "acs-redirect",
+    severity: Severity::Warning,
+    tests: &[Test::Host(on_switches), Test::Host(on_root_ports), Test::Host(on_direct_paths)],
+    summary: "ACS sends the traffic between two devices up to the CPU.",
+    meaning: "Access Control Services (ACS) is a PCIe feature that isolates devices. One of its \
+        redirect bits (0x04, 0x08 or 0x20) is set on a port where a GPU's route should turn. On a \
+        root port this is usual, and only a note unless the pair fails. It is also a note towards \
+        a NIC with bit 0x40, which ConnectX-8 needs.",
+    why: "The transfer is slower, and the CPU may reject it. A rejected read returns 0xffffffff \
+        without an error, so NCCL hangs.",
+    fix: "Turn ACS off in the firmware, or use the `setpci` command or the kernel option in the \
+        report. Keep ACS on if the machine gives its GPUs to virtual machines, which need the \
+        isolation.",
+    without_root: "Set the variable that the report gives as the workaround, and send the report \
+        to the operator.",
+};
 
-use super::{Case, non_empty};
-use crate::answers::Unknown;
-use crate::answers::check::{Code, Finding, Pair, Remedy, Severity};
-use crate::snapshot::{Acs, Cause, FunctionId};
-use crate::topology::{Device, Hop, Node, Route};
-use crate::util::words;
+pub(crate) const COST: &str = "It weakens isolation between devices, which a host of VMs needs";
 
-pub(super) const COST: &str = "It weakens isolation between devices, which a host of VMs needs";
-
-pub(super) const KEEP: &str = "This host gives GPUs to guests, so leave that on. Run the jobs that \
+pub(crate) const KEEP: &str = "This host gives GPUs to guests, so leave that on. Run the jobs that \
     need peer access on another machine.";
 
 /// Where ACS redirects peer traffic, and whose.
@@ -59,7 +68,8 @@ impl<'a> Redirect<'a> {
         }
         let controls = self.ports.values().map(|acs| acs.control).sorted().dedup().join(" or ");
         let ports = self.ports.keys().join(" ");
-        let mut finding = Finding::new(Code::AcsRedirect, severity, summary)
+        let mut finding = Finding::new(Code::AcsRedirect, summary)
+            .with_severity(severity)
             .because([format!("The ACS control word is {controls} at {ports}.")])
             .on(self.others)
             .on_pairs(self.pairs)
@@ -101,7 +111,7 @@ fn is_host_bridge(turn: Node) -> bool {
     matches!(turn, Node::HostBridge(_))
 }
 
-pub(super) fn on_switches(case: &Case<'_>) -> Option<Finding> {
+fn on_switches(case: &Case<'_>) -> Option<Finding> {
     let mut redirect = Redirect::default();
     redirect.add_pairs(case, is_switch);
     redirect.add_nics(case, is_switch, |acs| !acs.passes_translated());
@@ -114,7 +124,7 @@ pub(super) fn on_switches(case: &Case<'_>) -> Option<Finding> {
 }
 
 /// NVIDIA's `rdma_topo` sets the redirect bits together with direct translated, on purpose.
-pub(super) fn on_direct_paths(case: &Case<'_>) -> Option<Finding> {
+fn on_direct_paths(case: &Case<'_>) -> Option<Finding> {
     let mut redirect = Redirect::default();
     redirect.add_nics(case, is_switch, Acs::passes_translated);
     let summary = format!(
@@ -126,7 +136,7 @@ pub(super) fn on_direct_paths(case: &Case<'_>) -> Option<Finding> {
 }
 
 /// Root ports have ACS on in most healthy machines, and their traffic is at the CPU anyway.
-pub(super) fn on_root_ports(case: &Case<'_>) -> Option<Finding> {
+fn on_root_ports(case: &Case<'_>) -> Option<Finding> {
     let mut redirect = Redirect::default();
     redirect.add_pairs(case, is_host_bridge);
     redirect.add_nics(case, is_host_bridge, |_| true);
@@ -138,35 +148,4 @@ pub(super) fn on_root_ports(case: &Case<'_>) -> Option<Finding> {
     };
     let summary = format!("ACS on {ports} makes the CPU vet the traffic of PHB pairs.{remark}");
     redirect.finding(case, severity, summary)
-}
-
-fn hops<'a>(case: &Case<'a>) -> impl Iterator<Item = Hop<'a>> {
-    let devices = case.gpus().chain(case.topology.nics());
-    devices.flat_map(|device| case.topology.hops_above(device.id))
-}
-
-/// Whether ACS was read on every port above the GPUs and NICs.
-pub(in crate::answers::check) fn was_read(case: &Case<'_>) -> bool {
-    hops(case).all(|hop| hop.acs().is_settled() && hop.lower_is_placed())
-}
-
-pub(super) fn unknown(case: &Case<'_>) -> Option<Finding> {
-    let unread = non_empty(hops(case).filter(|hop| hop.acs().error().is_some()))?;
-    let ports: BTreeSet<FunctionId> = unread.iter().filter_map(|hop| hop.port).collect();
-    let summary = format!(
-        "ACS could not be read on {}, so it may be redirecting.",
-        words::count(ports.len(), "port")
-    );
-    let mut finding = Finding::new(Code::AcsUnknown, Severity::Note, summary);
-    if unread.iter().any(|hop| hop.acs().failed_with(Cause::Permission)) {
-        finding = finding
-            .advise(Remedy::Next, "Check again as root; in a container, with CAP_SYS_ADMIN.");
-    }
-    Some(finding.at(ports))
-}
-
-/// Where reading it failed, `acs-unknown` says so.
-pub(super) fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
-    let unread = !was_read(case) && hops(case).all(|hop| hop.acs().error().is_none());
-    unread.then(|| Unknown::limit("acs", "whether ACS redirects peer traffic"))
 }

@@ -1,15 +1,23 @@
-//! What stops a job on sound hardware.
+//! The rule `nccl-fails`.
 
-use itertools::Itertools;
+use super::*;
 
-use super::{Case, non_empty};
-use crate::answers::Unknown;
-use crate::answers::check::{Code, Finding, Remedy, Severity};
-use crate::answers::nccl::setting::{self, Switch};
-use crate::snapshot::{Ending, Fact, Failure, Line, Message, NcclSetting, Rank, Run, RunKind};
-use crate::util::words;
+pub(super) const RULE: Rule = Rule {
+    code: "nccl-fails",
+    severity: Severity::Fault,
+    tests: &[Test::Host(nccl_fails), Test::Doubt(nccl_in_doubt)],
+    summary: "NCCL fails, hangs or gives wrong results.",
+    meaning: "NCCL failed in `topo check --nccl`, or a log has one of NCCL's known errors. The \
+        report quotes the message and gives its usual cause.",
+    why: "A job with the same library and the same variables fails in the same way, even if the \
+        hardware is healthy.",
+    fix: "Follow the fix in the report. `topo check --nccl` also searches for a variable under \
+        which NCCL passes, and says what that variable costs.",
+    without_root: "Most workarounds are environment variables, and another release of NCCL can be \
+        installed with pip. Neither needs root.",
+};
 
-pub(super) fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
+fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
     let test = case.report.nccl_test.known()?;
     let (first, later) = test.runs.split_first()?;
     let failed = first.foremost().collect_vec();
@@ -33,7 +41,7 @@ pub(super) fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
     let cause = known.map(|message| format!(" {}", message.cause)).unwrap_or_default();
     let step = failed[0].step.map(|step| format!(" in its {step}")).unwrap_or_default();
     let summary = format!("NCCL fails{step}: {how}.{who}{cause}");
-    let mut finding = Finding::new(Code::NcclFails, Severity::Fault, summary)
+    let mut finding = Finding::new(Code::NcclFails, summary)
         .blaming(blamed.iter().filter_map(|rank| rank.gpu))
         .because([format!("The library is {}.", test.library)])
         .because(first.said().map(|line| format!("It says: {}", line.text)));
@@ -95,51 +103,7 @@ fn with_setting(case: &Case<'_>, finding: Finding, setting: &NcclSetting) -> Fin
     finding.run_in_job(setting::command(setting), case.report.nccl.breaks_vllm)
 }
 
-/// The lines that a text holds, each with its row in the table of known messages.
-fn quotes<'a>(case: &Case<'a>) -> impl Iterator<Item = (&'a Line, Option<&'static Message>)> {
-    let logs = case.topology.runs().iter().filter(|run| run.kind == RunKind::Log);
-    logs.flat_map(Run::said).map(|line| (line, Message::of(&line.text)))
-}
-
-/// Each known message of a text is a failure that its owner has seen.
-pub(super) fn quoted(case: &Case<'_>) -> Vec<Finding> {
-    let known = quotes(case).filter_map(|(line, message)| Some((line, message?)));
-    let finding = |(line, message): (&Line, &Message)| {
-        let code = Code::named(message.code?)?;
-        let severity = if code == Code::DriverFailed { Severity::Warning } else { Severity::Fault };
-        let finding = Finding::new(code, severity, message.cause)
-            .because([format!("The text has: {}", line.text)])
-            .advise(Remedy::Lasting, message.fix);
-        let setting = setting::with(&NcclSetting::new(), message.setting);
-        // The text does not say that the job has only one node.
-        if setting.is_empty() || Switch::among(&setting).any(|switch| switch.real_fix.is_some()) {
-            return Some(finding);
-        }
-        let costs = Switch::among(&setting).map(|switch| format!(" {}", switch.cost)).join("");
-        let text = format!("Until then, this setting should help.{costs}");
-        Some(finding.advise(Remedy::Workaround, text).run(setting::command(&setting)))
-    };
-    known.unique_by(|(_, message)| message.words).filter_map(finding).collect()
-}
-
-/// An error that no rule explains keeps the machine from being cleared. Beside a known one, it is
-/// most likely a consequence.
-pub(super) fn unknown_errors(case: &Case<'_>) -> Option<Unknown> {
-    let code = |message: Option<&Message>| message?.code;
-    if let Some(code) = quotes(case).find_map(|(_, message)| code(message)) {
-        let is_driver = Code::named(code) == Some(Code::DriverFailed);
-        return is_driver.then(|| Unknown::gap("driver", "the driver did not start"));
-    }
-    let lines = quotes(case).filter(|(_, message)| message.is_none_or(|known| !known.is_harmless));
-    let lines = lines.map(|(line, _)| &line.text).sorted_by_key(|text| text.contains("Traceback"));
-    let quoted = words::some(non_empty(lines)?.iter().map(|text| format!("\"{text}\"")), 3);
-    Some(Unknown::gap(
-        "unknown-error",
-        format!("the text has an error that topo does not know: {quoted}"),
-    ))
-}
-
-pub(super) fn nccl_in_doubt(case: &Case<'_>) -> Option<Unknown> {
+fn nccl_in_doubt(case: &Case<'_>) -> Option<Unknown> {
     let why = match &case.report.nccl_test {
         Fact::Unreadable(error) => &error.reason,
         test => match test.known()?.runs.first()?.ending() {
@@ -148,29 +112,4 @@ pub(super) fn nccl_in_doubt(case: &Case<'_>) -> Option<Unknown> {
         },
     };
     Some(Unknown::gap("nccl", format!("NCCL could not be tested: {why}")))
-}
-
-pub(super) fn tight_limits(case: &Case<'_>) -> Option<Finding> {
-    /// What NCCL's manual has a container started with.
-    const AMPLE_MIB: u64 = 1024;
-    const RAISE: &str = "Raise that for the job. In Docker:";
-
-    let (topology, nccl) = (case.topology, case.topology.nccl());
-    let mut tight = Vec::new();
-    if let Some(mib) = nccl.shm_mib.get().filter(|&mib| mib < AMPLE_MIB && case.gpus().count() > 1)
-    {
-        tight.push((format!("/dev/shm has {mib} MiB"), "--shm-size=1g"));
-    }
-    if let Some(kib) = nccl.locked_kib.get().filter(|&kib| kib >> 10 < AMPLE_MIB)
-        && topology.nics().any(|nic| topology.is_up(nic))
-    {
-        tight.push((
-            format!("a process may lock {kib} KiB for its RDMA NICs"),
-            "--ulimit memlock=-1",
-        ));
-    }
-    let (facts, options): (Vec<String>, Vec<&str>) = non_empty(tight)?.into_iter().unzip();
-    let summary = format!("NCCL may need more than it would get here: {}.", words::list(facts));
-    let finding = Finding::new(Code::TightLimits, Severity::Note, summary);
-    Some(finding.advise(Remedy::Lasting, RAISE).run(options.join(" ")))
 }

@@ -1,0 +1,84 @@
+//! The rule `drivers-disagree`.
+
+use super::*;
+
+pub(super) const RULE: Rule = Rule {
+    code: "drivers-disagree",
+    severity: Severity::Warning,
+    tests: &[Test::Host(disagreement), Test::Host(between_models)],
+    summary: "NVML and CUDA give different answers about peer access.",
+    meaning: "One claims peer access and the other does not, or it is claimed in one direction \
+        only. CUDA always declines between two different models, which is only a note.",
+    why: "Programs that ask different drivers choose different routes, and can then wait for each \
+        other for ever.",
+    fix: "Make sure that libcuda, NVML and the kernel module have the same version.",
+    without_root: "In a container, remove any libcuda that the image brings. Otherwise set the \
+        variable that the report gives as the workaround.",
+};
+
+const ONE_VERSION: &str = "Make sure that libcuda, NVML and the kernel module are of one version; a \
+    container can bring its own libcuda.";
+
+fn disagreement(case: &Case<'_>) -> Option<Finding> {
+    let pairs = || {
+        case.report.pairs().iter().filter(|pair| {
+            !case.topology.is_in_mig(pair.from()) && !case.topology.is_in_mig(pair.to())
+        })
+    };
+    let nvml = |pair: &Pair| {
+        pair.status.get().filter(|&s| s != P2pStatus::Unknown).map(|s| s == P2pStatus::Ok)
+    };
+    let is_tied = !case.topology.may_mistake_routes();
+    let cuda = |pair: &Pair| pair.claim.get().filter(|_| is_tied).map(|claim| claim.access);
+    let answer = |pair: &Pair| cuda(pair).or(nvml(pair));
+    let refused = pairs().filter(|pair| answer(pair) == Some(false));
+    let refused: BTreeSet<(usize, usize)> =
+        refused.map(|pair| (pair.from().number, pair.to().number)).collect();
+
+    let mut kinds: BTreeMap<&str, Vec<&Pair>> = BTreeMap::new();
+    for pair in pairs() {
+        let kind = match (nvml(pair), cuda(pair)) {
+            _ if is_between_models(pair) => continue,
+            (Some(true), Some(false)) => "NVML claims access and CUDA does not",
+            (Some(false), Some(true)) => "CUDA claims access and NVML does not",
+            _ if answer(pair) == Some(true)
+                && refused.contains(&(pair.to().number, pair.from().number)) =>
+            {
+                "Access is claimed in this direction only"
+            }
+            _ => continue,
+        };
+        kinds.entry(kind).or_default().push(pair);
+    }
+    let evidence = non_empty(
+        kinds
+            .iter()
+            .map(|(kind, pairs)| format!("{kind}: {}.", describe_pairs(pairs.iter().copied()))),
+    )?;
+    let pairs: Vec<&Pair> = kinds.into_values().flatten().collect();
+    let summary = format!(
+        "The driver contradicts itself about peer access: {}.",
+        describe_pairs(pairs.iter().copied())
+    );
+    let finding = Finding::new(Code::DriversDisagree, summary)
+        .on_pairs(pairs)
+        .because(evidence)
+        .advise(Remedy::Lasting, ONE_VERSION);
+    Some(finding.or_avoid_peer_access())
+}
+
+/// CUDA declines between two models, whatever NVML says of the way between them.
+fn is_between_models(pair: &Pair) -> bool {
+    pair.from().description() != pair.to().description()
+        && pair.status.get() == Some(P2pStatus::Ok)
+        && pair.is_refused()
+}
+
+fn between_models(case: &Case<'_>) -> Option<Finding> {
+    let pairs = non_empty(case.report.pairs().iter().filter(|pair| is_between_models(pair)))?;
+    let summary = format!(
+        "CUDA declines peer access between different models, though NVML claims it: {}.",
+        describe_pairs(pairs.iter().copied())
+    );
+    Some(Finding::new(Code::DriversDisagree, summary).with_severity(Severity::Note).on_pairs(pairs))
+}

@@ -1,0 +1,90 @@
+//! The rule `gpu-hidden`.
+
+use super::*;
+
+pub(super) const RULE: Rule = Rule {
+    code: "gpu-hidden",
+    severity: Severity::Note,
+    tests: &[Test::Host(hidden)],
+    summary: "A GPU is on the bus, but NVML or CUDA does not list it.",
+    meaning: "That is normal in a container or a Slurm job that was given only some GPUs. It is a \
+        warning if the GPU's device file is usable, or if the kernel's log says that it failed to \
+        start.",
+    why: "A GPU that failed to start looks the same as one that is hidden on purpose.",
+    fix: "Use `--expect gpus=N` to make a missing GPU a fault. `sudo dmesg | grep NVRM` shows why \
+        a GPU failed to start.",
+    without_root: "Check CUDA_VISIBLE_DEVICES, and how many GPUs your container or job asked \
+        for.",
+};
+
+fn hidden(case: &Case<'_>) -> Option<Finding> {
+    let topology = case.topology;
+    let is_unlisted = |&id: &FunctionId| match topology.gpus().iter().find(|gpu| gpu.id == id) {
+        Some(gpu) => topology.failed_to_start(gpu),
+        None => topology.has_nvidia_driver(id),
+    };
+    let unlisted = topology.gpus_on_bus().filter(is_unlisted).collect_vec();
+    let is_hidden_from_cuda = |gpu: &&Device| {
+        let unseen = topology.cuda().known().is_some()
+            && gpu.bus_id().is_some()
+            && topology.cuda_ordinal(gpu).is_none();
+        unseen
+            && !topology.is_for_a_guest(gpu.id)
+            && !topology.is_off_the_bus(gpu)
+            && !case.topology.is_in_mig(gpu)
+    };
+    let from_cuda = case.gpus().filter(is_hidden_from_cuda).collect_vec();
+
+    let mut evidence = Vec::new();
+    for &id in &unlisted {
+        if topology.has_device_node(id) {
+            evidence.push(format!(
+                "{id} has a device node that this process may use, so nothing hides it."
+            ));
+        }
+        let failures = case
+            .topology
+            .logged_of(id)
+            .filter(|logged| logged.event().is_failed_start() || logged.event().is_loss());
+        evidence.extend(failures.map(|logged| quote(case, logged)));
+    }
+    let mut sentences = Vec::new();
+    if !unlisted.is_empty() {
+        let ids = words::some(&unlisted, 8);
+        sentences.push(if evidence.is_empty() {
+            format!("NVML does not list {ids}. In a container or a Slurm job that is as meant; otherwise a GPU has failed to start.")
+        } else {
+            format!("NVML does not list {ids}, and a GPU has failed to start.")
+        });
+    }
+    if !from_cuda.is_empty() {
+        let variable = topology.cuda().known().and_then(|cuda| cuda.visible_devices.known());
+        let variable = variable.map(|list| format!(" (CUDA_VISIBLE_DEVICES is {list:?})"));
+        sentences.push(format!(
+            "CUDA does not see {}{}.",
+            names(&from_cuda),
+            variable.unwrap_or_default()
+        ));
+    }
+    let severity = if evidence.is_empty() { Severity::Note } else { Severity::Warning };
+    let mut finding = Finding::new(Code::GpuHidden, non_empty(sentences)?.join(" "))
+        .with_severity(severity)
+        .because(abridged(evidence))
+        .blaming(unlisted.iter().copied())
+        .on(from_cuda);
+    let mut events = unlisted.iter().flat_map(|&id| topology.logged_of(id)).map(Logged::event);
+    if events.any(|event| event == Event::NoAddressSpace) {
+        const ROOM: &str = "The firmware has too little address space for the GPUs' BARs. Turn on Above 4G \
+            Decoding, or boot with pci=realloc. In a VM, give the guest a larger 64-bit MMIO window.";
+        finding = finding.advise(Remedy::Lasting, ROOM);
+    }
+    if !unlisted.is_empty() {
+        finding = finding
+            .advise(
+                Remedy::Next,
+                "`--expect gpus=N` makes a missing GPU a fault. The driver logs why one failed:",
+            )
+            .run("sudo dmesg | grep NVRM");
+    }
+    Some(finding)
+}

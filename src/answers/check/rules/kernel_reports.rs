@@ -1,0 +1,139 @@
+//! The rule `kernel-reports`.
+
+use super::*;
+
+pub(super) const RULE: Rule = Rule {
+    code: "kernel-reports",
+    severity: Severity::Warning,
+    tests: &[
+        Test::Host(in_kernel_log),
+        Test::Host(nonfatal),
+        Test::Doubt(log_in_doubt),
+        Test::Doubt(other_xids),
+    ],
+    summary: "The kernel has logged errors of a link in this boot.",
+    meaning: "The log has an IOMMU fault, an uncorrected PCIe error (AER), an NVLink Xid or a \
+        fatal error of an NVSwitch (SXid). A fatal error is a fault, unless the live test has \
+        since moved data over those links. Events that the driver calls nonfatal are a note.",
+    why: "A link that has failed stops the jobs that use it, often as a hang.",
+    fix: "Save the driver's log, and power the machine off and on. If the errors return, have the \
+        card, its slot or the board serviced. For IOMMU faults, boot with `iommu=pt`.",
+    without_root: "You cannot repair this. Send the report to the operator, and use another \
+        machine.",
+};
+
+fn in_kernel_log(case: &Case<'_>) -> Option<Finding> {
+    const IOMMU: &str = "For the IOMMU's faults, boot with iommu=pt (on Arm, iommu.passthrough=1).";
+    const LINK: &str = "A link or a GPU has failed since the boot. Drain the machine and power it off and \
+        on; if that comes back, have the card, its slot or the board serviced.";
+
+    let topology = case.topology;
+    let matters = |logged: &&Logged| {
+        let id = logged.function.into();
+        let gpus = gpus_at(case, id);
+        // `gpu-lost` quotes all that was logged of a lost GPU.
+        let is_lost = gpus.iter().any(|gpu| gpu.id == id && topology.is_off_the_bus(gpu));
+        let is_nvswitch = topology.is_nvswitch(id);
+        logged.event().is_of_a_link() && !is_lost && (is_nvswitch || !gpus.is_empty())
+    };
+    let logged = non_empty(topology.kernel_log().items().iter().filter(matters))?;
+    let (mut devices, mut pairs) = (BTreeSet::new(), Vec::new());
+    for one in &logged {
+        let gpus = non_empty(gpus_at(case, one.function.into()).iter().map(|gpu| gpu.id));
+        devices.extend(gpus.unwrap_or_else(|| vec![one.function.into()]));
+        pairs.extend(pairs_through(case, one.function.into(), one.event().is_nvlink()));
+    }
+    // A reset leaves the log as it is, so data that has crossed those links since outweighs it.
+    let works_again = !pairs.is_empty() && pairs.iter().all(|pair| pair.verdict() == Verdict::Ok);
+    let fatal = logged.iter().filter(|one| one.event().is_fatal()).collect_vec();
+    let severity = if fatal.is_empty() || works_again && case.report.live {
+        Severity::Warning
+    } else {
+        Severity::Fault
+    };
+    let what = match fatal[..] {
+        [] => "errors",
+        _ if fatal.iter().any(|one| one.event().is_nvlink()) => "fatal NVLink errors",
+        _ => "fatal PCIe errors",
+    };
+    let summary = format!("The kernel has logged {what} for {} in this boot.", case.name(&devices));
+    let advice = logged
+        .iter()
+        .map(|one| if one.event() == Event::IommuFault { IOMMU } else { LINK })
+        .unique()
+        .join(" ");
+    let finding = Finding::new(Code::KernelReports, summary)
+        .with_severity(severity)
+        .because(abridged(logged.iter().map(|one| quote(case, one))))
+        .on_pairs(pairs)
+        .blaming(devices)
+        .advise(Remedy::Lasting, advice)
+        .save_the_log_first();
+    Some(finding)
+}
+
+fn nonfatal(case: &Case<'_>) -> Option<Finding> {
+    let logged = case.gpus().flat_map(|gpu| case.topology.logged_of(gpu.id));
+    let logged = non_empty(logged.filter(|one| matches!(one.event(), Event::NonfatalXid(_))))?;
+    let gpus: BTreeSet<FunctionId> = logged.iter().map(|one| one.function.into()).collect();
+    let summary = format!(
+        "The kernel has logged NVLink events for {} that the driver calls nonfatal. They need no action.",
+        case.name(&gpus)
+    );
+    let finding =
+        Finding::new(Code::KernelReports, summary).with_severity(Severity::Note).blaming(gpus);
+    Some(finding.because(abridged(logged.iter().map(|one| quote(case, one)))))
+}
+
+fn log_in_doubt(case: &Case<'_>) -> Option<Unknown> {
+    let text = match case.topology.kernel_log() {
+        Fact::Unreadable(error) => format!("what the kernel has logged ({})", error.reason),
+        Fact::NotCollected => "what the kernel has logged".into(),
+        Fact::Known(logged) => return unplaced(case, logged),
+        Fact::Absent => return None,
+    };
+    Some(Unknown::limit("kernel-log", text))
+}
+
+/// The errors of functions that may or may not lie on a GPU's way to the host, where the source
+/// does not give that way by its addresses.
+fn unplaced(case: &Case<'_>, logged: &[Logged]) -> Option<Unknown> {
+    let topology = case.topology;
+    let is_traced = |gpu: &Device| {
+        topology.host_bridge_of(gpu).is_some()
+            && topology.chain(gpu.id).iter().all(|id| id.address().is_some())
+    };
+    if case.gpus().all(is_traced) {
+        return None;
+    }
+    let may_be_on_the_way =
+        |&id: &BusId| topology.may_be_bridge(id.into()) && gpus_at(case, id.into()).is_empty();
+    let grave = logged.iter().filter(|one| one.event().is_of_pcie());
+    let functions = non_empty(grave.map(|one| one.function).unique().filter(may_be_on_the_way))?;
+    let text = format!(
+        "the kernel's log has errors of {}, and no source says whether that is a GPU or a port above one",
+        words::some(functions, 4)
+    );
+    Some(Unknown::gap("kernel-log", text))
+}
+
+/// The Xids that are neither a link's nor an application's, such as those of memory or firmware.
+/// No rule judges them, but a report that found nothing must not seem to have cleared them.
+fn other_xids(case: &Case<'_>) -> Option<Unknown> {
+    let topology = case.topology;
+    let (mut codes, mut gpus) = (BTreeSet::new(), BTreeSet::new());
+    for gpu in case.gpus().filter(|gpu| !topology.is_off_the_bus(gpu)) {
+        let events = topology.logged_of(gpu.id).map(|logged| logged.event());
+        let unjudged = events.filter(|event| !event.is_an_applications() && !event.is_of_a_link());
+        for code in unjudged.filter_map(Event::first_xid) {
+            codes.insert(code);
+            gpus.insert(gpu.id);
+        }
+    }
+    let codes = words::some(non_empty(codes)?, 6);
+    let text = format!(
+        "how grave the logged Xid {codes} of {} is (NVIDIA's Xid catalog says)",
+        case.name(&gpus)
+    );
+    Some(Unknown::limit("xid", text))
+}

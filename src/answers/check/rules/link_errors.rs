@@ -1,0 +1,99 @@
+//! The rule `link-errors`.
+
+use super::*;
+
+pub(super) const RULE: Rule = Rule {
+    code: "link-errors",
+    severity: Severity::Warning,
+    tests: &[Test::Host(on_links), Test::Host(in_old_counts)],
+    summary: "A PCIe link or an NVLink is counting errors.",
+    meaning: "An error counter rose during the live test. PCIe replays count only above the rate \
+        that DCGM allows, which is 31 a minute at Gen5 x16. In a file of `nvidia-smi nvlink -e`, \
+        topo looks for 1,000 replays or 100 recoveries on one link; those two limits are \
+        guesses.",
+    why: "The link corrects these errors by sending the data again, which costs speed. Such a \
+        link often fails later.",
+    fix: "Power the machine off, and reseat the card, its riser, or its NVLink bridge. `topo \
+        check --soak 1m` shows whether the errors continue.",
+    without_root: "Leave the GPU out of long jobs, and send the report to the operator.",
+};
+
+/// PCIe allows one wrong bit in 10^12, and each costs a replay. As in DCGM, that is reckoned over a
+/// minute at least: 31 at Gen5 x16.
+fn tolerated(case: &Case<'_>, count: &Count) -> u64 {
+    const USUAL: Link = Link { generation: 3, width: 16 };
+    if count.counter != Counter::PcieReplays {
+        return 0;
+    }
+    let link = case.topology.hops_above(count.function).last().and_then(|hop| hop.link());
+    let seconds = case.report.soak.map_or(0.0, |soak| soak.seconds).max(60.0);
+    (link.unwrap_or(USUAL).gb_per_s() * 8e9 * seconds * 1e-12).ceil() as u64
+}
+
+const RESEAT: &str = "A PCIe link is marginal. With the power off, reseat the card and any riser or \
+    cable. If the errors stay, have it serviced.";
+
+const RETRAIN: &str = "An NVLink is marginal. Power the machine off and on, and reseat the NVLink \
+    bridge if there is one. If the errors stay, have the board serviced.";
+
+fn on_links(case: &Case<'_>) -> Option<Finding> {
+    let risen =
+        case.topology.risen_counters().filter(|count| !gpus_at(case, count.function).is_empty());
+    let risen = non_empty(risen.filter(|count| count.rise() > tolerated(case, count)))?;
+    let (mut devices, mut pairs, mut evidence) = (BTreeSet::new(), Vec::new(), Vec::new());
+    for count in &risen {
+        devices.extend(gpus_at(case, count.function).iter().map(|gpu| gpu.id));
+        pairs.extend(pairs_through(case, count.function, count.counter.is_nvlink()));
+        let (place, what) = (case.name(&[count.function].into()), count.counter.in_words());
+        evidence.push(format!("{place}: {what} rose by {}, from {}.", count.rise(), count.before));
+    }
+    let summary = format!(
+        "{} of the links of {} rose during the live test.",
+        words::count(risen.len(), "error counter"),
+        case.name(&devices)
+    );
+    let cure = |count: &Count| if count.counter.is_nvlink() { RETRAIN } else { RESEAT };
+    let mut cures = risen.iter().map(cure).unique();
+    let ports =
+        risen.iter().map(|count| count.function).filter(|id| !devices.contains(id)).collect_vec();
+    let finding = Finding::new(Code::LinkErrors, summary)
+        .because(abridged(evidence))
+        .on_pairs(pairs)
+        .blaming(devices)
+        .at(ports)
+        .advise(Remedy::Lasting, cures.join(" "));
+    Some(finding)
+}
+
+fn in_old_counts(case: &Case<'_>) -> Option<Finding> {
+    /// A guess. Sound links gather a few errors in months, and the bad ones of public reports reach
+    /// the ceiling of 65,535.
+    const MANY_REPLAYS: u64 = 1000;
+    /// In one survey of 5,760 links, the only one with any had 505, and failed five days later.
+    const MANY_RECOVERIES: u64 = 100;
+    let many = |counter: Counter| {
+        if counter == Counter::NvlinkRecoveries { MANY_RECOVERIES } else { MANY_REPLAYS }
+    };
+    let counts = case.topology.standing_counts();
+    let high = non_empty(counts.filter(|count| {
+        count.before >= many(count.counter) && case.gpus().any(|gpu| gpu.id == count.function)
+    }))?;
+    let gpus: BTreeSet<FunctionId> = high.iter().map(|count| count.function).collect();
+    let line = |count: &Count| {
+        format!(
+            "{}: {} {} on one link.",
+            case.name(&[count.function].into()),
+            count.before,
+            count.counter.in_words()
+        )
+    };
+    let summary = format!("NVLinks of {} have counted many errors.", case.name(&gpus));
+    let finding = Finding::new(Code::LinkErrors, summary)
+        .because(abridged(high.iter().map(line)))
+        .on_pairs(gpus.iter().flat_map(|&id| pairs_through(case, id, true)))
+        .blaming(gpus)
+        .advise(Remedy::Lasting, RETRAIN)
+        .advise(Remedy::First, "See whether they still rise:")
+        .run("topo check --soak 1m");
+    Some(finding)
+}

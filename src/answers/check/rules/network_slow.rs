@@ -1,0 +1,17 @@
+//! The rule `network-slow`.
+
+use super::*;
+
+pub(super) const RULE: Rule = Rule {
+    code: "network-slow",
+    severity: Severity::Warning,
+    tests: &[],
+    summary: "A GPU and its NIC are slower between nodes than the others.",
+    meaning: "In `topo check --cluster`, this GPU got under 60% of what the fastest tenth of its \
+        equals got, with more than one partner.",
+    why: "One slow NIC slows down every collective that spans the nodes.",
+    fix: "Check the NIC's rate with `ibstat`, then its cable, its port on the switch and its PCIe \
+        link.",
+    without_root: "Leave the node out, for example with `srun --exclude=NAME`, and tell the \
+        operator.",
+};

@@ -1,0 +1,17 @@
+//! The rule `no-imex-channel`.
+
+use super::*;
+
+pub(super) const RULE: Rule = Rule {
+    code: "no-imex-channel",
+    severity: Severity::Warning,
+    tests: &[],
+    summary: "A node of a multi-node NVLink domain has no IMEX channel.",
+    meaning: "Nodes share GPU memory over NVLink through a device file in \
+        /dev/nvidia-caps-imex-channels, and this node has none.",
+    why: "NCCL cannot use NVLink to other nodes. Releases 2.26 to 2.30 fail to start.",
+    fix: "Start the service nvidia-imex, create /dev/nvidia-caps-imex-channels/channel0, and pass \
+        that file into any container.",
+    without_root: "Set NCCL_MNNVL_ENABLE=0. NCCL then uses the network between the nodes, which \
+        is slower.",
+};

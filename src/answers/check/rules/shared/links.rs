@@ -1,0 +1,56 @@
+//! Finds the GPUs and pairs that a link serves, and quotes the kernel about it.
+
+use super::*;
+
+/// The checked GPUs that are a function, or lie below it.
+pub(crate) fn gpus_at<'a>(case: &Case<'a>, id: FunctionId) -> Vec<&'a Device> {
+    case.gpus().filter(|gpu| case.topology.chain(gpu.id).contains(&id)).collect()
+}
+
+/// The pairs whose traffic may pass a function, over NVLink or over PCIe.
+pub(crate) fn pairs_through<'a>(case: &Case<'a>, id: FunctionId, nvlink: bool) -> Vec<&'a Pair> {
+    if nvlink {
+        let is_switch = case.topology.is_nvswitch(id);
+        let pairs = case.report.pairs().iter().filter(|pair| pair.is_nvlink());
+        return pairs
+            .filter(|pair| is_switch || pair.from().id == id || pair.to().id == id)
+            .collect();
+    }
+    let passing = case
+        .pcie_pairs()
+        .filter(|(_, route)| route.hops().any(|hop| hop.function == id || hop.port == Some(id)));
+    passing.map(|(pair, _)| pair).collect()
+}
+
+/// A logged event as evidence.
+pub(crate) fn quote(case: &Case<'_>, logged: &Logged) -> String {
+    let what = match logged.event() {
+        Event::Xid(code) | Event::NonfatalXid(code) => format!("Xid {code}"),
+        Event::AfterXid(code) => format!("a job was ended by Xid {code}"),
+        Event::SwitchXid(code) => format!("SXid {code}"),
+        Event::FellOffBus => "it fell off the bus".into(),
+        Event::StartFailed => "it failed to start".into(),
+        Event::NoAddressSpace => "the firmware gave one of its BARs no address".into(),
+        Event::FatalAer => "a fatal PCIe error".into(),
+        Event::Other => "a message".into(),
+        Event::IommuFault => "an IOMMU fault".into(),
+        Event::UncorrectedAer => "an uncorrected PCIe error".into(),
+    };
+    let times = if logged.times > 1 { format!(", {} times", logged.times) } else { String::new() };
+    let (id, line) = (logged.function, &logged.line);
+    format!("{}, {what}{times}: {line}", case.name_with_address(id.into()))
+}
+
+pub(crate) fn on_links_of(case: &Case<'_>, gpus: &[&Device], finding: Finding) -> Finding {
+    let pairs = case.report.pairs().iter().filter(|pair| pair.is_nvlink());
+    let pairs = pairs.filter(|pair| gpus.contains(&pair.from()) || gpus.contains(&pair.to()));
+    finding.on_pairs(pairs).blaming(gpus.iter().map(|gpu| gpu.id))
+}
+
+/// How many links a GPU has up. MIG shows them all as down, and a lost GPU has its own finding.
+pub(crate) fn links_up(case: &Case<'_>, device: &Device) -> Option<u32> {
+    let topology = case.topology;
+    topology
+        .nvlinks_up(device)
+        .filter(|_| !topology.is_unresponsive(device) && !topology.is_in_mig(device))
+}
