@@ -36,19 +36,50 @@ pub(crate) struct Unknown {
     pub(crate) topic: &'static str,
     /// A clause for people, with the reason.
     pub(crate) text: String,
-    /// Whether the question went unanswered because of it, so that finding nothing is no pass.
-    pub(crate) incomplete: bool,
+    #[serde(rename = "incomplete", serialize_with = "as_flag")]
+    pub(crate) weight: Weight,
+}
+
+/// What an unknown does to the answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Weight {
+    /// It is said, and fails nothing.
+    Limit,
+    /// The question went unanswered, so finding nothing is no pass.
+    Gap,
+    /// A gap in one node's file, which the files of all nodes fill.
+    ForTheCluster,
+    /// A gap in what is known of some GPUs, since the driver did not answer about them.
+    OfSilentGpus,
+    /// One of several files could not be read.
+    UnreadableInput,
+}
+
+fn as_flag<S: serde::Serializer>(weight: &Weight, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bool(*weight > Weight::Limit)
 }
 
 impl Unknown {
+    pub(crate) fn new(topic: &'static str, text: impl Into<String>, is_gap: bool) -> Self {
+        Self { topic, text: text.into(), weight: if is_gap { Weight::Gap } else { Weight::Limit } }
+    }
     /// What the source cannot hold, or the user ruled out. It is said, and fails nothing.
     pub(crate) fn limit(topic: &'static str, text: impl Into<String>) -> Self {
-        Self { topic, text: text.into(), incomplete: false }
+        Self::new(topic, text, false)
     }
 
     /// What was asked for, and could not be had.
     pub(crate) fn gap(topic: &'static str, text: impl Into<String>) -> Self {
-        Self { topic, text: text.into(), incomplete: true }
+        Self::new(topic, text, true)
+    }
+
+    pub(crate) fn weighing(self, weight: Weight) -> Self {
+        Self { weight, ..self }
+    }
+
+    /// Whether the answer is incomplete because of it.
+    pub(crate) fn is_gap(&self) -> bool {
+        self.weight > Weight::Limit
     }
 
     /// What the file that the machine was read from leaves in doubt, as when it is cut off.
@@ -61,15 +92,13 @@ impl Unknown {
         topology: &Topology<'_>,
         gpus: impl Iterator<Item = &'a Device>,
     ) -> Option<Self> {
-        let silent = gpus.filter(|gpu| topology.is_unresponsive(gpu));
-        let silent: Vec<usize> = silent.map(|gpu| gpu.number).collect();
+        let silent: Vec<&Device> = gpus.filter(|gpu| topology.is_unresponsive(gpu)).collect();
         if silent.is_empty() {
             return None;
         }
-        Some(Self::gap(
-            "gpu",
-            format!("the driver gave no full answer about {}", words::gpus(silent)),
-        ))
+        let names = words::gpus(silent.iter().map(|gpu| gpu.number));
+        let gap = Self::gap("gpu", format!("the driver gave no full answer about {names}"));
+        Some(gap.weighing(Weight::OfSilentGpus))
     }
 
     /// What any answer about a machine lacks, since a driver or a GPU did not answer.
@@ -86,11 +115,8 @@ impl Unknown {
         match topology.nvml() {
             Fact::Unreadable(error) => {
                 let text = format!("{}, so NVLink is unknown", error.reason);
-                unknowns.push(Self {
-                    topic: "nvml",
-                    text,
-                    incomplete: matches!(error.cause, Cause::Timeout | Cause::Interrupted),
-                });
+                let was_cut_short = matches!(error.cause, Cause::Timeout | Cause::Interrupted);
+                unknowns.push(Self::new("nvml", text, was_cut_short));
             }
             Fact::Absent => {
                 let text = "the NVIDIA driver is not loaded or NVML is not installed, so NVLink is unknown";

@@ -96,7 +96,7 @@ impl<'a> Replies<'a> {
         };
         // What is in doubt about the machine does not make a pasted text another.
         if matches!(queries, [Query::Table(Table::Matrix)]) && pasted(topology).known().is_some() {
-            unknowns.iter_mut().for_each(|unknown| unknown.incomplete = false);
+            unknowns.iter_mut().for_each(|unknown| unknown.weight = super::Weight::Limit);
         }
         let mut answer = Self { topology, replies: Vec::new(), unknowns };
         for &query in queries {

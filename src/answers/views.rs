@@ -73,11 +73,8 @@ impl Answer for PathView<'_> {
             Unknown::of_machine(self.topology)
         };
         if self.topology.pcie_label(from, to).is_none() {
-            unknowns.push(Unknown {
-                topic: "labels",
-                text: format!("the source does not tell the PCIe label of {from} and {to}"),
-                incomplete: self.topology.label(from, to).is_none(),
-            });
+            let text = format!("the source does not tell the PCIe label of {from} and {to}");
+            unknowns.push(Unknown::new("labels", text, self.topology.label(from, to).is_none()));
         }
         unknowns
     }

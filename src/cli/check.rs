@@ -136,7 +136,7 @@ fn survey(mut roster: Roster, args: &CheckArgs) -> Result<Survey> {
     fleet::read(&mut roster, assess, |batch| {
         batch.into_iter().for_each(|(node, assessment)| summary.add(node, assessment));
     })?;
-    Ok(Survey::new(summary, roster, &expected, &args.policy(), args.verbose))
+    Ok(Survey::new(summary, roster, &expected, args.policy(), args.verbose))
 }
 
 fn provenance_of(survey: &Survey) -> Provenance {

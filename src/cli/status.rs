@@ -1,7 +1,7 @@
 //! The one place that decides the exit status.
 
 use crate::Error;
-use crate::answers::{Answer, Unknown};
+use crate::answers::{Answer, Weight};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Status {
@@ -17,16 +17,11 @@ pub(super) enum Status {
 impl Status {
     /// What was found outweighs what is unknown, and a gap is never fine.
     pub(super) fn of(answer: &impl Answer) -> Self {
-        let mut gaps = answer.unknowns();
-        gaps.retain(|unknown| unknown.incomplete);
-        if answer.found() {
-            Self::Found
-        } else if gaps.iter().any(|gap| gap.topic == Unknown::UNREADABLE_INPUT) {
-            Self::Usage
-        } else if gaps.is_empty() {
-            Self::Fine
-        } else {
-            Self::Unanswered
+        match answer.unknowns().iter().map(|unknown| unknown.weight).max() {
+            _ if answer.found() => Self::Found,
+            Some(Weight::UnreadableInput) => Self::Usage,
+            Some(Weight::Limit) | None => Self::Fine,
+            Some(_) => Self::Unanswered,
         }
     }
 }

@@ -111,7 +111,7 @@ fn imported(results: &Results) -> Value {
     results.imported().map(|record| json!({ "program": record.program, "mechanism": record.mechanism, "test": record.outcome })).collect()
 }
 
-fn finding(finding: &Finding, policy: &Policy) -> Value {
+pub(super) fn finding(finding: &Finding, policy: &Policy) -> Value {
     let advice = finding.advice.iter();
     let advice = advice.map(|advice| json!({ "kind": advice.remedy.name(), "text": advice.text, "command": advice.command }));
     json!({

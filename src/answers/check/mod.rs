@@ -8,7 +8,7 @@ mod nccl_run;
 mod pair;
 mod policy;
 mod results;
-mod rules;
+pub(crate) mod rules;
 mod sharing;
 mod summary;
 mod symptom;
@@ -181,7 +181,7 @@ impl Report {
 
     /// The first thing that was asked for and not done.
     fn gap(&self) -> Option<&Unknown> {
-        self.unknowns.iter().find(|unknown| unknown.incomplete)
+        self.unknowns.iter().find(|unknown| unknown.is_gap())
     }
 
     pub(crate) fn count(&self, verdict: Verdict) -> usize {

@@ -21,12 +21,8 @@ impl Policy {
     }
 
     pub(crate) fn objects_to(&self, finding: &Finding) -> bool {
-        self.fails(finding.code, finding.severity)
-    }
-
-    pub(crate) fn fails(&self, code: Code, severity: Severity) -> bool {
         let least = if self.strict { Severity::Warning } else { Severity::Fault };
-        severity >= least && !self.allowed.contains(&code)
+        finding.severity >= least && !self.allows(finding)
     }
 }
 

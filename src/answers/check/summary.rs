@@ -3,7 +3,7 @@
 use super::pair::common_gpu;
 use super::rules::driver_failed;
 use super::{Code, Finding, Pair, Policy, Report, Results, Severity, Verdict, describe_pairs};
-use crate::answers::Unknown;
+use crate::answers::{Unknown, Weight};
 use crate::snapshot::{Cause, Fact, RunKind, Trial};
 use crate::topology::Topology;
 use crate::util::words;
@@ -27,10 +27,10 @@ pub(super) fn of(report: &Report, policy: &Policy) -> String {
     }
     sentences.extend(failed_drivers.iter().map(|warning| warning.summary.clone()));
 
-    let has_lost_gpu = findings().any(|finding| finding.code == Code::GpuLost);
     if let Some(gap) = report.gap()
         && failed_drivers.is_empty()
-        && !(gap.topic == "gpu" && has_lost_gpu)
+        && !(gap.weight == Weight::OfSilentGpus
+            && findings().any(|finding| finding.code == Code::GpuLost))
     {
         let lead = if sentences.is_empty() { "This is not a pass: " } else { "" };
         sentences.push(words::capitalised(&format!("{lead}{}.", gap.text)));
@@ -166,11 +166,6 @@ fn programs(report: &Report, wanted: fn(&Trial) -> bool) -> String {
     words::list(BTreeSet::from_iter(names))
 }
 
-impl Unknown {
-    /// The topic of what one node's file leaves open, and the files of all settle.
-    pub(crate) const NEEDS_THE_CLUSTER: &str = "other-nodes";
-}
-
 pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     let mut unknowns = Unknown::of_source(topology);
     unknowns.extend(topology.origin().fragments.iter().map(|text| Unknown::gap("fragment", text)));
@@ -190,7 +185,7 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
         .filter(|run| matches!(run.kind, RunKind::Cluster | RunKind::Pair(_)));
     if rounds.any(|round| round.ranks.iter().any(|rank| rank.ending.is_fault())) {
         const ASK_THE_FOLDER: &str = "NCCL failed with another node, and only `topo check FOLDER` can tell whose fault that was";
-        unknowns.push(Unknown::gap(Unknown::NEEDS_THE_CLUSTER, ASK_THE_FOLDER));
+        unknowns.push(Unknown::gap("other-nodes", ASK_THE_FOLDER).weighing(Weight::ForTheCluster));
     }
     for (name, _) in driver_failed::failed_drivers(topology) {
         unknowns.push(Unknown::gap("driver", format!("{name} did not start")));

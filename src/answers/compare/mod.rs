@@ -81,7 +81,7 @@ impl<'a> Comparison<'a> {
 
     /// Whether every cell could be compared, and none differs but by a known mistake of `nvidia-smi`.
     pub fn agrees(&self) -> bool {
-        !self.found() && self.unknowns().iter().all(|unknown| !unknown.incomplete)
+        !self.found() && self.unknowns().iter().all(|unknown| !unknown.is_gap())
     }
 
     /// The result, in two sentences.

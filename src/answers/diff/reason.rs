@@ -22,7 +22,7 @@ impl Obstacle {
         if let Some(doubt) = topology.origin().doubts.first() {
             return Some((Self::SourceDamaged, doubt.clone()));
         }
-        let gap = Unknown::of_machine(topology).into_iter().find(|unknown| unknown.incomplete);
+        let gap = Unknown::of_machine(topology).into_iter().find(|unknown| unknown.is_gap());
         gap.map(|gap| (Self::DriverFailed, gap.text))
     }
 

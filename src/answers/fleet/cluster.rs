@@ -1,4 +1,4 @@
-//! The findings of one test of a cluster, from the files of its nodes.
+//! One test of a cluster, put together from the files of its nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
@@ -6,42 +6,28 @@ use std::time::SystemTime;
 use itertools::Itertools;
 
 use super::crossings::{Crossings, End, Suspect};
-use super::{Charge, NodeId, Roster};
+use super::{NodeId, Roster};
 use crate::answers::Unknown;
-use crate::answers::check::{Code, Severity};
-use crate::snapshot::{
-    Carrier, Cluster, Ending, FunctionId, Message, Rank, Run, RunKind, Variable,
-};
+use crate::snapshot::{Absence, Carrier, Cluster, FunctionId, Rank, Run, RunKind, Variable};
 use crate::topology::Topology;
-use crate::util::words;
 
-/// What the judging needs of one node's file.
-pub(super) struct Part {
+/// What the rules need of one node's file.
+pub(crate) struct Part {
     pub(super) cluster: Cluster,
     rounds: Vec<Run>,
     host: Option<String>,
-    gpus: BTreeMap<FunctionId, String>,
-    has_rdma: bool,
-    is_kept_off_rdma: bool,
+    pub(crate) gpus: BTreeMap<FunctionId, String>,
+    pub(crate) has_rdma: bool,
+    pub(crate) is_kept_off_rdma: bool,
 }
 
-/// What a test of a cluster showed.
-#[derive(Default)]
-pub(crate) struct Outcome {
-    /// How many nodes took part in the round of all, if that passed, and its bus bandwidth.
-    pub(crate) together: Option<(usize, Option<f64>)>,
-    /// By a GPU's position in its node and what carried its data: the rate of each pair that passed.
-    pub(crate) rates: BTreeMap<(usize, Option<Carrier>), Vec<f64>>,
-    pub(super) charges: Vec<Charge>,
-    pub(super) gaps: Vec<(NodeId, Unknown)>,
-}
-
-struct Judge<'a> {
-    parts: BTreeMap<u32, &'a Part>,
-    /// Each node of the run has its place in the roster, with a file or without.
-    ids: Vec<NodeId>,
-    roster: &'a Roster,
-    outcome: Outcome,
+/// One test of a cluster. Its nodes are numbered as their launcher numbered them.
+pub(crate) struct ClusterTest {
+    /// Each node has its place in the roster, with a file or without.
+    pub(crate) ids: Vec<NodeId>,
+    pub(crate) parts: BTreeMap<u32, Part>,
+    pub(crate) missing: BTreeMap<u32, Absence>,
+    pub(crate) crossings: Crossings,
 }
 
 impl Part {
@@ -64,12 +50,12 @@ impl Part {
         })
     }
 
-    fn rails(&self) -> impl Iterator<Item = (usize, &Rank)> {
+    pub(crate) fn rails(&self) -> impl Iterator<Item = (usize, &Rank)> {
         self.rounds.iter().flat_map(|round| round.ranks.iter().enumerate())
     }
 
     /// `GPU3 with mlx5_3`.
-    fn name_rail(&self, index: usize) -> String {
+    pub(crate) fn name_rail(&self, index: usize) -> String {
         let own = self.rails().filter(|(at, _)| *at == index).map(|(_, rail)| rail);
         let Some(rail) = own.reduce(|known, later| if later.nic.is_some() { later } else { known })
         else {
@@ -100,221 +86,119 @@ pub(super) fn current_run<'a>(
     runs.iter().max_by_key(standing).map(|(run, _)| run.to_string())
 }
 
-pub(super) fn judge(files: &[(NodeId, Part)], roster: &mut Roster) -> Outcome {
-    let missing: BTreeMap<_, _> =
-        files.iter().flat_map(|(_, part)| &part.cluster.missing).collect();
-    let by_rank: BTreeMap<u32, &(NodeId, Part)> =
-        files.iter().map(|file| (file.1.cluster.node, file)).collect();
-    let size = files.iter().map(|(_, part)| part.cluster.size).max().unwrap_or(0);
-    let mut ids = Vec::new();
-    for rank in 0..size {
-        let (id, host) = match by_rank.get(&rank) {
-            Some((id, part)) => (*id, part.host.as_ref()),
-            None => (
-                roster.add_absent(files[0].0, &file_name(rank)),
-                missing.get(&rank).and_then(|one| one.host.as_ref()),
-            ),
-        };
-        roster.set_host(id, host);
-        ids.push(id);
-    }
-    let parts = by_rank.into_iter().map(|(rank, (_, part))| (rank, part)).collect();
-    let mut run = Judge { parts, ids, roster, outcome: Outcome::default() };
-    for rank in 0..size {
-        match missing.get(&rank) {
-            Some(absence) if absence.came => {
-                run.charge(rank, Code::NodeMissing, "", "It died or hung during the test.")
-            }
-            Some(_) => run.charge(
-                rank,
-                Code::NodeMissing,
-                "",
-                "It never came: it did not start in time, or does not share the folder.",
-            ),
-            None if !run.parts.contains_key(&rank) => run.gap(rank, "its file is not there"),
-            None => {}
-        }
-    }
-    run.judge_pairs(&missing.into_keys().copied().collect());
-    run.judge_round_of_all();
-    run.find_tcp();
-    run.find_shared_machines();
-    run.outcome
-}
-
 /// What a node's file is called.
 pub(crate) fn file_name(node: u32) -> String {
     format!("node-{node:03}.json")
 }
 
-impl Judge<'_> {
-    fn charge(&mut self, rank: u32, code: Code, at: &str, text: impl Into<String>) {
-        let is_fault = matches!(code, Code::NodeMissing | Code::NetworkFails);
-        let charge = Charge::new(
-            self.ids[rank as usize],
-            code,
-            if is_fault { Severity::Fault } else { Severity::Warning },
-            text,
-        );
-        self.outcome.charges.push(charge.at(at));
+impl ClusterTest {
+    pub(super) fn new(files: Vec<(NodeId, Part)>, roster: &mut Roster) -> Self {
+        let missing: BTreeMap<u32, Absence> =
+            files.iter().flat_map(|(_, part)| part.cluster.missing.clone()).collect();
+        let size = files.iter().map(|(_, part)| part.cluster.size).max().unwrap_or(0);
+        let first_file = files[0].0;
+        let files: BTreeMap<u32, _> =
+            files.into_iter().map(|file| (file.1.cluster.node, file)).collect();
+        let mut ids = Vec::new();
+        for node in 0..size {
+            let (id, host) = match files.get(&node) {
+                Some((id, part)) => (*id, part.host.as_ref()),
+                None => (
+                    roster.add_absent(first_file, &file_name(node)),
+                    missing.get(&node).and_then(|absence| absence.host.as_ref()),
+                ),
+            };
+            roster.set_host(id, host);
+            ids.push(id);
+        }
+        let parts: BTreeMap<u32, Part> =
+            files.into_iter().map(|(node, (_, part))| (node, part)).collect();
+        let rounds = parts.iter().map(|(&node, part)| (node, part.rounds.clone())).collect();
+        let crossings = Crossings::new(&rounds, &missing.keys().copied().collect());
+        Self { ids, parts, missing, crossings }
     }
 
-    fn gap(&mut self, rank: u32, text: impl Into<String>) {
-        self.outcome.gaps.push((self.ids[rank as usize], Unknown::gap("cluster", text)));
+    pub(crate) fn id(&self, node: u32) -> NodeId {
+        self.ids[node as usize]
     }
 
-    fn judge_pairs(&mut self, missing: &BTreeSet<u32>) {
-        let rounds: BTreeMap<u32, Vec<Run>> =
-            self.parts.iter().map(|(&rank, part)| (rank, part.rounds.clone())).collect();
-        let crossings = Crossings::new(&rounds, missing);
-        let mut judged: BTreeSet<End> = BTreeSet::new();
-        for crossing in crossings.0.iter().filter(|one| one.failure.is_none()) {
-            judged.extend(crossing.ends);
-            self.outcome
-                .rates
+    /// Each node's own ranks in the round of all nodes.
+    pub(crate) fn round_of_all(&self) -> BTreeMap<u32, &Run> {
+        let rounds = self
+            .parts
+            .iter()
+            .flat_map(|(&node, part)| part.rounds.iter().map(move |run| (node, run)));
+        rounds.filter(|(_, run)| run.kind == RunKind::Cluster).collect()
+    }
+
+    /// How many nodes took part in the round of all, if that passed, and its bus bandwidth.
+    pub(crate) fn together(&self) -> Option<(usize, Option<f64>)> {
+        let runs = self.round_of_all();
+        let rate = runs.values().filter_map(|run| run.bus_gb_per_s()).reduce(f64::max);
+        (!runs.is_empty() && runs.values().all(|run| run.passed())).then_some((runs.len(), rate))
+    }
+
+    /// The sorted rates of the pairs that passed, by the GPU's position in its node and the carrier.
+    pub(crate) fn rates(&self) -> BTreeMap<(usize, Option<Carrier>), Vec<f64>> {
+        let mut rates: BTreeMap<_, Vec<f64>> = BTreeMap::new();
+        for crossing in self.crossings.0.iter().filter(|one| one.failure.is_none()) {
+            rates
                 .entry((crossing.ends[0].1, crossing.carrier))
                 .or_default()
                 .extend(crossing.gb_per_s);
         }
-        self.outcome.rates.values_mut().for_each(|rates| rates.sort_by(f64::total_cmp));
+        rates.values_mut().for_each(|rates| rates.sort_by(f64::total_cmp));
+        rates
+    }
 
-        let suspects = crossings.suspects();
-        judged.extend(suspects.iter().map(|one| one.end));
-        let by_node =
-            suspects.iter().into_group_map_by(|one| (one.end.0, one.crossing.failure.is_some()));
-        for ((rank, fails), own) in by_node.into_iter().sorted_by_key(|&(key, _)| key) {
-            let rails = own.iter().map(|one| one.end.1).sorted().dedup().collect_vec();
-            let at = match self.parts.get(&rank) {
-                Some(part) if rails.len() == 1 || rails.len() < part.gpus.len() => {
-                    words::list(rails.iter().map(|&index| part.name_rail(index)))
-                }
-                Some(_) => "every GPU".into(),
-                None => String::new(),
-            };
-            self.charge(
-                rank,
-                if fails { Code::NetworkFails } else { Code::NetworkSlow },
-                &at,
-                self.evidence(&own),
-            );
-        }
+    /// The suspected ends of the pairs that failed, or else of those that were slow, by node.
+    pub(crate) fn suspects(&self, failed: bool) -> BTreeMap<u32, Vec<Suspect<'_>>> {
+        let suspects = self.crossings.suspects().into_iter();
+        let wanted = suspects.filter(|one| one.crossing.failure.is_some() == failed);
+        wanted.into_group_map_by(|one| one.end.0).into_iter().collect()
+    }
 
-        for (rank, part) in
-            self.parts.clone().into_iter().filter(|(rank, _)| !missing.contains(rank))
+    /// Whether a missing node or a failed pair explains why the round of all nodes did not pass.
+    pub(crate) fn has_a_culprit(&self) -> bool {
+        !self.missing.is_empty() || !self.suspects(true).is_empty()
+    }
+
+    /// What the test could not tell of each node.
+    pub(super) fn unknowns(&self) -> Vec<(NodeId, Unknown)> {
+        let passed = self.crossings.0.iter().filter(|one| one.failure.is_none());
+        let mut judged: BTreeSet<End> = passed.flat_map(|crossing| crossing.ends).collect();
+        judged.extend(self.crossings.suspects().iter().map(|one| one.end));
+        let has_ended =
+            |run: &&Run| run.passed() || run.ranks.iter().any(|rank| rank.ending.is_fault());
+        let all = self.round_of_all();
+        let lacks_round_of_all = !self.has_a_culprit()
+            && self.together().is_none()
+            && !all.values().filter(|run| !run.passed()).any(has_ended);
+        let hosts = self.parts.values().filter_map(|part| part.host.as_ref()).counts();
+
+        let mut unknowns = Vec::new();
+        for (node, &id) in (0..).zip(&self.ids).filter(|(node, _)| !self.missing.contains_key(node))
         {
-            let untried = part.rails().find(|&(index, _)| !judged.contains(&(rank, index)));
-            match (&part.cluster.stayed_out, untried) {
-                (Some(why), _) => {
-                    self.gap(rank, format!("it stayed out of the cluster's test: {why}"))
-                }
-                (None, Some((index, _))) => {
-                    self.gap(rank, format!("{} met no sound partner", part.name_rail(index)))
-                }
-                (None, None) if part.rounds.is_empty() => self.gap(rank, "no other node took part"),
-                (None, None) => {}
+            let mut gap = |text: String| unknowns.push((id, Unknown::gap("cluster", text)));
+            let Some(part) = self.parts.get(&node) else {
+                gap("its file is not there".into());
+                continue;
+            };
+            let untried = part.rails().find(|&(index, _)| !judged.contains(&(node, index)));
+            if let Some(why) = &part.cluster.stayed_out {
+                gap(format!("it stayed out of the cluster's test: {why}"));
+            } else if let Some((index, _)) = untried {
+                gap(format!("{} met no sound partner", part.name_rail(index)));
+            } else if part.rounds.is_empty() {
+                gap("no other node took part".into());
+            } else if lacks_round_of_all {
+                gap("the round of all nodes was not run".into());
             }
-        }
-    }
-
-    fn evidence(&self, own: &[&Suspect<'_>]) -> String {
-        let others =
-            own.iter().flat_map(|one| one.crossing.ends.into_iter().filter(|&end| end != one.end));
-        let partners =
-            words::list(others.map(|(rank, _)| self.roster.name(self.ids[rank as usize])).unique());
-        let crossing = own[0].crossing;
-        let what = match (crossing.failure, crossing.gb_per_s.zip(crossing.slower_than)) {
-            (Some(rail), _) => format!("NCCL fails with {partners}: {}", failure(rail)),
-            (None, Some((rate, usual))) => {
-                let by =
-                    crossing.carrier.map(|carrier| format!(" by {carrier}")).unwrap_or_default();
-                format!(
-                    "It gets {rate:.1} GB/s{by} with {partners}, where its equals get {usual:.1}."
-                )
-            }
-            (None, None) => String::new(),
-        };
-        if own.iter().any(|one| one.is_certain) {
-            what
-        } else {
-            format!(
-                "{what} The rounds do not tell which end is at fault, or whether it is the network between them."
-            )
-        }
-    }
-
-    /// A failure of all nodes together is theirs alike, unless something else explains it.
-    fn judge_round_of_all(&mut self) {
-        let of_all = |(&rank, part): (&u32, &&'_ Part)| {
-            Some((rank, part.rounds.iter().find(|round| round.kind == RunKind::Cluster)?.clone()))
-        };
-        let (ranks, rounds): (Vec<u32>, Vec<Run>) = self.parts.iter().filter_map(of_all).unzip();
-        let rails = || rounds.iter().flat_map(|round| &round.ranks);
-        let is_explained = self
-            .outcome
-            .charges
-            .iter()
-            .any(|one| matches!(one.code, Code::NodeMissing | Code::NetworkFails));
-        if !ranks.is_empty() && rails().all(|rail| rail.ending == Ending::Passed) {
-            self.outcome.together =
-                Some((ranks.len(), rails().filter_map(|rail| rail.bus_gb_per_s).reduce(f64::max)));
-        } else if !is_explained {
-            let failed = rails()
-                .filter(|rail| rail.ending.is_fault())
-                .min_by_key(|rail| rail.said.is_empty());
-            for rank in ranks {
-                match failed {
-                    Some(rail) => self.charge(
-                        rank,
-                        Code::NetworkFails,
-                        "",
-                        format!(
-                            "No pair failed, but NCCL fails among all nodes: {}",
-                            failure(rail)
-                        ),
-                    ),
-                    None => self.gap(rank, "the round of all nodes was not run"),
-                }
-            }
-        }
-    }
-
-    fn find_tcp(&mut self) {
-        const TCP: &str = "NCCL used TCP, though there is RDMA. See that it finds libibverbs and /dev/infiniband, and that NCCL_IB_HCA fits.";
-        let uses = |part: &Part, carriers: &[Carrier]| {
-            part.rails().any(|(_, rail)| rail.carrier.is_some_and(|own| carriers.contains(&own)))
-        };
-        let others_use_rdma = self
-            .parts
-            .values()
-            .any(|part| uses(part, &[Carrier::GpudirectRdma, Carrier::HostMemory]));
-        for (rank, part) in self.parts.clone() {
-            if uses(part, &[Carrier::Tcp])
-                && (others_use_rdma || part.has_rdma && !part.is_kept_off_rdma)
-            {
-                self.charge(rank, Code::TcpFallback, "", TCP);
-            }
-        }
-    }
-
-    fn find_shared_machines(&mut self) {
-        let counts = self.parts.values().filter_map(|part| part.host.as_ref()).counts();
-        for (&rank, part) in &self.parts {
-            if part.host.as_ref().is_some_and(|host| counts[host] > 1) {
+            if part.host.as_ref().is_some_and(|host| hosts[host] > 1) {
                 let text = "whether any network was crossed, since nodes share a host name";
-                self.outcome.gaps.push((self.ids[rank as usize], Unknown::limit("hosts", text)));
+                unknowns.push((id, Unknown::limit("hosts", text)));
             }
         }
+        unknowns
     }
-}
-
-/// How a rail failed, with NCCL's words, and their cause if that is known.
-fn failure(rail: &Rank) -> String {
-    let mut text = format!("{}.", rail.ending);
-    if let Some(warning) = rail.said.first() {
-        text += &format!(" It says \"{}\".", warning.text);
-    }
-    if let Some(Message { cause, fix, .. }) = Message::among(&rail.said) {
-        text += &format!(" {cause} {fix}");
-    }
-    text
 }

@@ -20,10 +20,10 @@ const SLOW: f64 = 0.6;
 const ENOUGH_FIGURES: usize = 8;
 
 /// The same rail of two nodes, tried against each other.
-pub(crate) struct Crossing<'a> {
+pub(crate) struct Crossing {
     pub(crate) ends: [End; 2],
     /// The record that tells most, of a crossing that failed.
-    pub(crate) failure: Option<&'a Rank>,
+    pub(crate) failure: Option<Rank>,
     pub(crate) carrier: Option<Carrier>,
     pub(crate) gb_per_s: Option<f64>,
     /// What its equals get, if it is far slower.
@@ -33,16 +33,16 @@ pub(crate) struct Crossing<'a> {
 /// One end of a crossing that failed or was slow.
 pub(crate) struct Suspect<'a> {
     pub(crate) end: End,
-    pub(crate) crossing: &'a Crossing<'a>,
+    pub(crate) crossing: &'a Crossing,
     /// If not, the other end may as well be at fault.
     pub(crate) is_certain: bool,
 }
 
-pub(crate) struct Crossings<'a>(pub(crate) Vec<Crossing<'a>>);
+pub(crate) struct Crossings(pub(crate) Vec<Crossing>);
 
-impl<'a> Crossings<'a> {
+impl Crossings {
     /// A failure with a node that has gone `missing` says nothing of its partner.
-    pub(crate) fn new(rounds: &'a BTreeMap<u32, Vec<Run>>, missing: &BTreeSet<u32>) -> Self {
+    pub(crate) fn new(rounds: &BTreeMap<u32, Vec<Run>>, missing: &BTreeSet<u32>) -> Self {
         let mut all = Vec::new();
         for (&node, own) in rounds {
             for (partner, round) in own.iter().filter_map(|round| Some((round.partner()?, round))) {
@@ -82,7 +82,7 @@ impl<'a> Crossings<'a> {
             let good = judged.iter().filter(|(_, is_bad)| !is_bad);
             let cleared: BTreeSet<End> = good.flat_map(|(one, _)| one.ends).collect();
             let bad = || judged.iter().filter(|(_, is_bad)| *is_bad).map(|&(one, _)| one);
-            let open = |one: &Crossing<'_>| {
+            let open = |one: &Crossing| {
                 one.ends.into_iter().filter(|end| !cleared.contains(end)).collect_vec()
             };
             let convicted: BTreeSet<End> =
@@ -138,9 +138,9 @@ impl<'a> Crossings<'a> {
     }
 }
 
-impl<'a> Crossing<'a> {
+impl Crossing {
     /// There is none if either end was not run.
-    fn new(ends: [End; 2], records: &[&'a Rank]) -> Option<Self> {
+    fn new(ends: [End; 2], records: &[&Rank]) -> Option<Self> {
         if records.iter().any(|rail| matches!(rail.ending, Ending::Skipped(_))) {
             return None;
         }
@@ -148,7 +148,9 @@ impl<'a> Crossing<'a> {
         let failures = records.iter().copied().filter(|rail| rail.ending.is_fault());
         Some(Self {
             ends,
-            failure: failures.min_by_key(|rail| (rail.said.is_empty(), Reverse(rail.weight()))),
+            failure: failures
+                .min_by_key(|rail| (rail.said.is_empty(), Reverse(rail.weight())))
+                .cloned(),
             carrier: records.iter().filter_map(|rail| rail.carrier).max(),
             gb_per_s: records.iter().filter_map(|rail| rail.bus_gb_per_s).reduce(f64::max),
             slower_than: None,
@@ -156,9 +158,9 @@ impl<'a> Crossing<'a> {
     }
 }
 
-fn mark_slow(all: &mut [Crossing<'_>]) {
+fn mark_slow(all: &mut [Crossing]) {
     // A rail that has lost GPUDirect is held against those that have it.
-    let kind = |one: &Crossing<'_>| {
+    let kind = |one: &Crossing| {
         one.carrier.map(|carrier| {
             if carrier == Carrier::HostMemory { Carrier::GpudirectRdma } else { carrier }
         })

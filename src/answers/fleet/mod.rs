@@ -3,12 +3,11 @@
 mod cluster;
 mod crossings;
 mod domains;
-mod racks;
 mod roster;
 mod survey;
 
-pub(crate) use cluster::file_name;
-pub(crate) use crossings::{Crossings, MOST_ROUNDS};
+pub(crate) use cluster::{ClusterTest, Part, file_name};
+pub(crate) use crossings::{Crossing, Crossings, MOST_ROUNDS};
 pub(crate) use domains::{Domain, Domains, Membership};
 pub(crate) use roster::{NodeId, Roster};
-pub(crate) use survey::{Assessment, Charge, Complaint, Concerned, Summary, Survey};
+pub(crate) use survey::{Assessment, Concerned, Summary, Survey};

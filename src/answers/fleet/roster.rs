@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use crate::answers::Unknown;
+use crate::answers::{Unknown, Weight};
 
 /// A node's position in its roster.
 pub(crate) type NodeId = usize;
@@ -64,6 +64,11 @@ impl Roster {
         }
     }
 
+    /// Its host name where that is known, and otherwise the name of its file.
+    pub(crate) fn host(&self, node: NodeId) -> String {
+        self.hosts.get(&node).cloned().unwrap_or_else(|| self.name(node))
+    }
+
     /// The folder in which a node's file lies.
     pub(super) fn folder_of(&self, node: NodeId) -> Option<&Path> {
         self.files[node].parent()
@@ -94,12 +99,8 @@ impl Roster {
 
     pub(crate) fn unknowns(&self) -> impl Iterator<Item = Unknown> {
         self.unreadable().map(|(node, cause)| {
-            Unknown::gap(Unknown::UNREADABLE_INPUT, format!("{}: {cause}", self.file(node)))
+            Unknown::gap("input", format!("{}: {cause}", self.file(node)))
+                .weighing(Weight::UnreadableInput)
         })
     }
-}
-
-impl Unknown {
-    /// The topic of one file among several that could not be read.
-    pub(crate) const UNREADABLE_INPUT: &str = "input";
 }

@@ -8,10 +8,12 @@ use std::time::SystemTime;
 
 use itertools::Itertools;
 
-use super::cluster::{self, Outcome, Part};
-use super::{Domains, Membership, NodeId, Roster, racks};
-use crate::answers::check::{Checked, Code, Expectation, Policy, Severity, Standing, taken};
-use crate::answers::{Answer, Unknown};
+use super::cluster::{self, ClusterTest, Part};
+use super::{Domains, Membership, NodeId, Roster};
+use crate::answers::check::{
+    Checked, Code, Expectation, Finding, Policy, Severity, Standing, rules, taken,
+};
+use crate::answers::{Answer, Unknown, Weight};
 use crate::snapshot::{Fact, Source};
 use crate::topology::Topology;
 use crate::util::words;
@@ -21,9 +23,10 @@ pub(crate) struct Survey {
     pub(crate) roster: Roster,
     pub(crate) summary: Summary,
     /// How the number of nodes differs from the one expected.
-    pub(crate) miscount: Option<(Complaint, String)>,
+    pub(crate) miscount: Option<Finding>,
+    pub(crate) policy: Policy,
     /// One for each folder that holds a test of a cluster.
-    pub(crate) clusters: Vec<Outcome>,
+    pub(crate) clusters: Vec<ClusterTest>,
     /// The files that other runs have left in those folders.
     pub(crate) stale: Vec<NodeId>,
     pub(crate) verbose: bool,
@@ -33,74 +36,38 @@ pub(crate) struct Survey {
 #[derive(Default)]
 pub(crate) struct Summary {
     pub(crate) standings: BTreeMap<Standing, Vec<NodeId>>,
-    /// The worst comes first.
-    pub(crate) findings: BTreeMap<Complaint, Concerned>,
+    pub(crate) findings: BTreeMap<(Reverse<Severity>, Code), Concerned<Finding>>,
     /// What the checks could not tell, by whether that leaves them incomplete, and by topic.
-    pub(crate) unknowns: BTreeMap<(Reverse<bool>, &'static str), Concerned>,
+    pub(crate) unknowns: BTreeMap<(Reverse<bool>, &'static str), Concerned<String>>,
     /// The node that was read longest ago, of those that tell.
     pub(crate) oldest: Option<(SystemTime, NodeId)>,
     /// How many nodes are models.
     pub(crate) modelled: usize,
     /// How many were read.
-    read: usize,
+    pub(crate) read: usize,
     /// The nodes of clusters, until it is known which run counts.
     held: Vec<(NodeId, Part, Assessment)>,
     pub(crate) domains: Domains,
-    without_imex: BTreeSet<NodeId>,
+    pub(crate) without_imex: BTreeSet<NodeId>,
     /// The nodes whose file does not tell their domain.
     unplaced: Vec<NodeId>,
     /// How many files each source is part of.
     sources: BTreeMap<Source, usize>,
 }
 
-/// A finding about a node that shows only among the others.
-pub(crate) struct Charge {
-    pub(super) node: NodeId,
-    pub(super) code: Code,
-    severity: Severity,
-    /// The devices that it concerns.
-    at: String,
-    text: String,
-}
-
-impl Charge {
-    pub(super) fn new(
-        node: NodeId,
-        code: Code,
-        severity: Severity,
-        text: impl Into<String>,
-    ) -> Self {
-        Self { node, code, severity, at: String::new(), text: text.into() }
-    }
-
-    pub(super) fn at(self, devices: &str) -> Self {
-        Self { at: devices.into(), ..self }
-    }
-}
-
-/// What findings must share to be grouped. A lesser one is a worse one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Complaint {
-    pub(crate) tolerated: bool,
-    severity: Reverse<Severity>,
-    pub(crate) code: Code,
-    pub(crate) allowed: bool,
-}
-
 /// The nodes that have a finding or a gap in common.
-#[derive(Default)]
-pub(crate) struct Concerned {
+pub(crate) struct Concerned<T> {
     /// By the devices that it concerns on them.
     pub(crate) nodes: BTreeMap<String, Vec<NodeId>>,
-    /// The first node, and the sentence of its own report.
-    pub(crate) example: (NodeId, String),
+    /// The first of those nodes, and what its own report says.
+    pub(crate) first: NodeId,
+    pub(crate) example: T,
 }
 
 /// What a fleet's report keeps of one node's.
 pub(crate) struct Assessment {
     standing: Standing,
-    /// Each with its devices and its sentence.
-    findings: Vec<(Complaint, String, String)>,
+    findings: Vec<Finding>,
     unknowns: Vec<Unknown>,
     taken: Option<SystemTime>,
     modelled: bool,
@@ -112,14 +79,10 @@ pub(crate) struct Assessment {
 
 impl Assessment {
     pub(crate) fn new(mut checked: Checked<'_>) -> Self {
-        checked.report.unknowns.retain(|unknown| unknown.topic != Unknown::NEEDS_THE_CLUSTER);
-        let findings = checked.report.findings().iter().map(|finding| {
-            let complaint = Complaint::new(finding.code, finding.severity, &checked.policy);
-            (complaint, finding.concerns.clone(), finding.summary.clone())
-        });
+        checked.report.unknowns.retain(|unknown| unknown.weight != Weight::ForTheCluster);
         Self {
             standing: checked.standing(),
-            findings: findings.collect(),
+            findings: checked.report.findings().into(),
             unknowns: checked.unknowns(),
             ..Self::without_gpus(checked.topology)
         }
@@ -147,13 +110,8 @@ impl Summary {
             return self.held.push((node, part, assessment));
         }
         self.standings.entry(assessment.standing).or_default().push(node);
-        for (complaint, devices, sentence) in assessment.findings {
-            Concerned::add(&mut self.findings, complaint, node, devices, sentence);
-        }
-        for Unknown { topic, text, incomplete } in assessment.unknowns {
-            let kind = (Reverse(incomplete), topic);
-            Concerned::add(&mut self.unknowns, kind, node, String::new(), text);
-        }
+        assessment.findings.into_iter().for_each(|finding| self.add_finding(node, finding));
+        assessment.unknowns.into_iter().for_each(|unknown| self.add_unknown(node, unknown));
         let taken = assessment.taken.map(|time| (time, node));
         self.oldest = self.oldest.into_iter().chain(taken).min();
         self.read += 1;
@@ -169,16 +127,22 @@ impl Summary {
             .for_each(|source| *self.sources.entry(source).or_default() += 1);
     }
 
-    /// Judges the current run of each folder, and gives the files of the others.
-    fn add_clusters(
-        &mut self,
-        roster: &mut Roster,
-        policy: &Policy,
-    ) -> (Vec<Outcome>, Vec<NodeId>) {
+    fn add_finding(&mut self, node: NodeId, finding: Finding) {
+        let (kind, devices) = ((Reverse(finding.severity), finding.code), finding.concerns.clone());
+        Concerned::add(&mut self.findings, kind, node, devices, finding);
+    }
+
+    fn add_unknown(&mut self, node: NodeId, unknown: Unknown) {
+        let kind = (Reverse(unknown.is_gap()), unknown.topic);
+        Concerned::add(&mut self.unknowns, kind, node, String::new(), unknown.text);
+    }
+
+    /// Gives the current test of each folder, and the files that other tests have left there.
+    fn add_clusters(&mut self, roster: &mut Roster) -> (Vec<ClusterTest>, Vec<NodeId>) {
         let held = mem::take(&mut self.held).into_iter().sorted_by_key(|&(node, ..)| node);
         let folders =
             held.into_group_map_by(|&(node, ..)| roster.folder_of(node).map(PathBuf::from));
-        let (mut outcomes, mut stale) = (Vec::new(), Vec::new());
+        let (mut tests, mut stale) = (Vec::new(), Vec::new());
         for files in folders.into_values().sorted_by_key(|files| files[0].0) {
             let run = cluster::current_run(files.iter().map(|(_, part, own)| (part, own.taken)));
             let mut parts = Vec::new();
@@ -190,47 +154,47 @@ impl Summary {
                     stale.push(node);
                 }
             }
-            let mut outcome = cluster::judge(&parts, roster);
-            self.amend(mem::take(&mut outcome.charges), mem::take(&mut outcome.gaps), policy);
-            outcomes.push(outcome);
+            tests.push(ClusterTest::new(parts, roster));
         }
-        (outcomes, stale)
+        (tests, stale)
     }
 
     /// Adds what shows only among the nodes, and lowers their standings to match.
-    fn amend(&mut self, charges: Vec<Charge>, gaps: Vec<(NodeId, Unknown)>, policy: &Policy) {
-        for Charge { node, code, severity, at, text } in charges {
-            let complaint = Complaint::new(code, severity, policy);
+    fn amend(
+        &mut self,
+        findings: Vec<(NodeId, Finding)>,
+        unknowns: Vec<(NodeId, Unknown)>,
+        policy: &Policy,
+    ) {
+        for (node, finding) in findings {
             // A node without a file has no standing yet.
-            let standing = if complaint.tolerated { Standing::Passed } else { Standing::Failed };
+            let standing =
+                if policy.objects_to(&finding) { Standing::Failed } else { Standing::Passed };
             self.standings.entry(standing).or_default().push(node);
-            Concerned::add(&mut self.findings, complaint, node, at, text);
+            self.add_finding(node, finding);
         }
-        for (node, Unknown { topic, text, incomplete }) in gaps {
+        for (node, unknown) in unknowns {
             self.standings
                 .entry(Standing::Incomplete)
                 .or_default()
-                .extend(incomplete.then_some(node));
-            Concerned::add(
-                &mut self.unknowns,
-                (Reverse(incomplete), topic),
-                node,
-                String::new(),
-                text,
-            );
+                .extend(unknown.is_gap().then_some(node));
+            self.add_unknown(node, unknown);
         }
         let mut placed = BTreeSet::new();
         self.standings.values_mut().for_each(|nodes| nodes.retain(|&node| placed.insert(node)));
     }
 }
 
-impl Concerned {
-    fn add<K: Ord>(all: &mut BTreeMap<K, Self>, key: K, node: NodeId, at: String, text: String) {
-        let blank = || Self { nodes: BTreeMap::new(), example: (NodeId::MAX, String::new()) };
-        let concerned = all.entry(key).or_insert_with(blank);
-        concerned.nodes.entry(at).or_default().push(node);
-        if node < concerned.example.0 {
-            concerned.example = (node, text);
+impl<T: Clone> Concerned<T> {
+    fn add<K: Ord>(all: &mut BTreeMap<K, Self>, key: K, node: NodeId, devices: String, example: T) {
+        let first = || Self { nodes: BTreeMap::new(), first: node, example: example.clone() };
+        let concerned = all.entry(key).or_insert_with(first);
+        let nodes = concerned.nodes.entry(devices).or_default();
+        if let Err(place) = nodes.binary_search(&node) {
+            nodes.insert(place, node);
+        }
+        if node < concerned.first {
+            (concerned.first, concerned.example) = (node, example);
         }
     }
 
@@ -243,54 +207,34 @@ impl Concerned {
     }
 }
 
-impl Complaint {
-    fn new(code: Code, severity: Severity, policy: &Policy) -> Self {
-        Self {
-            tolerated: !policy.fails(code, severity),
-            severity: Reverse(severity),
-            code,
-            allowed: policy.allowed.contains(&code),
-        }
-    }
-
-    pub(crate) fn severity(self) -> Severity {
-        self.severity.0
-    }
-}
-
 impl Survey {
     pub(crate) fn new(
         mut summary: Summary,
         mut roster: Roster,
         expected: &Expectation,
-        policy: &Policy,
+        policy: Policy,
         verbose: bool,
     ) -> Self {
-        let (clusters, stale) = summary.add_clusters(&mut roster, policy);
-        let charges = racks::charges(&summary.domains, &summary.without_imex, expected.domain);
+        let (clusters, stale) = summary.add_clusters(&mut roster);
+        let findings = rules::judge_fleet(&summary, &clusters, &roster, expected);
         let uncounted =
             Unknown::gap("domain", "its NVLink domain is unknown, which --expect asks about");
         let unplaced = summary.unplaced.iter().filter(|_| expected.domain.is_some());
-        let gaps = unplaced.map(|&node| (node, uncounted.clone())).collect();
-        summary.amend(charges, gaps, policy);
-
-        let nodes = summary.read;
-        let miscount = expected.nodes.filter(|&due| due as usize != nodes).map(|due| {
-            let text = format!(
-                "The fleet is not as expected: it has {}, not {due}.",
-                words::count(nodes, "node")
-            );
-            (Complaint::new(Code::NotAsExpected, Severity::Fault, policy), text)
-        });
+        let gaps = unplaced.map(|&node| (node, uncounted.clone()));
+        let unknowns = gaps.chain(clusters.iter().flat_map(ClusterTest::unknowns)).collect();
+        summary.amend(findings, unknowns, &policy);
+        let miscount = rules::not_as_expected::other_count(&summary, expected);
         let unreadable = roster.unreadable().map(|(node, _)| node);
         summary.standings.insert(Standing::NotChecked, unreadable.collect());
-        let concerned = summary.findings.values_mut().chain(summary.unknowns.values_mut());
-        let lists = concerned.flat_map(|concerned| concerned.nodes.values_mut());
-        for nodes in lists.chain(summary.standings.values_mut()) {
+        for nodes in summary.standings.values_mut() {
             nodes.sort_unstable();
-            nodes.dedup();
         }
-        Self { roster, summary, miscount, clusters, stale, verbose }
+        Self { roster, summary, miscount, policy, clusters, stale, verbose }
+    }
+
+    /// Those that fail the check come first, and then the gravest.
+    pub(crate) fn findings(&self) -> impl Iterator<Item = &Concerned<Finding>> {
+        self.summary.findings.values().sorted_by_key(|one| !self.policy.objects_to(&one.example))
     }
 
     /// Whether each file is from another tool, as the attachments of one bug report are.
@@ -312,16 +256,16 @@ impl Survey {
 impl Answer for Survey {
     fn found(&self) -> bool {
         !self.nodes(Standing::Failed).is_empty()
-            || self.miscount.as_ref().is_some_and(|(complaint, _)| !complaint.tolerated)
+            || self.miscount.as_ref().is_some_and(|finding| self.policy.objects_to(finding))
     }
 
     fn unknowns(&self) -> Vec<Unknown> {
         let of_nodes =
             self.summary.unknowns.iter().map(|(&(Reverse(incomplete), topic), nodes)| {
-                let (count, (first, text)) =
-                    (words::count(nodes.all().len(), "node"), &nodes.example);
-                let text = format!("on {count}, such as {}: {text}", self.roster.name(*first));
-                Unknown { topic, text, incomplete }
+                let (count, first) =
+                    (words::count(nodes.all().len(), "node"), self.roster.name(nodes.first));
+                let text = format!("on {count}, such as {first}: {}", nodes.example);
+                Unknown::new(topic, text, incomplete)
             });
         self.roster.unknowns().chain(of_nodes).collect()
     }

@@ -91,7 +91,7 @@ impl<'a> Prediction<'a> {
             if count > 0 {
                 let pairs = words::count(count, "pair");
                 let text = format!("what NCCL does with {pairs} is unknown: {cause}");
-                unknowns.push(Unknown { topic, text, incomplete: is_all });
+                unknowns.push(Unknown::new(topic, text, is_all));
             }
         }
         unknowns

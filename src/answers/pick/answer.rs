@@ -6,7 +6,7 @@ use super::links::Ranking;
 use super::placement::{self, Placement};
 use super::{Visibility, choose, index};
 use crate::answers::nccl::{Advice, Change, Job, Transport};
-use crate::answers::{Answer, Unknown};
+use crate::answers::{Answer, Unknown, Weight};
 use crate::snapshot::IdSet;
 use crate::topology::{Device, Labels, Occupancy, Topology};
 
@@ -94,8 +94,9 @@ impl<'a> Pick<'a> {
         let mut placements = Placement::of_each(topology, &chosen);
         let mut unknowns = Unknown::of_machine_and_nvlink(topology);
         // A GPU that does not answer is never chosen, so the choice stands without it.
-        for unknown in unknowns.iter_mut().filter(|unknown| unknown.topic == "gpu") {
-            unknown.incomplete = false;
+        for unknown in unknowns.iter_mut().filter(|unknown| unknown.weight == Weight::OfSilentGpus)
+        {
+            unknown.weight = Weight::Limit;
         }
         unknowns.extend(placement::unknowns(topology, &placements));
         if let Some(rank) = request.rank {

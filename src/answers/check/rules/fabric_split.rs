@@ -5,7 +5,7 @@ use super::*;
 pub(super) const RULE: Rule = Rule {
     code: "fabric-split",
     severity: Severity::Warning,
-    tests: &[Test::Host(split)],
+    tests: &[Test::Host(split), Test::Fleet(apart_from_the_rack)],
     summary: "GPUs that should share an NVLink domain are in different ones.",
     meaning: "The GPUs of one machine are in different fabric cliques, or a node is in another \
         clique than the rest of its rack.",
@@ -33,4 +33,16 @@ fn split(case: &Case<'_>) -> Option<Finding> {
         )
         .advise(Remedy::Workaround, "Keep each job within one clique, as `topo pick` does.");
     Some(finding)
+}
+
+fn apart_from_the_rack(fleet: &Summary, _: &Expectation) -> Vec<(NodeId, Finding)> {
+    let findings = fleet.domains.strays().into_iter().map(|stray| {
+        let summary = format!(
+            "It is in {}, so NVLink does not join it to the nodes in {}.",
+            stray.own, stray.rack
+        );
+        let fix = "Unless that is meant, have the rack's operator check its partition.";
+        (stray.node, Finding::new(Code::FabricSplit, summary).advise(Remedy::Lasting, fix))
+    });
+    findings.collect()
 }

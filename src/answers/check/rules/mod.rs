@@ -31,7 +31,7 @@ mod nic_down;
 mod no_gpudirect_rdma;
 mod no_imex_channel;
 mod node_missing;
-mod not_as_expected;
+pub(crate) mod not_as_expected;
 mod numa_unknown;
 mod nvlink_down;
 mod nvlink_without_peer_access;
@@ -60,6 +60,7 @@ use super::{
     Control, Expectation, Finding, Pair, Remedy, Report, Results, Severity, Verdict, describe_pairs,
 };
 use crate::answers::Unknown;
+use crate::answers::fleet::{ClusterTest, Crossing, NodeId, Part, Roster, Summary};
 use crate::answers::nccl::setting::{self, Switch};
 use crate::snapshot::*;
 use crate::topology::{Attach, Device, Floors, Hop, Node, Product, RdmaSupport, Route, Topology};
@@ -86,6 +87,10 @@ pub(crate) enum Test {
     Host(fn(&Case<'_>) -> Option<Finding>),
     /// Says what the rule could not see on that host.
     Doubt(fn(&Case<'_>) -> Option<Unknown>),
+    /// Gives the findings about nodes that show only beside the other nodes of their fleet.
+    Fleet(fn(&Summary, &Expectation) -> Vec<(NodeId, Finding)>),
+    /// Gives the findings of a test between nodes.
+    Cluster(fn(&ClusterTest, &Roster) -> Vec<(NodeId, Finding)>),
 }
 
 macro_rules! rules {
@@ -186,7 +191,28 @@ pub(super) fn judge(case: &Case<'_>) -> (Vec<Finding>, Vec<Unknown>) {
         match test {
             Test::Host(find) => findings.extend(find(case)),
             Test::Doubt(doubt) => doubts.extend(doubt(case)),
+            Test::Fleet(_) | Test::Cluster(_) => {}
         }
     }
     (findings, doubts)
+}
+
+/// Applies the rules that compare nodes with each other.
+pub(crate) fn judge_fleet(
+    fleet: &Summary,
+    clusters: &[ClusterTest],
+    roster: &Roster,
+    expected: &Expectation,
+) -> Vec<(NodeId, Finding)> {
+    let mut findings = Vec::new();
+    for test in tests() {
+        match test {
+            Test::Fleet(find) => findings.extend(find(fleet, expected)),
+            Test::Cluster(find) => {
+                findings.extend(clusters.iter().flat_map(|one| find(one, roster)))
+            }
+            Test::Host(_) | Test::Doubt(_) => {}
+        }
+    }
+    findings
 }

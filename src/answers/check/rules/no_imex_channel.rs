@@ -5,7 +5,7 @@ use super::*;
 pub(super) const RULE: Rule = Rule {
     code: "no-imex-channel",
     severity: Severity::Warning,
-    tests: &[],
+    tests: &[Test::Fleet(lacking)],
     summary: "A node of a multi-node NVLink domain has no IMEX channel.",
     meaning: "Nodes share GPU memory over NVLink through a device file in \
         /dev/nvidia-caps-imex-channels, and this node has none.",
@@ -15,3 +15,20 @@ pub(super) const RULE: Rule = Rule {
     without_root: "Set NCCL_MNNVL_ENABLE=0. NCCL then uses the network between the nodes, which \
         is slower.",
 };
+
+fn lacking(fleet: &Summary, _: &Expectation) -> Vec<(NodeId, Finding)> {
+    let finding = Finding::new(
+        Code::NoImexChannel,
+        "It has no IMEX channel, so NCCL cannot use NVLink to other nodes.",
+    )
+    .advise(
+        Remedy::Lasting,
+        "Create /dev/nvidia-caps-imex-channels/channel0, and pass it into any container.",
+    );
+    let shared = fleet.domains.iter().filter(|(_, members)| members.nodes.len() > 1);
+    let nodes = shared.flat_map(|(_, members)| &members.nodes);
+    nodes
+        .filter(|node| fleet.without_imex.contains(node))
+        .map(|&node| (node, finding.clone()))
+        .collect()
+}

@@ -5,7 +5,7 @@ use super::*;
 pub(super) const RULE: Rule = Rule {
     code: "not-as-expected",
     severity: Severity::Fault,
-    tests: &[Test::Host(differs), Test::Doubt(in_doubt)],
+    tests: &[Test::Host(differs), Test::Doubt(in_doubt), Test::Fleet(other_domains)],
     summary: "The machine does not have what `--expect` says that it should have.",
     meaning: "A count differs from the one that you gave, such as `--expect gpus=8`. If topo \
         cannot read a count, it gives status 3 instead.",
@@ -98,4 +98,26 @@ fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
     let text =
         format!("the {} could not be counted, as --expect asks", words::list(non_empty(open)?));
     Some(Unknown::gap("expectation", text))
+}
+
+fn other_domains(fleet: &Summary, expected: &Expectation) -> Vec<(NodeId, Finding)> {
+    let mut findings = Vec::new();
+    for (domain, members) in fleet.domains.iter() {
+        if let Some(due) = expected.domain.filter(|&due| due as usize != members.gpus) {
+            let gpus = words::count(members.gpus, "GPU");
+            let summary = format!("Its NVLink domain ({domain}) has {gpus}, not {due}.");
+            let finding = Finding::new(Code::NotAsExpected, summary);
+            findings.extend(members.nodes.iter().map(|&node| (node, finding.clone())));
+        }
+    }
+    findings
+}
+
+pub(crate) fn other_count(fleet: &Summary, expected: &Expectation) -> Option<Finding> {
+    let due = expected.nodes.filter(|&due| due as usize != fleet.read)?;
+    let nodes = words::count(fleet.read, "node");
+    Some(Finding::new(
+        Code::NotAsExpected,
+        format!("The fleet is not as expected: it has {nodes}, not {due}."),
+    ))
 }

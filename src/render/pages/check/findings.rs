@@ -52,22 +52,33 @@ pub(super) fn add_all(page: &mut Page, checked: &Checked<'_>) {
             is_more |= !finding.advice.is_empty();
             continue;
         }
-        for sentence in evidence {
-            page.item("", sentence);
-        }
-        for fix in finding.advice.iter().filter(|fix| !is_said(fix)) {
-            if fix.remedy == Remedy::Surgery && !checked.verbose {
-                is_more = true;
-                continue;
-            }
-            page.item(Tone::Strong.of(title(fix.remedy)), &fix.text);
-            if let Some(command) = &fix.command {
-                page.command(command);
-            }
-        }
+        let is_shown = |fix: &&Fix| fix.remedy != Remedy::Surgery || checked.verbose;
+        is_more |= finding.advice.iter().any(|fix| !is_shown(&fix));
+        add_details(
+            page,
+            evidence,
+            finding.advice.iter().filter(is_shown).filter(|fix| !is_said(fix)),
+        );
     }
     if is_more {
         page.text(Tone::Faint.of("`--verbose` shows more fixes."));
+    }
+}
+
+/// The lines that stand under a finding.
+pub(crate) fn add_details<'a>(
+    page: &mut Page,
+    evidence: &[String],
+    fixes: impl Iterator<Item = &'a Fix>,
+) {
+    for sentence in evidence {
+        page.item("", sentence);
+    }
+    for fix in fixes {
+        page.item(Tone::Strong.of(title(fix.remedy)), &fix.text);
+        if let Some(command) = &fix.command {
+            page.command(command);
+        }
     }
 }
 

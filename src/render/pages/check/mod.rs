@@ -8,6 +8,8 @@ mod junit;
 mod rates;
 mod soak;
 
+pub(super) use findings::add_details;
+
 use std::collections::BTreeMap;
 
 use super::monitor::{line, metrics};
@@ -80,10 +82,10 @@ fn page(checked: &Checked<'_>) -> Page {
         }
     }
     // The first thing that makes the check incomplete is in its first sentences.
-    for gap in report.unknowns.iter().filter(|unknown| unknown.incomplete).skip(1) {
+    for gap in report.unknowns.iter().filter(|unknown| unknown.is_gap()).skip(1) {
         page.gap().lead(Tone::Caution.of("Also incomplete:"), format!("{}.", gap.text));
     }
-    let limits = checked.unknowns().into_iter().filter(|unknown| !unknown.incomplete);
+    let limits = checked.unknowns().into_iter().filter(|unknown| !unknown.is_gap());
     let limits = itertools::join(limits.map(|unknown| unknown.text), "; ");
     if !limits.is_empty() {
         page.gap().lead(Tone::Strong.of("Could not tell:"), format!("{limits}."));

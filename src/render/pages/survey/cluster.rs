@@ -12,7 +12,7 @@ use crate::util::words;
 pub(super) fn add(page: &mut Page, survey: &Survey) {
     for outcome in &survey.clusters {
         page.gap();
-        if let Some((nodes, rate)) = outcome.together {
+        if let Some((nodes, rate)) = outcome.together() {
             let rate = rate
                 .map(|rate| format!(", with a bus bandwidth of {rate:.1} GB/s"))
                 .unwrap_or_default();
@@ -20,10 +20,10 @@ pub(super) fn add(page: &mut Page, survey: &Survey) {
                 .gap();
         }
         let rows = outcome
-            .rates
-            .iter()
+            .rates()
+            .into_iter()
             .filter(|(_, rates)| !rates.is_empty())
-            .map(|(&(rail, carrier), rates)| {
+            .map(|((rail, carrier), rates)| {
                 let figures = [0, rates.len() / 2, rates.len() - 1]
                     .map(|at| format!("{:.1}", rates[at]).into());
                 let carrier = carrier.map_or("unknown".into(), |carrier| carrier.to_string());
@@ -48,11 +48,11 @@ pub(super) fn add(page: &mut Page, survey: &Survey) {
 
 pub(super) fn json(survey: &Survey) -> impl Iterator<Item = Value> {
     survey.clusters.iter().map(|outcome| {
-  let rails = outcome.rates.iter().map(|((rail, carrier), rates)| {
+  let rails = outcome.rates().into_iter().map(|((rail, carrier), rates)| {
    let figures = [("least", rates.first()), ("median", rates.get(rates.len() / 2)), ("most", rates.last())];
    json!({ "rail": rail, "carrier": carrier, "pairs": rates.len(), "gb_per_s": BTreeMap::from(figures) })
   });
-  let together = outcome.together.map(|(nodes, rate)| json!({ "nodes": nodes, "bus_gb_per_s": rate }));
+  let together = outcome.together().map(|(nodes, rate)| json!({ "nodes": nodes, "bus_gb_per_s": rate }));
   json!({ "together": together, "rails": rails.collect_vec() })
  })
 }

@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::answers::check::{Code, Standing};
-use crate::answers::fleet::{Concerned, NodeId, Survey};
+use crate::answers::check::{Code, Finding, Standing};
+use crate::answers::fleet::{NodeId, Survey};
 use crate::render::pages::junit::{self, Entry, Grade};
 use crate::render::pages::monitor::exposition::{Exposition, seconds};
 use crate::render::pages::{monitor, roster};
+use crate::render::report;
 use crate::util::json::Object;
 use crate::util::words;
 
@@ -19,21 +20,22 @@ pub(super) fn json(survey: &Survey) -> Object {
     let verdicts = Standing::ALL
         .iter()
         .map(|&standing| (standing.name(), roster.names(survey.nodes(standing)).collect_vec()));
-    let of_no_node = Concerned::default();
-    let miscount = survey.miscount.iter().map(|(complaint, _)| (complaint, &of_no_node));
-    let findings = miscount.chain(&summary.findings).map(|(complaint, concerned)| {
+    // Each has the fields of one node's finding, from the first node that has it.
+    let finding = |example: &Finding, nodes: &[NodeId], places: Vec<Value>| {
+        let mut value = report::finding(example, &survey.policy);
+        value["fails"] = survey.policy.objects_to(example).into();
+        value["nodes"] = roster.names(nodes).collect();
+        value["hosts"] = nodes.iter().map(|&node| roster.host(node)).collect();
+        value["places"] = places.into();
+        value
+    };
+    let of_nodes = survey.findings().map(|concerned| {
         let places = concerned.nodes.iter().map(|(devices, nodes)| {
             json!({ "concerns": devices, "nodes": roster.names(nodes).collect_vec() })
         });
-        json!({
-            "code": complaint.code.name(),
-            "severity": complaint.severity().to_string(),
-            "allowed": complaint.allowed,
-            "fails": !complaint.tolerated,
-            "nodes": roster.names(&concerned.all()).collect_vec(),
-            "places": places.collect_vec(),
-        })
+        finding(&concerned.example, &concerned.all(), places.collect())
     });
+    let findings = survey.miscount.iter().map(|one| finding(one, &[], Vec::new())).chain(of_nodes);
     let gaps = summary.unknowns.iter().filter(|((Reverse(incomplete), _), _)| *incomplete);
     let gaps = gaps.map(|((_, topic), concerned)| {
         json!({ "topic": topic, "nodes": roster.names(&concerned.all()).collect_vec() })
@@ -63,9 +65,10 @@ pub(super) fn json(survey: &Survey) -> Object {
 
 pub(super) fn junit(survey: &Survey) -> String {
     let mut remarks: HashMap<NodeId, Vec<String>> = HashMap::new();
-    for (complaint, concerned) in &survey.summary.findings {
+    for concerned in survey.findings() {
         for (devices, nodes) in &concerned.nodes {
-            let remark = format!("{} {} {devices}", complaint.severity(), complaint.code.name());
+            let remark =
+                format!("{} {} {devices}", concerned.example.severity, concerned.example.code());
             for &node in nodes {
                 remarks.entry(node).or_default().push(remark.trim_end().into());
             }
@@ -84,11 +87,11 @@ pub(super) fn junit(survey: &Survey) -> String {
             cases.push(Entry { name: survey.roster.name(node), grade, message });
         }
     }
-    for (_, message) in survey.miscount.iter().filter(|(complaint, _)| !complaint.tolerated) {
+    for finding in survey.miscount.iter().filter(|finding| survey.policy.objects_to(finding)) {
         cases.push(Entry {
             name: "the fleet".into(),
             grade: Grade::Failed,
-            message: message.clone(),
+            message: finding.summary.clone(),
         });
     }
     cases.extend(roster::unreadable_cases(&survey.roster));
@@ -97,12 +100,12 @@ pub(super) fn junit(survey: &Survey) -> String {
 
 pub(super) fn line(survey: &Survey) -> String {
     let some = |nodes: &[NodeId]| words::some(survey.roster.names(nodes), 3);
-    let head = match (survey.worst(), survey.summary.findings.first_key_value()) {
+    let head = match (survey.worst(), survey.findings().next()) {
         (Standing::Failed, _) if survey.nodes(Standing::Failed).is_empty() => {
             Code::NotAsExpected.name().into()
         }
-        (Standing::Failed, Some((worst, on))) => {
-            format!("{} on {}", worst.code.name(), some(&on.all()))
+        (Standing::Failed, Some(worst)) => {
+            format!("{} on {}", worst.example.code(), some(&worst.all()))
         }
         (Standing::Passed, _) => Standing::Passed.name().into(),
         (worst, _) => format!("{} on {}", worst.name(), some(survey.nodes(worst))),
@@ -119,8 +122,9 @@ pub(super) fn metrics(survey: &Survey) -> String {
         "How many nodes have each verdict.",
         Standing::ALL.map(|any| (vec![verdict(any)], survey.nodes(any).len() as f64)),
     );
-    let findings = survey.summary.findings.iter().map(|(complaint, concerned)| {
-        let (code, severity) = (complaint.code.name().into(), complaint.severity().to_string());
+    let findings = survey.findings().map(|concerned| {
+        let (code, severity) =
+            (concerned.example.code().into(), concerned.example.severity.to_string());
         (vec![("code", code), ("severity", severity)], concerned.all().len() as f64)
     });
     out.gauge("topo_fleet_finding_nodes", "How many nodes have each finding.", findings);

@@ -7,10 +7,11 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use super::{Export, Format, Page, Tone, roster};
+use super::check::add_details;
+use super::{Export, Format, Page, Span, Tone, roster};
 use crate::answers::Answer;
-use crate::answers::check::{Severity, Standing};
-use crate::answers::fleet::{Complaint, Concerned, NodeId, Survey};
+use crate::answers::check::{Finding, Remedy, Severity, Standing};
+use crate::answers::fleet::{Concerned, NodeId, Survey};
 use crate::util::json::Object;
 use crate::util::words;
 
@@ -28,11 +29,10 @@ impl Export for Survey {
         }
         self.add_standing(&mut page, Standing::Passed);
 
-        let is_grave = |kind: &Complaint| kind.severity() > Severity::Note || self.verbose;
-        let findings = self.summary.findings.iter();
-        let (grave, notes): (Vec<_>, Vec<_>) = findings.partition(|(kind, _)| is_grave(kind));
-        for (&complaint, concerned) in grave {
-            self.add_finding(page.gap(), complaint, concerned);
+        let (grave, notes): (Vec<_>, Vec<_>) =
+            self.findings().partition(|one| one.example.severity > Severity::Note || self.verbose);
+        for concerned in grave {
+            self.add_finding(page.gap(), concerned);
         }
         cluster::add(&mut page, self);
         self.add_domains(page.gap());
@@ -41,9 +41,9 @@ impl Export for Survey {
             if incomplete {
                 let title = format!("incomplete ({topic}), on {}:", count(concerned));
                 page.gap().lead(Tone::Caution.of(title), self.names(&concerned.all()));
-                self.add_example(&mut page, concerned);
+                page.item(self.first_of(concerned), &concerned.example);
             } else {
-                limits.push(format!("{} (on {})", concerned.example.1, count(concerned)));
+                limits.push(format!("{} (on {})", concerned.example, count(concerned)));
             }
         }
         roster::add_unreadable(&mut page, &self.roster);
@@ -51,7 +51,7 @@ impl Export for Survey {
         page.gap();
         if !notes.is_empty() {
             let notes =
-                notes.iter().map(|(kind, on)| format!("{} on {}", kind.code.name(), count(on)));
+                notes.iter().map(|note| format!("{} on {}", note.example.code(), count(note)));
             page.lead(Tone::Strong.of("Notes:"), format!("{}.", words::list(notes)));
         }
         if !limits.is_empty() {
@@ -60,9 +60,6 @@ impl Export for Survey {
         if let Some((time, node)) = self.summary.oldest {
             let (node, time) = (self.roster.name(node), humantime::format_rfc3339_seconds(time));
             page.lead(Tone::Strong.of("Oldest:"), format!("{node}, read at {time}."));
-        }
-        if !self.summary.findings.is_empty() {
-            page.text(Tone::Faint.of("(`topo check FILE` gives one node's evidence and fixes.)"));
         }
         page
     }
@@ -101,7 +98,7 @@ impl Survey {
         });
         let counts = format!("Of {}: {}.", words::count(total, "node"), words::list(shown));
         match &self.miscount {
-            Some((_, text)) => format!("{text} {counts}"),
+            Some(finding) => format!("{} {counts}", finding.summary),
             None => counts,
         }
     }
@@ -133,10 +130,11 @@ impl Survey {
         }
     }
 
-    fn add_finding(&self, page: &mut Page, complaint: Complaint, concerned: &Concerned) {
-        let tone = if complaint.tolerated { Tone::Caution } else { Tone::Bad };
-        let (severity, code) = (complaint.severity(), complaint.code.name());
-        let allowed = if complaint.allowed { " (allowed)" } else { "" };
+    fn add_finding(&self, page: &mut Page, concerned: &Concerned<Finding>) {
+        let finding = &concerned.example;
+        let tone = if self.policy.objects_to(finding) { Tone::Bad } else { Tone::Caution };
+        let (severity, code) = (finding.severity, finding.code());
+        let allowed = if self.policy.allows(finding) { " (allowed)" } else { "" };
         let title = format!("{severity} {code}{allowed}, on {}:", count(concerned));
         let by_devices = concerned.nodes.iter().sorted_by_key(|(_, nodes)| nodes[0]);
         let mut places = by_devices.map(|(devices, nodes)| match devices.as_str() {
@@ -148,12 +146,16 @@ impl Survey {
             text += "; and more, which `--verbose` lists";
         }
         page.lead(tone.of(title), text);
-        self.add_example(page, concerned);
+        page.item(self.first_of(concerned), &finding.summary);
+        add_details(
+            page,
+            &finding.evidence,
+            finding.advice.iter().filter(|fix| fix.remedy != Remedy::Surgery),
+        );
     }
 
-    fn add_example(&self, page: &mut Page, concerned: &Concerned) {
-        let (node, sentence) = &concerned.example;
-        page.item(Tone::Faint.of(format!("{}:", self.roster.name(*node))), sentence);
+    fn first_of<T>(&self, concerned: &Concerned<T>) -> Span {
+        Tone::Faint.of(format!("{}:", self.roster.name(concerned.first)))
     }
 
     fn names(&self, nodes: &[NodeId]) -> String {
@@ -165,7 +167,7 @@ impl Survey {
     }
 }
 
-fn count(concerned: &Concerned) -> String {
+fn count<T: Clone>(concerned: &Concerned<T>) -> String {
     words::count(concerned.all().len(), "node")
 }
 

@@ -1,5 +1,6 @@
 //! What several rules need.
 
+mod crossings;
 mod fabric;
 mod links;
 mod live_test;
@@ -7,7 +8,7 @@ mod messages;
 mod pcie;
 mod rates;
 
-pub(super) use {fabric::*, links::*, live_test::*, messages::*, pcie::*, rates::*};
+pub(super) use {crossings::*, fabric::*, links::*, live_test::*, messages::*, pcie::*, rates::*};
 
 use super::*;
 

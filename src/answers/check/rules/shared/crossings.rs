@@ -1,0 +1,33 @@
+//! Blames the nodes at the ends of a cluster's failed or slow pairs.
+
+use super::*;
+
+/// One finding for each suspected node. `describe` gets its first bad pair, and its partners' names.
+pub(crate) fn of_suspects(
+    test: &ClusterTest,
+    roster: &Roster,
+    code: Code,
+    describe: impl Fn(&Crossing, &str) -> Option<String>,
+) -> Vec<(NodeId, Finding)> {
+    let mut findings = Vec::new();
+    for (node, suspects) in test.suspects(code == Code::NetworkFails) {
+        let partners =
+            suspects.iter().flat_map(|one| one.crossing.ends).filter(|end| end.0 != node);
+        let partners = words::list(partners.map(|end| roster.name(test.id(end.0))).unique());
+        let Some(summary) = describe(suspects[0].crossing, &partners) else { continue };
+        let mut finding = Finding::new(code, summary);
+        if suspects.iter().all(|one| !one.is_certain) {
+            finding.evidence.push("The rounds do not tell which end is at fault, or whether it is the network between them.".into());
+        }
+        let rails = suspects.iter().map(|one| one.end.1).sorted().dedup().collect_vec();
+        finding.concerns = match test.parts.get(&node) {
+            Some(part) if rails.len() == 1 || rails.len() < part.gpus.len() => {
+                words::list(rails.iter().map(|&index| part.name_rail(index)))
+            }
+            Some(_) => "every GPU".into(),
+            None => String::new(),
+        };
+        findings.push((test.id(node), finding));
+    }
+    findings
+}
