@@ -1,7 +1,8 @@
-//! The loops that run a test, judge it, and choose what to run next.
+//! The steps that both gather evidence and judge it, such as running NCCL again under another setting.
 //!
-//! `probe` only observes, and `answers` only judges. Neither knows the other, so these stand above both.
+//! `probe` and `import` only gather, and `answers` only judges. None of them knows the others.
 
+mod compare;
 pub(crate) mod partners;
 mod settings;
 

@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use memchr::memmem;
 
+use super::found::Found;
 use super::parts::{self, lines_from};
-use super::readers::Found;
 use super::{build, log, lspci};
 use crate::snapshot::{Cpu, Fact, FunctionId, Host, IdSet, NumaNode, Snapshot, Source};
 use crate::util::clean::{clean, unquoted};

@@ -4,12 +4,11 @@
 //! the rest is unknown. Those are merged into one machine.
 
 mod bug_report;
-mod build;
 mod environment;
-mod error;
 mod error_lines;
 #[cfg(feature = "import")]
 mod file;
+mod found;
 mod fragments;
 mod hwloc;
 mod infer;
@@ -19,7 +18,6 @@ mod lspci;
 pub(crate) mod matrix;
 mod measured;
 mod merge;
-pub(crate) mod nccl;
 mod parts;
 mod program_log;
 mod readers;
@@ -28,8 +26,9 @@ mod reading;
 mod smi;
 #[cfg(all(test, feature = "import"))]
 mod tests;
-mod xml;
 
-pub(crate) use error::ParseError;
+use crate::snapshot::build;
+use crate::util::parse_error::ParseError;
+use crate::util::xml;
 #[cfg(feature = "import")]
 pub(crate) use file::{is_stdin, title};

@@ -1,14 +1,15 @@
 //! The table of readers. Each is handed the whole cleaned text, and finds its format in it.
 
 use std::borrow::Cow;
-use std::ops::Range;
 
+use super::found::Found;
 use super::smi::p2p;
 use super::xml::Dialect;
 use super::{
-    ParseError, bug_report, environment, hwloc, infer, log, lspci, matrix, measured, nccl,
-    program_log, smi,
+    ParseError, bug_report, environment, hwloc, infer, log, lspci, matrix, measured, program_log,
+    smi,
 };
+use crate::snapshot::topology_file;
 use crate::snapshot::{Snapshot, Source};
 use crate::util::clean::clean;
 
@@ -18,7 +19,7 @@ type Reader = fn(&str) -> Found;
 const READERS: [(Source, Reader); 17] = [
     (Source::BugReport, bug_report::read),
     (Source::Hwloc, |text| xml(hwloc::FORMAT, text, hwloc::read)),
-    (Source::Nccl, |text| xml(nccl::FORMAT, text, nccl::read)),
+    (Source::Nccl, |text| xml(topology_file::FORMAT, text, topology_file::read)),
     (Source::SmiQuery, |text| xml(smi::query_xml::FORMAT, text, smi::query_xml::read)),
     (Source::Lspci, |text| lspci::read(text).into()),
     (Source::KernelLog, |text| log::read(text).into()),
@@ -34,32 +35,6 @@ const READERS: [(Source, Reader); 17] = [
     (Source::Environment, |text| environment::read(text).into()),
     (Source::ProgramLog, |text| program_log::read(text).into()),
 ];
-
-/// What one reader made of a text.
-#[derive(Default)]
-pub(super) struct Found {
-    /// In each, all that the format does not tell is unknown.
-    pub(super) parts: Vec<Snapshot>,
-    /// It was there, but cut off or damaged beyond use.
-    pub(super) error: Option<ParseError>,
-    /// A stretch that would mislead the later readers, and what they get in its place.
-    pub(super) taken: Option<(Range<usize>, String)>,
-}
-
-impl From<Option<Snapshot>> for Found {
-    fn from(part: Option<Snapshot>) -> Self {
-        Self { parts: Vec::from_iter(part), ..Self::default() }
-    }
-}
-
-impl From<Result<Snapshot, ParseError>> for Found {
-    fn from(result: Result<Snapshot, ParseError>) -> Self {
-        result.map_or_else(
-            |error| Self { error: Some(error), ..Self::default() },
-            |part| Some(part).into(),
-        )
-    }
-}
 
 /// What all the readers made of a text.
 #[derive(Default)]

@@ -34,6 +34,7 @@ macro_rules! stored_as_text {
 }
 
 mod anonymous;
+pub(crate) mod build;
 mod consistency;
 mod counters;
 mod cuda;
@@ -57,6 +58,7 @@ mod pci;
 mod results;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
+pub(crate) mod topology_file;
 mod upgrade;
 
 use std::collections::BTreeMap;

@@ -4,7 +4,9 @@ pub(crate) mod clean;
 pub(crate) mod error;
 pub(crate) mod files;
 pub(crate) mod json;
+pub(crate) mod parse_error;
 pub(crate) mod pattern;
 #[cfg(test)]
 pub(crate) mod testing;
 pub(crate) mod words;
+pub(crate) mod xml;

@@ -16,6 +16,7 @@ mod fragments;
 mod hardware;
 mod hardware_pick;
 mod imports;
+mod layers;
 mod live;
 mod logs;
 mod lspci;

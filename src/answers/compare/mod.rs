@@ -9,7 +9,6 @@ use crate::answers::{Answer, Unknown};
 use crate::snapshot::{Fact, IdSet, Matrix, Paste, Row};
 use crate::topology::{Device, Topology};
 use crate::util::words;
-use crate::{Error, import};
 
 /// One thing on which the two disagree.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -69,14 +68,6 @@ impl<'a> Comparison<'a> {
             not_compared: 0,
             differences: BTreeSet::new(),
         }
-    }
-
-    /// It fails unless the text holds a whole matrix.
-    pub fn of_text(topology: &'a Topology<'a>, text: &str) -> Result<Self, Error> {
-        let mut comparison = Self::new(topology, false);
-        let pastes = import::matrix::read_output(text).map_err(Error::BadInput)?;
-        pastes.iter().for_each(|paste| comparison.add(paste));
-        Ok(comparison)
     }
 
     /// Whether every cell could be compared, and none differs but by a known mistake of `nvidia-smi`.

@@ -75,7 +75,7 @@ pub(super) fn read_file(file: &TopologyFile) -> Result<Snapshot, Unread> {
 }
 
 fn parse(text: &str) -> Result<Snapshot, String> {
-    let snapshot = crate::import::nccl::read(text).map_err(|error| error.to_string())?;
+    let snapshot = crate::snapshot::topology_file::read(text).map_err(|error| error.to_string())?;
     snapshot.validate().map_err(|error| error.to_string())?;
     Ok(snapshot)
 }

@@ -9,14 +9,15 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use roxmltree::Node;
 
-use super::xml::{self, Dialect, Xml, children};
-use super::{ParseError, build};
+use super::build;
 use crate::snapshot::{
     BusId, Cpu, Fact, Function, FunctionId, Gpu, Hex, HostBridge, HostId, NVIDIA, Nic, NumaNode,
     Parent, Remote, Snapshot, Source,
 };
+use crate::util::parse_error::ParseError;
+use crate::util::xml::{self, Dialect, Xml, children};
 
-pub(super) const FORMAT: Dialect = Dialect { name: "NCCL topology", root: "system", child: "cpu" };
+pub(crate) const FORMAT: Dialect = Dialect { name: "NCCL topology", root: "system", child: "cpu" };
 
 /// Skeletons give their made-up switches this domain.
 const INVENTED_DOMAIN: u32 = 0xffff;

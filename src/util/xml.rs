@@ -7,7 +7,7 @@ use std::ops::Range;
 use memchr::memmem;
 use roxmltree::{Document, Node, ParsingOptions};
 
-use super::ParseError;
+use super::parse_error::ParseError;
 
 /// The parser recurses. Real files nest under 30 deep.
 const MAX_NESTING: usize = 100;
@@ -16,16 +16,16 @@ const MAX_NODES: u32 = 2_000_000;
 
 /// A format, known by its root element and the first child of that.
 #[derive(Clone, Copy)]
-pub(super) struct Dialect {
+pub(crate) struct Dialect {
     /// For messages.
-    pub(super) name: &'static str,
-    pub(super) root: &'static str,
-    pub(super) child: &'static str,
+    pub(crate) name: &'static str,
+    pub(crate) root: &'static str,
+    pub(crate) child: &'static str,
 }
 
 impl Dialect {
     /// Where the first such document lies. One that is never closed takes the rest of the text.
-    pub(super) fn find(self, text: &str) -> Option<Range<usize>> {
+    pub(crate) fn find(self, text: &str) -> Option<Range<usize>> {
         let child = opening(text, self.child, opening(text, self.root, 0)?)?;
         // Prose can mention the root element before the document starts.
         let start = memmem::rfind(&text.as_bytes()[..child], format!("<{}", self.root).as_bytes())?;
@@ -34,7 +34,7 @@ impl Dialect {
         Some(start..length.map_or(text.len(), |length| start + length + closing.len()))
     }
 
-    pub(super) fn parse(self, text: &str) -> Result<Xml<'_>, ParseError> {
+    pub(crate) fn parse(self, text: &str) -> Result<Xml<'_>, ParseError> {
         let Some(span) = self.find(text) else {
             return Err(ParseError::at(text, 0, format!("it holds no {}", self.name)));
         };
@@ -62,30 +62,30 @@ impl Dialect {
 }
 
 /// A document, and the text around it.
-pub(super) struct Xml<'a> {
+pub(crate) struct Xml<'a> {
     text: &'a str,
     start: usize,
     document: Document<'a>,
 }
 
 impl<'a> Xml<'a> {
-    pub(super) fn root(&self) -> Node<'_, 'a> {
+    pub(crate) fn root(&self) -> Node<'_, 'a> {
         self.document.root_element()
     }
 
-    pub(super) fn error(&self, element: Node<'_, '_>, cause: impl Into<String>) -> ParseError {
+    pub(crate) fn error(&self, element: Node<'_, '_>, cause: impl Into<String>) -> ParseError {
         ParseError::at(self.text, self.start + element.range().start, cause)
     }
 }
 
-pub(super) fn children<'a, 'i>(
+pub(crate) fn children<'a, 'i>(
     element: Node<'a, 'i>,
     tag: &'static str,
 ) -> impl Iterator<Item = Node<'a, 'i>> {
     element.children().filter(move |child| child.has_tag_name(tag))
 }
 
-pub(super) fn number(element: Node<'_, '_>, attribute: &str) -> Option<u32> {
+pub(crate) fn number(element: Node<'_, '_>, attribute: &str) -> Option<u32> {
     element.attribute(attribute)?.parse().ok()
 }
 

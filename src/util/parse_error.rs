@@ -4,8 +4,8 @@
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("line {line}: {cause}")]
 pub(crate) struct ParseError {
-    pub(super) line: usize,
-    pub(super) cause: String,
+    pub(crate) line: usize,
+    pub(crate) cause: String,
 }
 
 /// Texts that people take for a description of their machine, by a mark in them.
@@ -18,13 +18,13 @@ const NEAR_MISSES: [(&str, &str); 4] = [
 
 impl ParseError {
     /// An error at a byte of a text.
-    pub(super) fn at(text: &str, offset: usize, cause: impl Into<String>) -> Self {
+    pub(crate) fn at(text: &str, offset: usize, cause: impl Into<String>) -> Self {
         let line = memchr::memchr_iter(b'\n', &text.as_bytes()[..offset]).count() + 1;
         Self { line, cause: cause.into() }
     }
 
     /// Says what a text is, if it is not what is `wanted`. What is not text is not quoted.
-    pub(super) fn unrecognised(text: &str, wanted: &str) -> Self {
+    pub(crate) fn unrecognised(text: &str, wanted: &str) -> Self {
         let rest = text.trim_start();
         let is_junk = |c: char| c.is_control() && !"\t\n\r\x1b".contains(c);
         let start: String = rest.lines().next().unwrap_or_default().chars().take(100).collect();

@@ -6,21 +6,21 @@ use crate::snapshot::{
 };
 
 /// The class of a PCI bridge.
-pub(super) const BRIDGE: Hex = Hex(0x06_0400);
+pub(crate) const BRIDGE: Hex = Hex(0x06_0400);
 /// The class of a GPU without a display.
-pub(super) const GPU: Hex = Hex(0x03_0200);
+pub(crate) const GPU: Hex = Hex(0x03_0200);
 
-pub(super) fn blank(source: Source) -> Snapshot {
+pub(crate) fn blank(source: Source) -> Snapshot {
     Snapshot::blank(Origin::imported(source))
 }
 
 /// A number in hexadecimal, with or without `0x`.
-pub(super) fn hex(text: &str) -> Option<Hex> {
+pub(crate) fn hex(text: &str) -> Option<Hex> {
     u32::from_str_radix(text.trim_start_matches("0x"), 16).ok().map(Hex)
 }
 
 /// The CPUs of a mask in words of 32 bits, the highest first. hwloc leaves a word of zero empty.
-pub(super) fn cpu_mask(text: &str) -> Option<IdSet> {
+pub(crate) fn cpu_mask(text: &str) -> Option<IdSet> {
     const MOST_WORDS: u32 = 2048;
     let mut cpus = Vec::new();
     for (word, index) in text.rsplit(',').zip(0..MOST_WORDS) {
@@ -31,7 +31,7 @@ pub(super) fn cpu_mask(text: &str) -> Option<IdSet> {
 }
 
 /// The architecture that `uname -m` or NCCL names.
-pub(super) fn architecture(name: &str) -> Option<Architecture> {
+pub(crate) fn architecture(name: &str) -> Option<Architecture> {
     match name {
         "x86_64" => Some(Architecture::X86),
         "aarch64" | "arm64" => Some(Architecture::Arm),
@@ -41,7 +41,7 @@ pub(super) fn architecture(name: &str) -> Option<Architecture> {
 }
 
 /// Adds a bridge that must be there, though the source does not name it.
-pub(super) fn add_bridge(snapshot: &mut Snapshot, parent: Parent) -> Parent {
+pub(crate) fn add_bridge(snapshot: &mut Snapshot, parent: Parent) -> Parent {
     let id = FunctionId::Bridge(snapshot.pci.len() as u32);
     snapshot.pci.insert(id, Function { class: Fact::Known(BRIDGE), ..Function::below(parent) });
     Parent::Bridge(id)
@@ -49,7 +49,7 @@ pub(super) fn add_bridge(snapshot: &mut Snapshot, parent: Parent) -> Parent {
 
 /// The bundles of a source that counts a GPU's active links but does not number them. There are
 /// none if that makes more links than a GPU can have.
-pub(super) fn counted_bundles(
+pub(crate) fn counted_bundles(
     ends: impl IntoIterator<Item = (u32, Remote, Option<FunctionId>)>,
 ) -> Option<Vec<Bundle>> {
     let (mut bundles, mut next) = (Vec::new(), 0u32);
