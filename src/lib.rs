@@ -46,6 +46,6 @@ pub use answers::compare::Comparison;
 pub use answers::pick::{pick, pick_among};
 pub use probe::{LiveTest, Probe, Progress, serve_live_test};
 pub use render::{dot, smi_matrix};
-pub use snapshot::{BusId, ParseBusIdError, Snapshot};
-pub use topology::{Device, DeviceKind, Label, Route, Topology};
+pub use snapshot::{BusId, Label, ParseBusIdError, Snapshot};
+pub use topology::{Device, DeviceKind, Route, Topology};
 pub use util::error::Error;

@@ -23,7 +23,7 @@ pub(crate) enum Cells {
 pub(crate) fn of(topology: &Topology<'_>, rows: Rows, cells: Cells) -> Matrix {
     let shown = |device: &&Device| match (rows, device.kind) {
         (Rows::People, kind) => kind != DeviceKind::Disk,
-        (_, DeviceKind::Gpu) => !topology.is_lost(device),
+        (_, DeviceKind::Gpu) => !topology.state(device).is_lost(),
         (Rows::Smi { nics, .. }, DeviceKind::Nic) => nics && device.in_smi,
         (Rows::Smi { disks, .. }, DeviceKind::Disk) => disks,
     };
@@ -36,7 +36,7 @@ pub(crate) fn of(topology: &Topology<'_>, rows: Rows, cells: Cells) -> Matrix {
         labels: devices.iter().map(labels).collect(),
         knows_nvlink: cells != Cells::Pcie && topology.knows_nvlink(),
     };
-    if let Some(paste) = topology.paste().known()
+    if let Some(paste) = topology.snapshot.paste.known()
         && !matches!(rows, Rows::Smi { nics: false, .. })
     {
         add_data_direct(&mut matrix, &paste.matrix);
@@ -54,7 +54,7 @@ fn row(topology: &Topology<'_>, device: &Device, with_affinity: bool) -> Row {
         cpus: Fact::if_stated(near.cpus),
         numa_nodes: Fact::if_stated(near.memory_nodes),
         gpu_numa_id: if device.is_gpu() {
-            topology.own_numa_node(device).clone()
+            topology.state(device).numa_node.clone()
         } else {
             Fact::Absent
         },
@@ -91,7 +91,11 @@ pub(super) fn device_of<'a>(
 
 /// The matrix that `-m` prints again as it was, unless topo has read the machine itself.
 pub(crate) fn pasted<'a>(topology: &Topology<'a>) -> &'a Fact<Paste> {
-    if topology.origin().has_sysfs() { &Fact::NotCollected } else { topology.paste() }
+    if topology.snapshot.origin.has_sysfs() {
+        &Fact::NotCollected
+    } else {
+        &topology.snapshot.paste
+    }
 }
 
 /// The matrix of `-m` or `-mp`, with its lists clipped, and the GPUs that lost something by that.
@@ -115,7 +119,7 @@ pub(crate) fn as_printed(topology: &Topology<'_>, cells: Cells) -> (Matrix, Vec<
 /// Clips a list as `nvidia-smi` does, and says whether that lost anything. A pasted list has
 /// been clipped once already, by the rule of its own driver.
 pub(super) fn clip(topology: &Topology<'_>, list: &mut IdSet) -> bool {
-    if topology.origin().inferred.is_some() {
+    if topology.snapshot.origin.inferred.is_some() {
         return false;
     }
     let clipped = list.clipped();

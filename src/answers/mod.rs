@@ -84,7 +84,7 @@ impl Unknown {
 
     /// What the file that the machine was read from leaves in doubt, as when it is cut off.
     pub(crate) fn of_source(topology: &Topology<'_>) -> Vec<Self> {
-        topology.origin().doubts.iter().map(|doubt| Self::gap("source", doubt)).collect()
+        topology.snapshot.origin.doubts.iter().map(|doubt| Self::gap("source", doubt)).collect()
     }
 
     /// Those of some GPUs about which the driver did not answer.
@@ -92,7 +92,8 @@ impl Unknown {
         topology: &Topology<'_>,
         gpus: impl Iterator<Item = &'a Device>,
     ) -> Option<Self> {
-        let silent: Vec<&Device> = gpus.filter(|gpu| topology.is_unresponsive(gpu)).collect();
+        let silent: Vec<&Device> =
+            gpus.filter(|gpu| topology.state(gpu).is_unresponsive()).collect();
         if silent.is_empty() {
             return None;
         }
@@ -112,7 +113,7 @@ impl Unknown {
                 format!("{gpus} cannot be found in sysfs, so PCIe labels and CPUs are unknown");
             unknowns.push(Self::limit("place", text));
         }
-        match topology.nvml() {
+        match &topology.snapshot.nvml {
             Fact::Unreadable(error) => {
                 let text = format!("{}, so NVLink is unknown", error.reason);
                 let was_cut_short = matches!(error.cause, Cause::Timeout | Cause::Interrupted);
@@ -133,6 +134,6 @@ impl Unknown {
 }
 
 fn is_unbound(topology: &Topology<'_>) -> bool {
-    let is_other = |id| topology.kernel_driver(id).is_settled() && !topology.has_nvidia_driver(id);
+    let is_other = |id| topology.pci(id).driver.is_settled() && !topology.has_nvidia_driver(id);
     topology.gpus_on_bus().next().is_some() && topology.gpus_on_bus().all(is_other)
 }

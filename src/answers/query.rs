@@ -174,7 +174,7 @@ impl<'a> Replies<'a> {
     }
 
     fn level(&self, matrix: &Matrix, a: usize, b: usize) -> Result<usize, String> {
-        let board = |gpu: usize| self.topology.board(self.device(gpu)?).get();
+        let board = |gpu: usize| self.topology.state(self.device(gpu)?).board.get();
         if board(a).is_some() && board(a) == board(b) {
             return Ok(0);
         }
@@ -214,7 +214,7 @@ impl<'a> Replies<'a> {
             }
         };
         if has_gaps {
-            let text = if table == Table::Pcie && self.topology.origin().inferred.is_some() {
+            let text = if table == Table::Pcie && self.topology.snapshot.origin.inferred.is_some() {
                 "in the pasted text NVLink hides some PCIe labels; they are shown as ?"
             } else {
                 "the labels of some pairs are unknown; they are shown as ?"
@@ -241,7 +241,7 @@ impl<'a> Replies<'a> {
 
     fn p2p(&mut self, capability: Capability) -> Reply {
         let topology = self.topology;
-        let gpus = || topology.gpus().iter().filter(|gpu| !topology.is_lost(gpu));
+        let gpus = || topology.gpus().iter().filter(|gpu| !topology.state(gpu).is_lost());
         let (mut rows, mut all_known) = (Vec::new(), true);
         for from in gpus() {
             let mut row = Vec::new();

@@ -55,7 +55,7 @@ impl Answer for Drawing<'_> {
     fn unknowns(&self) -> Vec<Unknown> {
         let topology = self.outline.topology;
         let mut unknowns = Unknown::of_machine_and_nvlink(topology);
-        let rows = topology.paste().known().into_iter().flat_map(|paste| &paste.matrix.rows);
+        let rows = topology.snapshot.paste.known().into_iter().flat_map(|paste| &paste.matrix.rows);
         let rows = words::some(rows.filter(|row| row.is_data_direct()).map(|row| &row.name), 4);
         if !rows.is_empty() {
             unknowns.push(Unknown::limit("place", format!("the tree leaves out the rows {rows}")));
@@ -154,15 +154,15 @@ impl Unknown {
     /// The same, for an answer that NVLink would change.
     pub(crate) fn of_machine_and_nvlink(topology: &Topology<'_>) -> Vec<Self> {
         let mut unknowns = Self::of_machine(topology);
-        let is_said = matches!(topology.nvml(), Fact::Absent | Fact::Unreadable(_));
+        let is_said = matches!(topology.snapshot.nvml, Fact::Absent | Fact::Unreadable(_));
         if topology.knows_nvlink() || is_said {
             return unknowns;
         }
-        let has_sysfs = topology.origin().has_sysfs();
+        let has_sysfs = topology.snapshot.origin.has_sysfs();
         if !has_sysfs && topology.gpus().len() > 1 {
             let text = "the source does not tell of NVLink, so the labels are those of PCIe";
             unknowns.push(Self::limit("nvlink", text));
-        } else if topology.nvml().is_not_collected() && has_sysfs {
+        } else if topology.snapshot.nvml.is_not_collected() && has_sysfs {
             let text = "no driver was read, so NVLink is unknown and the labels are those of PCIe";
             unknowns.push(Self::limit("nvlink", text));
         }

@@ -9,7 +9,6 @@ use super::live::{self, LiveArgs};
 use super::source::{self, Input, Source};
 use super::status::{CliError, Result, Status};
 use super::{cluster, fleet, output, values};
-use crate::Error;
 use crate::answers::check::{Checked, Code, Expectation, Policy, Report, Standing};
 use crate::answers::fleet::{Assessment, Roster, Summary, Survey};
 use crate::probe::{Depth, Scope};
@@ -17,6 +16,7 @@ use crate::render::pages::{Format, Provenance};
 use crate::snapshot::{Capability, Snapshot};
 use crate::topology::Topology;
 use crate::util::words;
+use crate::{Error, import};
 
 const FORMATS: &[Format] = &[
     Format::Table,
@@ -72,12 +72,12 @@ pub(super) struct CheckArgs {
 pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {
     let destination = Destination::new(args.format, args.output.as_deref(), args.save.as_deref())?;
     let is_default = matches!(source.input, Input::Machine { is_default: true, .. });
-    let deliver = |roster: Result<Roster>| {
-        let survey = roster
-            .and_then(|roster| survey(roster, args))
-            .inspect_err(|error| destination.deliver_failure(error))?;
+    let deliver = |survey: Result<Survey>| {
+        let survey = survey.inspect_err(|error| destination.deliver_failure(error))?;
         destination.deliver(&survey, &provenance_of(&survey))
     };
+    let of_files =
+        |roster: Result<Roster>| deliver(roster.and_then(|roster| survey_files(roster, args)));
     if let Some(folder) = &args.cluster {
         let test = args.live.test().gpus(&args.id).nccl(true);
         let passes = |topology: &Topology<'_>| {
@@ -86,22 +86,35 @@ pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {
         };
         return cluster::take_part(source, folder, &test, passes)
             .transpose()
-            .map_or(Ok(Status::Fine), deliver);
+            .map_or(Ok(Status::Fine), of_files);
     }
-    match &args.files[..] {
-        [] => check_one(source, args, &destination),
-        _ if !is_default => Err(CliError::usage("with files there is no use for another source")),
-        [file] if !file.is_dir() => {
-            let source = Source { input: Input::Files(vec![file.clone()]), ..*source };
-            check_one(&source, args, &destination)
+    let files = match (&args.files[..], &source.input) {
+        ([], Input::Files(files)) => files,
+        ([], _) => return check_one(source, gather(source, args), args, &destination),
+        _ if !is_default => {
+            return Err(CliError::usage("with files there is no use for another source"));
         }
-        _ => deliver(fleet::roster(&args.files)),
-    }
+        ([file], _) if !file.is_dir() => &args.files,
+        _ => return of_files(fleet::roster(&args.files)),
+    };
+    let source = Source { input: Input::Files(files.clone()), ..*source };
+    let machine = match import::machines(files) {
+        Ok(hosts) if hosts.len() > 1 => return deliver(survey_hosts(hosts, args)),
+        hosts => hosts.and_then(|mut hosts| hosts.remove(0).1),
+    };
+    let snapshot = machine.and_then(|machine| args.narrowed(source::with_warnings(machine)));
+    let snapshot = snapshot.map_err(CliError::from).and_then(|machine| source.with_a_tree(machine));
+    check_one(&source, snapshot, args, &destination)
 }
 
-fn check_one(source: &Source, args: &CheckArgs, destination: &Destination<'_>) -> Result {
+fn check_one(
+    source: &Source,
+    snapshot: Result<Snapshot>,
+    args: &CheckArgs,
+    destination: &Destination<'_>,
+) -> Result {
     let failed = |error: &CliError| destination.deliver_failure(error);
-    let snapshot = gather(source, args).inspect_err(failed)?;
+    let snapshot = snapshot.inspect_err(failed)?;
     snapshot.validate().map_err(CliError::from).inspect_err(failed)?;
     let topology = Topology::of_any(&snapshot);
     let expected = args.expect.clone().unwrap_or_default();
@@ -119,24 +132,36 @@ fn check_one(source: &Source, args: &CheckArgs, destination: &Destination<'_>) -
     unless_at_fault(status, saved)
 }
 
-fn survey(mut roster: Roster, args: &CheckArgs) -> Result<Survey> {
-    let expected = args.expect.clone().unwrap_or_default();
-    let of_each = args.expected_of_a_node();
-    let assess = |mut snapshot: Snapshot| {
-        args.narrow(&mut snapshot)?;
-        let topology = Topology::of_any(&snapshot);
-        match args.judge(&topology, &of_each) {
-            Ok(checked) => Ok(Assessment::new(checked)),
-            Err(Error::NoGpu) => Ok(Assessment::without_gpus(&topology)),
-            Err(error) => Err(error),
-        }
-    };
+fn survey_files(mut roster: Roster, args: &CheckArgs) -> Result<Survey> {
     let mut summary = Summary::default();
+    fleet::read(
+        &mut roster,
+        |snapshot| args.assess(snapshot),
+        |batch| {
+            batch.into_iter().for_each(|(node, assessment)| summary.add(node, assessment));
+        },
+    )?;
+    Ok(args.survey(summary, roster))
+}
 
-    fleet::read(&mut roster, assess, |batch| {
-        batch.into_iter().for_each(|(node, assessment)| summary.add(node, assessment));
-    })?;
-    Ok(Survey::new(summary, roster, &expected, args.policy(), args.verbose))
+fn survey_hosts(
+    hosts: Vec<(String, std::result::Result<Snapshot, Error>)>,
+    args: &CheckArgs,
+) -> Result<Survey> {
+    if args.save.is_some() {
+        return Err(CliError::usage(
+            "the text is about several hosts, and --save keeps one machine",
+        ));
+    }
+    let mut roster = Roster::of_hosts(hosts.iter().map(|(name, _)| name.clone()));
+    let mut summary = Summary::default();
+    for (node, (_, machine)) in hosts.into_iter().enumerate() {
+        match machine.and_then(|machine| args.assess(machine)) {
+            Ok(assessment) => summary.add(node, assessment),
+            Err(error) => roster.set_unreadable(node, error.to_string()),
+        }
+    }
+    Ok(args.survey(summary, roster))
 }
 
 fn provenance_of(survey: &Survey) -> Provenance {
@@ -161,7 +186,10 @@ impl CheckArgs {
         expected: &Expectation,
     ) -> std::result::Result<Checked<'a>, Error> {
         // Where GPUs are expected, having none is the fault.
-        if topology.gpus().is_empty() && expected.gpus <= Some(0) && topology.origin().has_sysfs() {
+        if topology.gpus().is_empty()
+            && expected.gpus <= Some(0)
+            && topology.snapshot.origin.has_sysfs()
+        {
             return Err(Error::NoGpu);
         }
         topology.ensure_pairs_fit()?;
@@ -174,15 +202,30 @@ impl CheckArgs {
         })
     }
 
+    /// Judges one node of a fleet.
+    fn assess(&self, snapshot: Snapshot) -> std::result::Result<Assessment, Error> {
+        let snapshot = self.narrowed(snapshot)?;
+        let topology = Topology::of_any(&snapshot);
+        match self.judge(&topology, &self.expected_of_a_node()) {
+            Err(Error::NoGpu) => Ok(Assessment::without_gpus(&topology)),
+            checked => checked.map(Assessment::new),
+        }
+    }
+
+    fn survey(&self, summary: Summary, roster: Roster) -> Survey {
+        let expected = self.expect.clone().unwrap_or_default();
+        Survey::new(summary, roster, &expected, self.policy(), self.verbose)
+    }
+
     /// Applies `--id` and `--no-live` to a machine that has been read already.
-    fn narrow(&self, snapshot: &mut Snapshot) -> std::result::Result<(), Error> {
+    fn narrowed(&self, mut snapshot: Snapshot) -> std::result::Result<Snapshot, Error> {
         if !self.id.is_empty() {
-            snapshot.selected = Topology::of_any(snapshot).selection(&self.id)?;
+            snapshot.selected = Topology::of_any(&snapshot).selection(&self.id)?;
         }
         if self.no_live {
             snapshot.forget_live_test();
         }
-        Ok(())
+        Ok(snapshot)
     }
 }
 
@@ -199,8 +242,5 @@ fn gather(source: &Source, args: &CheckArgs) -> Result<Snapshot> {
             probe.test_within(&test, &scope)
         })?));
     }
-    let mut snapshot = source.snapshot(&scope)?;
-    args.narrow(&mut snapshot)?;
-
-    Ok(snapshot)
+    Ok(args.narrowed(source.snapshot(&scope)?)?)
 }

@@ -1,10 +1,10 @@
 //! Finds and reads the files of many nodes, for `check` and `diff`.
 
 use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
+use walkdir::{DirEntry, WalkDir};
 
 use super::status::{CliError, Result};
 use crate::answers::fleet::{NodeId, Roster};
@@ -76,31 +76,24 @@ fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
+    fs::read_dir(path).map_err(|source| Error::Read { path: path.into(), source })?;
+    let is_hidden = |entry: &DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
+    let entries = WalkDir::new(path).min_depth(1).max_depth(DEPTH).into_iter();
     let mut files = Vec::new();
-    gather(path, DEPTH, &mut files).map_err(|source| Error::Read { path: path.into(), source })?;
+    // What cannot be followed is kept as a file, so that it is reported: a dangling link, a link to
+    // a folder, or a folder that is closed or too deep.
+    for entry in entries.filter_entry(|entry| !is_hidden(entry)) {
+        match entry {
+            Ok(entry) if entry.file_type().is_dir() && entry.depth() < DEPTH => {}
+            Ok(entry) => files.push(entry.into_path()),
+            Err(error) => files.extend(error.path().map(PathBuf::from)),
+        }
+    }
+    // A pipe would block.
+    files.retain(|path| path.is_file() || path.is_dir() || !path.exists());
     if files.is_empty() {
         return Err(CliError::usage(format!("{} holds no files", path.display())));
     }
     files.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     Ok(files)
-}
-
-/// What cannot be followed is kept as a file, so that it is reported: a dangling link, a link to a
-/// folder, or a folder that is closed or too deep.
-fn gather(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> io::Result<()> {
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let (path, kind) = (entry.path(), entry.file_type()?);
-        if entry.file_name().as_encoded_bytes().starts_with(b".") {
-            continue;
-        }
-        if kind.is_dir() && depth > 1 && gather(&path, depth - 1, files).is_ok() {
-            continue;
-        }
-        // A pipe would block.
-        if kind.is_file() || path.is_file() || path.is_dir() || !path.exists() {
-            files.push(path);
-        }
-    }
-    Ok(())
 }

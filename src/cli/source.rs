@@ -104,8 +104,13 @@ impl Source {
     /// An answer that goes deeper than the labels needs a tree, and a pasted matrix may have none.
     pub(super) fn snapshot(&self, scope: &Scope) -> Result<Snapshot> {
         let snapshot = self.read(scope)?;
+        if scope.depth >= Depth::Links { self.with_a_tree(snapshot) } else { Ok(snapshot) }
+    }
+
+    /// Refuses a pasted matrix that no tree fits.
+    pub(super) fn with_a_tree(&self, snapshot: Snapshot) -> Result<Snapshot> {
         match snapshot.paste.known().and_then(|paste| paste.conflict.as_ref()) {
-            Some(conflict) if scope.depth >= Depth::Links && snapshot.origin.inferred.is_some() => {
+            Some(conflict) if snapshot.origin.inferred.is_some() => {
                 Err(CliError::usage(format!("{}: {conflict}", self.title())))
             }
             _ => Ok(snapshot),
@@ -145,7 +150,7 @@ impl Source {
     /// The same for a check, whose reader must know which parts of a text it rests on.
     pub(super) fn provenance_of_check(&self, snapshot: &Snapshot) -> Provenance {
         let Provenance { modelled, sentence } = self.provenance(snapshot);
-        let sources = snapshot.origin.sources.items().iter().map(|source| source.in_words());
+        let sources = snapshot.origin.sources.items().iter().map(|source| source.to_string());
         let read =
             (!snapshot.origin.has_sysfs()).then(|| format!("Read: {}.", words::list(sources)));
         Provenance { modelled, sentence: sentence.or(read) }

@@ -10,6 +10,7 @@ mod error_lines;
 mod file;
 mod found;
 mod fragments;
+mod hosts;
 mod hwloc;
 mod infer;
 
@@ -31,4 +32,7 @@ use crate::snapshot::build;
 use crate::util::parse_error::ParseError;
 use crate::util::xml;
 #[cfg(feature = "import")]
-pub(crate) use file::{is_stdin, title};
+pub(crate) use {
+    file::{is_stdin, title},
+    reading::machines,
+};

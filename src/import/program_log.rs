@@ -6,6 +6,7 @@ use crate::snapshot::{
     Assignment, Cause, Ending, Fact, Nccl, Rank, Run, RunKind, Snapshot, Source, TopologyFile,
     Variable,
 };
+use strum::IntoEnumIterator;
 
 pub(super) fn read(text: &str) -> Option<Snapshot> {
     let mut snapshot = build::blank(Source::ProgramLog);
@@ -41,7 +42,7 @@ pub(super) fn version(text: &str) -> Option<String> {
 /// Keeps the first value of each variable that decides a route.
 pub(super) fn set<'a>(nccl: &mut Nccl, assignments: impl Iterator<Item = (&'a str, &'a str)>) {
     for (name, value) in assignments {
-        let Some(variable) = Variable::ALL.into_iter().find(|known| known.name() == name) else {
+        let Some(variable) = Variable::iter().find(|known| known.into_str() == name) else {
             continue;
         };
         let mut known = nccl.variables.known().cloned().unwrap_or_default();

@@ -1,14 +1,17 @@
-//! Gathers what some texts say about one machine.
+//! Gathers what some texts say about one machine, or about several hosts.
 
+use std::collections::BTreeMap;
+use std::mem;
 use std::path::Path;
 
 use itertools::Itertools;
 
 use super::file::{self, title};
 use super::readers::Scan;
-use super::{ParseError, fragments, merge, parts};
+use super::{ParseError, bug_report, fragments, hosts, merge, parts};
 use crate::Error;
 use crate::snapshot::{Cause, Fact, Message, Snapshot, Source};
+use crate::util::clean::clean;
 use crate::util::{files, words};
 
 const FORMATS: &str = ". topo reads its own snapshots, and the output of nvidia-smi (topo -m, topo -p2p, -q, nvlink), \
@@ -17,16 +20,10 @@ const FORMATS: &str = ". topo reads its own snapshots, and the output of nvidia-
 
 impl Snapshot {
     /// The one machine that some files describe: a snapshot, or what `nvidia-smi`, `lspci`, hwloc,
-    /// NCCL, the kernel's log or `nvidia-bug-report.sh` wrote. `-` is standard input.
+    /// NCCL, the kernel's log or `nvidia-bug-report.sh` wrote. `-` is standard input. Of a text
+    /// with the lines of several hosts it reads the first, and no check of that passes.
     pub fn import(paths: &[impl AsRef<Path>]) -> Result<Self, Error> {
-        let mut reading = Reading::default();
-        for path in paths {
-            let (bytes, damage) = file::read(path.as_ref())?;
-            let title = title(path.as_ref());
-            reading.add(&files::decode(&bytes), &title)?;
-            reading.doubts.extend(damage.map(|damage| format!("{title}: {damage}")));
-        }
-        reading.machine()
+        Reading::of_files(paths)?.machine()
     }
 
     /// The same for a text, which may hold the output of several tools.
@@ -46,11 +43,23 @@ impl Snapshot {
     }
 }
 
-/// What one or more texts say about one machine.
+/// Each machine that some files describe, with its name. There is at least one.
+pub(crate) fn machines(
+    paths: &[impl AsRef<Path>],
+) -> Result<Vec<(String, Result<Snapshot, Error>)>, Error> {
+    let readings = Reading::of_files(paths)?.by_host().into_iter();
+    Ok(readings.map(|(host, reading)| (host, reading.merged())).collect())
+}
+
+/// What one or more texts say.
 #[derive(Default)]
 pub(super) struct Reading {
+    /// What they say of each host that they name. The other fields hold the rest.
+    hosts: BTreeMap<String, Reading>,
     /// What to call the texts in a message.
     titles: Vec<String>,
+    /// The host's name on the lines.
+    name: Option<String>,
     /// A snapshot of topo's own.
     snapshot: Option<Snapshot>,
     parts: Vec<Snapshot>,
@@ -62,12 +71,92 @@ pub(super) struct Reading {
 }
 
 impl Reading {
+    fn of_files(paths: &[impl AsRef<Path>]) -> Result<Self, Error> {
+        let mut reading = Self::default();
+        for path in paths {
+            let (bytes, damage) = file::read(path.as_ref())?;
+            let title = title(path.as_ref());
+            reading.add(&files::decode(&bytes), &title)?;
+            reading.doubts.extend(damage.map(|damage| format!("{title}: {damage}")));
+        }
+        Ok(reading)
+    }
+
     /// It fails if the text holds nothing that can be used.
     pub(super) fn add(&mut self, text: &str, title: &str) -> Result<(), Error> {
         self.titles.push(title.into());
         if Snapshot::is_in(text) {
             return self.add_snapshot(text, title);
         }
+        // A bug report is of one machine, whatever that was called in its older logs.
+        if bug_report::is_verbatim(text) {
+            return self.add_text(text, title);
+        }
+        let cleaned = clean(text);
+        let mut lines = hosts::split(&cleaned);
+        let unnamed = lines.remove(&None);
+        let mut named = Vec::new();
+        for (host, text) in lines {
+            let mut reading = Self { titles: vec![title.into()], ..Self::default() };
+            let is_read = reading.add_text(&text, title).is_ok();
+            let is_syslog = hosts::is_syslog(&text);
+            named.extend(host.filter(|_| is_read).map(|host| (host, is_syslog, reading)));
+        }
+        // A job's log names hosts too, but it tells of one run.
+        let is_a_machine = |part: &Snapshot| !part.origin.has(Source::ProgramLog);
+        let machines = named.iter().filter(|(.., reading)| reading.parts.iter().any(is_a_machine));
+        match machines.map(|&(host, is_syslog, _)| (host, is_syslog)).collect_vec()[..] {
+            [] | [(_, false)] => self.add_text(text, title),
+            [(host, true)] => self.hosts.entry(host.into()).or_default().add_text(text, title),
+            _ => {
+                for (host, _, reading) in named {
+                    self.hosts.entry(host.into()).or_default().absorb(reading);
+                }
+                // The rest is usually a prompt and a command, in which there is nothing to read.
+                let _ = self.add_text(&unnamed.unwrap_or_default(), title);
+                Ok(())
+            }
+        }
+    }
+
+    fn absorb(&mut self, other: Self) {
+        self.parts.extend(other.parts);
+        self.fragments.extend(other.fragments);
+        self.doubts.extend(other.doubts);
+        self.damaged_matrix = self.damaged_matrix.take().or(other.damaged_matrix);
+    }
+
+    /// One reading for each host. If only one is named, all that was read is about it.
+    fn by_host(mut self) -> Vec<(String, Self)> {
+        let mut hosts = Vec::from_iter(mem::take(&mut self.hosts));
+        for (host, reading) in &mut hosts {
+            reading.titles.clone_from(&self.titles);
+            reading.doubts.extend(self.doubts.clone());
+            reading.name = Some(host.clone());
+        }
+        if hosts.len() == 1 {
+            let (host, reading) = hosts.remove(0);
+            self.absorb(reading);
+            self.name = Some(host);
+        }
+        if hosts.is_empty() || !self.parts.is_empty() || self.snapshot.is_some() {
+            hosts.push(("(no host name)".into(), self));
+        }
+        hosts
+    }
+
+    /// The first machine, which says that the others were left out.
+    pub(super) fn machine(self) -> Result<Snapshot, Error> {
+        let mut hosts = self.by_host();
+        let names = words::some(hosts.iter().map(|(host, _)| host), 4);
+        let mut machine = hosts.remove(0).1.merged()?;
+        if !hosts.is_empty() {
+            machine.leave_unread(format!("the text is about {names}; this is the first, and `topo check FILE` judges them all"));
+        }
+        Ok(machine)
+    }
+
+    fn add_text(&mut self, text: &str, title: &str) -> Result<(), Error> {
         let Scan { parts, errors, rest } = Scan::of(text);
         let fragments = fragments::find(&rest, &parts);
         let tells_of_no_device = |part: &Snapshot| {
@@ -112,7 +201,7 @@ impl Reading {
     }
 
     /// Everything that was read, as one snapshot.
-    pub(super) fn machine(mut self) -> Result<Snapshot, Error> {
+    fn merged(mut self) -> Result<Snapshot, Error> {
         if let Some(snapshot) = self.snapshot.take_if(|_| self.parts.is_empty()) {
             return Ok(snapshot);
         }
@@ -120,6 +209,9 @@ impl Reading {
         let mut machine =
             merge::merge(parts).ok_or_else(|| self.error("there is nothing to read"))?;
         machine.origin.doubts.append(&mut self.doubts);
+        if machine.host.name.is_not_collected() {
+            machine.host.name = Fact::if_stated(self.name.take());
+        }
         machine.origin.fragments.append(&mut self.fragments);
         if let Some(cause) = self.damaged_matrix.take() {
             machine.paste = Fact::unreadable(Cause::Error, cause);
@@ -174,7 +266,7 @@ fn abridge(sentences: &mut Vec<String>) {
 /// Why sources that could be read make no machine.
 fn without_gpus(machine: &Snapshot) -> String {
     let sources =
-        words::list(machine.origin.sources.items().iter().map(|source| source.in_words()));
+        words::list(machine.origin.sources.items().iter().map(|source| source.to_string()));
     let unidentified = machine.pci.values().filter(|function| function.class.known().is_none());
     let is_nameless = machine.pci.values().all(|function| function.vendor.known().is_none());
     if let Some(doubt) = machine.origin.doubts.first() {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
+use strum::IntoEnumIterator;
 
 use crate::snapshot::{Assignment, Cause, Fact, Nccl, TopologyFile, Variable};
 
@@ -50,8 +51,8 @@ fn named_conf() -> Option<PathBuf> {
 
 fn variables(confs: impl IntoIterator<Item = PathBuf>) -> Variables {
     let mut variables = Variables::new();
-    for variable in Variable::ALL {
-        if let Some(value) = env::var_os(variable.name()) {
+    for variable in Variable::iter() {
+        if let Some(value) = env::var_os(variable.into_str()) {
             let value = value.to_string_lossy().into_owned();
             variables.insert(variable, Assignment { value, file: None });
         }
@@ -72,7 +73,7 @@ fn variables(confs: impl IntoIterator<Item = PathBuf>) -> Variables {
 fn assignments(conf: &str) -> impl Iterator<Item = (Variable, &str)> {
     conf.split('\n').filter_map(|line| {
         let (name, value) = line.split_once('=')?;
-        Some((Variable::ALL.into_iter().find(|variable| variable.name() == name)?, value))
+        Some((Variable::iter().find(|variable| variable.into_str() == name)?, value))
     })
 }
 

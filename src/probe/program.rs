@@ -1,14 +1,18 @@
 //! Runs other programs, under a deadline.
 
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc;
-use std::thread;
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use super::observer::wait_until;
-use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, set_parent_process_death_signal,
+    setrlimit,
+};
 
 /// The most output that is taken from a program.
 const LIMIT_MIB: u64 = 64;
@@ -23,8 +27,8 @@ pub(crate) enum RunError {
     Hung(Duration),
     #[error("printed more than the limit of {LIMIT_MIB} MiB")]
     Flooded,
-    #[error("failed ({status}): {said}")]
-    Failed { status: ExitStatus, said: String },
+    #[error("failed ({status}): {message}")]
+    Failed { status: ExitStatus, message: String },
 }
 
 /// Feeds a program `input`, and returns what it prints.
@@ -33,64 +37,54 @@ pub(crate) fn run(
     input: &[u8],
     deadline: Duration,
 ) -> Result<Vec<u8>, RunError> {
-    let end = Instant::now() + deadline;
-    // Ctrl-C does not reach another group, so it must end when this program does.
-    let end_with_us = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
-    // SAFETY: that is one system call, which allocates nothing and takes no lock.
-    unsafe { command.pre_exec(end_with_us) };
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        // In a group of its own, so that whatever it starts can be killed with it.
-        .process_group(0)
-        .spawn()
-        .map_err(
-            |e| if e.kind() == io::ErrorKind::NotFound { RunError::Missing } else { e.into() },
-        )?;
-    let result = converse(&mut child, input, end, deadline);
-    if result.is_err() {
-        // It is not waited for: a process stuck in the driver outlives a kill.
+    // Files in memory never block either side, as pipes would.
+    let [stdin, stdout, stderr] = [in_memory(input)?, in_memory(&[])?, in_memory(&[])?];
+    let confine = || {
+        setrlimit(
+            Resource::Fsize,
+            Rlimit { current: Some(LIMIT_MIB << 20), ..getrlimit(Resource::Fsize) },
+        )
+        .ok();
+        // Ctrl-C does not reach another process group, so it must end when this program does.
+        Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+    };
+    // SAFETY: those are system calls, which allocate nothing and take no lock.
+    unsafe { command.pre_exec(confine) };
+    command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
+    let mut child = match command.spawn() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(RunError::Missing),
+        child => child?,
+    };
+    let Some(status) = wait_until(&mut child, Instant::now() + deadline) else {
+        // It is not waited for: a process that is stuck in the driver outlives a kill.
         let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-    }
-    result
-}
-
-fn converse(
-    child: &mut Child,
-    input: &[u8],
-    end: Instant,
-    deadline: Duration,
-) -> Result<Vec<u8>, RunError> {
-    if let Some(mut stdin) = child.stdin.take() {
-        let input = input.to_vec();
-        thread::Builder::new().spawn(move || stdin.write_all(&input))?;
-    }
-    let [stdout, stderr] = [drain(child.stdout.take())?, drain(child.stderr.take())?];
-    let left = || end.saturating_duration_since(Instant::now());
-    let output = stdout.recv_timeout(left()).map_err(|_| RunError::Hung(deadline))?;
-    if output.len() as u64 > LIMIT_MIB << 20 {
+        return Err(RunError::Hung(deadline));
+    };
+    let output = contents(stdout)?;
+    if output.len() as u64 >= LIMIT_MIB << 20 {
         return Err(RunError::Flooded);
     }
-    let status = wait_until(child, end).ok_or(RunError::Hung(deadline))?;
     if status.success() {
         return Ok(output);
     }
     // nvidia-smi prints its errors on stdout.
-    let said = [stderr.recv_timeout(left()).unwrap_or_default(), output].concat();
-    let said = String::from_utf8_lossy(&said);
-    let line = said.lines().find(|line| !line.trim().is_empty()).unwrap_or("it printed nothing");
-    Err(RunError::Failed { status, said: line.trim().chars().take(300).collect() })
+    let printed = [contents(stderr)?, output].concat();
+    let printed = String::from_utf8_lossy(&printed);
+    let line = printed.lines().find(|line| !line.trim().is_empty()).unwrap_or("it printed nothing");
+    Err(RunError::Failed { status, message: line.trim().chars().take(300).collect() })
 }
 
-fn drain(pipe: Option<impl Read + Send + 'static>) -> io::Result<mpsc::Receiver<Vec<u8>>> {
-    let (sender, receiver) = mpsc::channel();
-    thread::Builder::new().spawn(move || {
-        let mut bytes = Vec::new();
-        pipe.map(|pipe| pipe.take((LIMIT_MIB << 20) + 1).read_to_end(&mut bytes));
-        sender.send(bytes)
-    })?;
-    Ok(receiver)
+fn in_memory(bytes: &[u8]) -> io::Result<File> {
+    let file = File::from(memfd_create("topo", MemfdFlags::CLOEXEC)?);
+    file.write_all_at(bytes, 0)?;
+    Ok(file)
+}
+
+fn contents(mut file: File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Whether this program was started under `nohup`.

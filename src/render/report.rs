@@ -87,7 +87,7 @@ fn pair(pair: &Pair) -> Value {
     let across = Mechanism::ACROSS_PROCESSES.into_iter().filter_map(|mechanism| {
         let trial = pair.results.by(mechanism)?;
         Some((
-            mechanism.name(),
+            mechanism.into_str(),
             json!({ "verdict": Verdict::of(trial).to_string(), "test": trial }),
         ))
     });

@@ -16,19 +16,26 @@ pub(crate) struct Count {
     pub(crate) after: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Counter {
     /// The total of `aer_dev_correctable`.
+    #[strum(to_string = "corrected PCIe errors")]
     AerCorrected,
     /// The totals of `aer_dev_nonfatal` and `aer_dev_fatal`.
+    #[strum(to_string = "uncorrected PCIe errors")]
     AerUncorrected,
     /// From NVML.
+    #[strum(to_string = "PCIe replays")]
     PcieReplays,
     /// From NVML: packets that arrived damaged, summed over a GPU's links.
+    #[strum(to_string = "NVLink replays")]
     NvlinkReplays,
     /// From NVML: how often one of its links had to train again.
+    #[strum(to_string = "NVLink recoveries")]
     NvlinkRecoveries,
 }
 
@@ -41,15 +48,5 @@ impl Count {
 impl Counter {
     pub(crate) fn is_nvlink(self) -> bool {
         matches!(self, Self::NvlinkReplays | Self::NvlinkRecoveries)
-    }
-
-    pub(crate) fn in_words(self) -> &'static str {
-        match self {
-            Self::AerCorrected => "corrected PCIe errors",
-            Self::AerUncorrected => "uncorrected PCIe errors",
-            Self::PcieReplays => "PCIe replays",
-            Self::NvlinkReplays => "NVLink replays",
-            Self::NvlinkRecoveries => "NVLink recoveries",
-        }
     }
 }

@@ -42,17 +42,12 @@ impl Snapshot {
     /// Reads JSON, also where it was quoted in a mail or fenced in Markdown.
     pub fn from_json(text: &str) -> Result<Self, Error> {
         let text = unwrapped(text)?;
-        let (snapshot, rest) = match first_value::<Self>(&text) {
-            Ok((snapshot, rest)) if snapshot.format == FORMAT && snapshot.version == VERSION => {
-                (snapshot, rest)
+        let (snapshot, rest): (Self, _) = match first_value::<Header>(&text)?.0.version()? {
+            VERSION => first_value(&text)?,
+            older => {
+                let (file, rest) = first_value(&text)?;
+                (upgrade::from(older, file).map_err(damaged)?, rest)
             }
-            result => match first_value::<Header>(&text)?.0.version()? {
-                VERSION => result?,
-                older => {
-                    let (file, rest) = first_value(&text)?;
-                    (upgrade::from(older, file).map_err(damaged)?, rest)
-                }
-            },
         };
         if Self::is_in(rest) {
             return Err(bad("it holds several snapshots; give each a file of its own"));

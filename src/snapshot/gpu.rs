@@ -105,15 +105,23 @@ pub(crate) enum Capability {
 }
 
 /// NVML's answer about a capability.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum P2pStatus {
     Ok,
+    #[strum(to_string = "chipset not supported")]
     ChipsetNotSupported,
+    #[strum(to_string = "GPU not supported")]
     GpuNotSupported,
+    #[strum(to_string = "topology not supported")]
     TopologyNotSupported,
+    #[strum(to_string = "disabled by a driver option")]
     DisabledByRegkey,
+    #[strum(to_string = "not supported")]
     NotSupported,
     Unknown,
 }
@@ -216,17 +224,5 @@ impl P2pStatus {
 
     pub(crate) fn is_refusal(self) -> bool {
         !matches!(self, Self::Ok | Self::Unknown)
-    }
-
-    pub(crate) fn in_words(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::ChipsetNotSupported => "chipset not supported",
-            Self::GpuNotSupported => "GPU not supported",
-            Self::TopologyNotSupported => "topology not supported",
-            Self::DisabledByRegkey => "disabled by a driver option",
-            Self::NotSupported => "not supported",
-            Self::Unknown => "unknown",
-        }
     }
 }

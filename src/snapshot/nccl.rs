@@ -35,9 +35,22 @@ pub(crate) struct Nccl {
 }
 
 /// A variable of NCCL's that decides a route.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+    strum::EnumIter,
+)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE", prefix = "NCCL_", const_into_str)]
 pub(crate) enum Variable {
     P2pDisable,
     P2pLevel,
@@ -72,40 +85,4 @@ pub(crate) struct TopologyFile {
     pub(crate) path: String,
     /// Its XML; absent if there is no such file.
     pub(crate) text: Fact<String>,
-}
-
-impl Variable {
-    pub(crate) const ALL: [Self; 13] = [
-        Self::P2pDisable,
-        Self::P2pLevel,
-        Self::NvbDisable,
-        Self::IgnoreDisabledP2p,
-        Self::CumemEnable,
-        Self::ShmDisable,
-        Self::NetDisableIntra,
-        Self::NetGdrLevel,
-        Self::PxnDisable,
-        Self::IbDisable,
-        Self::IbHca,
-        Self::TopoFile,
-        Self::GraphFile,
-    ];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::P2pDisable => "NCCL_P2P_DISABLE",
-            Self::P2pLevel => "NCCL_P2P_LEVEL",
-            Self::NvbDisable => "NCCL_NVB_DISABLE",
-            Self::IgnoreDisabledP2p => "NCCL_IGNORE_DISABLED_P2P",
-            Self::CumemEnable => "NCCL_CUMEM_ENABLE",
-            Self::ShmDisable => "NCCL_SHM_DISABLE",
-            Self::NetDisableIntra => "NCCL_NET_DISABLE_INTRA",
-            Self::NetGdrLevel => "NCCL_NET_GDR_LEVEL",
-            Self::PxnDisable => "NCCL_PXN_DISABLE",
-            Self::IbDisable => "NCCL_IB_DISABLE",
-            Self::IbHca => "NCCL_IB_HCA",
-            Self::TopoFile => "NCCL_TOPO_FILE",
-            Self::GraphFile => "NCCL_GRAPH_FILE",
-        }
-    }
 }

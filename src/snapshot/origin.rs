@@ -44,73 +44,68 @@ pub(crate) struct MatrixRow {
     pub(crate) open: BTreeSet<FunctionId>,
 }
 
-/// Something that facts were read from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// Something that facts were read from. Where two sources disagree, the earlier one is believed.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum Source {
     /// `/sys` and `/proc` of the machine that topo ran on.
     Sysfs,
     /// The same under another root.
+    #[strum(to_string = "sysfs")]
     Sysroot,
     /// The drivers of the machine that topo ran on.
+    #[strum(to_string = "the driver")]
     Drivers,
     /// The XML of `lstopo`.
+    #[strum(to_string = "hwloc's XML")]
     Hwloc,
     /// The log of `nvidia-bug-report.sh`.
+    #[strum(to_string = "the bug report")]
     BugReport,
     /// The output of `lspci`.
     Lspci,
     /// A topology file of NCCL.
+    #[strum(to_string = "NCCL's topology")]
     Nccl,
     /// The output of `nvidia-smi -q`.
+    #[strum(to_string = "`nvidia-smi -q`")]
     SmiQuery,
     /// The output of `nvidia-smi nvlink`.
+    #[strum(to_string = "`nvidia-smi nvlink`")]
     SmiNvlink,
     /// The output of `nvidia-smi topo -m` or `-mp`.
+    #[strum(to_string = "the matrix")]
     SmiMatrix,
     /// The output of `nvidia-smi topo -p2p`.
+    #[strum(to_string = "`nvidia-smi topo -p2p`")]
     SmiP2p,
-    /// An error of `nvidia-smi`.
-    SmiError,
-    /// Lines of the kernel's log.
-    KernelLog,
     /// The report of `collect_env`, or of `lscpu`.
+    #[strum(to_string = "the report of the environment")]
     Environment,
-    /// Lines that NCCL or another program logged.
-    ProgramLog,
     /// The output of one of NVIDIA's test programs, as are the three below.
     Nvbandwidth,
+    #[strum(to_string = "p2pBandwidthLatencyTest")]
     P2pBandwidthLatencyTest,
+    #[strum(to_string = "simpleP2P")]
     SimpleP2p,
+    #[strum(to_string = "topologyQuery")]
     TopologyQuery,
+    /// An error of `nvidia-smi`.
+    #[strum(to_string = "the error of nvidia-smi")]
+    SmiError,
+    /// Lines of the kernel's log.
+    #[strum(to_string = "the kernel's log")]
+    KernelLog,
+    /// Lines that NCCL or another program logged.
+    #[strum(to_string = "lines of a log")]
+    ProgramLog,
 }
 
 impl Source {
-    /// What to call it in a sentence.
-    pub(crate) fn in_words(self) -> &'static str {
-        match self {
-            Self::Sysfs | Self::Sysroot => "sysfs",
-            Self::Drivers => "the driver",
-            Self::Hwloc => "hwloc's XML",
-            Self::BugReport => "the bug report",
-            Self::Lspci => "lspci",
-            Self::Nccl => "NCCL's topology",
-            Self::SmiQuery => "`nvidia-smi -q`",
-            Self::SmiNvlink => "`nvidia-smi nvlink`",
-            Self::SmiMatrix => "the matrix",
-            Self::SmiP2p => "`nvidia-smi topo -p2p`",
-            Self::SmiError => "the error of nvidia-smi",
-            Self::KernelLog => "the kernel's log",
-            Self::Environment => "the report of the environment",
-            Self::ProgramLog => "lines of a log",
-            Self::Nvbandwidth => "nvbandwidth",
-            Self::P2pBandwidthLatencyTest => "p2pBandwidthLatencyTest",
-            Self::SimpleP2p => "simpleP2P",
-            Self::TopologyQuery => "topologyQuery",
-        }
-    }
-
     /// Whether it is a program that numbers GPUs as CUDA does.
     pub(crate) fn runs_on_cuda(self) -> bool {
         matches!(

@@ -180,7 +180,11 @@ impl<'a> Topology<'a> {
 
     fn hop(&self, port: Option<FunctionId>, function: FunctionId) -> Hop<'a> {
         let pci = &self.snapshot.pci;
-        Hop::new(port.map(|port| (port, &pci[&port])), (function, &pci[&function]), self.host())
+        Hop::new(
+            port.map(|port| (port, &pci[&port])),
+            (function, &pci[&function]),
+            &self.snapshot.host,
+        )
     }
 
     /// Marks the links that lead to a NIC and to no GPU. Only a GPU slows its links down at idle.

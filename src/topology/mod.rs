@@ -1,6 +1,6 @@
 //! The machine as a graph. A label is a function of the route between two of its nodes.
 //!
-//! Everything downstream asks the graph. Only this module reads the snapshot's tree.
+//! Only this module reads the snapshot's PCIe tree. Answers ask the graph about places and routes.
 
 mod device;
 mod facts;
@@ -34,14 +34,13 @@ pub(crate) use rdma::RdmaSupport;
 pub use route::Route;
 
 use crate::Error;
-pub use crate::snapshot::Label;
-pub(crate) use crate::snapshot::Labels;
 use crate::snapshot::{Function, FunctionId, Gpu, Nic, Record, Snapshot};
+use crate::snapshot::{Label, Labels};
 
 /// The graph of a [`Snapshot`]: NUMA nodes, host bridges, switches and devices.
 #[derive(Debug)]
 pub struct Topology<'a> {
-    snapshot: &'a Snapshot,
+    pub(crate) snapshot: &'a Snapshot,
     graph: DiGraph<Part<'a>, Edge<'a>>,
     nodes: BTreeMap<Node, NodeIndex>,
     numa: Numa<'a>,
@@ -154,7 +153,7 @@ impl<'a> Topology<'a> {
         let possible = self.route_with_gaps(a, b)?.labels();
         let pasted = || {
             let (row, column) = (self.pasted_rows.get(&a.id)?, self.pasted_rows.get(&b.id)?);
-            self.paste().known()?.matrix.pcie_label(*row, *column)
+            self.snapshot.paste.known()?.matrix.pcie_label(*row, *column)
         };
         match pasted() {
             Some(cell) if (possible.farthest..=possible.closest).contains(&cell) => {

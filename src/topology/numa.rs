@@ -140,12 +140,12 @@ impl Topology<'_> {
     }
 
     pub(crate) fn affinity(&self, device: &Device) -> Affinity {
-        if let Some(rows) = &self.origin().inferred {
+        if let Some(rows) = &self.snapshot.origin.inferred {
             let row = rows.get(&device.id).cloned().unwrap_or_default();
             let (cpus, memory_nodes) = (row.cpus.known().cloned(), row.numa_nodes.known().cloned());
             return Affinity { cpus, memory_nodes };
         }
-        let host = self.host();
+        let host = &self.snapshot.host;
         let local = self.parts_above(device).find_map(|part| part.cpus.as_ref());
         let own_node = || Some(IdSet::from_iter([self.numa_node_of(device).get()?]));
         let Some(local) = local else {
@@ -169,7 +169,7 @@ impl Topology<'_> {
     /// The nodes of the CPUs near a device, which are fewer than its affinity inside a cpuset.
     pub(crate) fn nodes_of_nearby_cpus(&self, device: &Device) -> Option<IdSet> {
         match self.affinity(device) {
-            _ if self.origin().inferred.is_some() => None,
+            _ if self.snapshot.origin.inferred.is_some() => None,
             Affinity { cpus: Some(cpus), .. } => self.usable(self.nodes_near(&cpus)?),
             Affinity { memory_nodes, .. } => memory_nodes,
         }
@@ -180,7 +180,7 @@ impl Topology<'_> {
         let gpus = self.snapshot.gpus.items().iter();
         let gpu_memory: IdSet = gpus.filter_map(|gpu| gpu.numa_node.get()).collect();
         let are_numbered = nodes.iter().all(|node| node < UNNUMBERED_NODES);
-        are_numbered.then(|| within(&nodes.without(&gpu_memory), &self.host().cpuset_nodes))
+        are_numbered.then(|| within(&nodes.without(&gpu_memory), &self.snapshot.host.cpuset_nodes))
     }
 
     /// The ids of the NUMA nodes that have CPUs.

@@ -7,7 +7,7 @@ use petgraph::graph::NodeIndex;
 use petgraph::visit::EdgeRef;
 
 use super::{Device, Edge, Node, Topology};
-use crate::snapshot::{Bundle, IdSet, LinkState, Remote};
+use crate::snapshot::{Bundle, Remote};
 
 /// The way over NVLink from one GPU to another.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,21 +90,9 @@ impl Topology<'_> {
         self.gpu(gpu)?.nvlinks_up()
     }
 
-    /// The numbers of those that are down.
-    pub(crate) fn inactive_nvlinks(&self, gpu: &Device) -> IdSet {
-        let bundles = self.gpu(gpu).into_iter().flat_map(|gpu| gpu.nvlinks.items());
-        let down = bundles.filter(|bundle| bundle.state == LinkState::Down);
-        down.fold(IdSet::default(), |all, bundle| all.union(&bundle.links))
-    }
-
     /// The rate of one of its links, in one direction.
     pub(crate) fn nvlink_mb_per_s(&self, gpu: &Device) -> Option<u32> {
         self.gpu(gpu)?.nvlink_mb_per_s.get()
-    }
-
-    /// How many of its links the driver says lead to a switch, up or not.
-    pub(crate) fn wired_switch_links(&self, gpu: &Device) -> Option<u32> {
-        self.gpu(gpu)?.switch_links.get()
     }
 
     /// How many links a GPU has up to the switches.

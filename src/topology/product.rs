@@ -80,18 +80,6 @@ impl Topology<'_> {
         }
     }
 
-    /// The same, unless it is a virtual GPU. That has the PCI id of the real one and no NVLinks, and
-    /// only its name tells. So a GPU whose driver knows of no link must be named as the product too.
-    pub(crate) fn physical_product(&self, device: &Device) -> Option<Product> {
-        let (product, gpu) = (self.product(device)?, self.gpu(device)?);
-        let first_word = product.name.split([' ', '-']).next();
-        let is_named = |name: &String| {
-            let is_profile = name.ends_with(['C', 'Q']) && name.contains('-');
-            !is_profile && name.split([' ', '-']).any(|word| Some(word) == first_word)
-        };
-        (gpu.nvlinks.known().is_some() || gpu.name.known().is_some_and(is_named)).then_some(product)
-    }
-
     /// What a GPU reaches the host by, if that is not PCIe: C2C on Grace, or NVLink on POWER9.
     pub(crate) fn host_link(&self, gpu: &Device) -> Option<&'static str> {
         let facts = self.gpu(gpu);

@@ -14,8 +14,8 @@ pub(crate) enum RdmaSupport {
 
 impl RdmaSupport {
     pub(crate) fn of(topology: &Topology<'_>) -> Self {
-        let nccl = topology.nccl();
-        let has_dma_buf = topology.host().kernel.known().and_then(|release| {
+        let nccl = &topology.snapshot.nccl;
+        let has_dma_buf = topology.snapshot.host.kernel.known().and_then(|release| {
             let mut numbers = release.split(['.', '-']).map(|number| number.parse::<u32>().ok());
             Some((numbers.next()??, numbers.next()??) >= (5, 12))
         });

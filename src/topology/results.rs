@@ -4,20 +4,20 @@ use itertools::Itertools;
 
 use super::{Device, Topology};
 use crate::snapshot::{
-    Capability, Cause, Claim, FabricState, Fact, Failure, Mechanism, Memory, P2pStatus, Record,
-    Run, Skip, SkipReason, Trial,
+    Capability, Cause, Claim, FabricState, Fact, Mechanism, Memory, P2pStatus, Record, Skip,
+    SkipReason,
 };
 
 impl<'a> Topology<'a> {
     /// CUDA's claim about one GPU's access to another's memory.
     pub(crate) fn claim(&self, from: &Device, to: &Device) -> Fact<Claim> {
-        self.cuda().as_ref().and_then(|cuda| cuda.claim(from.id, to.id))
+        self.snapshot.cuda.as_ref().and_then(|cuda| cuda.claim(from.id, to.id))
     }
 
     /// Whether a result may belong to a pair with another label, since CUDA's order is only assumed.
     pub(crate) fn may_mistake_routes(&self) -> bool {
         let pairs = self.gpus().iter().array_combinations();
-        self.origin().order_assumed && !pairs.map(|[a, b]| self.labels(a, b)).all_equal()
+        self.snapshot.origin.order_assumed && !pairs.map(|[a, b]| self.labels(a, b)).all_equal()
     }
 
     /// Whether CUDA is known to deny that access.
@@ -78,8 +78,11 @@ impl<'a> Topology<'a> {
         let records = self.records(from, Memory::Gpu(to.id));
         let by =
             |mechanism: Mechanism| records.iter().filter(move |one| one.mechanism == mechanism);
+        // A pair that was skipped after similar pairs hung must not count as healthy.
         let failed = |mechanism: Mechanism| {
-            by(mechanism).any(|one| one.outcome.failed() || was_left(&one.outcome))
+            by(mechanism).any(|one| {
+                one.outcome.failed() || one.outcome.was_skipped(SkipReason::TooManyHangs)
+            })
         };
         let works = |&mechanism: &Mechanism| {
             !failed(mechanism) && by(mechanism).any(|one| one.outcome.passed())
@@ -106,21 +109,6 @@ impl<'a> Topology<'a> {
         both.filter(|one| one.mechanism == Mechanism::ThroughHost).any(|one| one.outcome.failed())
     }
 
-    /// Whether peer access between two GPUs hung, or was not tried for fear that it would.
-    pub(crate) fn may_hang(&self, a: &Device, b: &Device) -> bool {
-        let both =
-            self.records(a, Memory::Gpu(b.id)).iter().chain(self.records(b, Memory::Gpu(a.id)));
-        both.map(|record| &record.outcome).any(|trial| {
-            was_left(trial)
-                || trial.skipped.as_ref().is_some_and(|skip| skip.reason == SkipReason::Busy)
-                || trial.failures().any(|failure| matches!(failure, Failure::Hang { .. }))
-        })
-    }
-
-    pub(crate) fn runs(&self) -> &'a [Run] {
-        &self.snapshot.runs
-    }
-
     /// Whether anything failed between two GPUs.
     pub(crate) fn is_faulty_pair(&self, a: &Device, b: &Device) -> bool {
         self.copy_fails(a, b) || self.pair_fails(a, b, &Mechanism::ACROSS_PROCESSES)
@@ -129,7 +117,7 @@ impl<'a> Topology<'a> {
     /// Whether a GPU has not joined the fabric. MIG suspends that, and registration starts again
     /// whenever a GPU is initialised, so data that arrived outweighs "in progress".
     pub(crate) fn awaits_fabric(&self, gpu: &Device) -> bool {
-        let Some(fabric) = self.fabric(gpu).get() else { return false };
+        let Some(fabric) = self.state(gpu).fabric.get() else { return false };
         let carried_data =
             || self.gpus().iter().any(|peer| peer != gpu && self.pair_passed(gpu, peer));
         let has_joined =
@@ -146,19 +134,14 @@ impl<'a> Topology<'a> {
                 .into_iter()
                 .flat_map(|memory| self.records(gpu, memory))
         };
-        let withdrawn = self.live().known().and_then(|live| live.withdrawn.get(&gpu.id));
+        let withdrawn = self.snapshot.live.known().and_then(|live| live.withdrawn.get(&gpu.id));
         let mut skips =
             control().filter_map(|record| record.outcome.skipped.as_ref()).chain(withdrawn);
-        self.is_unresponsive(gpu)
+        self.state(gpu).is_unresponsive()
             || !self.is_running(gpu)
             || self.awaits_fabric(gpu)
-            || self.cuda().failed_with(Cause::FabricNotReady)
+            || self.snapshot.cuda.failed_with(Cause::FabricNotReady)
             || control().any(|record| record.outcome.failed())
             || skips.any(|skip: &Skip| matches!(skip.reason, Unusable | Wedged | FailedControl))
     }
-}
-
-/// A pair that was left because its like had hung is no sounder than they are.
-fn was_left(trial: &Trial) -> bool {
-    trial.skipped.as_ref().is_some_and(|skip| skip.reason == SkipReason::TooManyHangs)
 }

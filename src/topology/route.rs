@@ -5,8 +5,8 @@ use petgraph::graph::NodeIndex;
 use petgraph::visit::EdgeRef;
 
 use super::graph::EdgeAt;
-use super::{Device, Edge, Hop, Label, Labels, Node, Topology};
-use crate::snapshot::{Acs, BusId, FunctionId};
+use super::{Device, Edge, Hop, Node, Topology};
+use crate::snapshot::{Acs, BusId, FunctionId, Label, Labels};
 
 /// The way over PCIe from one device to another: up the tree to where the two meet, then down.
 ///
@@ -38,7 +38,8 @@ impl Topology<'_> {
 
     /// The PCIe route of a pair, even if parts of it are unknown.
     pub(crate) fn route_with_gaps(&self, a: &Device, b: &Device) -> Option<Route<'_>> {
-        if (a.kind, a.number) == (b.kind, b.number) || self.origin().leaves_open(a.id, b.id) {
+        if (a.kind, a.number) == (b.kind, b.number) || self.snapshot.origin.leaves_open(a.id, b.id)
+        {
             return None;
         }
         let ends = [self.index_of(a.id)?, self.index_of(b.id)?];

@@ -32,7 +32,7 @@ pub(crate) fn clean(text: &str) -> Cow<'_, str> {
     let html =
         ["&lt;", "&gt;", "&nbsp;", "&#", "<br", "<BR", "<p>", "<pre", "<code", "<td", "<div"];
     if !is_xml && html.iter().any(|mark| has(&text, mark)) {
-        text = without_entities(&without_tags(&text)).into();
+        text = html_escape::decode_html_entities(&without_tags(&text)).into_owned().into();
     }
     for (substitute, character) in SUBSTITUTES {
         if has(&text, substitute) {
@@ -166,32 +166,6 @@ fn without_tags(html: &str) -> String {
             text.push('\t');
         }
         text.push_str(after);
-    }
-    text
-}
-
-fn without_entities(html: &str) -> String {
-    let character = |name: &str| match name {
-        "lt" => Some('<'),
-        "gt" => Some('>'),
-        "amp" => Some('&'),
-        "quot" => Some('"'),
-        "nbsp" | "ensp" | "emsp" => Some(' '),
-        _ => match name.strip_prefix("#x") {
-            Some(hex) => char::from_u32(u32::from_str_radix(hex, 16).ok()?),
-            None => char::from_u32(name.strip_prefix('#')?.parse().ok()?),
-        },
-    };
-    let mut pieces = html.split('&');
-    let mut text = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        match piece.split_once(';').and_then(|(name, after)| Some((character(name)?, after))) {
-            Some((character, after)) => {
-                text.push(character);
-                text.push_str(after);
-            }
-            None => text.extend(["&", piece]),
-        }
     }
     text
 }

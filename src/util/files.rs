@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FallocateFlags, PROC_SUPER_MAGIC};
+use rustix::fs::PROC_SUPER_MAGIC;
 use rustix::io::Errno;
 
 use crate::Error;
@@ -40,7 +40,7 @@ pub(crate) fn within_limit(size: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// Writes a file whole or not at all. Links, the owner and the mode stay as they are.
+/// Writes a file whole or not at all. Symbolic links, the owner and the mode stay as they are.
 pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     write_to(path, bytes).map_err(|source| Error::Write { path: path.into(), source })
 }
@@ -50,24 +50,23 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
 pub(crate) fn prepare(path: &Path) -> Result<PathBuf, Error> {
     let prepared = follow_links(path).and_then(|target| {
         let folder = fs::canonicalize(target.parent().unwrap_or(&target))?;
-        match fs::metadata(&target) {
+        match fs::symlink_metadata(&target) {
             Ok(old) if old.is_dir() => return Err(Errno::ISDIR.into()),
-            Ok(old) if old.is_file() => drop(open_to_write(&target, &old)?),
-            Ok(_) => {}
-            Err(_) => drop(
-                tempfile::tempfile_in(&folder).map_err(|error| io::Error::from(error.kind()))?,
-            ),
+            Ok(old) if old.is_file() => refuse_read_only(&target, &old)?,
+            Ok(_) => return Ok(target),
+            Err(_) => {}
         }
+        tempfile::tempfile_in(&folder).map_err(|error| io::Error::from(error.kind()))?;
         Ok(folder.join(target.file_name().unwrap_or_default()))
     });
     prepared.map_err(|source| Error::Write { path: path.into(), source })
 }
 
-fn open_to_write(path: &Path, old: &Metadata) -> io::Result<File> {
+fn refuse_read_only(path: &Path, old: &Metadata) -> io::Result<()> {
     if old.permissions().readonly() {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it is read-only"));
     }
-    File::options().write(true).open(path)
+    File::options().write(true).open(path).map(drop)
 }
 
 fn write_to(path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -82,22 +81,8 @@ fn write_to(path: &Path, bytes: &[u8]) -> io::Result<()> {
         // A pipe, a device or an open descriptor. What has been written to it so far stays.
         return File::options().append(true).open(&target)?.write_all(bytes);
     }
-    let file = open_to_write(&target, &old)?;
-    if old.nlink() > 1 {
-        return overwrite(file, bytes);
-    }
-    match replace(&target, Some(&old), bytes) {
-        // The folder or the file is someone else's, or the file is a mount of its own.
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::PermissionDenied | io::ErrorKind::ResourceBusy
-            ) =>
-        {
-            overwrite(file, bytes)
-        }
-        result => result,
-    }
+    refuse_read_only(&target, &old)?;
+    replace(&target, Some(&old), bytes)
 }
 
 /// Where a path leads, whether or not a file is there. The links of `/proc`, behind `/dev/stdout`
@@ -126,23 +111,12 @@ fn replace(target: &Path, old: Option<&Metadata>, bytes: &[u8]) -> io::Result<()
         // tempfile's message names the draft, which the user never heard of.
         .map_err(|error| io::Error::from(error.kind()))?;
     if let Some(old) = old {
-        fchown(draft.as_file(), Some(old.uid()), Some(old.gid()))?;
+        // Only root can give a file away. Anyone else becomes its owner, as with `mv`.
+        let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
         draft.as_file().set_permissions(old.permissions())?;
     }
     draft.as_file_mut().write_all(bytes)?;
     draft.as_file().sync_all()?;
     draft.persist(target)?;
     Ok(())
-}
-
-/// Writes into the file itself. Room is reserved first, so that a full disk changes nothing.
-fn overwrite(mut file: File, bytes: &[u8]) -> io::Result<()> {
-    let size = bytes.len() as u64;
-    match rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, size.max(1)) {
-        Ok(()) | Err(Errno::OPNOTSUPP) => {}
-        Err(error) => return Err(error.into()),
-    }
-    file.write_all(bytes)?;
-    file.set_len(size)?;
-    file.sync_all()
 }

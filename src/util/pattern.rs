@@ -24,6 +24,11 @@ impl Pattern {
         })
     }
 
+    /// What its first group matches.
+    pub(crate) fn group<'a>(&self, text: &'a str) -> Option<&'a str> {
+        text.get(self.regex().captures(text.as_bytes())?.get(1)?.range())
+    }
+
     pub(crate) fn is_in(&self, text: &str) -> bool {
         self.regex().is_match(text.as_bytes())
     }

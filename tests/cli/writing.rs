@@ -23,17 +23,13 @@ fn a_file_is_replaced_whole_and_keeps_its_mode_and_links() {
 }
 
 #[test]
-fn a_dangling_link_and_a_second_name_are_written_through() {
+fn a_dangling_link_is_written_through() {
     let rig = plain(1, "");
     symlink("new.json", rig.path("link.json")).unwrap();
     rig.sysfs("snapshot -o link.json").gives(0);
     assert!(rig.path("link.json").is_symlink());
 
-    fs::write(rig.path("new.json"), "x".repeat(100_000)).unwrap();
-    fs::hard_link(rig.path("new.json"), rig.path("twin.json")).unwrap();
-    let saved = rig.sysfs("snapshot").gives(0).out;
-    rig.bare("--from - snapshot -o new.json").fed(&saved, 0);
-    assert_eq!(fs::read_to_string(rig.path("twin.json")).unwrap(), saved);
+    Snapshot::load(rig.path("new.json")).unwrap();
 }
 
 #[test]

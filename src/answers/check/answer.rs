@@ -48,7 +48,7 @@ impl Checked<'_> {
                 || matches!(finding.code, Code::DriverFailed | Code::MulticastFails)
         };
         // ACS can be read only by root, so its fix is within the reader's reach, but for in a container.
-        let may_change_the_host = !self.topology.host().container;
+        let may_change_the_host = !self.topology.snapshot.host.container;
         let urgency = |&(finding, fix): &(&Finding, &Fix)| match fix.remedy {
             Remedy::Lasting | Remedy::Now if finding.code == Code::NcclFails => Some(0),
             Remedy::Now if finding.likely_cause && may_change_the_host => Some(1),
@@ -113,7 +113,7 @@ impl Answer for NotChecked {
 
 /// When the machine was read, which for a file is not now.
 pub(crate) fn taken(topology: &Topology<'_>) -> Option<SystemTime> {
-    humantime::parse_rfc3339(topology.origin().taken.known()?).ok()
+    humantime::parse_rfc3339(topology.snapshot.origin.taken.known()?).ok()
 }
 
 impl Standing {

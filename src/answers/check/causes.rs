@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::rules::{Case, acs_unknown, iommu_translating};
 use super::{Code, Finding, Pair, Remedy, Severity, Verdict};
-use crate::snapshot::FunctionId;
-use crate::topology::{Attach, Label, Node};
+use crate::snapshot::{FunctionId, Label};
+use crate::topology::{Attach, Node};
 
 type Pairs = BTreeSet<(FunctionId, FunctionId)>;
 
@@ -51,7 +51,7 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
         cause.likely_cause = true;
     }
     let next = next_step(case, findings, &unexplained);
-    let fits_nothing = case.topology.origin().has_sysfs()
+    let fits_nothing = case.topology.snapshot.origin.has_sysfs()
         && findings
             .iter()
             .all(|finding| !finding.likely_cause || finding.pairs.is_disjoint(&unexplained));
@@ -119,7 +119,7 @@ fn next_step(case: &Case<'_>, findings: &[Finding], unexplained: &Pairs) -> Stri
          log if there is one."
     } else if case.topology.is_virtual() {
         "A guest cannot see its host's ACS or IOMMU. Run `topo check` on the host."
-    } else if !acs_unknown::was_read(case) && !case.topology.origin().has_sysfs() {
+    } else if !acs_unknown::was_read(case) && !case.topology.snapshot.origin.has_sysfs() {
         return format!("The usual cause is {}.", suspects(case, pairs()));
     } else if !acs_unknown::was_read(case) {
         "ACS is the usual cause, and could not be read. Check again as root."
@@ -166,7 +166,7 @@ fn suspects<'a>(case: &Case<'_>, pairs: impl Iterator<Item = &'a Pair>) -> Strin
 /// For one who has a job that hangs, and a text that shows neither a fault nor its usual causes.
 pub(super) fn usual_suspect(case: &Case<'_>, findings: &[Finding]) -> Option<String> {
     let has_a_lead = findings.iter().any(|finding| finding.severity > Severity::Note);
-    if case.topology.origin().has_sysfs() || acs_unknown::was_read(case) || has_a_lead {
+    if case.topology.snapshot.origin.has_sysfs() || acs_unknown::was_read(case) || has_a_lead {
         return None;
     }
     let is_open = |pair: &&Pair| pair.verdict() == Verdict::Untested && !pair.is_refused();

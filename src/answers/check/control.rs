@@ -29,7 +29,8 @@ impl Control {
             own: Results::new(topology, gpu, Memory::Gpu(gpu.id)),
             host: Results::new(topology, gpu, Memory::Host),
             host_node: topology
-                .live()
+                .snapshot
+                .live
                 .known()
                 .and_then(|live| live.host_nodes.get(&gpu.id).copied()),
             nominal: topology.host_gb_per_s(gpu),

@@ -11,8 +11,9 @@ use crate::snapshot::{BusId, FunctionId};
 use crate::topology::Device;
 
 /// How much a finding matters. A greater severity is a graver one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 #[non_exhaustive]
+#[strum(serialize_all = "kebab-case")]
 pub enum Severity {
     /// It limits what could be checked.
     Note,
@@ -247,15 +248,5 @@ impl Remedy {
             Self::Workaround => "workaround",
             Self::First | Self::Suspect | Self::Next => "next",
         }
-    }
-}
-
-impl fmt::Display for Severity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Note => "note",
-            Self::Warning => "warning",
-            Self::Fault => "fault",
-        })
     }
 }

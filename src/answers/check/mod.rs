@@ -104,12 +104,12 @@ impl Report {
             nccl_passed: Vec::new(),
             unknowns: Vec::new(),
             suspect: None,
-            live: topology.live().known().is_some(),
+            live: topology.snapshot.live.known().is_some(),
 
             left_out: left_out.map(|gpu| gpu.number).collect(),
-            modelled: topology.is_modelled(),
-            quotes_a_job: topology.runs().iter().any(|run| run.kind == RunKind::Log),
-            soak: topology.live().known().and_then(|live| live.soak),
+            modelled: topology.snapshot.modelled,
+            quotes_a_job: topology.snapshot.runs.iter().any(|run| run.kind == RunKind::Log),
+            soak: topology.snapshot.live.known().and_then(|live| live.soak),
         };
         if let Some(error) = too_large {
             report.unknowns.push(Unknown::gap("size", error.to_string()));

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{Results, Verdict};
-use crate::snapshot::{Capability, Claim, Fact, FunctionId, Mechanism, Memory, P2pStatus};
-use crate::topology::{Device, Label, Labels, Topology};
+use crate::snapshot::{
+    Capability, Claim, Fact, FunctionId, Label, Labels, Mechanism, Memory, P2pStatus,
+};
+use crate::topology::{Device, Topology};
 use crate::util::words;
 
 /// One GPU's access to another's memory.

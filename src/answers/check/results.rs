@@ -1,6 +1,5 @@
 //! From the records of an access to its verdict.
 
-use std::fmt;
 use std::sync::LazyLock;
 
 use crate::snapshot::{
@@ -26,7 +25,7 @@ impl Results {
     pub(super) fn new(topology: &Topology<'_>, from: &Device, to: Memory) -> Self {
         Self {
             records: topology.records(from, to).iter().copied().cloned().collect(),
-            not_run: &NOT_RUN[usize::from(topology.live().known().is_some())],
+            not_run: &NOT_RUN[usize::from(topology.snapshot.live.known().is_some())],
         }
     }
 
@@ -91,8 +90,9 @@ impl Results {
 }
 
 /// What became of a pair. The label never predicts it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 #[non_exhaustive]
+#[strum(serialize_all = "kebab-case")]
 pub enum Verdict {
     /// Peer access is claimed, and every word arrived in all four ways. So it did across
     /// processes, by each mechanism that the platform has.
@@ -133,18 +133,5 @@ impl Verdict {
 
     fn of_failure(failure: &Failure) -> Self {
         if matches!(failure, Failure::Hang { .. }) { Self::Hang } else { Self::Error }
-    }
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Ok => "ok",
-            Self::Unsupported => "unsupported",
-            Self::Untested => "untested",
-            Self::Error => "error",
-            Self::Hang => "hang",
-            Self::Broken => "broken",
-        })
     }
 }

@@ -168,19 +168,22 @@ fn programs(report: &Report, wanted: fn(&Trial) -> bool) -> String {
 
 pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     let mut unknowns = Unknown::of_source(topology);
-    unknowns.extend(topology.origin().fragments.iter().map(|text| Unknown::gap("fragment", text)));
+    unknowns.extend(
+        topology.snapshot.origin.fragments.iter().map(|text| Unknown::gap("fragment", text)),
+    );
     if report.live {
         unknowns.extend(untested(report).map(|text| Unknown::gap("untested", text)));
     }
     if report.soak.is_some_and(|soak| !soak.finished) {
         unknowns.push(Unknown::gap("soak", "the soak was cut short"));
     }
-    if topology.gpus().is_empty() && !report.quotes_a_job && !topology.origin().has_sysfs() {
+    if topology.gpus().is_empty() && !report.quotes_a_job && !topology.snapshot.origin.has_sysfs() {
         const QUIET: &str = "the text shows no error, but it names no GPU that could be checked";
         unknowns.push(Unknown::gap("no-gpu", QUIET));
     }
     let mut rounds = topology
-        .runs()
+        .snapshot
+        .runs
         .iter()
         .filter(|run| matches!(run.kind, RunKind::Cluster | RunKind::Pair(_)));
     if rounds.any(|round| round.ranks.iter().any(|rank| rank.ending.is_fault())) {
@@ -190,19 +193,20 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     for (name, _) in driver_failed::failed_drivers(topology) {
         unknowns.push(Unknown::gap("driver", format!("{name} did not start")));
     }
-    let errors = [topology.nvml().error(), topology.cuda().error()].into_iter().flatten();
+    let errors =
+        [topology.snapshot.nvml.error(), topology.snapshot.cuda.error()].into_iter().flatten();
     for error in errors.filter(|error| error.cause == Cause::Interrupted) {
         unknowns.push(Unknown::gap("interrupted", &error.reason));
     }
     unknowns.extend(Unknown::of_silent(topology, topology.selected_gpus()));
-    if topology.origin().order_assumed && !report.pairs().is_empty() {
+    if topology.snapshot.origin.order_assumed && !report.pairs().is_empty() {
         unknowns.push(Unknown::limit(
             "order",
             "whether CUDA numbers the GPUs as nvidia-smi does (that order is assumed)",
         ));
     }
     if !topology.knows_nvlink() && !report.pairs().is_empty() {
-        let why = if *topology.nvml() == Fact::Absent {
+        let why = if topology.snapshot.nvml == Fact::Absent {
             " (NVML is not installed, or no driver is loaded)"
         } else {
             ""

@@ -78,7 +78,7 @@ pub(super) fn advise(case: &Case<'_>, mut finding: Finding) -> Finding {
         access between GPUs alone.";
         finding = finding
             .advise(Remedy::Workaround, THROUGH_HOST)
-            .set(format!("{}={level}", Variable::NetGdrLevel.name()), false);
+            .set(format!("{}={level}", Variable::NetGdrLevel.into_str()), false);
     }
     finding
 }

@@ -1,7 +1,7 @@
 //! Where `nvidia-smi` is known to label a pair wrongly. Each excuse needs its cause to be present.
 
-use crate::snapshot::{IdSet, Paste};
-use crate::topology::{Device, Label, Topology};
+use crate::snapshot::{IdSet, Label, Paste};
+use crate::topology::{Device, Topology};
 
 /// Every driver that NVML can be read from has had `NODE` for years.
 const OLDEST_SUPPORTED: u32 = 470;
@@ -45,7 +45,7 @@ pub(super) fn find(
 
 /// Whether the cpuset leaves out a CPU or a NUMA node.
 fn is_confined(topology: &Topology<'_>) -> bool {
-    let host = topology.host();
+    let host = &topology.snapshot.host;
     let lacks_a_node =
         |allowed: &IdSet| topology.numa_nodes().any(|(&id, _)| !allowed.contains(id));
     let cpus = host.cpus.known().zip(host.cpuset_cpus.known());

@@ -143,7 +143,7 @@ impl<'a> Comparison<'a> {
     /// name, and by number only where a legend is missing.
     fn pair_up(&mut self, theirs: &[Row]) -> Vec<Option<usize>> {
         // Another tool's file may lack NICs, or list them in another order.
-        let origin = self.topology.origin();
+        let origin = &self.topology.snapshot.origin;
         let knows_nics =
             self.topology.knows_nics() && origin.has_sysfs() || origin.inferred.is_some();
         let same = |a: &Row, b: &Row| match (&a.description, &b.description) {
@@ -207,7 +207,8 @@ impl<'a> Comparison<'a> {
 
     /// Whether `nvidia-smi` is right to leave out one of our rows.
     fn is_left_out(&self, row: usize) -> bool {
-        self.device(row).is_some_and(|device| !device.in_smi || self.topology.is_lost(device))
+        self.device(row)
+            .is_some_and(|device| !device.in_smi || self.topology.state(device).is_lost())
     }
 
     fn add_affinities(&mut self, theirs: &Row, gpu: usize, gpu_memory: &IdSet) {

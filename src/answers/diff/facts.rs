@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::answers::check::Verdict;
-use crate::snapshot::FunctionId;
-use crate::topology::Label;
+use crate::snapshot::{FunctionId, Label};
 
 /// What a fact tells. Differences are listed in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 pub(crate) enum Topic {
     Gpu,
     Nic,
@@ -124,39 +124,6 @@ impl Facts {
 }
 
 impl Topic {
-    /// Its stable name.
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Gpu => "gpu",
-            Self::Nic => "nic",
-            Self::State => "state",
-            Self::Control => "control",
-            Self::Verdict => "verdict",
-            Self::Driver => "driver",
-            Self::KernelDriver => "kernel-driver",
-            Self::Cpus => "cpus",
-            Self::PciId => "pci-id",
-            Self::Model => "model",
-            Self::Fabric => "fabric",
-            Self::NvlinkDomain => "nvlink-domain",
-            Self::NvlinksUp => "nvlinks-up",
-            Self::Nvlink => "nvlink",
-            Self::LinkWidth => "link-width",
-            Self::LinkTopSpeed => "link-top-speed",
-            Self::LinkSpeedUnderLoad => "link-speed-under-load",
-            Self::NicPort => "nic-port",
-            Self::NicRate => "nic-rate",
-            Self::Bandwidth => "bandwidth",
-            Self::Acs => "acs",
-            Self::Iommu => "iommu",
-            Self::Bar1 => "bar1",
-            Self::Mig => "mig",
-            Self::NumaNode => "numa-node",
-            Self::PcieLabel => "pcie-label",
-            Self::RdmaName => "rdma-name",
-        }
-    }
-
     pub(super) fn needs_the_live_test(self) -> bool {
         matches!(self, Self::Control | Self::Verdict | Self::LinkSpeedUnderLoad | Self::Bandwidth)
     }

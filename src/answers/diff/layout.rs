@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
-use crate::snapshot::{FunctionId, HostId};
-use crate::topology::{Device, DeviceKind, Label, Node, Topology};
+use crate::snapshot::{FunctionId, HostId, Label};
+use crate::topology::{Device, DeviceKind, Node, Topology};
 
 #[derive(Clone, Default)]
 pub(super) struct Layout {
@@ -49,7 +49,7 @@ impl Layout {
             Tie { pcie: topology.pcie_label(gpu, other), nvlinks: label.map(Label::nvlinks) }
         };
         let row = |n: usize| devices[n + 1..].iter().map(|other| tie(&devices[n], other)).collect();
-        let mut hosts = topology.host_bridges().collect_vec();
+        let mut hosts = topology.snapshot.host_bridges.keys().copied().collect_vec();
         if topology.is_virtual() || hosts.iter().any(|host| matches!(host, HostId::Unnamed(_))) {
             hosts.clear();
         }
@@ -80,7 +80,7 @@ impl PlacedDevice {
             Node::HostBridge(id) => Some(id),
             _ => None,
         });
-        let pci_id = topology.device_id(device.id).get();
+        let pci_id = topology.pci(device.id).device.get();
         let width = hops.last().and_then(|hop| hop.link()).map(|link| link.width.into());
         Self {
             id: device.id,

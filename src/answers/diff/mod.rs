@@ -58,8 +58,8 @@ impl Changes {
     /// Each side has its name for people.
     pub(crate) fn new(sides: [(String, &Topology<'_>); 2]) -> Self {
         let (by_topo, with_drivers) = {
-            let origin = sides[1].1.origin();
-            (origin.has_sysfs(), !sides[1].1.nvml().is_not_collected())
+            let origin = &sides[1].1.snapshot.origin;
+            (origin.has_sysfs(), !sides[1].1.snapshot.nvml.is_not_collected())
         };
         let [(before, old), (after, mut new)] =
             sides.map(|(name, side)| (name, Profile::new(side)));
@@ -67,7 +67,7 @@ impl Changes {
         let mut unknowns = Vec::new();
         for (name, side) in [(&before, &old), (&after, &new)] {
             if let Some((reason, details)) = &side.reason {
-                unknowns.push(Unknown::gap(reason.name(), format!("{name}: {details}")));
+                unknowns.push(Unknown::gap(reason.into_str(), format!("{name}: {details}")));
             }
         }
         let unread_now = new.facts.unread(&old.facts);
@@ -75,7 +75,7 @@ impl Changes {
         let was_tried = |topic: &&Topic| {
             by_topo && !topic.needs_the_live_test() && (with_drivers || !topic.needs_the_driver())
         };
-        let lost = words::list(unread_now.iter().filter(was_tried).map(|topic| topic.name()));
+        let lost = words::list(unread_now.iter().filter(was_tried).map(|topic| topic.into_str()));
         if !lost.is_empty() && unknowns.is_empty() {
             let hint = if unread_now.contains(&Topic::Acs) { "; ACS needs root" } else { "" };
             let text = format!("{after}: {lost} could not be read, and may have changed{hint}");

@@ -14,8 +14,8 @@ use super::rates::Rates;
 use super::{Obstacle, matching};
 use crate::answers::check::{Report, Verdict};
 use crate::answers::fleet::Membership;
-use crate::snapshot::{Fact, FunctionId, Gpu, Port};
-use crate::topology::{Device, Hop, Label, Topology};
+use crate::snapshot::{Fact, FunctionId, Gpu, Label, Port};
+use crate::topology::{Device, Hop, Topology};
 
 pub(crate) struct Profile {
     pub(super) facts: Facts,
@@ -44,11 +44,11 @@ impl Profile {
         let layout = Layout::new(topology, &devices);
         let mut notes = Notes::default();
         notes.set(Topic::Driver, Subject::Machine, topology.driver_version().map(text));
-        notes.set(Topic::Cpus, Subject::Machine, topology.host().cpus.known().map(text));
+        notes.set(Topic::Cpus, Subject::Machine, topology.snapshot.host.cpus.known().map(text));
         devices.iter().for_each(|device| notes.add_device(topology, device));
         notes.add_ties(&layout);
         let mut rates = Rates::default();
-        if let Some(live) = topology.live().known() {
+        if let Some(live) = topology.snapshot.live.known() {
             let report = Report::new(topology);
             notes.add_verdicts(&report);
             rates = Rates::new(topology, live.buffer_bytes);
@@ -128,15 +128,15 @@ impl Notes {
         let id = device.id;
         if topology.is_placed(device) {
             if device.is_gpu() {
-                self.set(Topic::KernelDriver, at, or_none(topology.kernel_driver(id).as_ref()));
-                self.set(Topic::PciId, at, topology.device_id(id).get().map(text));
+                self.set(Topic::KernelDriver, at, or_none(topology.pci(id).driver.as_ref()));
+                self.set(Topic::PciId, at, topology.pci(id).device.get().map(text));
             }
             let nics = topology.nics().filter(|nic| nic.id == device.id);
             let rdma_names: Option<Vec<&str>> = nics.map(Device::description).collect();
             let rdma_names = rdma_names.filter(|names| !names.is_empty());
             self.set(Topic::RdmaName, at, rdma_names.map(|names| Value::Text(names.join(", "))));
-            self.set(Topic::Iommu, at, or_none(topology.iommu(id).as_ref()));
-            let bar1 = topology.bar1_mib(id).get();
+            self.set(Topic::Iommu, at, or_none(topology.pci(id).iommu.as_ref()));
+            let bar1 = topology.pci(id).bar1_mib.get();
             self.set(Topic::Bar1, at, bar1.map(|mib| Value::Text(format!("{mib} MiB"))));
             self.set(Topic::NumaNode, at, or_none(topology.numa_node_of(device)));
         }

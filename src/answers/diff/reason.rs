@@ -4,7 +4,8 @@ use super::facts::{Facts, Key, Topic};
 use crate::answers::Unknown;
 use crate::topology::Topology;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 pub(crate) enum Obstacle {
     DriverFailed,
     SourceDamaged,
@@ -16,10 +17,10 @@ pub(crate) enum Obstacle {
 impl Obstacle {
     /// What went wrong in reading a machine, with the details.
     pub(super) fn met_in(topology: &Topology<'_>) -> Option<(Self, String)> {
-        if let Some(error) = topology.nvml().error().or(topology.cuda().error()) {
+        if let Some(error) = topology.snapshot.nvml.error().or(topology.snapshot.cuda.error()) {
             return Some((Self::DriverFailed, error.reason.clone()));
         }
-        if let Some(doubt) = topology.origin().doubts.first() {
+        if let Some(doubt) = topology.snapshot.origin.doubts.first() {
             return Some((Self::SourceDamaged, doubt.clone()));
         }
         let gap = Unknown::of_machine(topology).into_iter().find(|unknown| unknown.is_gap());
@@ -37,17 +38,6 @@ impl Obstacle {
             _ => None,
         });
         reasons.min()
-    }
-
-    /// Its stable name.
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::DriverFailed => "driver-failed",
-            Self::SourceDamaged => "source-damaged",
-            Self::DriverUnread => "driver-unread",
-            Self::LinksUnread => "links-unread",
-            Self::Untested => "untested",
-        }
     }
 
     pub(crate) fn in_words(self) -> &'static str {

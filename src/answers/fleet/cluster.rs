@@ -32,16 +32,17 @@ pub(crate) struct ClusterTest {
 
 impl Part {
     pub(super) fn of(topology: &Topology<'_>) -> Option<Self> {
-        let variables = topology.nccl().variables.known();
+        let variables = topology.snapshot.nccl.variables.known();
         Some(Self {
-            cluster: topology.cluster()?.clone(),
+            cluster: topology.snapshot.cluster.as_ref()?.clone(),
             rounds: topology
-                .runs()
+                .snapshot
+                .runs
                 .iter()
                 .filter(|run| run.kind != RunKind::Node)
                 .cloned()
                 .collect(),
-            host: topology.host().name.known().cloned(),
+            host: topology.snapshot.host.name.known().cloned(),
             gpus: topology.gpus().iter().map(|gpu| (gpu.id, gpu.to_string())).collect(),
             has_rdma: topology.nics().any(|nic| topology.is_up(nic)),
             is_kept_off_rdma: variables

@@ -43,7 +43,7 @@ impl Membership {
     /// That of its first GPU that has joined a fabric, if the source tells which.
     pub(crate) fn of(topology: &Topology<'_>) -> Option<Self> {
         let mut joined = topology.gpus().iter().filter_map(|gpu| {
-            let fabric = topology.fabric(gpu).get().filter(|fabric| fabric.is_ready())?;
+            let fabric = topology.state(gpu).fabric.get().filter(|fabric| fabric.is_ready())?;
             Some((gpu, Domain { cluster: fabric.cluster?, clique: fabric.clique }))
         });
         let (first, domain) = joined.next()?;

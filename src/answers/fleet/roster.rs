@@ -41,6 +41,11 @@ impl Roster {
         Self { folder: folder.into(), by_stem, ..Self::of_files(files) }
     }
 
+    /// The hosts of one text, which are named as it names them.
+    pub(crate) fn of_hosts(hosts: impl Iterator<Item = String>) -> Self {
+        Self::of_files(hosts.map(PathBuf::from).collect())
+    }
+
     pub(crate) fn files(&self) -> &[PathBuf] {
         &self.files
     }

@@ -95,10 +95,10 @@ impl Assessment {
             findings: Vec::new(),
             unknowns: vec![Unknown::gap("no-gpu", "no NVIDIA GPU was found")],
             taken: taken(topology),
-            modelled: topology.is_modelled(),
-            sources: topology.origin().sources.items().into(),
+            modelled: topology.snapshot.modelled,
+            sources: topology.snapshot.origin.sources.items().into(),
             membership: Membership::of(topology),
-            lacks_imex: topology.nccl().imex_channels == Fact::Known(0),
+            lacks_imex: topology.snapshot.nccl.imex_channels == Fact::Known(0),
             part: Part::of(topology),
         }
     }

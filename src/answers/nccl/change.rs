@@ -73,7 +73,7 @@ impl Change {
     pub(crate) fn setting(&self) -> NcclSetting {
         self.variables
             .iter()
-            .map(|(variable, value)| (variable.name().into(), Some(value.clone())))
+            .map(|(variable, value)| (variable.into_str().into(), Some(value.clone())))
             .collect()
     }
 
@@ -138,7 +138,10 @@ impl fmt::Display for PairCount {
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let variables = self.variables.iter();
-        variables.map(|(variable, value)| format!("{}={value}", variable.name())).format(" ").fmt(f)
+        variables
+            .map(|(variable, value)| format!("{}={value}", variable.into_str()))
+            .format(" ")
+            .fmt(f)
     }
 }
 

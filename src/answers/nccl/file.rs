@@ -41,7 +41,7 @@ impl FileDifference<'_> {
     /// Whether it shows that the file is wrong for the machine. A guest's tree is made up, and to
     /// correct that is what such files are for. Nor need a file list the NICs that jobs do not use.
     pub(crate) fn is_fault(&self, topology: &Topology<'_>) -> bool {
-        let is_bare_metal = topology.host().virtual_machine == Fact::Known(false);
+        let is_bare_metal = topology.snapshot.host.virtual_machine == Fact::Known(false);
         matches!(self, Self::UnlistedGpus(_) | Self::NvLinks(_))
             || self.moves_devices() && is_bare_metal
     }

@@ -18,10 +18,10 @@ pub(crate) struct Job<'a> {
 impl<'a> Job<'a> {
     pub(crate) fn new(topology: &'a Topology<'a>, mut gpus: Vec<&'a Device>) -> Self {
         gpus.sort_by_key(|gpu| gpu.number);
-        let described = topology.nccl().topology_file.as_ref().map(read_file);
+        let described = topology.snapshot.nccl.topology_file.as_ref().map(read_file);
         let file = described.iter().flatten().map(Topology::of_any).next();
         let machine = Machine::new(topology, file.as_ref());
-        let settings = Settings::of(topology.nccl());
+        let settings = Settings::of(&topology.snapshot.nccl);
         let pairs = pairs::predict(&machine, &gpus, &settings);
         Self { machine, gpus, settings, pairs }
     }

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::place::Place;
 use super::{PathType, PathTypes, Settings, rates};
-use crate::snapshot::{FunctionId, Variable};
-use crate::topology::{Device, Label, Topology};
+use crate::snapshot::{FunctionId, Label, Variable};
+use crate::topology::{Device, Topology};
 
 pub(super) struct Machine<'a> {
     pub(super) topology: &'a Topology<'a>,
@@ -138,7 +138,7 @@ impl<'a> Machine<'a> {
     }
 
     fn interconnect(&self) -> Option<f64> {
-        rates::of_interconnect(&self.topology.host().cpu)
+        rates::of_interconnect(&self.topology.snapshot.host.cpu)
     }
 
     /// Whether the rates of a device's paths are NCCL's, with nothing assumed.

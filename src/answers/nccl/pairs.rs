@@ -68,7 +68,7 @@ impl Level {
         if let Some((level, variable)) = settings.p2p_level() {
             return Self { types: level.into(), set_by: Some(variable) };
         }
-        let types = match rates::is_amd(&topology.host().cpu) {
+        let types = match rates::is_amd(&topology.snapshot.host.cpu) {
             Some(true) if gpus <= 2 => PathType::Sys.into(),
             None if gpus <= 2 => PathTypes { closest: PathType::Pxb, farthest: PathType::Sys },
             _ => PathType::Pxb.into(),

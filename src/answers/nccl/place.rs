@@ -38,7 +38,7 @@ impl Place {
         let mut elements = elements(topology, &hops);
         let (_, link) = elements.pop()?;
         let top = elements.first().map_or(device.id, |&(id, _)| id);
-        let node = match topology.firmware_node(top) {
+        let node = match &topology.pci(top).numa_node {
             own if own.is_settled() => own.clone(),
             _ => topology.numa_node_of(device).or_else(|| Fact::NotCollected),
         };
@@ -138,7 +138,7 @@ const TWO_LEVEL_SWITCHES: [(Hex, [u32; 2]); 2] =
 
 fn are_one_switch(topology: &Topology<'_>, upper: FunctionId, lower: FunctionId) -> Option<bool> {
     let tests = |id: FunctionId, device: Hex, digit: u32| -> [Option<bool>; 3] {
-        let (function, subsystem) = (topology.any_function(id), topology.subsystem(id));
+        let (function, subsystem) = (topology.any_function(id), subsystem(topology, id));
         [
             function.and_then(|function| function.vendor.get()).map(|own| own == BROADCOM),
             function.and_then(|function| function.device.get()).map(|own| own == device),
@@ -153,4 +153,10 @@ fn are_one_switch(topology: &Topology<'_>, upper: FunctionId, lower: FunctionId)
         }
     }
     answer
+}
+
+/// The subsystem's ids of a Broadcom bridge. Where sysfs was read and has none, NCCL takes 0.
+fn subsystem(topology: &Topology<'_>, id: FunctionId) -> Option<(Hex, Hex)> {
+    let was_read = topology.snapshot.origin.has_sysfs();
+    topology.any_function(id)?.subsystem.or(was_read.then_some((Hex(0), Hex(0))))
 }

@@ -67,7 +67,7 @@ impl<'a> Prediction<'a> {
     /// Before 2.23 the default level was `SYS` on every AMD CPU, however many the GPUs.
     pub(crate) fn older_releases_go_further(&self) -> bool {
         self.job.level().set_by.is_none()
-            && rates::is_amd(&self.topology().host().cpu) == Some(true)
+            && rates::is_amd(&self.topology().snapshot.host.cpu) == Some(true)
             && self.job.pairs.iter().any(|pair| pair.reason == Reason::BeyondLevel)
     }
 
@@ -100,7 +100,7 @@ impl<'a> Prediction<'a> {
 
 impl Answer for Prediction<'_> {
     fn found(&self) -> bool {
-        let first_run = self.checked.runs().iter().find(|run| run.kind == RunKind::Node);
+        let first_run = self.checked.snapshot.runs.iter().find(|run| run.kind == RunKind::Node);
         self.advice.is_needed
             || !self.advice.beyond_help.is_empty()
             || self.file_is_wrong()
@@ -139,7 +139,7 @@ impl<'a> Job<'a> {
 
     fn check_file(&self) -> Option<FileCheck<'a>> {
         let topology = self.topology();
-        let file = topology.nccl().topology_file.as_ref()?;
+        let file = topology.snapshot.nccl.topology_file.as_ref()?;
         let outcome = match job::read_file(file) {
             Ok(file) => Ok(file::differences(topology, &self.gpus, &Topology::of_any(&file))),
             Err(unread) => Err(unread),

@@ -3,6 +3,7 @@
 //! A failing run may take a whole timeout, and a passing one takes seconds. So after the likeliest
 //! settings it tries all switches at once, and then takes them away one by one.
 
+use crate::snapshot::{Failure, Memory, SkipReason};
 use std::cmp::Reverse;
 
 use itertools::Itertools;
@@ -31,7 +32,7 @@ impl<'a> Search<'a> {
 
     /// Whether NCCL would keep off every pair that may hang.
     pub(crate) fn is_safe(&self, setting: &NcclSetting) -> bool {
-        self.direct_pairs(setting).iter().all(|(from, to)| !self.job.topology().may_hang(from, to))
+        self.direct_pairs(setting).iter().all(|(from, to)| !may_hang(self.job.topology(), from, to))
     }
 
     /// There is none once the narrowest that passes is known, or nothing is left to try. When it
@@ -79,7 +80,7 @@ impl<'a> Search<'a> {
             settings.push(best.setting.clone());
             settings.last_mut().map(|setting| setting.remove(name));
         }
-        let level = Variable::P2pLevel.name();
+        let level = Variable::P2pLevel.into_str();
         let wider = with(&best.setting, [(level, "PXB")]);
         let gains = self.direct_pairs(&wider).len() > self.direct_pairs(&best.setting).len();
         if best.setting.contains_key(level) && gains && self.is_safe(&wider) {
@@ -92,7 +93,7 @@ impl<'a> Search<'a> {
     fn switches(&self, base: &NcclSetting) -> Vec<(&'static str, &'static str)> {
         let now = self.direct_pairs(base).len();
         let is_worthwhile = |&switch: &(&str, &str)| {
-            switch.0 != Variable::P2pLevel.name()
+            switch.0 != Variable::P2pLevel.into_str()
                 || (1..now).contains(&self.direct_pairs(&with(base, [switch])).len())
         };
         SWITCHES.iter().map(|switch| (switch.name, switch.value)).filter(is_worthwhile).collect()
@@ -102,4 +103,15 @@ impl<'a> Search<'a> {
         let pairs = self.job.pairs_under(&self.job.settings.under(setting));
         pairs.iter().filter(|pair| pair.may_be_direct()).map(|pair| (pair.from, pair.to)).collect()
     }
+}
+
+/// Whether peer access between two GPUs hung, or was not tried for fear that it would.
+fn may_hang(topology: &Topology<'_>, a: &Device, b: &Device) -> bool {
+    let both =
+        topology.records(a, Memory::Gpu(b.id)).iter().chain(topology.records(b, Memory::Gpu(a.id)));
+    both.map(|record| &record.outcome).any(|trial| {
+        trial.was_skipped(SkipReason::TooManyHangs)
+            || trial.was_skipped(SkipReason::Busy)
+            || trial.failures().any(|failure| matches!(failure, Failure::Hang { .. }))
+    })
 }

@@ -1,6 +1,7 @@
 //! What NCCL makes of its variables.
 
 use std::collections::BTreeMap;
+use strum::IntoEnumIterator;
 
 use super::PathType;
 use crate::snapshot::{Assignment, Nccl, NcclSetting, Variable};
@@ -36,8 +37,8 @@ impl Settings {
     /// These, with the setting of a run laid over them.
     pub(super) fn under(&self, setting: &NcclSetting) -> Self {
         let mut changed = self.clone();
-        for variable in Variable::ALL {
-            match setting.get(variable.name()).cloned() {
+        for variable in Variable::iter() {
+            match setting.get(variable.into_str()).cloned() {
                 Some(Some(value)) => {
                     _ = changed.0.insert(variable, Assignment { value, file: None })
                 }

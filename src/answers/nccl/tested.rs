@@ -12,8 +12,8 @@ pub(crate) struct NcclTest {
 
 impl NcclTest {
     pub(crate) fn of(topology: &Topology<'_>) -> Fact<Self> {
-        let runs = topology.runs().iter().filter(|run| run.kind == RunKind::Node);
-        let library = topology.live().as_ref().and_then(|live| live.nccl.clone());
+        let runs = topology.snapshot.runs.iter().filter(|run| run.kind == RunKind::Node);
+        let library = topology.snapshot.live.as_ref().and_then(|live| live.nccl.clone());
         library.map(|library| Self { library, runs: runs.cloned().collect() })
     }
 

@@ -7,8 +7,8 @@ use super::placement::{self, Placement};
 use super::{Visibility, choose, index};
 use crate::answers::nccl::{Advice, Change, Job, Transport};
 use crate::answers::{Answer, Unknown, Weight};
-use crate::snapshot::IdSet;
-use crate::topology::{Device, Labels, Occupancy, Topology};
+use crate::snapshot::{IdSet, Labels};
+use crate::topology::{Device, Occupancy, Topology};
 
 /// What is asked for.
 pub(crate) struct Request {

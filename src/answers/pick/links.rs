@@ -2,7 +2,8 @@
 
 use super::search::Weight;
 use crate::answers::check::{Code, Finding, Report, Severity};
-use crate::topology::{Device, Label, Occupancy, Topology};
+use crate::snapshot::Label;
+use crate::topology::{Device, Occupancy, Topology};
 use crate::util::words;
 
 /// The rates assumed where the machine does not tell them.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::answers::Unknown;
-use crate::snapshot::{FunctionId, IdSet};
-use crate::topology::{Device, Labels, Topology};
+use crate::snapshot::{FunctionId, IdSet, Labels};
+use crate::topology::{Device, Topology};
 use crate::util::words;
 
 /// A GPU, and what a process that uses it should use too.
@@ -21,7 +21,7 @@ pub(crate) struct Placement<'a> {
 impl<'a> Placement<'a> {
     /// Where the cpuset has nothing near a GPU, what it does have is the best there is.
     pub(super) fn of_each(topology: &'a Topology<'_>, gpus: &[&'a Device]) -> Vec<Self> {
-        let host = topology.host();
+        let host = &topology.snapshot.host;
         let (down, up): (Vec<&Device>, Vec<&Device>) =
             topology.nics().partition(|nic| topology.is_down(nic));
         let nics = if up.is_empty() { down } else { up };

@@ -19,7 +19,7 @@ impl Visibility {
     pub(crate) fn gpus<'a>(&self, topology: &'a Topology<'_>) -> Result<Vec<&'a Device>, String> {
         let gpus = topology.gpus();
         let Some(list) = &self.devices else { return Ok(gpus.iter().collect()) };
-        if let Some(cuda) = topology.cuda().known()
+        if let Some(cuda) = topology.snapshot.cuda.known()
             && cuda.visible_devices.known() == Some(list)
         {
             return Ok(gpus.iter().filter(|gpu| topology.cuda_ordinal(gpu).is_some()).collect());
@@ -47,10 +47,15 @@ impl Visibility {
     /// CUDA puts the fastest GPU first, and equals in the order of their addresses.
     fn in_cuda_order<'a>(&self, topology: &'a Topology<'_>) -> Result<Vec<&'a Device>, String> {
         let mut gpus: Vec<&Device> = topology.gpus().iter().collect();
-        let model = |gpu: &Device| (gpu.description.clone(), topology.device_id(gpu.id).get());
+        let model = |gpu: &Device| (gpu.description.clone(), topology.pci(gpu.id).device.get());
         if self.by_bus || gpus.iter().all(|gpu| model(gpu) == model(gpus[0])) {
             gpus.sort_by_key(|gpu| gpu.bus_id());
-        } else if topology.cuda().known().is_some_and(|cuda| cuda.visible_devices == Fact::Absent) {
+        } else if topology
+            .snapshot
+            .cuda
+            .known()
+            .is_some_and(|cuda| cuda.visible_devices == Fact::Absent)
+        {
             gpus.sort_by_key(|gpu| topology.cuda_ordinal(gpu).unwrap_or(u32::MAX));
         } else {
             return Err("only CUDA knows how it numbers GPUs of different models; put UUIDs in \
@@ -93,14 +98,15 @@ fn by_uuid<'a>(gpus: &'a [Device], entry: &str) -> Result<Option<&'a Device>, St
 pub(crate) fn index(topology: &Topology<'_>, gpu: &Device) -> Result<usize, String> {
     let unknown = |why: &str| format!("CUDA's number for {gpu} is unknown, since {why}");
     let address = gpu.bus_id().ok_or_else(|| unknown("its address is"))?;
-    if let Some(cuda) = topology.cuda().known().filter(|cuda| cuda.visible_devices == Fact::Absent)
+    if let Some(cuda) =
+        topology.snapshot.cuda.known().filter(|cuda| cuda.visible_devices == Fact::Absent)
         && cuda.gpus.contains_key(&gpu.id)
     {
         return Ok(cuda.gpus.range(..gpu.id).count());
     }
     let is_before = |other: &&Device| other.bus_id().is_none_or(|other| other < address);
     let before: Vec<&Device> = topology.gpus().iter().filter(is_before).collect();
-    if before.iter().any(|other| topology.is_unresponsive(other)) {
+    if before.iter().any(|other| topology.state(other).is_unresponsive()) {
         return Err(unknown("a GPU before it does not answer; leave out --indices"));
     }
     if topology.gpus().iter().any(|other| topology.is_in_mig(other)) {

@@ -7,8 +7,7 @@ use itertools::Itertools;
 
 use super::Conflict;
 use crate::import::build;
-use crate::snapshot::{Bundle, FunctionId, Matrix, Remote};
-use crate::topology::Label;
+use crate::snapshot::{Bundle, FunctionId, Label, Matrix, Remote};
 use crate::util::words;
 
 pub(super) struct PcieLabels<'a>(pub(super) &'a Matrix);

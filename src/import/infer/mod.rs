@@ -15,10 +15,9 @@ use labels::PcieLabels;
 use super::build;
 use crate::import::parts;
 use crate::snapshot::{
-    Fact, Function, FunctionId, Gpu, HostBridge, HostId, IdSet, MAX_DEVICES, MatrixRow, Nic,
+    Fact, Function, FunctionId, Gpu, HostBridge, HostId, IdSet, Label, MAX_DEVICES, MatrixRow, Nic,
     NumaNode, Parent, Paste, Row, Snapshot, Source, UNNUMBERED_NODES,
 };
-use crate::topology::Label;
 
 /// The cells of a matrix that no machine has together.
 #[derive(Clone, Debug, thiserror::Error)]

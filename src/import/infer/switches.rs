@@ -6,8 +6,7 @@ use itertools::Itertools;
 
 use super::{Builder, Conflict};
 use crate::import::build::add_bridge;
-use crate::snapshot::{Fact, MAX_DEPTH, Parent};
-use crate::topology::Label;
+use crate::snapshot::{Fact, Label, MAX_DEPTH, Parent};
 
 impl Builder<'_> {
     /// The largest set that `PIX` joins shares one switch, and each other set has a switch below

@@ -1,7 +1,5 @@
 //! Reads the line above a matrix.
 
-use std::fmt;
-
 use itertools::Itertools;
 
 use super::words::{Word, numbered};
@@ -15,26 +13,19 @@ pub(super) struct Heading {
 }
 
 /// A column after the labels.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub(super) enum Column {
+    #[strum(to_string = "CPU Affinity")]
     Cpus,
+    #[strum(to_string = "NUMA Affinity")]
     NumaNodes,
+    #[strum(to_string = "GPU NUMA ID")]
     GpuNumaId,
 }
 
 impl Column {
     /// Each era of the driver added one on the right.
     pub(super) const ALL: [Self; 3] = [Self::Cpus, Self::NumaNodes, Self::GpuNumaId];
-}
-
-impl fmt::Display for Column {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Cpus => "CPU Affinity",
-            Self::NumaNodes => "NUMA Affinity",
-            Self::GpuNumaId => "GPU NUMA ID",
-        })
-    }
 }
 
 impl Heading {

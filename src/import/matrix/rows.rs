@@ -5,8 +5,7 @@ use super::legend::Legend;
 use super::tail::{self, Tail};
 use super::words::{Cell, Word, Words, is_numbered};
 use super::{Located, ParseError};
-use crate::snapshot::{MAX_DEVICES, Matrix, P2pStatus, Paste, Row};
-use crate::topology::Label;
+use crate::snapshot::{Label, MAX_DEVICES, Matrix, P2pStatus, Paste, Row};
 
 /// How many words a log may put between two rows.
 const MAX_NOISE: usize = 64;

@@ -4,8 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::render;
-use crate::snapshot::{Fact, IdSet, Matrix, Row};
-use crate::topology::Label;
+use crate::snapshot::{Fact, IdSet, Label, Matrix, Row};
 
 fn read(text: &str) -> Result<Paste, String> {
     Ok(read_output(text)?.remove(0))

@@ -1,6 +1,6 @@
 //! Splits cleaned text into words, and knows which of them are cells.
 
-use crate::topology::Label;
+use crate::snapshot::Label;
 
 /// A cleaned text with tabs for the rules of a table, and spaces for the marks of quotes and lists.
 pub(in crate::import) fn spaced(text: &str) -> String {

@@ -17,7 +17,7 @@ use crate::topology::Topology;
 
 /// Notes where a source contradicts those before it.
 struct Merger {
-    source: &'static str,
+    source: String,
     /// Whether the machine has an output of the same tool already.
     is_repeated: bool,
     contradictions: Vec<String>,
@@ -25,7 +25,7 @@ struct Merger {
 
 pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
     let mut merger = Merger {
-        source: source(&part).in_words(),
+        source: source(&part).to_string(),
         is_repeated: machine.origin.has(source(&part)),
         contradictions: Vec::new(),
     };

@@ -57,7 +57,7 @@ fn gpu_names(part: &Snapshot, machine: &Topology<'_>) -> Result<Names, String> {
     if names.values().unique().count() < listed.iter().filter_map(number).count() {
         return Err(format!(
             "{} has {} and the other sources have {}, which cannot be matched, so it is left out",
-            source(part).in_words(),
+            source(part).to_string(),
             words::count(listed.len(), "GPU"),
             known.len()
         ));
@@ -90,7 +90,7 @@ fn cuda_names(part: &mut Snapshot, machine: &Topology<'_>) -> Result<Names, Stri
         let missing = || {
             format!(
                 "{} has a GPU, {id}, that the other sources lack, so it is left out",
-                source(part).in_words()
+                source(part).to_string()
             )
         };
         names.insert(id, same.ok_or_else(missing)?.id);

@@ -59,26 +59,12 @@ fn source(part: &Snapshot) -> Source {
     part.origin.sources.items().first().copied().unwrap_or(Source::Sysfs)
 }
 
-/// The sources that tell more of the machine come first.
-fn precedence(source: Source) -> u8 {
+/// The order of the sources, in which those of one kind are equal.
+fn precedence(source: Source) -> Source {
     match source {
-        Source::Sysfs | Source::Sysroot | Source::Drivers => 0,
-        Source::Hwloc => 1,
-        Source::BugReport => 2,
-        Source::Lspci => 3,
-        Source::Nccl => 4,
-        Source::SmiQuery => 5,
-        Source::SmiNvlink => 6,
-        Source::SmiMatrix => 7,
-        Source::SmiP2p => 8,
-        Source::Environment => 9,
-        Source::Nvbandwidth
-        | Source::P2pBandwidthLatencyTest
-        | Source::SimpleP2p
-        | Source::TopologyQuery => 10,
-        Source::SmiError => 11,
-        Source::KernelLog => 12,
-        Source::ProgramLog => 13,
+        Source::Sysroot | Source::Drivers => Source::Sysfs,
+        _ if source.runs_on_cuda() => Source::Nvbandwidth,
+        _ => source,
     }
 }
 

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::source;
 use crate::import::parts;
-use crate::snapshot::{Fact, FunctionId, Snapshot, Source};
-use crate::topology::{Device, Label, Labels, Node, Topology};
+use crate::snapshot::{Fact, FunctionId, Label, Labels, Snapshot, Source};
+use crate::topology::{Device, Node, Topology};
 use crate::util::words;
 
 pub(super) fn has_coarse_tree(part: &Snapshot) -> bool {
@@ -95,7 +95,7 @@ pub(super) fn other_gpus(part: &Snapshot, machine: &Snapshot) -> Option<String> 
     };
     let are_whole = has_tree(part) && has_tree(machine) && !has_coarse_tree(machine);
     (are_whole && placed(part) != placed(machine)).then(|| {
-        let (ours, theirs) = (source(machine).in_words(), source(part).in_words());
+        let (ours, theirs) = (source(machine).to_string(), source(part).to_string());
         format!("the sources contradict each other: {ours} and {theirs} have GPUs at different addresses")
     })
 }
@@ -128,8 +128,8 @@ pub(super) fn contradiction(part: &Snapshot, machine: &Snapshot) -> Option<Strin
     Some(format!(
         "the sources contradict each other: {} has {said} for {a} to {b}{others}; \
          shown is the {shown} of {}",
-        source(part).in_words(),
-        source(machine).in_words()
+        source(part).to_string(),
+        source(machine).to_string()
     ))
 }
 

@@ -5,9 +5,9 @@
 //! and load a toolkit's stub before the driver. Each symbol is therefore bound again with an
 //! integer result, and the compiler holds its arguments against cudarc's.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
 use std::sync::LazyLock;
-use std::{mem, ptr};
 
 use cudarc::driver::sys::{
     self, CUcontext, CUdevice, CUdevice_P2PAttribute, CUdevice_attribute, CUdeviceptr, CUevent,
@@ -15,11 +15,12 @@ use cudarc::driver::sys::{
     CUmemAllocationHandleType, CUmemAllocationProp, CUmemGenericAllocationHandle, CUmodule,
     CUmulticastGranularity_flags, CUmulticastObjectProp, CUstream,
 };
+use libloading::Library;
 
 use super::{CallError, Result};
 
 /// The driver installs the first. The second alone may be a toolkit's stub, which only says so.
-const LIBRARIES: [&CStr; 2] = [c"libcuda.so.1", c"libcuda.so"];
+const LIBRARIES: [&str; 2] = ["libcuda.so.1", "libcuda.so"];
 
 /// None if there is no libcuda.
 static API: LazyLock<Option<Result<Api>>> = LazyLock::new(load);
@@ -36,13 +37,16 @@ macro_rules! bind {
 
         impl Api {
             /// # Safety
-            /// `library` is libcuda, and stays loaded.
-            unsafe fn bind(library: *mut c_void) -> Result<Self> {
+            /// `library` is libcuda.
+            unsafe fn bind(library: &'static Library) -> Result<Self> {
                 // SAFETY: the constants above prove that these are the symbols' signatures.
                 unsafe {
                     Ok(Self {
-                        cuGetErrorName: symbol(library, "cuGetErrorName", false)?,
-                        $($($name: symbol(library, stringify!($name), $required)?,)*)*
+                        cuGetErrorName: library.get("cuGetErrorName").ok().map(|call| *call),
+                        $($($name: match library.get(stringify!($name)) {
+                            Err(_) if $required => return Err(lacking(stringify!($name))),
+                            call => call.ok().map(|call| *call),
+                        },)*)*
                     })
                 }
             }
@@ -129,34 +133,11 @@ pub(super) fn is_installed() -> bool {
 }
 
 fn load() -> Option<Result<Api>> {
-    for name in LIBRARIES {
-        // SAFETY: this runs libcuda's initialisers, which is what loading a driver means. The
-        // library is never closed.
-        unsafe {
-            let library = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL);
-            if !library.is_null() {
-                return Some(Api::bind(library));
-            }
-        }
+    // SAFETY: this runs libcuda's initialisers, which is what loading a driver means.
+    unsafe {
+        let library = LIBRARIES.into_iter().find_map(|name| Library::new(name).ok())?;
+        Some(Api::bind(Box::leak(library.into())))
     }
-    None
-}
-
-/// # Safety
-/// `library` is loaded, and `F` is a pointer to a function of the symbol's type.
-pub(super) unsafe fn symbol<F>(
-    library: *mut c_void,
-    name: &str,
-    required: bool,
-) -> Result<Option<F>> {
-    let terminated = CString::new(name).expect("a name holds no zero");
-    // SAFETY: the caller's promise.
-    let address = unsafe { libc::dlsym(library, terminated.as_ptr()) };
-    if address.is_null() {
-        return if required { Err(lacking(name)) } else { Ok(None) };
-    }
-    // SAFETY: the caller's promise.
-    Ok(Some(unsafe { mem::transmute_copy(&address) }))
 }
 
 fn lacking(call: &str) -> CallError {

@@ -1,15 +1,15 @@
 //! The calls of libnccl. Their numbers and signatures have been the same since 2.7.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
+use std::error::Error;
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::Path;
 use std::{mem, ptr};
 
 use cudarc::driver::sys::{CUdeviceptr, CUstream};
 
-use super::api::symbol;
 use super::{CallError, Result};
 use crate::snapshot::NcclLibrary;
+use libloading::Library;
 
 type Comm = *mut c_void;
 
@@ -29,13 +29,13 @@ macro_rules! bind {
 
         impl Api {
             /// # Safety
-            /// `library` stays loaded, and any of these symbols that it has are NCCL's.
-            unsafe fn bind(library: *mut c_void) -> Option<Self> {
+            /// Any of these symbols that `library` has are NCCL's.
+            unsafe fn bind(library: &'static Library) -> Option<Self> {
                 // SAFETY: the caller's promise.
                 unsafe {
                     Some(Self {
-                        ncclGetErrorString: symbol(library, "ncclGetErrorString", false).ok()??,
-                        $($name: symbol(library, stringify!($name), false).ok()??,)*
+                        ncclGetErrorString: *library.get("ncclGetErrorString").ok()?,
+                        $($name: *library.get(stringify!($name)).ok()?,)*
                     })
                 }
             }
@@ -71,14 +71,12 @@ pub(crate) struct Nccl {
 
 impl Nccl {
     pub(crate) fn load(path: &Path) -> Result<(Self, NcclLibrary)> {
-        let name = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
-        // SAFETY: this runs the initialisers of the library that the job would load. It is never
-        // closed. The loader's texts are valid until its next call, and are copied before that.
+        // SAFETY: this runs the initialisers of the library that the job would load, which is never closed.
         unsafe {
-            let library = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL);
-            if library.is_null() {
-                return Err(CallError::without_code(text(libc::dlerror())));
-            }
+            let library = Library::new(path).map_err(|error| {
+                CallError::without_code(error.source().unwrap_or(&error).to_string())
+            })?;
+            let library = Box::leak(library.into());
             let is_wrong =
                 || CallError::without_code(format!("{} is not NCCL 2.7 or later", path.display()));
             let api = Api::bind(library).ok_or_else(is_wrong)?;

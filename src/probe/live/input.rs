@@ -6,8 +6,8 @@ use std::env;
 
 use super::LiveTest;
 use super::plan::{Pairing, Plan, PlannedGpu, RouteClass};
-use crate::snapshot::{BusId, Fact, FunctionId, Skip, SkipReason};
-use crate::topology::{Device, Label, Occupancy, Topology, cause_of_hangs};
+use crate::snapshot::{BusId, Fact, FunctionId, Label, Skip, SkipReason};
+use crate::topology::{Device, Occupancy, Topology, cause_of_hangs};
 use crate::util::words;
 
 const USUAL_BYTES: u64 = 4 << 20;
@@ -46,7 +46,7 @@ pub(super) fn hidden_by_mig(topology: &Topology<'_>) -> Option<String> {
     let (split, whole): (Vec<&Device>, Vec<&Device>) =
         topology.gpus().iter().partition(|gpu| topology.is_in_mig(gpu));
     let is_hidden = |gpu: &&Device| gpu.uuid().is_some() && topology.cuda_ordinal(gpu).is_none();
-    let is_chosen = topology.cuda().known()?.visible_devices.known().is_some();
+    let is_chosen = topology.snapshot.cuda.known()?.visible_devices.known().is_some();
     (!is_chosen && !split.is_empty() && whole.iter().any(is_hidden))
         .then(|| itertools::join(whole.iter().filter_map(|gpu| gpu.uuid()), ","))
 }
@@ -54,7 +54,7 @@ pub(super) fn hidden_by_mig(topology: &Topology<'_>) -> Option<String> {
 /// The GPUs that the user's `CUDA_VISIBLE_DEVICES` selects, unless those are all. It selects nothing
 /// if CUDA shows fewer GPUs than it names, because the missing one may have failed.
 pub(super) fn selected_by_cuda(topology: &Topology<'_>) -> Option<Vec<FunctionId>> {
-    let (cuda, list) = (topology.cuda().known()?, env::var("CUDA_VISIBLE_DEVICES").ok()?);
+    let (cuda, list) = (topology.snapshot.cuda.known()?, env::var("CUDA_VISIBLE_DEVICES").ok()?);
     // CUDA stops reading at an empty or negative entry.
     let entries = list.split(',').map(str::trim);
     let named = entries.take_while(|entry| !entry.is_empty() && !entry.starts_with('-')).count();
@@ -62,15 +62,16 @@ pub(super) fn selected_by_cuda(topology: &Topology<'_>) -> Option<Vec<FunctionId
         return None;
     }
     // CUDA gives a lost GPU's number to the next one, so the list may have meant the lost one.
-    let is_meant =
-        |gpu: &&Device| topology.cuda_ordinal(gpu).is_some() || topology.is_unresponsive(gpu);
+    let is_meant = |gpu: &&Device| {
+        topology.cuda_ordinal(gpu).is_some() || topology.state(gpu).is_unresponsive()
+    };
     let ids: Vec<FunctionId> = topology.gpus().iter().filter(is_meant).map(|gpu| gpu.id).collect();
     (1..topology.gpus().len()).contains(&ids.len()).then_some(ids)
 }
 
 /// A timed buffer must be this large, or the figure would be the cache's.
 fn beyond_every_cache(topology: &Topology<'_>) -> u64 {
-    let gpus = topology.cuda().known().into_iter().flat_map(|cuda| cuda.gpus.values());
+    let gpus = topology.snapshot.cuda.known().into_iter().flat_map(|cuda| cuda.gpus.values());
     gpus.map(|gpu| 4 * u64::from(gpu.l2_bytes)).max().unwrap_or(0)
 }
 
@@ -120,18 +121,19 @@ pub(super) fn reason_to_skip(
     include_busy: bool,
 ) -> Option<Skip> {
     let skip = |reason: SkipReason, detail: &str| Some(Skip::new(reason, detail));
-    if topology.is_unresponsive(gpu) {
+    if topology.state(gpu).is_unresponsive() {
         return skip(SkipReason::Unusable, "it does not answer NVML");
     }
     if topology.is_in_mig(gpu) {
         return skip(SkipReason::Mig, "MIG is enabled");
     }
-    let nvml = topology.nvml().known();
+    let nvml = topology.snapshot.nvml.known();
     if nvml.is_some_and(|nvml| nvml.confidential_computing == Fact::Known(true)) {
         return skip(SkipReason::ConfidentialComputing, "confidential computing is on");
     }
-    let Some(cuda) = topology.cuda().known() else {
-        let reason = topology.cuda().error().map_or("libcuda was not found", |error| &error.reason);
+    let Some(cuda) = topology.snapshot.cuda.known() else {
+        let reason =
+            topology.snapshot.cuda.error().map_or("libcuda was not found", |error| &error.reason);
         return skip(SkipReason::NoCuda, reason);
     };
     if topology.cuda_ordinal(gpu).is_none() {

@@ -20,6 +20,6 @@ use crate::topology::Topology;
 /// # Ok::<(), gpu_topo::Error>(())
 /// ```
 pub fn dot(topology: &Topology<'_>) -> String {
-    let modelled = topology.is_modelled().then(|| "Modelled, not measured on hardware.".into());
+    let modelled = topology.snapshot.modelled.then(|| "Modelled, not measured on hardware.".into());
     dot_of(&Drawing::new(topology, false, modelled))
 }

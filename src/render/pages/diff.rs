@@ -32,7 +32,7 @@ impl Export for Changes {
         });
         add(&mut page, lines);
         if !self.one_sided.is_empty() {
-            let topics = words::list(self.one_sided.iter().map(|topic| topic.name()));
+            let topics = words::list(self.one_sided.iter().map(|topic| topic.into_str()));
             let text = format!("only one side could read {topics}.");
             page.gap().lead(Tone::Caution.of("Not compared:"), text);
         }
@@ -44,7 +44,7 @@ impl Export for Changes {
             .with("before", &self.before)
             .with("after", &self.after)
             .with("differences", differences(&self.changes))
-            .with_list("not_compared", self.one_sided.iter().map(|topic| topic.name()).sorted())
+            .with_list("not_compared", self.one_sided.iter().map(|topic| topic.into_str()).sorted())
     }
 
     fn special(&self, format: Format) -> Result<String, String> {
@@ -90,11 +90,11 @@ impl Export for Groups {
                 1..=3 => apart.details.iter().join("; "),
                 _ => format!("{}; and more", apart.details.iter().take(3).join("; ")),
             };
-            page.item(Tone::Strong.of(format!("{}:", reason.name())), text);
+            page.item(Tone::Strong.of(format!("{}:", reason.into_str())), text);
         }
         if !self.unread.is_empty() {
             let unread = self.unread.iter().map(|(topic, &nodes)| {
-                format!("{} on {}", topic.name(), words::count(nodes, "node"))
+                format!("{} on {}", topic.into_str(), words::count(nodes, "node"))
             });
             page.gap().lead(Tone::Caution.of("Not compared:"), format!("{}.", words::list(unread)));
         }
@@ -108,12 +108,12 @@ impl Export for Groups {
             |group| json!({ "nodes": names(&group.nodes), "differences": differences(&group.changes) }),
         );
         let set_apart = self.set_apart.iter().map(|(reason, apart)| {
-            json!({ "reason": reason.name(), "nodes": names(&apart.nodes), "details": apart.details })
+            json!({ "reason": reason.into_str(), "nodes": names(&apart.nodes), "details": apart.details })
         });
         Object::default()
             .with_list("groups", groups)
             .with_list("set_apart", set_apart)
-            .with_list("not_compared", self.unread.keys().map(|topic| topic.name()).sorted())
+            .with_list("not_compared", self.unread.keys().map(|topic| topic.into_str()).sorted())
             .with_list("unreadable", roster::unreadable_json(&self.roster))
     }
 
@@ -159,7 +159,7 @@ impl Groups {
 
 fn add(page: &mut Page, lines: Vec<(Topic, String)>) {
     for (topic, sentence) in lines {
-        page.item(Tone::Strong.of(format!("{}:", topic.name())), sentence);
+        page.item(Tone::Strong.of(format!("{}:", topic.into_str())), sentence);
     }
 }
 
@@ -199,7 +199,7 @@ fn subject(change: &ChangedFact) -> Option<String> {
 fn differences(changes: &[ChangedFact]) -> serde_json::Value {
     let difference = |change: &ChangedFact| {
         json!({
-            "what": change.topic.name(),
+            "what": change.topic.into_str(),
             "devices": change.functions.iter().map(|name| name.id).collect_vec(),
             "before": change.before.to_string(),
             "after": change.after.to_string(),
@@ -213,6 +213,8 @@ fn case(node: &str, changes: &[ChangedFact]) -> Entry {
     Entry {
         name: node.into(),
         grade: if changes.is_empty() { Grade::Passed } else { Grade::Failed },
-        message: lines.map(|(topic, sentence)| format!("{}: {sentence}", topic.name())).join("; "),
+        message: lines
+            .map(|(topic, sentence)| format!("{}: {sentence}", topic.into_str()))
+            .join("; "),
     }
 }

@@ -8,8 +8,7 @@ use serde_json::{Map, Value, json};
 use super::{Export, Page, Span, Tone, key};
 use crate::answers::views::Overview;
 use crate::render::pages::page::briefly;
-use crate::snapshot::{Fact, IdSet, Matrix, Row};
-use crate::topology::{Label, Labels};
+use crate::snapshot::{Fact, IdSet, Label, Labels, Matrix, Row};
 use crate::util::json::Object;
 use crate::util::words;
 

@@ -1,8 +1,8 @@
 //! Text for people, before it is set for a terminal or as Markdown.
 
 use super::names;
-use crate::snapshot::BusId;
-use crate::topology::{Label, Node, Part};
+use crate::snapshot::{BusId, Label};
+use crate::topology::{Node, Part};
 
 /// How a piece of text should stand out. It never carries meaning that the words do not.
 #[derive(Clone, Copy, PartialEq)]

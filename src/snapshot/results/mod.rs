@@ -39,13 +39,18 @@ pub(crate) enum Memory {
 }
 
 /// The program that says so.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum Program {
     Topo,
     Nvbandwidth,
+    #[strum(to_string = "p2pBandwidthLatencyTest")]
     P2pBandwidthLatencyTest,
+    #[strum(to_string = "simpleP2P")]
     SimpleP2p,
 }
 
@@ -92,9 +97,12 @@ pub(crate) struct SoakTime {
 }
 
 /// How a GPU comes to reach a memory. Each is another path through the driver.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr,
+)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 pub(crate) enum Mechanism {
     /// Directly. A peer takes `cuCtxEnablePeerAccess`, as in a program that drives several GPUs.
     InProcess,
@@ -152,33 +160,15 @@ pub(crate) struct Soak {
     pub(crate) first_failures: BTreeMap<Way, Delivery>,
 }
 
-impl fmt::Display for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Topo => "topo",
-            Self::Nvbandwidth => "nvbandwidth",
-            Self::P2pBandwidthLatencyTest => "p2pBandwidthLatencyTest",
-            Self::SimpleP2p => "simpleP2P",
-        })
-    }
-}
-
 impl Mechanism {
     pub(crate) const DIRECT: [Self; 3] = [Self::InProcess, Self::Ipc, Self::Export];
     pub(crate) const ACROSS_PROCESSES: [Self; 2] = [Self::Ipc, Self::Export];
-
-    /// Its stable name.
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::InProcess => "in-process",
-            Self::ThroughHost => "through-host",
-            Self::Ipc => "ipc",
-            Self::Export => "export",
-        }
-    }
 }
 
 impl Trial {
+    pub(crate) fn was_skipped(&self, reason: SkipReason) -> bool {
+        self.skipped.as_ref().is_some_and(|skip| skip.reason == reason)
+    }
     /// Whether it ran to its end, with the right data every time.
     pub(crate) fn passed(&self) -> bool {
         self.ways.values().any(Attempt::passed) && self.skipped.is_none() && !self.failed()

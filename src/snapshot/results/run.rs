@@ -87,13 +87,19 @@ pub(crate) struct Rank {
 }
 
 /// How data went between nodes. The best comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Carrier {
+    #[strum(to_string = "NVLink")]
     Nvlink,
+    #[strum(to_string = "GPUDirect RDMA")]
     GpudirectRdma,
+    #[strum(to_string = "RDMA through host memory")]
     HostMemory,
+    #[strum(to_string = "TCP")]
     Tcp,
 }
 
@@ -109,13 +115,15 @@ pub(crate) struct NcclLibrary {
 /// Variables that are laid over the caller's. One whose value is null is unset.
 pub(crate) type NcclSetting = BTreeMap<String, Option<String>>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum NcclStep {
     Start,
     AllReduce,
     AllGather,
+    #[strum(to_string = "send/receive")]
     SendReceive,
 }
 
@@ -219,33 +227,11 @@ impl fmt::Display for Ending {
     }
 }
 
-impl fmt::Display for Carrier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Nvlink => "NVLink",
-            Self::GpudirectRdma => "GPUDirect RDMA",
-            Self::HostMemory => "RDMA through host memory",
-            Self::Tcp => "TCP",
-        })
-    }
-}
-
 impl fmt::Display for NcclLibrary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Up to 2.8 the code had a digit less.
         let major = if self.version < 10_000 { 1000 } else { 10_000 };
         let Self { path, version } = self;
         write!(f, "NCCL {}.{}.{} ({path})", version / major, version % major / 100, version % 100)
-    }
-}
-
-impl fmt::Display for NcclStep {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Start => "start",
-            Self::AllReduce => "all-reduce",
-            Self::AllGather => "all-gather",
-            Self::SendReceive => "send/receive",
-        })
     }
 }

@@ -28,21 +28,32 @@ pub(crate) struct FailedStep {
     pub(crate) failure: Failure,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Step {
+    #[strum(to_string = "opening the GPU")]
     Open,
+    #[strum(to_string = "enabling peer access")]
     EnablePeer,
+    #[strum(to_string = "measuring latency")]
     Latency,
+    #[strum(to_string = "disabling peer access")]
     DisablePeer,
     /// A GPU fills its own memory.
+    #[strum(to_string = "filling a buffer")]
     Fill,
     /// A writer reads back data that the owner did not get.
+    #[strum(to_string = "reading back")]
     ReadBack,
     /// The owner makes a handle for another process.
+    #[strum(to_string = "sharing the memory")]
     Share,
+    #[strum(to_string = "mapping the memory")]
     Map,
+    #[strum(to_string = "unmapping the memory")]
     Unmap,
 }
 
@@ -87,22 +98,6 @@ pub(crate) enum SkipReason {
 impl Skip {
     pub(crate) fn new(reason: SkipReason, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into() }
-    }
-}
-
-impl fmt::Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Open => "opening the GPU",
-            Self::EnablePeer => "enabling peer access",
-            Self::Latency => "measuring latency",
-            Self::DisablePeer => "disabling peer access",
-            Self::Fill => "filling a buffer",
-            Self::ReadBack => "reading back",
-            Self::Share => "sharing the memory",
-            Self::Map => "mapping the memory",
-            Self::Unmap => "unmapping the memory",
-        })
     }
 }
 

@@ -15,6 +15,10 @@ fn wait_for_the_end_of(processes: &str) {
 
 /// Starts a check, and returns once the stand-in has made a file.
 fn start(rig: &Rig, mut command: Command, marker: &str) -> Child {
+    // Under nohup the tests inherit an ignored SIGHUP, which topo would respect. A handler is not
+    // inherited, so the child starts with the default action.
+    signal_hook::flag::register(signal_hook::consts::SIGHUP, std::sync::Arc::new(false.into()))
+        .unwrap();
     let topo = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     wait_for(|| rig.path(marker).exists());
     topo

@@ -20,7 +20,7 @@ fn board_incomplete(case: &Case<'_>) -> Option<Finding> {
     const POWER: &str = "Drain the machine and power it off and on. If the GPU stays away, have the \
         board serviced.";
 
-    let (topology, origin) = (case.topology, case.topology.origin());
+    let (topology, origin) = (case.topology, &case.topology.snapshot.origin);
     let lists_the_bus =
         [Source::Lspci, Source::BugReport, Source::Hwloc].map(|one| origin.has(one));
     let sees_all = origin.has_sysfs() || lists_the_bus.contains(&true) && origin.doubts.is_empty();

@@ -73,8 +73,9 @@ fn meaning(driver: &str, error: &ReadError) -> (&'static str, &'static str) {
 
 /// Each driver that failed. A fabric that is not ready has its own finding.
 pub(crate) fn failed_drivers<'a>(topology: &Topology<'a>) -> Vec<(&'static str, &'a ReadError)> {
-    let is_bound = topology.has_driver();
-    let errors = [("NVML", topology.nvml().error()), ("CUDA", topology.cuda().error())];
+    let is_bound = has_driver(topology);
+    let errors =
+        [("NVML", topology.snapshot.nvml.error()), ("CUDA", topology.snapshot.cuda.error())];
     let errors = errors.into_iter().filter_map(|(driver, error)| Some((driver, error?)));
     errors
         .filter(|(_, error)| {
@@ -101,4 +102,12 @@ fn failed(case: &Case<'_>) -> Option<Finding> {
             .advise(Remedy::First, "See what the driver logged, which a reboot erases:")
             .run("sudo dmesg | grep -iE 'NVRM|uvm'"),
     )
+}
+
+/// Whether the NVIDIA driver is known to have GPUs, or to be installed where no source says
+/// more: whoever sends an error of nvidia-smi has one.
+fn has_driver(topology: &Topology<'_>) -> bool {
+    topology.snapshot.nvml.known().is_some()
+        || topology.snapshot.origin.has(Source::SmiError)
+        || topology.gpus_on_bus().any(|id| topology.has_nvidia_driver(id))
 }

@@ -37,7 +37,7 @@ fn not_ready(case: &Case<'_>) -> Option<Finding> {
         format!("The registration of {} {what}.", names(gpus))
     });
     let from_cuda =
-        case.topology.cuda().error().filter(|error| error.cause == Cause::FabricNotReady);
+        case.topology.snapshot.cuda.error().filter(|error| error.cause == Cause::FabricNotReady);
     let evidence = non_empty(states.chain(from_cuda.map(|error| format!("{}.", error.reason))))?;
     // CUDA's error is about them all.
     let is_registered = groups.is_empty();

@@ -25,7 +25,7 @@ fn hidden(case: &Case<'_>) -> Option<Finding> {
     };
     let unlisted = topology.gpus_on_bus().filter(is_unlisted).collect_vec();
     let is_hidden_from_cuda = |gpu: &&Device| {
-        let unseen = topology.cuda().known().is_some()
+        let unseen = topology.snapshot.cuda.known().is_some()
             && gpu.bus_id().is_some()
             && topology.cuda_ordinal(gpu).is_none();
         unseen
@@ -37,7 +37,7 @@ fn hidden(case: &Case<'_>) -> Option<Finding> {
 
     let mut evidence = Vec::new();
     for &id in &unlisted {
-        if topology.has_device_node(id) {
+        if has_device_node(topology, id) {
             evidence.push(format!(
                 "{id} has a device node that this process may use, so nothing hides it."
             ));
@@ -58,7 +58,7 @@ fn hidden(case: &Case<'_>) -> Option<Finding> {
         });
     }
     if !from_cuda.is_empty() {
-        let variable = topology.cuda().known().and_then(|cuda| cuda.visible_devices.known());
+        let variable = topology.snapshot.cuda.known().and_then(|cuda| cuda.visible_devices.known());
         let variable = variable.map(|list| format!(" (CUDA_VISIBLE_DEVICES is {list:?})"));
         sentences.push(format!(
             "CUDA does not see {}{}.",
@@ -87,4 +87,9 @@ fn hidden(case: &Case<'_>) -> Option<Finding> {
             .run("sudo dmesg | grep NVRM");
     }
     Some(finding)
+}
+
+/// Whether this process may use the device node of a GPU that NVML does not list.
+fn has_device_node(topology: &Topology<'_>, id: FunctionId) -> bool {
+    topology.function(id).is_some_and(|function| function.device_node == Some(true))
 }

@@ -24,19 +24,19 @@ fn lost(case: &Case<'_>) -> Option<Finding> {
     const GUEST: &str = "This is a VM: give its operator this report, and move to another host.";
 
     let gpus = case.gpus().filter(|gpu| case.topology.is_off_the_bus(gpu)).collect_vec();
-    let unnumbered = &case.topology.origin().lost;
+    let unnumbered = &case.topology.snapshot.origin.lost;
     let ids = non_empty(gpus.iter().map(|gpu| gpu.id).chain(unnumbered.iter().copied()))?;
     let summary = format!("The driver has lost {}.", case.name(&ids.iter().copied().collect()));
     let mut evidence = Vec::from_iter(
         unnumbered.iter().map(|id| format!("{id} may be one of the GPUs that are listed.")),
     );
     for &gpu in &gpus {
-        let error = case.topology.error_of(gpu);
+        let error = case.topology.state(gpu).errors().next();
         let place = gpu.bus_id().map(|id| format!(" ({id})")).unwrap_or_default();
         evidence.extend(error.map(|error| format!("{gpu}{place}: {}.", error.reason)));
         evidence.extend(case.topology.logged_of(gpu.id).map(|logged| quote(case, logged)));
     }
-    let known = case.topology.host().kernel.known().and_then(|release| Message::of(release));
+    let known = case.topology.snapshot.host.kernel.known().and_then(|release| Message::of(release));
     evidence.extend(known.as_ref().map(|message| message.cause.into()));
     let usual = if case.topology.is_virtual() { GUEST } else { POWER };
     let finding = Finding::new(Code::GpuLost, summary)

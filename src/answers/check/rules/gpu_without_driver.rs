@@ -18,11 +18,11 @@ pub(super) const RULE: Rule = Rule {
 fn without_driver(case: &Case<'_>) -> Option<Finding> {
     let topology = case.topology;
     let has_nvidia = |id: FunctionId| topology.has_nvidia_driver(id);
-    let is_unbound = |&id: &FunctionId| topology.kernel_driver(id).is_settled() && !has_nvidia(id);
+    let is_unbound = |&id: &FunctionId| topology.pci(id).driver.is_settled() && !has_nvidia(id);
     let unbound = non_empty(topology.gpus_on_bus().filter(is_unbound))?;
     // One that is meant for a guest has vfio-pci. One that has nothing was dropped by the driver.
     let was_dropped = |&id: &FunctionId| {
-        *topology.kernel_driver(id) == Fact::Absent && topology.of_same_model(id).any(has_nvidia)
+        topology.pci(id).driver == Fact::Absent && topology.of_same_model(id).any(has_nvidia)
     };
     let (severity, remark) = if unbound.iter().any(was_dropped) {
         (Severity::Warning, ", although it has others of that model")
@@ -30,7 +30,7 @@ fn without_driver(case: &Case<'_>) -> Option<Finding> {
         (Severity::Note, "")
     };
     let drivers = unbound.iter().map(|&id| {
-        format!("{id} ({})", topology.kernel_driver(id).known().map_or("no driver", String::as_str))
+        format!("{id} ({})", topology.pci(id).driver.known().map_or("no driver", String::as_str))
     });
     let summary = format!("The nvidia driver does not have {}{remark}.", words::some(drivers, 8));
     let logged = unbound.iter().flat_map(|&id| topology.logged_of(id));

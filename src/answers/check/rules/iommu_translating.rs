@@ -57,7 +57,7 @@ fn translating(case: &Case<'_>) -> Option<Finding> {
 
 /// Whether the IOMMU's mode was read for every GPU.
 pub(crate) fn was_read(case: &Case<'_>) -> bool {
-    case.gpus().all(|gpu| case.topology.iommu(gpu.id).is_settled())
+    case.gpus().all(|gpu| case.topology.pci(gpu.id).iommu.is_settled())
 }
 
 fn in_doubt(case: &Case<'_>) -> Option<Unknown> {

@@ -36,7 +36,7 @@ fn in_kernel_log(case: &Case<'_>) -> Option<Finding> {
         let is_nvswitch = topology.is_nvswitch(id);
         logged.event().is_of_a_link() && !is_lost && (is_nvswitch || !gpus.is_empty())
     };
-    let logged = non_empty(topology.kernel_log().items().iter().filter(matters))?;
+    let logged = non_empty(topology.snapshot.kernel_log.items().iter().filter(matters))?;
     let (mut devices, mut pairs) = (BTreeSet::new(), Vec::new());
     for one in &logged {
         let gpus = non_empty(gpus_at(case, one.function.into()).iter().map(|gpu| gpu.id));
@@ -86,7 +86,7 @@ fn nonfatal(case: &Case<'_>) -> Option<Finding> {
 }
 
 fn log_in_doubt(case: &Case<'_>) -> Option<Unknown> {
-    let text = match case.topology.kernel_log() {
+    let text = match &case.topology.snapshot.kernel_log {
         Fact::Unreadable(error) => format!("what the kernel has logged ({})", error.reason),
         Fact::NotCollected => "what the kernel has logged".into(),
         Fact::Known(logged) => return unplaced(case, logged),
@@ -107,7 +107,7 @@ fn unplaced(case: &Case<'_>, logged: &[Logged]) -> Option<Unknown> {
         return None;
     }
     let may_be_on_the_way =
-        |&id: &BusId| topology.may_be_bridge(id.into()) && gpus_at(case, id.into()).is_empty();
+        |&id: &BusId| may_be_bridge(topology, id.into()) && gpus_at(case, id.into()).is_empty();
     let grave = logged.iter().filter(|one| one.event().is_of_pcie());
     let functions = non_empty(grave.map(|one| one.function).unique().filter(may_be_on_the_way))?;
     let text = format!(
@@ -136,4 +136,11 @@ fn other_xids(case: &Case<'_>) -> Option<Unknown> {
         case.name(&gpus)
     );
     Some(Unknown::limit("xid", text))
+}
+
+/// Whether a function is a bridge, or too little is known to rule that out.
+fn may_be_bridge(topology: &Topology<'_>, id: FunctionId) -> bool {
+    topology
+        .any_function(id)
+        .is_none_or(|function| function.is_bridge() || function.class.known().is_none())
 }

@@ -38,13 +38,13 @@ const RETRAIN: &str = "An NVLink is marginal. Power the machine off and on, and 
 
 fn on_links(case: &Case<'_>) -> Option<Finding> {
     let risen =
-        case.topology.risen_counters().filter(|count| !gpus_at(case, count.function).is_empty());
+        risen_counters(case.topology).filter(|count| !gpus_at(case, count.function).is_empty());
     let risen = non_empty(risen.filter(|count| count.rise() > tolerated(case, count)))?;
     let (mut devices, mut pairs, mut evidence) = (BTreeSet::new(), Vec::new(), Vec::new());
     for count in &risen {
         devices.extend(gpus_at(case, count.function).iter().map(|gpu| gpu.id));
         pairs.extend(pairs_through(case, count.function, count.counter.is_nvlink()));
-        let (place, what) = (case.name(&[count.function].into()), count.counter.in_words());
+        let (place, what) = (case.name(&[count.function].into()), count.counter.to_string());
         evidence.push(format!("{place}: {what} rose by {}, from {}.", count.rise(), count.before));
     }
     let summary = format!(
@@ -74,7 +74,7 @@ fn in_old_counts(case: &Case<'_>) -> Option<Finding> {
     let many = |counter: Counter| {
         if counter == Counter::NvlinkRecoveries { MANY_RECOVERIES } else { MANY_REPLAYS }
     };
-    let counts = case.topology.standing_counts();
+    let counts = standing_counts(case.topology);
     let high = non_empty(counts.filter(|count| {
         count.before >= many(count.counter) && case.gpus().any(|gpu| gpu.id == count.function)
     }))?;
@@ -84,7 +84,7 @@ fn in_old_counts(case: &Case<'_>) -> Option<Finding> {
             "{}: {} {} on one link.",
             case.name(&[count.function].into()),
             count.before,
-            count.counter.in_words()
+            count.counter.to_string()
         )
     };
     let summary = format!("NVLinks of {} have counted many errors.", case.name(&gpus));
@@ -96,4 +96,15 @@ fn in_old_counts(case: &Case<'_>) -> Option<Finding> {
         .advise(Remedy::First, "See whether they still rise:")
         .run("topo check --soak 1m");
     Some(finding)
+}
+
+/// The error counters that rose during the live test.
+fn risen_counters(topology: &Topology<'_>) -> impl Iterator<Item = Count> {
+    topology.snapshot.counters.items().iter().copied().filter(|count| count.rise() > 0)
+}
+
+/// The counts that a file gives, with no test between two readings.
+fn standing_counts(topology: &Topology<'_>) -> impl Iterator<Item = Count> {
+    let counts = topology.snapshot.counters.items().iter().copied();
+    counts.filter(|count| count.after.is_none() && topology.snapshot.origin.has(Source::SmiNvlink))
 }

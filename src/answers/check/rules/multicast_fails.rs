@@ -15,7 +15,7 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn multicast_fails(case: &Case<'_>) -> Option<Finding> {
-    let test = case.topology.live().known()?.multicast.as_ref()?;
+    let test = case.topology.snapshot.live.known()?.multicast.as_ref()?;
     let Ending::Failed(failure) = &test.ending else { return None };
     let gpus = non_empty(case.gpus().filter(|gpu| test.gpus.contains(&gpu.id)))?;
     let summary = format!(
@@ -34,7 +34,8 @@ fn multicast_fails(case: &Case<'_>) -> Option<Finding> {
 }
 
 fn multicast_in_doubt(case: &Case<'_>) -> Option<Unknown> {
-    let Ending::Skipped(skip) = &case.topology.live().known()?.multicast.as_ref()?.ending else {
+    let Ending::Skipped(skip) = &case.topology.snapshot.live.known()?.multicast.as_ref()?.ending
+    else {
         return None;
     };
     Some(Unknown::gap("multicast", format!("multicast went untested: {}", skip.detail)))

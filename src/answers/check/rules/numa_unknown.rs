@@ -21,7 +21,7 @@ fn numa_unknown(case: &Case<'_>) -> Option<Finding> {
     if nodes < 2 {
         return None;
     }
-    let unplaced = |device: &&Device| *case.topology.firmware_node(device.id) == Fact::Absent;
+    let unplaced = |device: &&Device| case.topology.pci(device.id).numa_node == Fact::Absent;
     let devices = non_empty(case.gpus().chain(case.topology.nics()).filter(unplaced))?;
     let (severity, advice) = if case.topology.is_virtual() {
         (

@@ -100,7 +100,7 @@ fn is_cut_off(case: &Case<'_>, short: &Short<'_>) -> Option<bool> {
         return Some(false);
     }
     let predates_mig = product.is_some_and(|product| product.links <= V100_LINKS);
-    (predates_mig || topology.mig(short.gpu).is_settled()).then_some(true)
+    (predates_mig || topology.state(short.gpu).mig.is_settled()).then_some(true)
 }
 
 fn may_be_cut_off(case: &Case<'_>) -> Option<Unknown> {
@@ -124,7 +124,7 @@ fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
         product.attach == Attach::Board
             && shortfall(case, gpu).is_none()
             && (1..product.links).contains(&up)
-            && !case.topology.inactive_nvlinks(gpu).is_empty()
+            && !inactive_nvlinks(case.topology, gpu).is_empty()
     };
     let gpus = names(&non_empty(case.gpus().filter(is_excused))?);
     let text = format!(
@@ -167,7 +167,7 @@ fn cure(case: &Case<'_>, short: &[Short<'_>]) -> &'static str {
 fn shortfall<'a>(case: &Case<'a>, device: &'a Device) -> Option<Short<'a>> {
     let up = links_up(case, device)?;
     let due = due(case, device, up).into_iter().max().filter(|&(due, _)| up < due)?;
-    Some(Short { gpu: device, up, due, inactive: case.topology.inactive_nvlinks(device) })
+    Some(Short { gpu: device, up, due, inactive: inactive_nvlinks(case.topology, device) })
 }
 
 /// All that says how many links a GPU should have up.
@@ -178,7 +178,7 @@ fn due(case: &Case<'_>, device: &Device, up: u32) -> Vec<(u32, Due)> {
     let equals = equals.filter(|other| links_up(case, other).is_some()).collect_vec();
     let switched = equals.iter().any(|other| topology.switch_links(other) > 0);
     let most = equals.iter().filter_map(|other| links_up(case, other)).max().unwrap_or(0);
-    let product = topology.physical_product(device);
+    let product = physical_product(topology, device);
 
     // A GPU alone has nothing to be linked to, unless it shows that it has switches.
     if !switched
@@ -189,9 +189,9 @@ fn due(case: &Case<'_>, device: &Device, up: u32) -> Vec<(u32, Due)> {
     // With no link at all, a card merely has no bridge. A GPU on a board has no such excuse.
     if up > 0 || switched || product.is_some_and(|product| is_always_wired(case, device, product)) {
         due.push((most, Due::Siblings));
-        due.extend(topology.wired_switch_links(device).map(|links| (links, Due::Driver)));
+        due.extend(topology.state(device).switch_links.get().map(|links| (links, Due::Driver)));
         // A count that no machine has shown needs a second sign: links of a board that are inactive.
-        let has_second_sign = up == 0 || !topology.inactive_nvlinks(device).is_empty();
+        let has_second_sign = up == 0 || !inactive_nvlinks(topology, device).is_empty();
         if let Some(Product { links, name, confirmed, attach, .. }) = product
             && (confirmed || attach == Attach::Board && has_second_sign)
         {
@@ -250,9 +250,28 @@ fn may_be_part_of_a_mesh(
     let is_of_a_divided_kind = most <= V100_LINKS;
     let is_a_clouds_share = usable <= board / 2;
     // A container may have more than half a board, but the links to the rest then stay active.
-    let may_be_a_container = topology.inactive_nvlinks(device).is_empty();
+    let may_be_a_container = inactive_nvlinks(topology, device).is_empty();
     let looks_divided = is_of_a_divided_kind && (is_a_clouds_share || may_be_a_container);
 
-    let is_divided = topology.host().virtual_machine.get().unwrap_or(looks_divided);
+    let is_divided = topology.snapshot.host.virtual_machine.get().unwrap_or(looks_divided);
     usable < board && (is_divided || some_are_withheld)
+}
+
+/// The numbers of those that are down.
+fn inactive_nvlinks(topology: &Topology<'_>, gpu: &Device) -> IdSet {
+    let bundles = topology.gpu(gpu).into_iter().flat_map(|gpu| gpu.nvlinks.items());
+    let down = bundles.filter(|bundle| bundle.state == LinkState::Down);
+    down.fold(IdSet::default(), |all, bundle| all.union(&bundle.links))
+}
+
+/// The same, unless it is a virtual GPU. That has the PCI id of the real one and no NVLinks, and
+/// only its name tells. So a GPU whose driver knows of no link must be named as the product too.
+fn physical_product(topology: &Topology<'_>, device: &Device) -> Option<Product> {
+    let (product, gpu) = (topology.product(device)?, topology.gpu(device)?);
+    let first_word = product.name.split([' ', '-']).next();
+    let is_named = |name: &String| {
+        let is_profile = name.ends_with(['C', 'Q']) && name.contains('-');
+        !is_profile && name.split([' ', '-']).any(|word| Some(word) == first_word)
+    };
+    (gpu.nvlinks.known().is_some() || gpu.name.known().is_some_and(is_named)).then_some(product)
 }

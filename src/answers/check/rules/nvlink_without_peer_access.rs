@@ -22,11 +22,11 @@ fn is_excused(case: &Case<'_>, pair: &Pair) -> Option<bool> {
     let topology = case.topology;
     let mut excuses = vec![
         topology.is_confidential(),
-        Fact::Known(topology.cuda().failed_with(Cause::FabricNotReady)),
+        Fact::Known(topology.snapshot.cuda.failed_with(Cause::FabricNotReady)),
     ];
     for gpu in [pair.from(), pair.to()] {
-        excuses.push(topology.mig(gpu).clone());
-        excuses.push(topology.fabric(gpu).as_ref().map(|fabric| !fabric.is_ready()));
+        excuses.push(topology.state(gpu).mig.clone());
+        excuses.push(topology.state(gpu).fabric.as_ref().map(|fabric| !fabric.is_ready()));
     }
     if excuses.contains(&Fact::Known(true)) {
         return Some(true);
@@ -62,7 +62,7 @@ fn over_nvlink(case: &Case<'_>) -> Option<Finding> {
     let reasons =
         pairs.iter().filter(|pair| is_refused_by_nvml(pair)).filter_map(|pair| pair.status.get());
     let reasons =
-        reasons.sorted().dedup().map(|status| format!("NVML says \"{}\".", status.in_words()));
+        reasons.sorted().dedup().map(|status| format!("NVML says \"{}\".", status.to_string()));
     let finding = Finding::new(Code::NvlinkWithoutPeerAccess, summary)
         .because(reasons)
         .on_failing(pairs)

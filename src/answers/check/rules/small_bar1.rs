@@ -21,9 +21,10 @@ fn small_bar1(case: &Case<'_>) -> Option<Finding> {
         "If pairs on PCIe fail, turn on Resizable BAR and Above 4G Decoding in the firmware.";
 
     let topology = case.topology;
-    let bar1 = |id: FunctionId| topology.bar1_mib(id).get();
-    let under_memory =
-        |gpu: &Device| bar1(gpu.id).is_some() && bar1(gpu.id) < topology.memory_mib(gpu).get();
+    let bar1 = |id: FunctionId| topology.pci(id).bar1_mib.get();
+    let under_memory = |gpu: &Device| {
+        bar1(gpu.id).is_some() && bar1(gpu.id) < topology.state(gpu).memory_mib.get()
+    };
     let larger_equal = |gpu: &Device| {
         let own = bar1(gpu.id)?;
         topology.of_same_model(gpu.id).filter_map(bar1).max().filter(|&other| other > own)

@@ -22,7 +22,7 @@ fn tight_limits(case: &Case<'_>) -> Option<Finding> {
     const AMPLE_MIB: u64 = 1024;
     const RAISE: &str = "Raise that for the job. In Docker:";
 
-    let (topology, nccl) = (case.topology, case.topology.nccl());
+    let (topology, nccl) = (case.topology, &case.topology.snapshot.nccl);
     let mut tight = Vec::new();
     if let Some(mib) = nccl.shm_mib.get().filter(|&mib| mib < AMPLE_MIB && case.gpus().count() > 1)
     {

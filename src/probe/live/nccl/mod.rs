@@ -5,7 +5,6 @@ pub(super) mod library;
 mod ranks;
 
 use std::env;
-use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -94,7 +93,7 @@ impl Ranks<'_> {
             (1..).zip(steps.into_iter().cartesian_product([SMALL, self.bytes]))
         {
             self.begin(run, step, done);
-            let pattern = Pattern { seed: RandomState::new().hash_one(()) as u32, bytes };
+            let pattern = Pattern { seed: fastrand::u32(..), bytes };
             let wrong: Vec<u64> = self.ask(run, ranks, deadline, |_, gpu| Request::Collective {
                 gpu,
                 step,

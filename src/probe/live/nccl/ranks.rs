@@ -40,7 +40,7 @@ impl<'p> Ranks<'p> {
     ) -> Self {
         let mut workers = Workers::new(probe, test);
         workers.visible_devices =
-            topology.cuda().known().and_then(|cuda| cuda.visible_devices.known().cloned());
+            topology.snapshot.cuda.known().and_then(|cuda| cuda.visible_devices.known().cloned());
         let gpus = gpus
             .filter_map(|gpu| Some((gpu.bus_id()?, topology.numa_node_of(gpu).get())))
             .collect();

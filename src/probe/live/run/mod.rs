@@ -14,7 +14,6 @@ mod soak;
 mod transfer;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, RandomState};
 
 use hangs::Hangs;
 use results::{Recorder, Setting};
@@ -89,7 +88,7 @@ impl<'a, 'p> Runner<'a, 'p> {
             unconnectable: BTreeSet::new(),
             single_process: BTreeMap::new(),
             // What an earlier run left in memory must not match this run's patterns.
-            seed: RandomState::new().hash_one(()) as u32,
+            seed: fastrand::u32(..),
             announced: 0,
         }
     }

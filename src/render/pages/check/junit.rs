@@ -54,7 +54,7 @@ fn detail(pair: &Pair) -> String {
         .failed_mechanisms()
         .into_iter()
         .filter(|by| Mechanism::ACROSS_PROCESSES.contains(by));
-    let failed = ways.map(|(way, _)| way.to_string()).chain(across.map(|by| by.name().into()));
+    let failed = ways.map(|(way, _)| way.to_string()).chain(across.map(|by| by.into_str().into()));
     match crate::util::words::list(failed) {
         failed if failed.is_empty() => reason(pair.results.skip()),
         failed => format!(" in {failed}"),

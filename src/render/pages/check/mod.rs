@@ -90,7 +90,7 @@ fn page(checked: &Checked<'_>) -> Page {
     if !limits.is_empty() {
         page.gap().lead(Tone::Strong.of("Could not tell:"), format!("{limits}."));
     }
-    if !topology.origin().has_sysfs() {
+    if !topology.snapshot.origin.has_sysfs() {
         add_next_step(page.gap(), gravest == Some(Severity::Fault));
     }
     page
@@ -125,7 +125,7 @@ fn remarks(page: &mut Page, report: &Report) {
     {
         let why = match status {
             Some(P2pStatus::TopologyNotSupported) => " NVML says \"topology not supported\": the link between their host bridges does not carry peer traffic, and no firmware setting changes that.".into(),
-            Some(status) if status != P2pStatus::Ok => format!(" NVML says \"{}\".", status.in_words()),
+            Some(status) if status != P2pStatus::Ok => format!(" NVML says \"{}\".", status.to_string()),
             _ => String::new(),
         };
         let copy = match (copied, report.live) {

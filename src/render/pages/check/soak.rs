@@ -29,7 +29,7 @@ pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
     });
 
     let pairs = report.pairs().iter().map(|pair| {
-        let trials = pair.results.trials().map(|(mechanism, trial)| (mechanism.name(), trial));
+        let trials = pair.results.trials().map(|(mechanism, trial)| (mechanism.into_str(), trial));
 
         Row::new(format!("{} {}", pair.from(), pair.to()), trials, pair.link_errors)
     });

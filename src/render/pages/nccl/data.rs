@@ -20,7 +20,7 @@ pub(super) fn json(prediction: &Prediction<'_>) -> Object {
     let level = job.level();
     let setting = |(variable, Assignment { value, file }): (Variable, &Assignment)| {
         let understood = !job.settings.is_misspelt(variable);
-        (variable.name(), json!({ "value": value, "file": file, "understood": understood }))
+        (variable.into_str(), json!({ "value": value, "file": file, "understood": understood }))
     };
     let gdr_level = prediction.gdr_level();
     Object::from(json!({
@@ -28,11 +28,11 @@ pub(super) fn json(prediction: &Prediction<'_>) -> Object {
         "nccl_versions": { "first": VERSIONS[0], "last": VERSIONS[1] },
         "p2p_level": {
             "level": level.types.to_string(),
-            "set_by": level.set_by.map(Variable::name),
+            "set_by": level.set_by.map(<&str>::from),
         },
         "gpudirect_rdma": {
             "level": gdr_level.map_or("PXB".into(), |level| level.to_string()),
-            "set_by": gdr_level.map(|_| Variable::NetGdrLevel.name()),
+            "set_by": gdr_level.map(|_| Variable::NetGdrLevel.into_str()),
             "support": support(prediction.support),
         },
         "topology_file": prediction.topology_file.as_ref().map(|one| file(prediction, one)),

@@ -23,7 +23,8 @@ impl Export for Prediction<'_> {
         let [first, last] = VERSIONS;
         let named = self
             .topology()
-            .nccl()
+            .snapshot
+            .nccl
             .version
             .known()
             .map(|version| format!(", and the text names {version}"))

@@ -9,7 +9,7 @@ use crate::util::words;
 /// `NCCL_P2P_LEVEL=PHB`.
 pub(super) fn assignment(job: &Job<'_>, variable: Variable) -> String {
     let value = job.settings.get(variable).map_or("", |assignment| &assignment.value);
-    format!("{}={value}", variable.name())
+    format!("{}={value}", variable.into_str())
 }
 
 pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
@@ -17,7 +17,7 @@ pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
     page.gap();
     if job.settings.iter().next().is_some() {
         page.text(Tone::Strong.of("Settings in force:"));
-    } else if prediction.topology().nccl().variables.is_settled() {
+    } else if prediction.topology().snapshot.nccl.variables.is_settled() {
         page.text("No variable that decides a route is set, in the environment or an nccl.conf.");
     } else {
         page.text("The source does not hold NCCL's settings, so these are its defaults.");

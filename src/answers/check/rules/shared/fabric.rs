@@ -9,7 +9,8 @@ pub(crate) fn by_fabric<'a, K: Ord>(
 ) -> BTreeMap<K, Vec<&'a Device>> {
     let mut groups: BTreeMap<K, Vec<&Device>> = BTreeMap::new();
     for gpu in case.gpus() {
-        if let Some(key) = case.topology.fabric(gpu).get().and_then(|fabric| key(gpu, fabric)) {
+        if let Some(key) = case.topology.state(gpu).fabric.get().and_then(|fabric| key(gpu, fabric))
+        {
             groups.entry(key).or_default().push(gpu);
         }
     }

@@ -52,5 +52,5 @@ pub(crate) fn links_up(case: &Case<'_>, device: &Device) -> Option<u32> {
     let topology = case.topology;
     topology
         .nvlinks_up(device)
-        .filter(|_| !topology.is_unresponsive(device) && !topology.is_in_mig(device))
+        .filter(|_| !topology.state(device).is_unresponsive() && !topology.is_in_mig(device))
 }

@@ -92,7 +92,7 @@ pub(crate) fn by_control<'a>(
 }
 
 pub(crate) fn wrong_data(case: &Case<'_>, trial: &Trial) -> Vec<(Site, Symptom)> {
-    let words = case.topology.live().known().map_or(0, |live| live.buffer_bytes / 4);
+    let words = case.topology.snapshot.live.known().map_or(0, |live| live.buffer_bytes / 4);
     damages(trial).map(|(site, damage)| (site, Symptom::of_damage(damage, words))).collect()
 }
 

@@ -6,7 +6,7 @@ use super::*;
 pub(crate) fn quotes<'a>(
     case: &Case<'a>,
 ) -> impl Iterator<Item = (&'a Line, Option<&'static Message>)> {
-    let logs = case.topology.runs().iter().filter(|run| run.kind == RunKind::Log);
+    let logs = case.topology.snapshot.runs.iter().filter(|run| run.kind == RunKind::Log);
     logs.flat_map(Run::said).map(|line| (line, Message::of(&line.text)))
 }
 

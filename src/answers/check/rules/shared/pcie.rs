@@ -8,7 +8,7 @@ pub(crate) type PoorLinks<'a> = BTreeMap<FunctionId, (String, Vec<&'a Device>)>;
 /// The GPUs whose data goes over their PCIe link. A lost one's link says nothing.
 pub(crate) fn on_pcie<'a>(case: &Case<'a>) -> impl Iterator<Item = &'a Device> + use<'a> {
     let topology = case.topology;
-    case.gpus().filter(|gpu| !topology.bypasses_pcie(gpu) && !topology.is_lost(gpu))
+    case.gpus().filter(|gpu| !topology.bypasses_pcie(gpu) && !topology.state(gpu).is_lost())
 }
 
 pub(crate) fn below<'a>(links: &PoorLinks<'a>) -> Vec<&'a Device> {

@@ -5,12 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{process, thread};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -64,7 +63,7 @@ impl Meeting {
     pub(crate) fn open(&mut self) -> io::Result<()> {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let call = self.private.join(CALL);
-        self.cluster.run = format!("{:016x}", RandomState::new().hash_one(process::id()));
+        self.cluster.run = format!("{:016x}", fastrand::u64(..));
         self.draft(&self.cluster.run)?.persist(&call)?;
         let hosts = loop {
             fs::create_dir_all(self.private.join(&self.cluster.run))?;

@@ -1,0 +1,39 @@
+//! Tells apart the hosts of one text, by the name that syslog, pdsh or clush puts on each line.
+
+use std::collections::BTreeMap;
+
+use super::parts::mentions;
+use crate::util::pattern::Pattern;
+
+/// `Dec 29 03:00:00 node1 kernel: `, or the same with an ISO date.
+static SYSLOG: Pattern = Pattern::new(
+    r"^ (?: \w{3} \ [\ \d]\d \ [\d:.]{8,} | \d{4}-\d\d-\d\dT\S+ ) \ ([\w.-]+) \ kernel:\x20",
+);
+
+/// `node1: `. A name has a small letter or a digit, which `NVRM: ` lacks.
+static PDSH: Pattern = Pattern::new(r"^ ([\w.-]* [a-z\d] [\w.-]*) : (?: \x20 | $ )");
+
+/// Each host's lines, without pdsh's prefix. Lines that name no host are under `None`.
+pub(super) fn split(text: &str) -> BTreeMap<Option<&str>, String> {
+    // Ordinary output has some lines that start with a word and a colon, but not most.
+    let sample = || text.lines().filter(|line| !line.trim().is_empty()).take(200);
+    let is_pdsh = 5 * sample().filter(|line| PDSH.is_in(line)).count() > 3 * sample().count();
+    let mut hosts: BTreeMap<Option<&str>, String> = BTreeMap::new();
+    if !is_pdsh && mentions(text, " kernel: ").next().is_none() {
+        return hosts;
+    }
+    for line in text.lines() {
+        let (host, line) = match PDSH.group(line).filter(|_| is_pdsh) {
+            Some(host) => (Some(host), line.get(host.len() + 2..).unwrap_or_default()),
+            // A machine is called localhost until it has got its name.
+            None => (SYSLOG.group(line).filter(|host| !host.starts_with("localhost")), line),
+        };
+        hosts.entry(host).or_default().extend([line, "\n"]);
+    }
+    hosts
+}
+
+/// Whether syslog wrote the text. Only then does a single name on its lines name a host for certain.
+pub(super) fn is_syslog(text: &str) -> bool {
+    text.lines().next().is_some_and(|line| SYSLOG.is_in(line))
+}
