@@ -134,6 +134,7 @@ impl Unknown {
 }
 
 fn is_unbound(topology: &Topology<'_>) -> bool {
-    let is_other = |id| topology.pci(id).driver.is_settled() && !topology.has_nvidia_driver(id);
+    let is_other =
+        |id| topology.pci(id).driver.is_settled() && !topology.pci(id).has_nvidia_driver();
     topology.gpus_on_bus().next().is_some() && topology.gpus_on_bus().all(is_other)
 }

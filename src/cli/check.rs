@@ -144,10 +144,7 @@ fn survey_files(mut roster: Roster, args: &CheckArgs) -> Result<Survey> {
     Ok(args.survey(summary, roster))
 }
 
-fn survey_hosts(
-    hosts: Vec<(String, std::result::Result<Snapshot, Error>)>,
-    args: &CheckArgs,
-) -> Result<Survey> {
+fn survey_hosts(hosts: Vec<import::NamedHost>, args: &CheckArgs) -> Result<Survey> {
     if args.save.is_some() {
         return Err(CliError::usage(
             "the text is about several hosts, and --save keeps one machine",

@@ -28,10 +28,11 @@ pub(super) fn run_nccl(probe: &Probe, test: &LiveTest, snapshot: &mut Snapshot) 
         }
         return;
     }
-    let each = gpus.iter().flat_map(|&gpu| vec![gpu; test.ranks_per_gpu]);
+    let each = gpus.iter().flat_map(|&gpu| vec![gpu; 1 + test.extra_ranks]);
     let mut ranks = Ranks::new(probe, test, &topology, library, each);
     // The ranks make their contexts and connections partly in turn.
-    let deadline = probe.deadline.mul_f64(1.0 + (gpus.len() * test.ranks_per_gpu) as f64 / 16.0);
+    let deadline =
+        probe.deadline.mul_f64(1.0 + (gpus.len() * (1 + test.extra_ranks)) as f64 / 16.0);
     let search = Search::new(&topology, gpus, probe::own_variables());
 
     let (mut runs, mut next, mut began) = (Vec::<Run>::new(), Some(NcclSetting::new()), None);

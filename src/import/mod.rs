@@ -34,5 +34,5 @@ use crate::util::xml;
 #[cfg(feature = "import")]
 pub(crate) use {
     file::{is_stdin, title},
-    reading::machines,
+    reading::{NamedHost, machines},
 };

@@ -43,10 +43,11 @@ impl Snapshot {
     }
 }
 
-/// Each machine that some files describe, with its name. There is at least one.
-pub(crate) fn machines(
-    paths: &[impl AsRef<Path>],
-) -> Result<Vec<(String, Result<Snapshot, Error>)>, Error> {
+/// A host's name, and its machine or why it has none.
+pub(crate) type NamedHost = (String, Result<Snapshot, Error>);
+
+/// Each machine that some files describe. There is at least one.
+pub(crate) fn machines(paths: &[impl AsRef<Path>]) -> Result<Vec<NamedHost>, Error> {
     let readings = Reading::of_files(paths)?.by_host().into_iter();
     Ok(readings.map(|(host, reading)| (host, reading.merged())).collect())
 }

@@ -38,7 +38,7 @@ pub(super) fn json(report: &Report, policy: &Policy) -> Object {
         })
     });
     Object::default()
-        .with("summary", report.summary_under(policy))
+        .with("summary", crate::answers::check::summary::of(report, policy))
         .with("live", report.live)
         .with("soak", report.soak)
         .with("complete", report.is_complete())
@@ -48,7 +48,7 @@ pub(super) fn json(report: &Report, policy: &Policy) -> Object {
         .with("nccl", nccl(&report.nccl))
         .with("nccl_test", nccl_test(&report.nccl_test))
         .with_list("findings", report.findings().iter().map(|found| finding(found, policy)))
-        .with("verdict", Standing::of(report, policy).name())
+        .with("verdict", Standing::of(report, policy).to_string())
 }
 
 pub(super) fn nccl_test(test: &Fact<NcclTest>) -> Fact<Value> {

@@ -1,5 +1,6 @@
 //! The error counters of the links, around a live test.
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::FunctionId;
@@ -16,26 +17,24 @@ pub(crate) struct Count {
     pub(crate) after: Option<u64>,
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Counter {
     /// The total of `aer_dev_correctable`.
-    #[strum(to_string = "corrected PCIe errors")]
+    #[display("corrected PCIe errors")]
     AerCorrected,
     /// The totals of `aer_dev_nonfatal` and `aer_dev_fatal`.
-    #[strum(to_string = "uncorrected PCIe errors")]
+    #[display("uncorrected PCIe errors")]
     AerUncorrected,
     /// From NVML.
-    #[strum(to_string = "PCIe replays")]
+    #[display("PCIe replays")]
     PcieReplays,
     /// From NVML: packets that arrived damaged, summed over a GPU's links.
-    #[strum(to_string = "NVLink replays")]
+    #[display("NVLink replays")]
     NvlinkReplays,
     /// From NVML: how often one of its links had to train again.
-    #[strum(to_string = "NVLink recoveries")]
+    #[display("NVLink recoveries")]
     NvlinkRecoveries,
 }
 

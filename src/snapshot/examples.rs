@@ -3,23 +3,14 @@
 use super::Snapshot;
 use crate::Error;
 
-struct Example {
-    name: &'static str,
-    summary: &'static str,
-    json: &'static str,
-}
-
+/// Gives a name, a summary and the JSON.
 macro_rules! example {
     ($name:literal, $summary:literal) => {
-        Example {
-            name: $name,
-            summary: $summary,
-            json: include_str!(concat!("../../data/examples/", $name, ".json")),
-        }
+        ($name, $summary, include_str!(concat!("../../data/examples/", $name, ".json")))
     };
 }
 
-const EXAMPLES: [Example; 6] = [
+const EXAMPLES: [(&str, &str, &str); 6] = [
     example!("seven-gpu-acs", "Seven GPUs on PCIe switches; peer access is claimed and broken"),
     example!("cube-mesh", "Eight V100 in an NVLink cube mesh, in a VM"),
     example!("two-io-hubs", "Four GPUs under two I/O hubs; no peer access across them"),
@@ -31,16 +22,16 @@ const EXAMPLES: [Example; 6] = [
 impl Snapshot {
     /// The name of each built-in machine, with a line about it.
     pub fn examples() -> impl Iterator<Item = (&'static str, &'static str)> {
-        EXAMPLES.iter().map(|example| (example.name, example.summary))
+        EXAMPLES.iter().map(|&(name, summary, _)| (name, summary))
     }
 
     /// A built-in machine. `topo examples` lists them, and says which are modelled.
     pub fn example(name: &str) -> Result<Self, Error> {
-        let example = EXAMPLES.iter().find(|example| example.name.eq_ignore_ascii_case(name));
-        let example = example.ok_or_else(|| {
-            let names = EXAMPLES.map(|example| example.name).join(", ");
+        let example = EXAMPLES.iter().find(|(own, ..)| own.eq_ignore_ascii_case(name));
+        let (.., json) = example.ok_or_else(|| {
+            let names = EXAMPLES.map(|(name, ..)| name).join(", ");
             Error::UnknownName(format!("there is no example {name:?}; there are {names}"))
         })?;
-        Self::from_json(example.json)
+        Self::from_json(json)
     }
 }

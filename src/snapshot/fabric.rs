@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 /// A GPU's registration with the NVSwitch fabric.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -15,13 +16,10 @@ pub(crate) struct Fabric {
     pub(crate) status: u32,
     pub(crate) clique: u32,
     /// The UUID of the NVLink cluster within which the clique is numbered.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) cluster: Option<ClusterId>,
     /// NVML's `healthMask`. Driver 535 has none.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) health: Option<u32>,
     /// NVML's `healthSummary`, which can show trouble that the mask does not.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) summary: Option<HealthSummary>,
 }
 

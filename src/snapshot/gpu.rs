@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Fabric, Fact, FunctionId, IdSet, ReadError};
@@ -16,6 +17,7 @@ pub(crate) struct Nvml {
 }
 
 /// One GPU. A lost one may not even tell its address.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -24,7 +26,6 @@ pub(crate) struct Gpu {
     /// Its index in NVML and `nvidia-smi`.
     pub(crate) number: Fact<u32>,
     /// Why nothing more could be learnt of it: it is lost, or a call never returned.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) error: Option<ReadError>,
     pub(crate) name: Fact<String>,
     pub(crate) uuid: Fact<String>,
@@ -47,7 +48,6 @@ pub(crate) struct Gpu {
     /// How many compute processes use it.
     pub(crate) processes: Fact<u32>,
     /// Those of them that are jobs, by name and id: no desktop, and no MPS server without clients.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) jobs: Option<Vec<String>>,
     #[serde(default)]
     pub(crate) memory_mib: Fact<u64>,
@@ -105,23 +105,21 @@ pub(crate) enum Capability {
 }
 
 /// NVML's answer about a capability.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub(crate) enum P2pStatus {
     Ok,
-    #[strum(to_string = "chipset not supported")]
+    #[display("chipset not supported")]
     ChipsetNotSupported,
-    #[strum(to_string = "GPU not supported")]
+    #[display("GPU not supported")]
     GpuNotSupported,
-    #[strum(to_string = "topology not supported")]
+    #[display("topology not supported")]
     TopologyNotSupported,
-    #[strum(to_string = "disabled by a driver option")]
+    #[display("disabled by a driver option")]
     DisabledByRegkey,
-    #[strum(to_string = "not supported")]
+    #[display("not supported")]
     NotSupported,
     Unknown,
 }
@@ -157,6 +155,10 @@ impl Gpu {
     pub(crate) fn is_unresponsive(&self) -> bool {
         self.is_lost()
             || self.errors().any(|error| matches!(error.cause, Cause::Timeout | Cause::Interrupted))
+    }
+
+    pub(crate) fn is_in_mig(&self) -> bool {
+        self.mig.get() == Some(true)
     }
 
     /// The bundles that carry traffic.

@@ -1,30 +1,36 @@
 //! PCI addresses, and how a snapshot names the parts of the tree where its source gave none.
 
+use derive_more::{Display, From};
 use std::fmt;
 use std::str::FromStr;
 
 /// A PCI function. One whose address is unknown gets a name, so that none has to be invented.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, From)]
 pub(crate) enum FunctionId {
+    #[from]
     Address(BusId),
     /// `GPU3`, by its number.
+    #[display("GPU{_0}")]
     Gpu(u32),
     /// `NIC1`, by its number.
+    #[display("NIC{_0}")]
     Nic(u32),
     /// `bridge7`. The number means nothing outside its snapshot.
+    #[display("bridge{_0}")]
     Bridge(u32),
 }
 
 /// A host bridge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub(crate) enum HostId {
     Bus(RootBus),
     /// `host2`. The number means nothing outside its snapshot.
+    #[display("host{_0}")]
     Unnamed(u32),
 }
 
 /// What a function sits below.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub(crate) enum Parent {
     Host(HostId),
     Bridge(FunctionId),
@@ -39,12 +45,6 @@ impl FunctionId {
 impl Parent {
     pub(crate) fn bridge(self) -> Option<FunctionId> {
         if let Self::Bridge(id) = self { Some(id) } else { None }
-    }
-}
-
-impl From<BusId> for FunctionId {
-    fn from(id: BusId) -> Self {
-        Self::Address(id)
     }
 }
 
@@ -87,35 +87,6 @@ impl FromStr for Parent {
     }
 }
 
-impl fmt::Display for FunctionId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Address(id) => id.fmt(f),
-            Self::Gpu(number) => write!(f, "GPU{number}"),
-            Self::Nic(number) => write!(f, "NIC{number}"),
-            Self::Bridge(number) => write!(f, "bridge{number}"),
-        }
-    }
-}
-
-impl fmt::Display for HostId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bus(bus) => bus.fmt(f),
-            Self::Unnamed(number) => write!(f, "host{number}"),
-        }
-    }
-}
-
-impl fmt::Display for Parent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Host(id) => id.fmt(f),
-            Self::Bridge(id) => id.fmt(f),
-        }
-    }
-}
-
 stored_as_text!(
     FunctionId,
     r"^([0-9a-f]{4,8}:[0-9a-f]{2}:[01][0-9a-f]\.[0-7]|(GPU|NIC|bridge)[0-9]+)$"
@@ -136,7 +107,8 @@ stored_as_text!(
 /// assert_eq!(id, "0a:00.0".parse()?);
 /// # Ok::<(), gpu_topo::ParseBusIdError>(())
 /// ```
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{bus}:{device:02x}.{function}")]
 pub struct BusId {
     pub(crate) bus: RootBus,
     pub(crate) device: u8,
@@ -144,7 +116,8 @@ pub struct BusId {
 }
 
 /// A domain and a bus number, which is how sysfs names a host bridge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{domain:04x}:{number:02x}")]
 pub(crate) struct RootBus {
     pub(crate) domain: u32,
     pub(crate) number: u8,
@@ -183,18 +156,6 @@ impl FromStr for BusId {
         // The bounds also refuse FFFFFFFF:FF:FF.0, which NVML gives for an unknown address.
         id.filter(|id| id.device < 32 && id.function < 8)
             .ok_or_else(|| ParseBusIdError(text.into()))
-    }
-}
-
-impl fmt::Display for RootBus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:04x}:{:02x}", self.domain, self.number)
-    }
-}
-
-impl fmt::Display for BusId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{:02x}.{}", self.bus, self.device, self.function)
     }
 }
 

@@ -1,8 +1,8 @@
 //! The labels of the matrix.
 
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use itertools::Itertools;
 
 /// How two devices are connected. A greater label is a closer connection.
@@ -13,8 +13,9 @@ use itertools::Itertools;
 /// assert!(Label::NvLink(1) > Label::Pix && Label::Node > Label::Sys);
 /// assert_eq!(Label::NvLink(18).to_string(), "NV18");
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[non_exhaustive]
+#[display(rename_all = "UPPERCASE")]
 pub enum Label {
     /// Across the interconnect between NUMA nodes.
     Sys,
@@ -27,11 +28,13 @@ pub enum Label {
     /// Through at most one PCIe switch.
     Pix,
     /// Over this many NVLinks.
+    #[display("NV{_0}")]
     NvLink(u32),
 }
 
 /// The labels that a pair may have: one, unless the source leaves something open.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{}", self.iter().format("|"))]
 pub(crate) struct Labels {
     pub(crate) farthest: Label,
     pub(crate) closest: Label,
@@ -55,13 +58,6 @@ impl From<Label> for Labels {
     }
 }
 
-/// `NODE|SYS`.
-impl fmt::Display for Labels {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.iter().format("|").fmt(f)
-    }
-}
-
 impl Label {
     /// From the closest to the farthest.
     pub(crate) const PCIE: [Self; 5] = [Self::Pix, Self::Pxb, Self::Phb, Self::Node, Self::Sys];
@@ -77,19 +73,6 @@ impl Label {
     /// Whether the route stays clear of the CPU by turning at a PCIe switch.
     pub(crate) fn is_switched(self) -> bool {
         matches!(self, Self::Pix | Self::Pxb)
-    }
-}
-
-impl fmt::Display for Label {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Sys => f.write_str("SYS"),
-            Self::Node => f.write_str("NODE"),
-            Self::Phb => f.write_str("PHB"),
-            Self::Pxb => f.write_str("PXB"),
-            Self::Pix => f.write_str("PIX"),
-            Self::NvLink(count) => write!(f, "NV{count}"),
-        }
     }
 }
 

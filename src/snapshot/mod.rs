@@ -16,7 +16,7 @@ macro_rules! stored_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_str(crate::util::json::Parsed::default())
+                serde_with::As::<serde_with::DisplayFromStr>::deserialize(deserializer)
             }
         }
 

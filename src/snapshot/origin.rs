@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::{Fact, FunctionId, IdSet};
@@ -45,63 +46,61 @@ pub(crate) struct MatrixRow {
 }
 
 /// Something that facts were read from. Where two sources disagree, the earlier one is believed.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub(crate) enum Source {
     /// `/sys` and `/proc` of the machine that topo ran on.
     Sysfs,
     /// The same under another root.
-    #[strum(to_string = "sysfs")]
+    #[display("sysfs")]
     Sysroot,
     /// The drivers of the machine that topo ran on.
-    #[strum(to_string = "the driver")]
+    #[display("the driver")]
     Drivers,
     /// The XML of `lstopo`.
-    #[strum(to_string = "hwloc's XML")]
+    #[display("hwloc's XML")]
     Hwloc,
     /// The log of `nvidia-bug-report.sh`.
-    #[strum(to_string = "the bug report")]
+    #[display("the bug report")]
     BugReport,
     /// The output of `lspci`.
     Lspci,
     /// A topology file of NCCL.
-    #[strum(to_string = "NCCL's topology")]
+    #[display("NCCL's topology")]
     Nccl,
     /// The output of `nvidia-smi -q`.
-    #[strum(to_string = "`nvidia-smi -q`")]
+    #[display("`nvidia-smi -q`")]
     SmiQuery,
     /// The output of `nvidia-smi nvlink`.
-    #[strum(to_string = "`nvidia-smi nvlink`")]
+    #[display("`nvidia-smi nvlink`")]
     SmiNvlink,
     /// The output of `nvidia-smi topo -m` or `-mp`.
-    #[strum(to_string = "the matrix")]
+    #[display("the matrix")]
     SmiMatrix,
     /// The output of `nvidia-smi topo -p2p`.
-    #[strum(to_string = "`nvidia-smi topo -p2p`")]
+    #[display("`nvidia-smi topo -p2p`")]
     SmiP2p,
     /// The report of `collect_env`, or of `lscpu`.
-    #[strum(to_string = "the report of the environment")]
+    #[display("the report of the environment")]
     Environment,
     /// The output of one of NVIDIA's test programs, as are the three below.
     Nvbandwidth,
-    #[strum(to_string = "p2pBandwidthLatencyTest")]
+    #[display("p2pBandwidthLatencyTest")]
     P2pBandwidthLatencyTest,
-    #[strum(to_string = "simpleP2P")]
+    #[display("simpleP2P")]
     SimpleP2p,
-    #[strum(to_string = "topologyQuery")]
+    #[display("topologyQuery")]
     TopologyQuery,
     /// An error of `nvidia-smi`.
-    #[strum(to_string = "the error of nvidia-smi")]
+    #[display("the error of nvidia-smi")]
     SmiError,
     /// Lines of the kernel's log.
-    #[strum(to_string = "the kernel's log")]
+    #[display("the kernel's log")]
     KernelLog,
     /// Lines that NCCL or another program logged.
-    #[strum(to_string = "lines of a log")]
+    #[display("lines of a log")]
     ProgramLog,
 }
 

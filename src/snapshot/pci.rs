@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::{Fact, IdSet, Parent};
@@ -31,6 +32,7 @@ pub(crate) struct HostBridge {
 }
 
 /// A PCI function.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -44,14 +46,12 @@ pub(crate) struct Function {
     /// From `class`.
     pub(crate) class: Fact<Hex>,
     /// From `subsystem_vendor` and `subsystem_device`, for a Broadcom bridge: NCCL goes by them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) subsystem: Option<(Hex, Hex)>,
     /// From the link `driver`.
     pub(crate) driver: Fact<String>,
     /// From `numa_node`; absent where that says -1.
     pub(crate) numa_node: Fact<u32>,
     /// A GPU's model, from `/proc/driver/nvidia`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) model: Option<String>,
     pub(crate) link: Fact<LinkEnd>,
     /// From `config`.
@@ -61,7 +61,6 @@ pub(crate) struct Function {
     /// The size of a GPU's window on its memory, from `resource`.
     pub(crate) bar1_mib: Fact<u64>,
     /// Whether this process may use the `/dev/nvidiaN` of a GPU that NVML does not list.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) device_node: Option<bool>,
 }
 
@@ -191,7 +190,8 @@ impl fmt::Display for Hex {
 stored_as_text!(Hex, "^0x[0-9a-f]{4,8}$");
 
 /// The generation and width of a PCIe link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("Gen{generation} x{width}")]
 pub(crate) struct Link {
     pub(crate) generation: u8,
     pub(crate) width: u8,
@@ -236,12 +236,6 @@ impl FromStr for Link {
                 Self::new(generation.parse().ok()?, width.parse().ok()?)
             })
             .ok_or_else(|| format!("{text:?} is not a link such as \"Gen4 x16\""))
-    }
-}
-
-impl fmt::Display for Link {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Gen{} x{}", self.generation, self.width)
     }
 }
 

@@ -1,8 +1,8 @@
 //! A GPU, NIC or disk: which a snapshot holds, how they are numbered, and how people name them.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
+use derive_more::Display;
 use itertools::Itertools;
 
 use crate::Error;
@@ -10,7 +10,8 @@ use crate::snapshot::{BusId, FunctionId, Gpu, Nic, Snapshot};
 use crate::util::words;
 
 /// What sort of thing a [`Device`] is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display(rename_all = "UPPERCASE")]
 #[non_exhaustive]
 pub enum DeviceKind {
     /// An NVIDIA GPU.
@@ -18,11 +19,13 @@ pub enum DeviceKind {
     /// An RDMA network device of any vendor.
     Nic,
     /// An NVMe namespace.
+    #[display("NVMe")]
     Disk,
 }
 
 /// A GPU, NIC or disk. It prints as `nvidia-smi` names it: `GPU0`, `NIC3`, `NVMe1`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Display)]
+#[display("{kind}{number}")]
 pub struct Device {
     pub(crate) kind: DeviceKind,
     pub(crate) number: usize,
@@ -111,17 +114,6 @@ impl Device {
             (_, Some(address)) => format!("{self} ({address})"),
             _ => self.to_string(),
         }
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let prefix = match self.kind {
-            DeviceKind::Gpu => "GPU",
-            DeviceKind::Nic => "NIC",
-            DeviceKind::Disk => "NVMe",
-        };
-        write!(f, "{prefix}{}", self.number)
     }
 }
 

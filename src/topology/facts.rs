@@ -6,13 +6,13 @@ use std::sync::LazyLock;
 
 use super::{Device, Topology};
 use crate::Error;
-use crate::snapshot::{Architecture, Event, Fact, Function, FunctionId, Gpu, Logged, Port};
+use crate::snapshot::{Event, Fact, Function, FunctionId, Gpu, Logged, Port};
 
 impl<'a> Topology<'a> {
     /// What is known of a PCI function, which is nothing if the tree lacks it.
     pub(crate) fn pci(&self, id: FunctionId) -> &'a Function {
         static UNKNOWN: LazyLock<Function> = LazyLock::new(Function::default);
-        self.any_function(id).unwrap_or(&UNKNOWN)
+        self.snapshot.pci.get(&id).unwrap_or(&UNKNOWN)
     }
 
     /// What the driver says of a GPU, which is nothing if it does not list it.
@@ -62,11 +62,6 @@ impl<'a> Topology<'a> {
 
     pub(crate) fn is_virtual(&self) -> bool {
         self.snapshot.host.virtual_machine == Fact::Known(true)
-    }
-
-    /// Whether [`Topology::nics`] gives all that the machine has.
-    pub(crate) fn knows_nics(&self) -> bool {
-        self.snapshot.nics.is_settled()
     }
 
     /// Every function that is not a port, by address.
@@ -131,11 +126,6 @@ impl<'a> Topology<'a> {
         Ok(Some(ids))
     }
 
-    /// What the tree says of a function, even of a port. NCCL takes some ports for switches.
-    pub(crate) fn any_function(&self, id: FunctionId) -> Option<&'a Function> {
-        self.snapshot.pci.get(&id)
-    }
-
     pub(crate) fn port(&self, nic: &Device) -> &'a Fact<Port> {
         self.nic(nic).map_or(&Fact::NotCollected, |nic| &nic.port)
     }
@@ -143,10 +133,6 @@ impl<'a> Topology<'a> {
     /// That type, if it makes the IOMMU translate a GPU's addresses.
     pub(crate) fn translating_iommu(&self, gpu: &Device) -> Option<&'a String> {
         self.pci(gpu.id).iommu.known().filter(|mode| mode.starts_with("DMA"))
-    }
-
-    pub(crate) fn is_in_mig(&self, gpu: &Device) -> bool {
-        self.state(gpu).mig.get() == Some(true)
     }
 
     /// Whether a NIC's port is known not to be active.
@@ -163,20 +149,8 @@ impl<'a> Topology<'a> {
         self.pci(id).driver.known().is_some_and(|driver| driver.contains("vfio"))
     }
 
-    pub(crate) fn is_nvswitch(&self, id: FunctionId) -> bool {
-        self.function(id).is_some_and(Function::is_nvswitch)
-    }
-
-    pub(crate) fn has_nvidia_driver(&self, id: FunctionId) -> bool {
-        self.function(id).is_some_and(Function::has_nvidia_driver)
-    }
-
     pub(crate) fn is_confidential(&self) -> Fact<bool> {
         self.snapshot.nvml.as_ref().and_then(|nvml| nvml.confidential_computing.clone())
-    }
-
-    pub(crate) fn is_arm(&self) -> bool {
-        self.snapshot.host.cpu.architecture.get() == Some(Architecture::Arm)
     }
 
     /// CUDA's number for it, if CUDA sees it.

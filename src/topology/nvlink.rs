@@ -52,7 +52,7 @@ impl Topology<'_> {
     fn leads_to_switch(&self, bundle: &Bundle) -> bool {
         bundle.remote == Remote::Switch
             || bundle.remote == Remote::Unknown
-                && bundle.address.is_none_or(|id| self.is_nvswitch(id))
+                && bundle.address.is_none_or(|id| self.pci(id).is_nvswitch())
     }
 
     /// The NVLinks that two GPUs can use: through the switches of one clique, or else directly.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use itertools::Itertools;
+use crate::util::table;
 
 use super::{Device, Topology};
 use crate::snapshot::{Fact, Function, Hex, Remote};
@@ -39,7 +39,7 @@ pub(crate) enum Attach {
 }
 
 static PRODUCTS: LazyLock<BTreeMap<u32, Product>> = LazyLock::new(|| {
-    let rows = include_str!("../../data/products.tsv").lines().filter(|row| !row.starts_with('#'));
+    let rows = table::rows(include_str!("../../data/products.tsv"));
     rows.map(|row| parse(row).expect("a test reads every row")).collect()
 });
 
@@ -48,9 +48,8 @@ static BY_NAME: LazyLock<BTreeMap<&str, Product>> = LazyLock::new(|| {
     named.flat_map(|product| product.nvml_names.split(", ").map(|name| (name, *product))).collect()
 });
 
-fn parse(row: &'static str) -> Option<(u32, Product)> {
-    let (id, name, nvml_names, links, rate, attach, mesh, host, source) =
-        row.split('\t').collect_tuple()?;
+fn parse(row: [&'static str; 9]) -> Option<(u32, Product)> {
+    let [id, name, nvml_names, links, rate, attach, mesh, host, source] = row;
     let attach = match attach {
         "board" => Attach::Board,
         "bridge" => Attach::Bridge,
@@ -104,16 +103,10 @@ mod tests {
 
     #[test]
     fn every_row_is_read_once_and_has_a_source() {
-        let rows =
-            include_str!("../../data/products.tsv").lines().filter(|row| !row.starts_with('#'));
-        assert_eq!(rows.clone().count(), PRODUCTS.len());
-        assert!(rows.clone().all(|row| !row.ends_with('\t')));
+        let rows = || table::rows::<9>(include_str!("../../data/products.tsv"));
+        assert_eq!(rows().filter(|[.., source]| !source.is_empty()).count(), PRODUCTS.len());
         let names = PRODUCTS.values().flat_map(|product| product.nvml_names.split(", "));
-        assert!(names.filter(|&name| name != "-").all_unique());
-        assert!(
-            PRODUCTS
-                .values()
-                .all(|product| product.attach != Attach::Board || product.mesh.is_some())
-        );
+        assert!(itertools::Itertools::all_unique(&mut names.filter(|&name| name != "-")));
+        assert!(PRODUCTS.values().all(|it| it.attach != Attach::Board || it.mesh.is_some()));
     }
 }

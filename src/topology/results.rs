@@ -42,11 +42,6 @@ impl<'a> Topology<'a> {
         statuses.iter().filter_map(Fact::get).find(|&status| status != P2pStatus::Ok)
     }
 
-    /// Every result.
-    pub(crate) fn all_records(&self) -> &[&'a Record] {
-        &self.records
-    }
-
     /// The results of a GPU's access to one memory, by mechanism and then by program.
     pub(crate) fn records(&self, from: &Device, to: Memory) -> &[&'a Record] {
         let ends = |record: &Record| (record.from, record.to);
@@ -122,7 +117,7 @@ impl<'a> Topology<'a> {
             || self.gpus().iter().any(|peer| peer != gpu && self.pair_passed(gpu, peer));
         let has_joined =
             fabric.is_ready() || fabric.state == FabricState::InProgress && carried_data();
-        !has_joined && !self.is_in_mig(gpu)
+        !has_joined && !self.state(gpu).is_in_mig()
     }
 
     /// Whether no job can use a GPU: it is lost, wedged, failing by itself, not opening, or waiting

@@ -1,11 +1,8 @@
 //! Indented JSON. It is ASCII only, which survives any mail program and is safe on a terminal.
 
-use std::fmt::{self, Write};
-use std::marker::PhantomData;
-use std::str::FromStr;
+use std::fmt::Write;
 
 use itertools::Itertools;
-use serde::de::{self, Visitor};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_json::ser::PrettyFormatter;
@@ -78,27 +75,6 @@ fn as_ascii(json: &str) -> String {
         }
     }
     text + "\n"
-}
-
-/// Reads a value that is stored as text, without a copy of that text.
-pub(crate) struct Parsed<T>(PhantomData<T>);
-
-impl<T> Default for Parsed<T> {
-    fn default() -> Self {
-        Self(PhantomData)
-    }
-}
-
-impl<T: FromStr<Err: fmt::Display>> Visitor<'_> for Parsed<T> {
-    type Value = T;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string")
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        text.parse().map_err(E::custom)
-    }
 }
 
 #[cfg(test)]

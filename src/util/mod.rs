@@ -6,6 +6,7 @@ pub(crate) mod files;
 pub(crate) mod json;
 pub(crate) mod parse_error;
 pub(crate) mod pattern;
+pub(crate) mod table;
 #[cfg(test)]
 pub(crate) mod testing;
 pub(crate) mod words;

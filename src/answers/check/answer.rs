@@ -37,7 +37,7 @@ impl Checked<'_> {
 
     /// The verdict, in a sentence or two.
     pub(crate) fn summary(&self) -> String {
-        self.report.summary_under(&self.policy)
+        super::summary::of(&self.report, &self.policy)
     }
 
     /// What to do now, step by step, if anything is in a job's way.

@@ -2,18 +2,18 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::fmt;
 
 use super::pair::common_gpu;
 use super::{Code, Pair};
 use crate::answers::nccl::VLLM_FLAG;
 use crate::snapshot::{BusId, FunctionId};
 use crate::topology::Device;
+use derive_more::Display;
 
 /// How much a finding matters. A greater severity is a graver one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[non_exhaustive]
-#[strum(serialize_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum Severity {
     /// It limits what could be checked.
     Note,
@@ -200,10 +200,6 @@ impl Finding {
     }
 
     /// Gives the last advice a line that sets variables, with vLLM's flag if they do not reach all of vLLM.
-    pub(super) fn set(self, variables: impl fmt::Display, breaks_vllm: bool) -> Self {
-        self.run_in_job(format!("export {variables}"), breaks_vllm)
-    }
-
     pub(super) fn run_in_job(self, command: String, breaks_vllm: bool) -> Self {
         self.run(if breaks_vllm {
             format!("{command}  # and give vLLM {VLLM_FLAG}")

@@ -10,7 +10,7 @@ mod policy;
 mod results;
 pub(crate) mod rules;
 mod sharing;
-mod summary;
+pub(crate) mod summary;
 mod symptom;
 mod workaround;
 
@@ -172,11 +172,7 @@ impl Report {
 
     /// The answer, in a sentence or two.
     pub fn summary(&self) -> String {
-        self.summary_under(&Policy::default())
-    }
-
-    pub(crate) fn summary_under(&self, policy: &Policy) -> String {
-        summary::of(self, policy)
+        summary::of(self, &Policy::default())
     }
 
     /// The first thing that was asked for and not done.

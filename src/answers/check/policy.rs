@@ -97,7 +97,8 @@ fn link(text: &str) -> Result<Link, String> {
 }
 
 /// A check's verdict in one word. The worst comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Standing {
     /// Something is broken.
@@ -122,17 +123,6 @@ impl Standing {
             Self::Passed
         } else {
             Self::Untested
-        }
-    }
-
-    /// Its stable name.
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Failed => "failed",
-            Self::NotChecked => "not-checked",
-            Self::Incomplete => "incomplete",
-            Self::Untested => "untested",
-            Self::Passed => "passed",
         }
     }
 }

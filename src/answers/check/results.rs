@@ -6,6 +6,7 @@ use crate::snapshot::{
     Delivery, Failure, Mechanism, Memory, Program, Record, Skip, SkipReason, Trial,
 };
 use crate::topology::{Device, Topology};
+use derive_more::Display;
 
 /// The trial of all that has no record, where there was no live test and where there was one.
 static NOT_RUN: LazyLock<[Trial; 2]> = LazyLock::new(|| {
@@ -90,9 +91,9 @@ impl Results {
 }
 
 /// What became of a pair. The label never predicts it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[non_exhaustive]
-#[strum(serialize_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum Verdict {
     /// Peer access is claimed, and every word arrived in all four ways. So it did across
     /// processes, by each mechanism that the platform has.

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 /// What fails the check comes first, then what keeps it from passing. Only where there is neither
 /// does it say that anything works.
-pub(super) fn of(report: &Report, policy: &Policy) -> String {
+pub(crate) fn of(report: &Report, policy: &Policy) -> String {
     let findings = || report.findings().iter();
     let mut sentences = Vec::from_iter(failed_pairs(report));
     // The faults of the live test in pairs have just been counted.

@@ -6,7 +6,7 @@ use super::rules::Case;
 use super::{Finding, Remedy};
 use crate::answers::nccl::{Advice, Change, Job, PathType, Totals, VLLM_ADVICE};
 use crate::answers::pick::index;
-use crate::snapshot::{FunctionId, Variable};
+use crate::snapshot::FunctionId;
 use crate::topology::{Device, Topology};
 use crate::util::words;
 
@@ -71,14 +71,16 @@ pub(super) fn advise(case: &Case<'_>, mut finding: Finding) -> Finding {
 
     if let Some((text, change)) = between_gpus(&job, &finding) {
         let breaks_vllm = case.report.nccl.breaks_vllm;
-        finding = finding.advise(Remedy::Workaround, text).set(change, breaks_vllm);
+        finding = finding
+            .advise(Remedy::Workaround, text)
+            .run_in_job(format!("export {change}"), breaks_vllm);
     }
     if let Some(level) = towards_nics(&job, &finding) {
         const THROUGH_HOST: &str = "Send the data of these NICs through host memory. That is slower, and leaves peer \
         access between GPUs alone.";
         finding = finding
             .advise(Remedy::Workaround, THROUGH_HOST)
-            .set(format!("{}={level}", Variable::NetGdrLevel.into_str()), false);
+            .run(format!("export NCCL_NET_GDR_LEVEL={level}"));
     }
     finding
 }

@@ -144,8 +144,8 @@ impl<'a> Comparison<'a> {
     fn pair_up(&mut self, theirs: &[Row]) -> Vec<Option<usize>> {
         // Another tool's file may lack NICs, or list them in another order.
         let origin = &self.topology.snapshot.origin;
-        let knows_nics =
-            self.topology.knows_nics() && origin.has_sysfs() || origin.inferred.is_some();
+        let knows_nics = self.topology.snapshot.nics.is_settled() && origin.has_sysfs()
+            || origin.inferred.is_some();
         let same = |a: &Row, b: &Row| match (&a.description, &b.description) {
             (Some(first), Some(second)) if !a.is_gpu() => {
                 first == second && a.is_data_direct() == b.is_data_direct()

@@ -1,10 +1,10 @@
 //! The facts on which two machines should agree, and how two sets of them differ.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use crate::answers::check::Verdict;
 use crate::snapshot::{FunctionId, Label};
+use derive_more::Display;
 
 /// What a fact tells. Differences are listed in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
@@ -59,15 +59,18 @@ pub(crate) enum Subject {
     Access(Slot, Slot),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub(crate) enum Value {
     Word(&'static str),
     Text(String),
+    #[display("x{_0}")]
     Width(u8),
+    #[display("Gen{_0}")]
     Generation(u8),
     Label(Label),
     Verdict(Verdict),
     /// In MB/s.
+    #[display("{:.1} GB/s", f64::from(*_0) / 1e3)]
     Rate(u32),
 }
 
@@ -163,20 +166,6 @@ impl Subject {
             Self::Function(slot) => Self::Function(rename(slot)),
             Self::Pair(a, b) => Self::pair(rename(a), rename(b)),
             Self::Access(a, b) => Self::Access(rename(a), rename(b)),
-        }
-    }
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Word(word) => f.write_str(word),
-            Self::Text(text) => f.write_str(text),
-            Self::Width(lanes) => write!(f, "x{lanes}"),
-            Self::Generation(generation) => write!(f, "Gen{generation}"),
-            Self::Label(label) => label.fmt(f),
-            Self::Verdict(verdict) => verdict.fmt(f),
-            Self::Rate(mb_per_s) => write!(f, "{:.1} GB/s", f64::from(*mb_per_s) / 1e3),
         }
     }
 }

@@ -115,7 +115,7 @@ impl Answer for Groups {
     fn unknowns(&self) -> Vec<Unknown> {
         let set_apart = self.set_apart.iter().map(|(reason, apart)| {
             let nodes = words::count(apart.nodes.len(), "node");
-            Unknown::gap(reason.into_str(), format!("on {nodes}, {}", reason.in_words()))
+            Unknown::gap(reason.into_str(), format!("on {nodes}, {}", reason))
         });
         self.roster.unknowns().chain(set_apart).collect()
     }

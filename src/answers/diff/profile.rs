@@ -61,7 +61,7 @@ impl Profile {
         let facts = Facts {
             values: notes.0.into_iter().collect(),
             functions: names.keys().copied().collect(),
-            knows_nics: topology.knows_nics(),
+            knows_nics: topology.snapshot.nics.is_settled(),
             unidentified: unidentified.map(|(id, _)| id).collect(),
         };
         Self {

@@ -24,7 +24,7 @@ pub(super) type Gaps = BTreeMap<Subject, (u32, u32)>;
 
 impl Rates {
     pub(super) fn new(topology: &Topology<'_>, buffer_bytes: u64) -> Self {
-        let timed = |record: &&Record| -> Option<(Route, u32)> {
+        let timed = |record: &Record| -> Option<(Route, u32)> {
             let route = match record.to {
                 _ if record.mechanism != Mechanism::InProcess => return None,
                 Memory::Host => Subject::of(record.from),
@@ -33,7 +33,7 @@ impl Rates {
             let mb_per_s = (record.outcome.slower_gb_per_s()? * 1e3).round() as u32;
             Some(((route, buffer_bytes), mb_per_s))
         };
-        Self(topology.all_records().iter().filter_map(timed).collect())
+        Self(topology.snapshot.results.iter().filter_map(timed).collect())
     }
 
     pub(super) fn is_empty(&self) -> bool {

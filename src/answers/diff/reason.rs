@@ -4,13 +4,20 @@ use super::facts::{Facts, Key, Topic};
 use crate::answers::Unknown;
 use crate::topology::Topology;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display, strum::IntoStaticStr,
+)]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub(crate) enum Obstacle {
+    #[display("a driver failed")]
     DriverFailed,
+    #[display("the file is cut off or contradicts itself")]
     SourceDamaged,
+    #[display("NVML was not read, or does not list every GPU")]
     DriverUnread,
+    #[display("the PCIe links were not read")]
     LinksUnread,
+    #[display("the live test was not run, or not on every GPU and pair")]
     Untested,
 }
 
@@ -38,15 +45,5 @@ impl Obstacle {
             _ => None,
         });
         reasons.min()
-    }
-
-    pub(crate) fn in_words(self) -> &'static str {
-        match self {
-            Self::DriverFailed => "a driver failed",
-            Self::SourceDamaged => "the file is cut off or contradicts itself",
-            Self::DriverUnread => "NVML was not read, or does not list every GPU",
-            Self::LinksUnread => "the PCIe links were not read",
-            Self::Untested => "the live test was not run, or not on every GPU and pair",
-        }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use derive_more::Display;
 use itertools::Itertools;
 
 use super::{Job, PathType, PathTypes, Transport};
@@ -31,7 +32,8 @@ pub(crate) struct Change {
 }
 
 /// Some ordered pairs, and the types of their paths.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Display)]
+#[display("{} ({})", words::count(*count, "pair"), paths.iter().format(", "))]
 pub(crate) struct PairCount {
     pub(crate) count: usize,
     pub(crate) paths: BTreeSet<PathType>,
@@ -124,13 +126,6 @@ impl PairCount {
     fn add(&mut self, path: Option<PathTypes>) {
         self.count += 1;
         self.paths.extend(path.into_iter().flat_map(PathTypes::iter));
-    }
-}
-
-/// `12 pairs (PIX, PXB)`.
-impl fmt::Display for PairCount {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", words::count(self.count, "pair"), self.paths.iter().format(", "))
     }
 }
 

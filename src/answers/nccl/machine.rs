@@ -134,7 +134,9 @@ impl<'a> Machine<'a> {
     }
 
     pub(super) fn is_grace(&self, gpu: &Device) -> bool {
-        self.topology.is_arm() && self.topology.bypasses_pcie(gpu)
+        self.topology.snapshot.host.cpu.architecture.get()
+            == Some(crate::snapshot::Architecture::Arm)
+            && self.topology.bypasses_pcie(gpu)
     }
 
     fn interconnect(&self) -> Option<f64> {

@@ -1,12 +1,12 @@
 //! NCCL's names for how far apart two devices are.
 
-use std::fmt;
-
+use derive_more::Display;
 use itertools::Itertools;
 
 /// A kind of path, from the closest to the farthest. As a level, it admits itself and all that are
 /// closer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display(rename_all = "UPPERCASE")]
 pub(crate) enum PathType {
     /// Within one GPU. As a level, it admits no pair.
     Loc,
@@ -27,7 +27,8 @@ pub(crate) enum PathType {
 }
 
 /// The types that a path may have. Only a gap in what is known makes those several.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{}", self.iter().format("|"))]
 pub(crate) struct PathTypes {
     pub(crate) closest: PathType,
     pub(crate) farthest: PathType,
@@ -77,17 +78,5 @@ impl PathTypes {
 impl From<PathType> for PathTypes {
     fn from(path: PathType) -> Self {
         Self { closest: path, farthest: path }
-    }
-}
-
-impl fmt::Display for PathType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_uppercase())
-    }
-}
-
-impl fmt::Display for PathTypes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.iter().format("|").fmt(f)
     }
 }

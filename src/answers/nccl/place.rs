@@ -109,8 +109,8 @@ fn elements(topology: &Topology<'_>, hops: &[Hop<'_>]) -> Vec<(FunctionId, Optio
     let chain = hops.iter().flat_map(|hop| [hop.port, Some(hop.function)]).flatten().collect_vec();
     let element = |ends: &[FunctionId]| -> Option<(FunctionId, Option<f64>)> {
         let (&id, above) = ends.split_last()?;
-        let above = above.first().and_then(|&above| topology.any_function(above));
-        Some((id, rates::of_pcie(topology.any_function(id)?, above)))
+        let above = above.first().and_then(|&above| topology.snapshot.pci.get(&above));
+        Some((id, rates::of_pcie(topology.snapshot.pci.get(&id)?, above)))
     };
     chain.rchunks(2).rev().filter_map(element).collect()
 }
@@ -138,7 +138,7 @@ const TWO_LEVEL_SWITCHES: [(Hex, [u32; 2]); 2] =
 
 fn are_one_switch(topology: &Topology<'_>, upper: FunctionId, lower: FunctionId) -> Option<bool> {
     let tests = |id: FunctionId, device: Hex, digit: u32| -> [Option<bool>; 3] {
-        let (function, subsystem) = (topology.any_function(id), subsystem(topology, id));
+        let (function, subsystem) = (topology.snapshot.pci.get(&id), subsystem(topology, id));
         [
             function.and_then(|function| function.vendor.get()).map(|own| own == BROADCOM),
             function.and_then(|function| function.device.get()).map(|own| own == device),
@@ -158,5 +158,5 @@ fn are_one_switch(topology: &Topology<'_>, upper: FunctionId, lower: FunctionId)
 /// The subsystem's ids of a Broadcom bridge. Where sysfs was read and has none, NCCL takes 0.
 fn subsystem(topology: &Topology<'_>, id: FunctionId) -> Option<(Hex, Hex)> {
     let was_read = topology.snapshot.origin.has_sysfs();
-    topology.any_function(id)?.subsystem.or(was_read.then_some((Hex(0), Hex(0))))
+    topology.snapshot.pci.get(&id)?.subsystem.or(was_read.then_some((Hex(0), Hex(0))))
 }

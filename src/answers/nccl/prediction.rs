@@ -111,7 +111,7 @@ impl Answer for Prediction<'_> {
         let topology = self.topology();
         let mut unknowns = Unknown::of_machine_and_nvlink(topology);
         unknowns.extend(self.undecided_pairs());
-        if !topology.knows_nics() {
+        if !topology.snapshot.nics.is_settled() {
             unknowns.push(Unknown::limit("nics", "the source does not list the RDMA NICs"));
         }
         if let Some(FileCheck { path, outcome: Err(Unread::Unreadable(why)) }) = &self.topology_file

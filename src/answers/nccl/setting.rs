@@ -1,8 +1,11 @@
 //! Settings that get NCCL round a failure: the usual ones, and what each of them costs.
 
+use std::sync::LazyLock;
+
 use itertools::Itertools;
 
 use crate::snapshot::NcclSetting;
+use crate::util::table;
 
 /// A variable that turns off a part of NCCL.
 pub(crate) struct Switch {
@@ -13,84 +16,12 @@ pub(crate) struct Switch {
     pub(crate) real_fix: Option<&'static str>,
 }
 
-const RDMA: &str = "NCCL passed without RDMA, so the fault is in the NICs or their drivers. Check them \
-    with `ibv_devinfo`, and see that `ulimit -l` is unlimited.";
-
 /// From the one that costs least.
-pub(crate) const SWITCHES: [Switch; 11] = [
-    switch(
-        "NCCL_NVLS_ENABLE",
-        "0",
-        "It turns off NVLink multicast, so large all-reduces are slower.",
-    ),
-    switch(
-        "NCCL_CUMEM_HOST_ENABLE",
-        "0",
-        "It makes NCCL keep its host buffers in /dev/shm, and costs no speed.",
-    ),
-    switch(
-        "NCCL_CUMEM_ENABLE",
-        "0",
-        "It turns off what needs cuMem, such as NVLink between nodes.",
-    ),
-    switch(
-        "NCCL_NET_GDR_LEVEL",
-        "LOC",
-        "It sends the NICs' data through host memory, which is slower.",
-    ),
-    switch(
-        "NCCL_P2P_LEVEL",
-        "PXB",
-        "It sends data through host memory unless two GPUs share a PCIe switch.",
-    ),
-    switch(
-        "NCCL_P2P_LEVEL",
-        "NVL",
-        "It sends data through host memory unless two GPUs have NVLink.",
-    ),
-    Switch {
-        real_fix: Some(RDMA),
-        ..switch(
-            "NCCL_IB_DISABLE",
-            "1",
-            "It turns off RDMA, so a job on several nodes would crawl.",
-        )
-    },
-    // A network plugin ignores NCCL_IB_DISABLE.
-    Switch {
-        real_fix: Some(RDMA),
-        ..switch(
-            "NCCL_NET",
-            "Socket",
-            "It uses TCP instead of RDMA, so a job on several nodes would crawl.",
-        )
-    },
-    Switch {
-        real_fix: Some(
-            "NCCL passed on loopback, so it had chosen a network interface that does not work. Set \
-             NCCL_SOCKET_IFNAME to one by which the nodes reach each other. `ip -br addr` lists them.",
-        ),
-        ..switch(
-            "NCCL_SOCKET_IFNAME",
-            "lo",
-            "It keeps NCCL on loopback, so a job on several nodes would not start.",
-        )
-    },
-    switch(
-        "NCCL_SHM_DISABLE",
-        "1",
-        "It sends the data of GPUs without peer access through the network, which is slower.",
-    ),
-    switch(
-        "NCCL_P2P_DISABLE",
-        "1",
-        "It turns off all direct transfers between GPUs, NVLink too, so the job is much slower.",
-    ),
-];
-
-const fn switch(name: &'static str, value: &'static str, cost: &'static str) -> Switch {
-    Switch { name, value, cost, real_fix: None }
-}
+pub(crate) static SWITCHES: LazyLock<Vec<Switch>> = LazyLock::new(|| {
+    let rows = table::rows(include_str!("../../../data/switches.tsv"));
+    rows.map(|[name, value, cost, fix]| Switch { name, value, cost, real_fix: table::cell(fix) })
+        .collect()
+});
 
 impl Switch {
     /// Those that a setting has.

@@ -23,7 +23,7 @@ pub(super) struct Ranking<'a> {
 impl<'a> Ranking<'a> {
     pub(super) fn new(topology: &'a Topology<'a>, checked: &'a Topology<'a>) -> Self {
         let is_slow = |one: &&Finding| one.code == Code::SlowPair && one.severity > Severity::Note;
-        let report = (!checked.all_records().is_empty()).then(|| Report::new(checked));
+        let report = (!checked.snapshot.results.is_empty()).then(|| Report::new(checked));
         let slow = report.and_then(|report| report.findings().iter().find(is_slow).cloned());
         Self { topology, checked, slow }
     }
@@ -49,7 +49,7 @@ impl<'a> Ranking<'a> {
     ) -> Result<Vec<&'a Device>, String> {
         let Self { topology, checked, .. } = self;
         let (unfit, fit): (Vec<&Device>, Vec<&Device>) = offered.iter().partition(|gpu| {
-            checked.is_unusable(gpu) || topology.is_unusable(gpu) || topology.is_in_mig(gpu)
+            checked.is_unusable(gpu) || topology.is_unusable(gpu) || topology.state(gpu).is_in_mig()
         });
         let (busy, mut gpus): (Vec<&Device>, Vec<&Device>) =
             fit.iter().partition(|gpu| !include_busy && Occupancy::of(topology, gpu).is_busy());

@@ -109,7 +109,7 @@ pub(crate) fn index(topology: &Topology<'_>, gpu: &Device) -> Result<usize, Stri
     if before.iter().any(|other| topology.state(other).is_unresponsive()) {
         return Err(unknown("a GPU before it does not answer; leave out --indices"));
     }
-    if topology.gpus().iter().any(|other| topology.is_in_mig(other)) {
+    if topology.gpus().iter().any(|other| topology.state(other).is_in_mig()) {
         return Err(unknown("MIG changes how it counts; leave out --indices"));
     }
     // A source such as an NCCL dump may lack some of the GPUs, but still have NVML's numbers.

@@ -1,5 +1,6 @@
 //! Reads the line above a matrix.
 
+use derive_more::Display;
 use itertools::Itertools;
 
 use super::words::{Word, numbered};
@@ -13,13 +14,13 @@ pub(super) struct Heading {
 }
 
 /// A column after the labels.
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Display)]
 pub(super) enum Column {
-    #[strum(to_string = "CPU Affinity")]
+    #[display("CPU Affinity")]
     Cpus,
-    #[strum(to_string = "NUMA Affinity")]
+    #[display("NUMA Affinity")]
     NumaNodes,
-    #[strum(to_string = "GPU NUMA ID")]
+    #[display("GPU NUMA ID")]
     GpuNumaId,
 }
 

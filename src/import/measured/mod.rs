@@ -50,7 +50,7 @@ impl Measurement {
 
     /// `what` follows the program's name.
     fn doubt(&mut self, what: &str) {
-        let doubt = format!("the output of {} {what}", self.source.to_string());
+        let doubt = format!("the output of {} {what}", self.source);
         if !self.doubts.contains(&doubt) {
             self.doubts.push(doubt);
         }

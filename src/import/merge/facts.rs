@@ -1,6 +1,6 @@
 //! Adds the facts of one source to those of others.
 //!
-//! Each record is taken apart without `..`, so that a new field does not compile until it is merged.
+//! `merge!` names every field of a record, so that a new field does not compile until it is merged.
 
 use std::cmp::{Ordering, Reverse};
 use std::fmt::Display;
@@ -14,6 +14,15 @@ use crate::snapshot::{
     Cause, Cpu, Cuda, Fact, Function, FunctionId, Gpu, Host, Nccl, Nic, Origin, Paste, Snapshot,
 };
 use crate::topology::Topology;
+
+/// Adds the fields of `$theirs` to `$ours`, each with the function that is named before it. Those that
+/// are `left` become variables, for the caller to merge.
+macro_rules! merge {
+    ($type:ident($ours:expr, $theirs:expr) left: $($left:ident)*; $($how:ident: $($field:ident)*;)*) => {
+        let $type { $($left,)* $($($field,)*)* } = $theirs;
+        $($($how(&mut $ours.$field, $field);)*)*
+    };
+}
 
 /// Notes where a source contradicts those before it.
 struct Merger {
@@ -39,33 +48,17 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
         }
         machine.gpus = Fact::Known(in_order(ours));
     }
-    let Snapshot {
-        format: _,
-        version: _,
-        gpus: _,
-        modelled,
-        origin,
-        host,
-        numa,
-        host_bridges,
-        pci,
-        nics,
-        disks,
-        nvml,
-        selected,
-        cuda,
-        live,
-        results,
-        cluster,
-        nccl,
-        counters,
-        kernel_log,
-        runs,
-        paste,
-        warnings,
-    } = part;
-    machine.modelled |= modelled;
-    add_origin(&mut machine.origin, origin);
+    merge!(Snapshot(machine, part)
+        left: host pci host_bridges cuda counters kernel_log paste;
+        keep: format version gpus;
+        fill: numa disks nvml live;
+        first: selected cluster;
+        either: modelled;
+        append: results runs warnings;
+        add_origin: origin;
+        add_nics: nics;
+        add_nccl: nccl;
+    );
     merger.host(&mut machine.host, host);
     for (id, function) in pci {
         merger.function(id, machine.pci.entry(id).or_default(), function);
@@ -73,8 +66,6 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
     for (id, bridge) in host_bridges {
         machine.host_bridges.entry(id).or_insert(bridge);
     }
-    add_nics(&mut machine.nics, nics);
-    add_nccl(&mut machine.nccl, nccl);
     match (&mut machine.kernel_log, kernel_log) {
         (Fact::Known(ours), Fact::Known(theirs)) => log::extend(ours, theirs),
         (ours, theirs) => fill(ours, theirs),
@@ -84,20 +75,11 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
     if has_nvlink(&paste) > has_nvlink(&machine.paste) {
         machine.paste = paste;
     }
-    fill(&mut machine.numa, numa);
-    fill(&mut machine.disks, disks);
-    fill(&mut machine.nvml, nvml);
     merger.cuda(&mut machine.cuda, cuda);
-    fill(&mut machine.live, live);
     match (&mut machine.counters, counters) {
         (Fact::Known(ours), Fact::Known(theirs)) => ours.extend(theirs),
         (ours, theirs) => fill(ours, theirs),
     }
-    machine.selected = machine.selected.take().or(selected);
-    machine.results.extend(results);
-    machine.runs.extend(runs);
-    machine.cluster = machine.cluster.take().or(cluster);
-    machine.warnings.extend(warnings);
 
     if let Some(first) = merger.contradictions.first() {
         let others = match merger.contradictions.len() - 1 {
@@ -110,43 +92,27 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
 }
 
 fn add_origin(ours: &mut Origin, theirs: Origin) {
-    let Origin { sources, taken, doubts, fragments, lost, order_assumed, inferred } = theirs;
-    ours.order_assumed |= order_assumed;
-    ours.lost.extend(lost);
+    merge!(Origin(ours, theirs)
+        left: sources; fill: taken; first: inferred; either: order_assumed; append: lost doubts fragments;
+    );
     if let Some(ours) = ours.sources.known_mut() {
         ours.extend(sources.items());
         ours.dedup();
     }
-    fill(&mut ours.taken, taken);
-    ours.doubts.extend(doubts);
-    ours.fragments.extend(fragments);
-    ours.inferred = ours.inferred.take().or(inferred);
 }
 
 fn add_nccl(ours: &mut Nccl, theirs: Nccl) {
-    let Nccl {
-        variables,
-        topology_file,
-        peer_memory,
-        open_driver,
-        shm_mib,
-        locked_kib,
-        imex_channels,
-        version,
-    } = theirs;
-    fill(&mut ours.version, version);
-    fill(&mut ours.imex_channels, imex_channels);
-    fill(&mut ours.shm_mib, shm_mib);
-    fill(&mut ours.locked_kib, locked_kib);
+    merge!(Nccl(ours, theirs)
+        left: variables;
+        fill: version imex_channels shm_mib locked_kib peer_memory open_driver;
+        first: topology_file;
+    );
     match (&mut ours.variables, variables) {
         (Fact::Known(ours), Fact::Known(theirs)) => {
             theirs.into_iter().for_each(|(name, value)| _ = ours.entry(name).or_insert(value))
         }
         (ours, theirs) => fill(ours, theirs),
     }
-    ours.topology_file = ours.topology_file.take().or(topology_file);
-    fill(&mut ours.peer_memory, peer_memory);
-    fill(&mut ours.open_driver, open_driver);
 }
 
 /// The GPUs of a snapshot, whether it lists them or has them only in its tree.
@@ -183,12 +149,7 @@ fn add_nics(ours: &mut Fact<Vec<Nic>>, theirs: Fact<Vec<Nic>>) {
         };
         match own.iter_mut().find(is_same) {
             Some(own) => {
-                let Nic { function: _, name, number, port, interface, slot } = nic.clone();
-                own.number = own.number.or(number);
-                fill(&mut own.name, name);
-                fill(&mut own.port, port);
-                fill(&mut own.interface, interface);
-                fill(&mut own.slot, slot);
+                merge!(Nic(own, nic.clone()) left:; keep: function; first: number; fill: name port interface slot;);
             }
             None => own.push(nic.clone()),
         }
@@ -200,6 +161,20 @@ fn fill<T>(ours: &mut Fact<T>, theirs: Fact<T>) {
     if ours.is_not_collected() || ours.failed_with(Cause::Permission) && theirs.is_settled() {
         *ours = theirs;
     }
+}
+
+fn keep<T>(_ours: &mut T, _theirs: T) {}
+
+fn first<T>(ours: &mut Option<T>, theirs: Option<T>) {
+    *ours = ours.take().or(theirs);
+}
+
+fn either(ours: &mut bool, theirs: bool) {
+    *ours |= theirs;
+}
+
+fn append<C: IntoIterator + Extend<C::Item>>(ours: &mut C, theirs: C) {
+    ours.extend(theirs);
 }
 
 impl Merger {
@@ -269,30 +244,12 @@ impl Merger {
     }
 
     fn host(&mut self, ours: &mut Host, theirs: Host) {
-        let Host {
-            name,
-            kernel,
-            driver,
-            virtual_machine,
-            container,
-            cpu,
-            cpus,
-            cpuset_cpus,
-            cpuset_nodes,
-        } = theirs;
-        let Cpu { architecture, vendor, family, model } = cpu;
+        merge!(Host(ours, theirs)
+            left: name driver cpu; fill: kernel virtual_machine cpus cpuset_cpus cpuset_nodes; either: container;
+        );
+        merge!(Cpu(ours.cpu, cpu) left:; fill: architecture vendor family model;);
         self.agree("the host's name", &mut ours.name, name);
         self.agree("the driver", &mut ours.driver, driver);
-        fill(&mut ours.kernel, kernel);
-        fill(&mut ours.virtual_machine, virtual_machine);
-        ours.container |= container;
-        fill(&mut ours.cpus, cpus);
-        fill(&mut ours.cpuset_cpus, cpuset_cpus);
-        fill(&mut ours.cpuset_nodes, cpuset_nodes);
-        fill(&mut ours.cpu.architecture, architecture);
-        fill(&mut ours.cpu.vendor, vendor);
-        fill(&mut ours.cpu.family, family);
-        fill(&mut ours.cpu.model, model);
     }
 
     fn function(&mut self, id: FunctionId, ours: &mut Function, theirs: Function) {
@@ -300,21 +257,11 @@ impl Merger {
             *ours = theirs;
             return;
         }
-        let Function {
-            parent,
-            vendor,
-            device,
-            class,
-            subsystem,
-            driver,
-            numa_node,
-            model,
-            link,
-            acs,
-            iommu,
-            bar1_mib,
-            device_node,
-        } = theirs;
+        merge!(Function(ours, theirs)
+            left: parent vendor device driver numa_node link acs bar1_mib;
+            fill: class iommu;
+            first: device_node subsystem model;
+        );
         self.agree(format_args!("the bridge above {id}"), &mut ours.parent, parent);
         self.agree(format_args!("the vendor of {id}"), &mut ours.vendor, vendor);
         self.agree(format_args!("the device id of {id}"), &mut ours.device, device);
@@ -325,42 +272,19 @@ impl Merger {
         self.keep_worse(format_args!("the link of {id}"), &mut ours.link, link, |end| {
             Reverse(end.current.width)
         });
-        fill(&mut ours.class, class);
-        fill(&mut ours.iommu, iommu);
-        ours.device_node = ours.device_node.or(device_node);
-        ours.subsystem = ours.subsystem.or(subsystem);
-        ours.model = ours.model.take().or(model);
     }
 
     fn gpu(&mut self, ours: &mut Gpu, theirs: Gpu) {
-        let Gpu {
-            function: _,
-            number,
-            error,
-            name,
-            uuid,
-            serial,
-            numa_node,
-            board,
-            fabric,
-            nvlinks,
-            nvlink_mb_per_s,
-            switch_links,
-            c2c_links,
-            mig,
-            processes,
-            jobs,
-            memory_mib,
-            memory_used_mib,
-            p2p,
-        } = theirs;
+        // A container numbers its GPUs from 0, so two numbers need not agree.
+        merge!(Gpu(ours, theirs)
+            left: uuid numa_node fabric nvlinks nvlink_mb_per_s mig p2p;
+            keep: function;
+            fill: number name serial memory_mib memory_used_mib board switch_links c2c_links processes;
+            first: jobs error;
+        );
         let id = ours.function.get().map(|id| id.to_string()).unwrap_or_default();
         self.agree(format_args!("the UUID of {id}"), &mut ours.uuid, uuid);
         self.agree(format_args!("the own NUMA node of {id}"), &mut ours.numa_node, numa_node);
-        // A container numbers its GPUs from 0.
-        fill(&mut ours.number, number);
-        fill(&mut ours.name, name);
-        fill(&mut ours.serial, serial);
         self.keep_worse(format_args!("the fabric of {id}"), &mut ours.fabric, fabric, |fabric| {
             (!fabric.is_ready(), !fabric.complaints().is_empty(), fabric.clique)
         });
@@ -373,15 +297,7 @@ impl Merger {
             });
         }
         fill(&mut ours.nvlink_mb_per_s, nvlink_mb_per_s);
-        fill(&mut ours.memory_mib, memory_mib);
-        fill(&mut ours.memory_used_mib, memory_used_mib);
         self.agree(format_args!("MIG on {id}"), &mut ours.mig, mig);
-        fill(&mut ours.board, board);
-        fill(&mut ours.switch_links, switch_links);
-        fill(&mut ours.c2c_links, c2c_links);
-        fill(&mut ours.processes, processes);
-        ours.jobs = ours.jobs.take().or(jobs);
-        ours.error = ours.error.take().or(error);
         for (capability, statuses) in p2p {
             let what = format!("the peer access of {id}");
             self.agree(what, ours.p2p.entry(capability).or_default(), statuses);

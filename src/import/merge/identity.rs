@@ -55,11 +55,9 @@ fn gpu_names(part: &Snapshot, machine: &Topology<'_>) -> Result<Names, String> {
         names.extend(by_uuid.or(by_number).map(|same| (FunctionId::Gpu(number), same.id)));
     }
     if names.values().unique().count() < listed.iter().filter_map(number).count() {
+        let (tool, count, others) = (source(part), words::count(listed.len(), "GPU"), known.len());
         return Err(format!(
-            "{} has {} and the other sources have {}, which cannot be matched, so it is left out",
-            source(part).to_string(),
-            words::count(listed.len(), "GPU"),
-            known.len()
+            "{tool} has {count} and the other sources have {others}, which cannot be matched, so it is left out"
         ));
     }
     Ok(names)
@@ -87,12 +85,9 @@ fn cuda_names(part: &mut Snapshot, machine: &Topology<'_>) -> Result<Names, Stri
                 }
             })
         };
-        let missing = || {
-            format!(
-                "{} has a GPU, {id}, that the other sources lack, so it is left out",
-                source(part).to_string()
-            )
-        };
+        let tool = source(part);
+        let missing =
+            || format!("{tool} has a GPU, {id}, that the other sources lack, so it is left out");
         names.insert(id, same.ok_or_else(missing)?.id);
     }
     if part.origin.order_assumed {
@@ -153,40 +148,17 @@ fn nic_names(part: &Snapshot, machine: &Snapshot) -> Names {
     same.map(|(ours, theirs)| (ours.function, theirs.function)).collect()
 }
 
-/// It names every field, so that a new one does not compile until it is known to hold no id.
+/// Gives the devices new ids, wherever the snapshot names them.
 pub(super) fn rename(part: &mut Snapshot, names: &Names) {
-    let Snapshot {
-        origin,
-        pci,
-        gpus,
-        nics,
-        disks,
-        selected,
-        cuda,
-        live,
-        results,
-        cluster: _,
-        counters,
-        paste,
-        format: _,
-        version: _,
-        modelled: _,
-        host: _,
-        numa: _,
-        host_bridges: _,
-        nvml: _,
-        nccl: _,
-        kernel_log: _,
-        runs,
-        warnings: _,
-    } = part;
+    let Snapshot { origin, pci, gpus, nics, disks, cuda, live, results, counters, paste, .. } =
+        part;
     let new = |id: FunctionId| names.get(&id).copied().unwrap_or(id);
     let rename = |id: &mut FunctionId| *id = new(*id);
     rename_keys(pci, new);
     nics.items_mut().iter_mut().for_each(|nic| rename(&mut nic.function));
     disks.items_mut().iter_mut().for_each(|disk| rename(&mut disk.function));
     counters.items_mut().iter_mut().for_each(|count| rename(&mut count.function));
-    selected.iter_mut().flatten().for_each(rename);
+    part.selected.iter_mut().flatten().for_each(rename);
     for gpu in gpus.items_mut() {
         gpu.function.known_mut().into_iter().for_each(rename);
         gpu.nvlinks.items_mut().iter_mut().flat_map(|bundle| &mut bundle.address).for_each(rename);
@@ -201,7 +173,8 @@ pub(super) fn rename(part: &mut Snapshot, names: &Names) {
         rename_keys(&mut live.withdrawn, new);
         live.multicast.iter_mut().flat_map(|test| &mut test.gpus).for_each(rename);
     }
-    runs.iter_mut().flat_map(|run| &mut run.ranks).flat_map(|rank| &mut rank.gpu).for_each(rename);
+    let ranks = part.runs.iter_mut().flat_map(|run| &mut run.ranks);
+    ranks.flat_map(|rank| &mut rank.gpu).for_each(rename);
     for record in results {
         rename(&mut record.from);
         if let Memory::Gpu(owner) = &mut record.to {

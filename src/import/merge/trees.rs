@@ -128,8 +128,8 @@ pub(super) fn contradiction(part: &Snapshot, machine: &Snapshot) -> Option<Strin
     Some(format!(
         "the sources contradict each other: {} has {said} for {a} to {b}{others}; \
          shown is the {shown} of {}",
-        source(part).to_string(),
-        source(machine).to_string()
+        source(part),
+        source(machine)
     ))
 }
 

@@ -44,13 +44,7 @@ impl Gpu {
         unsafe {
             cu!(cuMemcpyAsync(from, stage, bytes, lane.for_work()))?;
             lane.finish()?;
-            match step {
-                NcclStep::Start | NcclStep::AllReduce => {
-                    nccl.all_reduce(ends, share * ranks, lane.for_work())
-                }
-                NcclStep::AllGather => nccl.all_gather(ends, share, lane.for_work()),
-                NcclStep::SendReceive => nccl.exchange(ends, share, lane.for_work()),
-            }?;
+            nccl.queue(step, ends, share, lane.for_work())?;
             cu!(cuMemcpyAsync(stage, to, bytes, lane.for_work()))?;
         }
         lane.finish()?;
@@ -80,7 +74,9 @@ impl Gpu {
             let start = Instant::now();
             for _ in 0..rounds {
                 // SAFETY: `ends` has seen that it has joined, and that the buffers have room.
-                unsafe { nccl.all_reduce(ends, bytes / 4, lane.for_work()) }?;
+                unsafe {
+                    nccl.queue(NcclStep::AllReduce, ends, bytes / 4 / nccl.ranks, lane.for_work())
+                }?;
             }
             lane.finish()?;
             Ok(start.elapsed().as_secs_f64() / f64::from(rounds))

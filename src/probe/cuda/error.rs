@@ -42,21 +42,10 @@ impl CallError {
     /// Whether the call was only turned down, so that the process can go on. Any other error may
     /// stick to the process, and fail every later call.
     pub(crate) fn is_denial(&self) -> bool {
-        const DENIALS: [u32; 13] = [
-            code::INVALID_VALUE,
-            code::OUT_OF_MEMORY,
-            code::UNAVAILABLE,
-            code::INVALID_DEVICE,
-            code::MAP_FAILED,
-            code::PEER_UNSUPPORTED,
-            code::NO_JIT,
-            code::JIT_DISABLED,
-            code::OPERATING_SYSTEM,
-            code::INVALID_HANDLE,
-            code::TOO_MANY_PEERS,
-            code::NOT_PERMITTED,
-            code::NOT_SUPPORTED,
-        ];
-        self.code.is_none_or(|code| DENIALS.contains(&code))
+        use code::*;
+        let refusals = [INVALID_VALUE, INVALID_DEVICE, INVALID_HANDLE, MAP_FAILED, NOT_PERMITTED];
+        let shortages = [OUT_OF_MEMORY, UNAVAILABLE, OPERATING_SYSTEM, TOO_MANY_PEERS];
+        let gaps = [PEER_UNSUPPORTED, NO_JIT, JIT_DISABLED, NOT_SUPPORTED];
+        self.code.is_none_or(|code| [&refusals[..], &shortages, &gaps].concat().contains(&code))
     }
 }

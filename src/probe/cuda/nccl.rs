@@ -8,7 +8,7 @@ use std::{mem, ptr};
 use cudarc::driver::sys::{CUdeviceptr, CUstream};
 
 use super::{CallError, Result};
-use crate::snapshot::NcclLibrary;
+use crate::snapshot::{NcclLibrary, NcclStep};
 use libloading::Library;
 
 type Comm = *mut c_void;
@@ -108,49 +108,37 @@ impl Nccl {
         Ok(())
     }
 
-    /// # Safety
-    /// It has joined, and both buffers have room for `words`.
-    pub(super) unsafe fn all_reduce(
-        &self,
-        [from, to]: [CUdeviceptr; 2],
-        words: usize,
-        stream: CUstream,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { nccl!(self.ncclAllReduce(from, to, words, UINT32, SUM, self.comm, stream)) }
-    }
-
-    /// # Safety
-    /// It has joined, and both buffers have room for a `share` of words for each rank.
-    pub(super) unsafe fn all_gather(
-        &self,
-        [from, to]: [CUdeviceptr; 2],
-        share: usize,
-        stream: CUstream,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { nccl!(self.ncclAllGather(from, to, share, UINT32, self.comm, stream)) }
-    }
-
-    /// Sends each rank its share, and receives one from each.
+    /// Queues a collective in which each rank has a `share` of the words.
     ///
     /// # Safety
-    /// As for [`Nccl::all_gather`].
-    pub(super) unsafe fn exchange(
+    /// It has joined, and both buffers have room for the shares of all ranks.
+    pub(super) unsafe fn queue(
         &self,
+        step: NcclStep,
         [from, to]: [CUdeviceptr; 2],
         share: usize,
         stream: CUstream,
     ) -> Result<()> {
+        let &Self { comm, ranks, .. } = self;
         // SAFETY: the caller's promise.
         unsafe {
-            nccl!(self.ncclGroupStart())?;
-            for peer in 0..self.ranks {
-                let (offset, peer) = ((4 * share * peer) as u64, peer as c_int);
-                nccl!(self.ncclSend(from + offset, share, UINT32, peer, self.comm, stream))?;
-                nccl!(self.ncclRecv(to + offset, share, UINT32, peer, self.comm, stream))?;
+            match step {
+                NcclStep::Start | NcclStep::AllReduce => {
+                    nccl!(self.ncclAllReduce(from, to, share * ranks, UINT32, SUM, comm, stream))
+                }
+                NcclStep::AllGather => {
+                    nccl!(self.ncclAllGather(from, to, share, UINT32, comm, stream))
+                }
+                NcclStep::SendReceive => {
+                    nccl!(self.ncclGroupStart())?;
+                    for peer in 0..ranks {
+                        let (offset, peer) = ((4 * share * peer) as u64, peer as c_int);
+                        nccl!(self.ncclSend(from + offset, share, UINT32, peer, comm, stream))?;
+                        nccl!(self.ncclRecv(to + offset, share, UINT32, peer, comm, stream))?;
+                    }
+                    nccl!(self.ncclGroupEnd())
+                }
             }
-            nccl!(self.ncclGroupEnd())
         }
     }
 

@@ -44,7 +44,7 @@ pub(super) fn plan(topology: &Topology<'_>, test: &LiveTest) -> Plan {
 /// that has happened, unless the user has chosen the GPUs.
 pub(super) fn hidden_by_mig(topology: &Topology<'_>) -> Option<String> {
     let (split, whole): (Vec<&Device>, Vec<&Device>) =
-        topology.gpus().iter().partition(|gpu| topology.is_in_mig(gpu));
+        topology.gpus().iter().partition(|gpu| topology.state(gpu).is_in_mig());
     let is_hidden = |gpu: &&Device| gpu.uuid().is_some() && topology.cuda_ordinal(gpu).is_none();
     let is_chosen = topology.snapshot.cuda.known()?.visible_devices.known().is_some();
     (!is_chosen && !split.is_empty() && whole.iter().any(is_hidden))
@@ -124,7 +124,7 @@ pub(super) fn reason_to_skip(
     if topology.state(gpu).is_unresponsive() {
         return skip(SkipReason::Unusable, "it does not answer NVML");
     }
-    if topology.is_in_mig(gpu) {
+    if topology.state(gpu).is_in_mig() {
         return skip(SkipReason::Mig, "MIG is enabled");
     }
     let nvml = topology.snapshot.nvml.known();

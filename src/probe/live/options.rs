@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// What [`Probe::test`](crate::Probe::test) should do.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct LiveTest {
     pub(super) gpus: Vec<String>,
@@ -16,13 +16,8 @@ pub struct LiveTest {
     pub(super) soak: Option<Duration>,
     pub(super) nccl: bool,
     pub(super) nccl_library: Option<PathBuf>,
-    pub(crate) ranks_per_gpu: usize,
-}
-
-impl Default for LiveTest {
-    fn default() -> Self {
-        Self::new()
-    }
+    /// How many of NCCL's ranks each GPU has beyond the first.
+    pub(crate) extra_ranks: usize,
 }
 
 impl LiveTest {
@@ -32,18 +27,7 @@ impl LiveTest {
 
     /// Every pair of idle GPUs, within one process and across processes, untimed.
     pub fn new() -> Self {
-        Self {
-            gpus: Vec::new(),
-            buffer_bytes: None,
-            include_busy: false,
-            claims_only: false,
-            bandwidth: false,
-            concurrent: false,
-            soak: None,
-            nccl: false,
-            nccl_library: None,
-            ranks_per_gpu: 1,
-        }
+        Self::default()
     }
 
     /// Tests only these GPUs, each named by index, `GPUn`, bus id or UUID.
@@ -99,7 +83,7 @@ impl LiveTest {
 
     /// Puts up to eight of NCCL's ranks on each GPU, so that a machine with one can try it.
     pub fn ranks_per_gpu(self, count: usize) -> Self {
-        Self { ranks_per_gpu: count.clamp(1, 8), ..self }
+        Self { extra_ranks: count.clamp(1, 8) - 1, ..self }
     }
 
     pub(super) fn runs_nccl(&self) -> bool {

@@ -172,7 +172,7 @@ fn await_fabric(
     let end = Instant::now() + probe.deadline.mul_f64(1.5);
     let is_registering = |gpu: &Gpu| {
         gpu.fabric.get().is_some_and(|fabric| fabric.state == FabricState::InProgress)
-            && gpu.mig.get() != Some(true)
+            && !gpu.is_in_mig()
     };
     for (gpu, handle) in gpus.iter_mut().zip(handles) {
         let Some((_, device)) = handle else { continue };

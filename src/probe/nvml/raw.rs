@@ -38,7 +38,8 @@ pub(super) fn remote(gpu: &Device<'_>, link: u32) -> Result<Remote, NvmlError> {
     })
 }
 
-/// Asks for version 3 of the struct, which has the summary.
+/// Asks for version 3 of the struct, which has the summary. Drivers before 580 know only version 2,
+/// which is its start.
 pub(super) fn fabric(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
     let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetGpuFabricInfoV.as_ref())?;
     // SAFETY: the struct is plain numbers, so all zeros is valid.
@@ -46,7 +47,9 @@ pub(super) fn fabric(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
     info.version = size_of_val(&info) as u32 | 3 << 24;
     // SAFETY: the handle is live, and the version tells the driver which struct this is.
     if unsafe { call(gpu.handle(), &mut info) } != 0 {
-        return fabric_without_summary(gpu);
+        info.version = size_of::<sys::nvmlGpuFabricInfo_v2_t>() as u32 | 2 << 24;
+        // SAFETY: as above.
+        nvml_try(unsafe { call(gpu.handle(), &mut info) })?;
     }
     let summary = match u32::from(info.healthSummary) {
         sys::NVML_GPU_FABRIC_HEALTH_SUMMARY_HEALTHY => Some(HealthSummary::Healthy),
@@ -56,24 +59,8 @@ pub(super) fn fabric(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
         }
         _ => None,
     };
-    let fabric = fabric_from(
-        info.state,
-        info.status,
-        (info.clusterUuid, info.cliqueId),
-        Some(info.healthMask),
-    )?;
-    Ok(Fabric { summary, ..fabric })
-}
-
-/// Version 2, for the drivers before 580.
-fn fabric_without_summary(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
-    let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetGpuFabricInfoV.as_ref())?;
-    // SAFETY: the struct is plain numbers, so all zeros is valid.
-    let mut info: sys::nvmlGpuFabricInfo_v2_t = unsafe { std::mem::zeroed() };
-    info.version = size_of_val(&info) as u32 | 2 << 24;
-    // SAFETY: the handle is live, and the version tells the driver which struct this is.
-    nvml_try(unsafe { call(gpu.handle(), (&raw mut info).cast()) })?;
-    fabric_from(info.state, info.status, (info.clusterUuid, info.cliqueId), Some(info.healthMask))
+    let place = (info.clusterUuid, info.cliqueId);
+    Ok(Fabric { summary, ..fabric_from(info.state, info.status, place, Some(info.healthMask))? })
 }
 
 /// The form that driver 535 has.

@@ -12,7 +12,7 @@ use crate::snapshot::{Fact, Hex, IdSet, Link, Port};
 /// Declares a class whose objects lie in `/sys/BASE/CLASS`.
 macro_rules! class {
     ($name:ident, $base:literal, $class:literal) => {
-        pub(super) struct $name(PathBuf);
+        pub(super) struct $name(pub(super) PathBuf);
 
         impl SysClass for $name {
             fn base() -> &'static str {
@@ -38,6 +38,8 @@ class!(Node, "devices", "system/node");
 class!(RdmaDevice, "class", "infiniband");
 class!(NvmeController, "class", "nvme");
 class!(Slot, "bus", "pci/slots");
+// A folder that is no object of a class, such as one of `/proc`.
+class!(Plain, "", "");
 
 impl Folder<'_, PciDevice> {
     pub(super) fn vendor(&self) -> Fact<Hex> {

@@ -1,46 +1,17 @@
 //! Turns the files of one folder into facts.
 
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::{fs, io};
 
 use sysfs_class::SysClass;
 
-use super::Sysfs;
+use super::{Sysfs, classes::Plain};
 use crate::snapshot::{Cause, Fact};
 
 /// No attribute is near this size. The kernel reports one page for each.
 const LIMIT: u64 = 16 << 20;
-
-/// A folder whose files can be read as text.
-pub(super) trait Files {
-    fn folder(&self) -> &Path;
-    fn read(&self, name: &str) -> io::Result<String>;
-}
-
-impl<C: SysClass> Files for C {
-    fn folder(&self) -> &Path {
-        self.path()
-    }
-
-    fn read(&self, name: &str) -> io::Result<String> {
-        self.read_file(name)
-    }
-}
-
-/// A folder that is no object of a class, such as one of `/proc`.
-pub(super) struct Plain(pub(super) PathBuf);
-
-impl Files for Plain {
-    fn folder(&self) -> &Path {
-        &self.0
-    }
-
-    fn read(&self, name: &str) -> io::Result<String> {
-        fs::read_to_string(self.0.join(name))
-    }
-}
 
 /// A folder that warns of what it cannot read. `classes` gives the attributes of each class.
 pub(super) struct Folder<'a, F = Plain> {
@@ -48,13 +19,13 @@ pub(super) struct Folder<'a, F = Plain> {
     files: F,
 }
 
-impl<'a, F: Files> Folder<'a, F> {
+impl<'a, F: SysClass> Folder<'a, F> {
     pub(super) fn new(sysfs: &'a Sysfs, files: F) -> Self {
         Self { sysfs, files }
     }
 
     pub(super) fn path(&self, name: &str) -> PathBuf {
-        self.files.folder().join(name)
+        self.files.path().join(name)
     }
 
     pub(super) fn below(&self, name: &str) -> Folder<'a> {
@@ -68,7 +39,7 @@ impl<'a, F: Files> Folder<'a, F> {
 
     /// A file that not every machine has, and that may be empty.
     pub(super) fn text(&self, name: &str) -> Fact<String> {
-        self.fact(name, self.ensure_plain(name).and_then(|()| self.files.read(name)))
+        self.fact(name, self.ensure_plain(name).and_then(|()| self.files.read_file(name)))
             .map(|text| text.trim().into())
     }
 
@@ -79,7 +50,7 @@ impl<'a, F: Files> Folder<'a, F> {
 
     fn parse<T: FromStr<Err: Display>>(&self, name: &str) -> io::Result<T> {
         self.ensure_plain(name)?;
-        let text = self.files.read(name)?;
+        let text = self.files.read_file(name)?;
         // An empty list is a newline. No bytes at all is a fault.
         if text.is_empty() {
             return Err(io::Error::other("the file is empty"));
@@ -111,7 +82,7 @@ impl<'a, F: Files> Folder<'a, F> {
 
     /// The names in the folder, sorted.
     pub(super) fn entries(&self) -> Fact<Vec<String>> {
-        let names = fs::read_dir(self.files.folder()).and_then(|entries| {
+        let names = fs::read_dir(self.files.path()).and_then(|entries| {
             let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
             names.collect::<io::Result<Vec<String>>>()
         });

@@ -15,7 +15,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use folder::{Folder, Plain};
+use classes::Plain;
+use folder::Folder;
 use sysfs_class::SysClass;
 
 use super::Scope;

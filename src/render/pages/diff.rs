@@ -86,7 +86,7 @@ impl Export for Groups {
             let title = Tone::Caution.of(format!("{} set apart:", count(&apart.nodes)));
             page.gap().lead(title, roster::some(&self.roster, &apart.nodes));
             let text = match apart.details.len() {
-                0 => reason.in_words().into(),
+                0 => reason.to_string(),
                 1..=3 => apart.details.iter().join("; "),
                 _ => format!("{}; and more", apart.details.iter().take(3).join("; ")),
             };
@@ -143,7 +143,7 @@ impl Groups {
         let mut cases = BTreeMap::new();
         for (reason, apart) in &self.set_apart {
             for &node in &apart.nodes {
-                let (name, message) = (self.roster.name(node), reason.in_words().into());
+                let (name, message) = (self.roster.name(node), reason.to_string());
                 cases.insert(node, Entry { name, grade: Grade::Skipped, message });
             }
         }

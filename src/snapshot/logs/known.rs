@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use itertools::Itertools;
+use crate::util::table;
 
 use super::Line;
 
@@ -21,26 +21,19 @@ pub(crate) struct Message {
     pub(crate) fix: &'static str,
 }
 
-const TABLE: &str = include_str!("../../../data/messages.tsv");
-
 static ALL: LazyLock<Vec<Message>> = LazyLock::new(|| {
-    let rows = TABLE.lines().filter(|row| !row.starts_with('#'));
-    rows.map(|row| Message::parse(row).expect("a test reads every row")).collect()
+    let message = |[words, code, setting, cause, fix, _source]: [&'static str; 6]| Message {
+        words,
+        code: table::cell(code).filter(|&code| code != "harmless"),
+        is_harmless: code == "harmless",
+        setting: setting.split_once('='),
+        cause,
+        fix,
+    };
+    table::rows(include_str!("../../../data/messages.tsv")).map(message).collect()
 });
 
 impl Message {
-    fn parse(row: &'static str) -> Option<Self> {
-        let (words, code, setting, cause, fix, _source) = row.split('\t').collect_tuple()?;
-        Some(Self {
-            words,
-            code: Some(code).filter(|&code| code != "-" && code != "harmless"),
-            is_harmless: code == "harmless",
-            setting: setting.split_once('='),
-            cause,
-            fix,
-        })
-    }
-
     pub(crate) fn all() -> &'static [Self] {
         &ALL
     }

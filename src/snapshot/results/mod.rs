@@ -6,9 +6,9 @@ mod run;
 mod unfinished;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::{Fact, FunctionId, ParseBusIdError};
@@ -32,29 +32,29 @@ pub(crate) struct Record {
 }
 
 /// Whose memory is accessed. A GPU's control is its access to its own and to the host's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub(crate) enum Memory {
+    #[display("host")]
     Host,
     Gpu(FunctionId),
 }
 
 /// The program that says so.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub(crate) enum Program {
     Topo,
     Nvbandwidth,
-    #[strum(to_string = "p2pBandwidthLatencyTest")]
+    #[display("p2pBandwidthLatencyTest")]
     P2pBandwidthLatencyTest,
-    #[strum(to_string = "simpleP2P")]
+    #[display("simpleP2P")]
     SimpleP2p,
 }
 
 /// How topo's own live test was run.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -66,10 +66,8 @@ pub(crate) struct Live {
     /// The GPUs that took no further part, although they had passed their control.
     pub(crate) withdrawn: BTreeMap<FunctionId, Skip>,
     /// Present if a soak was asked for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) soak: Option<SoakTime>,
     /// Where CUDA claims multicast for GPUs whose NVLinks work.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) multicast: Option<Multicast>,
     /// With `--nccl`: the library that the runs used. It is unreadable if there was none to run.
     #[serde(default)]
@@ -115,6 +113,7 @@ pub(crate) enum Mechanism {
 }
 
 /// The transfers of one record. The JSON of `topo check` has it as it is, so its names are promised.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -128,23 +127,17 @@ pub(crate) struct Trial {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) both_directions: BTreeMap<Way, Attempt>,
     /// Only where CUDA claims native atomics.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) atomics: Option<Delivery>,
     /// The messages of one running kernel to another, each checked when its flag was seen. A wait
     /// that ran out of time leaves no result.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) signals: Option<Delivery>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) latency_ns: Option<f64>,
     /// What was wrong with the single reads that measure latency.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) latency_damage: Option<Damage>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) soak: Option<Soak>,
-    #[serde(rename = "mishap", default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "mishap")]
     pub(crate) failed_step: Option<FailedStep>,
     /// Why it was not run, or not finished.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) skipped: Option<Skip>,
 }
 
@@ -233,15 +226,6 @@ impl FromStr for Memory {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text == "host" { Ok(Self::Host) } else { text.parse().map(Self::Gpu) }
-    }
-}
-
-impl fmt::Display for Memory {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Host => f.write_str("host"),
-            Self::Gpu(id) => id.fmt(f),
-        }
     }
 }
 

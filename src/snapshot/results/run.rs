@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use derive_more::Display;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -11,16 +12,21 @@ use crate::snapshot::{FunctionId, Line};
 use crate::util::words::count;
 
 /// How a rank's part in a run ended, or a test of several GPUs at once.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) enum Ending {
+    #[display("it passed")]
     Passed,
     /// It had not finished when another rank failed, or the source does not tell.
+    #[display("it did not finish")]
+    #[default]
     Unfinished,
+    #[display("{}", _0.detail)]
     Skipped(Skip),
     Failed(Failure),
     /// So many words were wrong on this GPU.
+    #[display("{}", count(*words as usize, "wrong word"))]
     Wrong {
         gpu: FunctionId,
         words: u64,
@@ -58,16 +64,14 @@ pub(crate) enum RunKind {
 }
 
 /// One process of a run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Rank {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) number: Option<u32>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) gpu: Option<FunctionId>,
     /// The last step of topo's test that it began.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) step: Option<NcclStep>,
     pub(crate) ending: Ending,
     /// Its warnings and errors, in order.
@@ -76,30 +80,25 @@ pub(crate) struct Rank {
     /// How NCCL says that it connected this rank to others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) connections: Vec<NcclConnection>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) carrier: Option<Carrier>,
     /// The NICs that NCCL says it used.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) nic: Option<String>,
     /// Of the large all-reduce, as nccl-tests reckons it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) bus_gb_per_s: Option<f64>,
 }
 
 /// How data went between nodes. The best comes first.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Carrier {
-    #[strum(to_string = "NVLink")]
+    #[display("NVLink")]
     Nvlink,
-    #[strum(to_string = "GPUDirect RDMA")]
+    #[display("GPUDirect RDMA")]
     GpudirectRdma,
-    #[strum(to_string = "RDMA through host memory")]
+    #[display("RDMA through host memory")]
     HostMemory,
-    #[strum(to_string = "TCP")]
+    #[display("TCP")]
     Tcp,
 }
 
@@ -115,15 +114,15 @@ pub(crate) struct NcclLibrary {
 /// Variables that are laid over the caller's. One whose value is null is unset.
 pub(crate) type NcclSetting = BTreeMap<String, Option<String>>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub(crate) enum NcclStep {
     Start,
     AllReduce,
     AllGather,
-    #[strum(to_string = "send/receive")]
+    #[display("send/receive")]
     SendReceive,
 }
 
@@ -146,17 +145,7 @@ impl Ending {
 
 impl Rank {
     pub(crate) fn new(ending: Ending) -> Self {
-        Self {
-            number: None,
-            gpu: None,
-            step: None,
-            ending,
-            said: Vec::new(),
-            connections: Vec::new(),
-            carrier: None,
-            nic: None,
-            bus_gb_per_s: None,
-        }
+        Self { ending, ..Self::default() }
     }
 
     pub(crate) fn passed(&self) -> bool {
@@ -212,18 +201,6 @@ impl Run {
 
     pub(crate) fn partner(&self) -> Option<u32> {
         if let RunKind::Pair(node) = self.kind { Some(node) } else { None }
-    }
-}
-
-impl fmt::Display for Ending {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Passed => f.write_str("it passed"),
-            Self::Unfinished => f.write_str("it did not finish"),
-            Self::Skipped(skip) => f.write_str(&skip.detail),
-            Self::Failed(failure) => failure.fmt(f),
-            Self::Wrong { words, .. } => f.write_str(&count(*words as usize, "wrong word")),
-        }
     }
 }
 

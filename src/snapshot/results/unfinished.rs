@@ -1,22 +1,18 @@
 //! Why a step has no result: it failed, or it was not run.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 /// A step that gave no result.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) enum Failure {
-    Hang {
-        seconds: f64,
-    },
+    #[display("no answer in {seconds} s")]
+    Hang { seconds: f64 },
     /// A call failed with CUDA's `code`, or the test process died.
-    Error {
-        code: Option<u32>,
-        message: String,
-    },
+    #[display("{message}")]
+    Error { code: Option<u32>, message: String },
 }
 
 /// A failure outside the transfers.
@@ -28,32 +24,30 @@ pub(crate) struct FailedStep {
     pub(crate) failure: Failure,
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Step {
-    #[strum(to_string = "opening the GPU")]
+    #[display("opening the GPU")]
     Open,
-    #[strum(to_string = "enabling peer access")]
+    #[display("enabling peer access")]
     EnablePeer,
-    #[strum(to_string = "measuring latency")]
+    #[display("measuring latency")]
     Latency,
-    #[strum(to_string = "disabling peer access")]
+    #[display("disabling peer access")]
     DisablePeer,
     /// A GPU fills its own memory.
-    #[strum(to_string = "filling a buffer")]
+    #[display("filling a buffer")]
     Fill,
     /// A writer reads back data that the owner did not get.
-    #[strum(to_string = "reading back")]
+    #[display("reading back")]
     ReadBack,
     /// The owner makes a handle for another process.
-    #[strum(to_string = "sharing the memory")]
+    #[display("sharing the memory")]
     Share,
-    #[strum(to_string = "mapping the memory")]
+    #[display("mapping the memory")]
     Map,
-    #[strum(to_string = "unmapping the memory")]
+    #[display("unmapping the memory")]
     Unmap,
 }
 
@@ -98,14 +92,5 @@ pub(crate) enum SkipReason {
 impl Skip {
     pub(crate) fn new(reason: SkipReason, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into() }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Hang { seconds } => write!(f, "no answer in {seconds} s"),
-            Self::Error { message, .. } => f.write_str(message),
-        }
     }
 }

@@ -25,7 +25,7 @@ fn board_incomplete(case: &Case<'_>) -> Option<Finding> {
         [Source::Lspci, Source::BugReport, Source::Hwloc].map(|one| origin.has(one));
     let sees_all = origin.has_sysfs() || lists_the_bus.contains(&true) && origin.doubts.is_empty();
     let functions = || topology.functions().map(|(id, _)| id);
-    let switches = functions().filter(|&id| topology.is_nvswitch(id)).count();
+    let switches = functions().filter(|&id| topology.pci(id).is_nvswitch()).count();
     let (gpus, due) = (topology.gpus_on_bus().count(), 8 * switches.div_ceil(6));
     if !sees_all || flat_virtual_topology::looks_virtual(case) || switches < 4 || gpus >= due {
         return None;

@@ -16,59 +16,21 @@ pub(super) const RULE: Rule = Rule {
         `stubs` and `compat` folders out of LD_LIBRARY_PATH.",
 };
 
-const REBOOT: &str = "Reboot, so that the kernel module is the one that is installed. In a container, \
-    remove any driver libraries that the image brings.";
-
-const LOG: &str = "Find the cause in the kernel's log, and reboot if a GPU failed to start.";
-
-/// What a failure means, and what to do about it. The two drivers number their results apart.
+/// What a failure means, and what to do about it.
 fn meaning(driver: &str, error: &ReadError) -> (&'static str, &'static str) {
-    match (driver, error.code) {
-        _ if error.cause == Cause::Timeout => (
-            "It is slow to start or hung.",
-            "Turn on persistence mode with nvidia-persistenced. If it hangs all the same, reboot.",
-        ),
-        _ if error.cause == Cause::Permission => (
-            "This user may not open the driver's files.",
-            "Allow access to /dev/nvidiactl and /dev/nvidia0 and on, also in the job's cgroup.",
-        ),
-        ("NVML", Some(18)) | ("CUDA", Some(803)) => {
-            ("The library and the kernel module are of different versions.", REBOOT)
+    let code = match error.cause {
+        Cause::Timeout => "timeout".into(),
+        Cause::Permission => "permission".into(),
+        _ => error.code.unwrap_or(0).to_string(),
+    };
+    for [name, known, meaning, fix] in
+        table::rows(include_str!("../../../../data/driver-errors.tsv"))
+    {
+        if known == code && (name == driver || name == "any") {
+            return (meaning, fix);
         }
-        ("NVML", Some(9)) => (
-            "It cannot reach the kernel module.",
-            "Load the module and create /dev/nvidiactl, with nvidia-modprobe. Start a container with its GPUs.",
-        ),
-        ("NVML", Some(12)) => (
-            "Only a part of the driver is installed.",
-            "Install the driver again. Start a container with the capability utility.",
-        ),
-        ("CUDA", Some(3)) => (
-            "The driver could not initialise, often since nvidia-uvm failed to.",
-            "Load nvidia-uvm again, or reboot. If the kernel's log shows that HMM failed, load it with uvm_disable_hmm=1.",
-        ),
-        ("CUDA", Some(34)) => (
-            "The libcuda that was found is the toolkit's stub.",
-            "Take the toolkit's stubs folder out of LD_LIBRARY_PATH.",
-        ),
-        ("CUDA", Some(101)) => (
-            "That is what CUDA answers when CUDA_VISIBLE_DEVICES names a GPU twice.",
-            "Name each GPU once in CUDA_VISIBLE_DEVICES.",
-        ),
-        ("CUDA", Some(804)) => (
-            "A forward-compatibility libcuda was found, which this GPU does not support.",
-            "Remove the cuda-compat package, or take its folder off the library path.",
-        ),
-        ("CUDA", Some(999)) => (
-            "That is the driver's unknown error: often nvidia-uvm is not loaded, or did not survive a suspend.",
-            "Load nvidia-uvm again, or reboot.",
-        ),
-        ("NVML", Some(999)) => (
-            "That is the driver's unknown error: a GPU has failed, or a container has lost its devices.",
-            "Start the container again. If the host fails too, find the cause in the kernel's log.",
-        ),
-        _ => ("", LOG),
     }
+    ("", "Find the cause in the kernel's log, and reboot if a GPU failed to start.")
 }
 
 /// Each driver that failed. A fabric that is not ready has its own finding.
@@ -109,5 +71,5 @@ fn failed(case: &Case<'_>) -> Option<Finding> {
 fn has_driver(topology: &Topology<'_>) -> bool {
     topology.snapshot.nvml.known().is_some()
         || topology.snapshot.origin.has(Source::SmiError)
-        || topology.gpus_on_bus().any(|id| topology.has_nvidia_driver(id))
+        || topology.gpus_on_bus().any(|id| topology.pci(id).has_nvidia_driver())
 }

@@ -22,7 +22,8 @@ const ONE_VERSION: &str = "Make sure that libcuda, NVML and the kernel module ar
 fn disagreement(case: &Case<'_>) -> Option<Finding> {
     let pairs = || {
         case.report.pairs().iter().filter(|pair| {
-            !case.topology.is_in_mig(pair.from()) && !case.topology.is_in_mig(pair.to())
+            !case.topology.state(pair.from()).is_in_mig()
+                && !case.topology.state(pair.to()).is_in_mig()
         })
     };
     let nvml = |pair: &Pair| {

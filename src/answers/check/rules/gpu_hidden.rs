@@ -21,7 +21,7 @@ fn hidden(case: &Case<'_>) -> Option<Finding> {
     let topology = case.topology;
     let is_unlisted = |&id: &FunctionId| match topology.gpus().iter().find(|gpu| gpu.id == id) {
         Some(gpu) => topology.failed_to_start(gpu),
-        None => topology.has_nvidia_driver(id),
+        None => topology.pci(id).has_nvidia_driver(),
     };
     let unlisted = topology.gpus_on_bus().filter(is_unlisted).collect_vec();
     let is_hidden_from_cuda = |gpu: &&Device| {
@@ -31,7 +31,7 @@ fn hidden(case: &Case<'_>) -> Option<Finding> {
         unseen
             && !topology.is_for_a_guest(gpu.id)
             && !topology.is_off_the_bus(gpu)
-            && !case.topology.is_in_mig(gpu)
+            && !case.topology.state(gpu).is_in_mig()
     };
     let from_cuda = case.gpus().filter(is_hidden_from_cuda).collect_vec();
 

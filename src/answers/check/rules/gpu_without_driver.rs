@@ -17,7 +17,7 @@ pub(super) const RULE: Rule = Rule {
 
 fn without_driver(case: &Case<'_>) -> Option<Finding> {
     let topology = case.topology;
-    let has_nvidia = |id: FunctionId| topology.has_nvidia_driver(id);
+    let has_nvidia = |id: FunctionId| topology.pci(id).has_nvidia_driver();
     let is_unbound = |&id: &FunctionId| topology.pci(id).driver.is_settled() && !has_nvidia(id);
     let unbound = non_empty(topology.gpus_on_bus().filter(is_unbound))?;
     // One that is meant for a guest has vfio-pci. One that has nothing was dropped by the driver.

@@ -39,7 +39,11 @@ fn translating(case: &Case<'_>) -> Option<Finding> {
         .filter(|(_, route)| !route.label().is_switched() || !route.redirecting_ports().is_empty());
     let addresses = gpus.iter().filter_map(|gpu| gpu.bus_id()).join(" ");
     let summary = format!("{lead}, and can reject peer traffic that reaches the CPU.");
-    let option = if case.topology.is_arm() { "iommu.passthrough=1" } else { "iommu=pt" };
+    let option = if case.topology.snapshot.host.cpu.architecture.get() == Some(Architecture::Arm) {
+        "iommu.passthrough=1"
+    } else {
+        "iommu=pt"
+    };
     let write = "echo identity | sudo tee /sys/bus/pci/devices/$g/iommu_group/type";
     let finding = Finding::new(Code::IommuTranslating, summary)
         .on(gpus)

@@ -33,7 +33,7 @@ fn in_kernel_log(case: &Case<'_>) -> Option<Finding> {
         let gpus = gpus_at(case, id);
         // `gpu-lost` quotes all that was logged of a lost GPU.
         let is_lost = gpus.iter().any(|gpu| gpu.id == id && topology.is_off_the_bus(gpu));
-        let is_nvswitch = topology.is_nvswitch(id);
+        let is_nvswitch = topology.pci(id).is_nvswitch();
         logged.event().is_of_a_link() && !is_lost && (is_nvswitch || !gpus.is_empty())
     };
     let logged = non_empty(topology.snapshot.kernel_log.items().iter().filter(matters))?;
@@ -141,6 +141,8 @@ fn other_xids(case: &Case<'_>) -> Option<Unknown> {
 /// Whether a function is a bridge, or too little is known to rule that out.
 fn may_be_bridge(topology: &Topology<'_>, id: FunctionId) -> bool {
     topology
-        .any_function(id)
+        .snapshot
+        .pci
+        .get(&id)
         .is_none_or(|function| function.is_bridge() || function.class.known().is_none())
 }

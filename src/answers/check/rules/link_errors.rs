@@ -84,7 +84,7 @@ fn in_old_counts(case: &Case<'_>) -> Option<Finding> {
             "{}: {} {} on one link.",
             case.name(&[count.function].into()),
             count.before,
-            count.counter.to_string()
+            count.counter
         )
     };
     let summary = format!("NVLinks of {} have counted many errors.", case.name(&gpus));

@@ -15,7 +15,7 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn mig(case: &Case<'_>) -> Option<Finding> {
-    let gpus = non_empty(case.gpus().filter(|gpu| case.topology.is_in_mig(gpu)))?;
+    let gpus = non_empty(case.gpus().filter(|gpu| case.topology.state(gpu).is_in_mig()))?;
     let summary = format!(
         "MIG is enabled on {}. Its slices have no peer access, and share one bus id.",
         names(&gpus)

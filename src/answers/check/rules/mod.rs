@@ -64,7 +64,7 @@ use crate::answers::fleet::{ClusterTest, Crossing, NodeId, Part, Roster, Summary
 use crate::answers::nccl::setting::{self, Switch};
 use crate::snapshot::*;
 use crate::topology::{Attach, Device, Floors, Hop, Node, Product, RdmaSupport, Route, Topology};
-use crate::util::words;
+use crate::util::{table, words};
 
 /// One kind of finding. `topo explain` prints its five texts.
 pub(crate) struct Rule {

@@ -29,7 +29,7 @@ fn multicast_fails(case: &Case<'_>) -> Option<Finding> {
             "The fabric manager has usually died or been restarted.".into(),
         ])
         .advise(Remedy::Workaround, "Keep NCCL off multicast, which slows large all-reduces.")
-        .set("NCCL_NVLS_ENABLE=0", false);
+        .run("export NCCL_NVLS_ENABLE=0");
     Some(repair_fabric(case, finding))
 }
 

@@ -27,7 +27,7 @@ fn without_gpudirect(case: &Case<'_>) -> Option<Finding> {
         let is_in_reach = |nic: &Device| {
             topology.is_up(nic) && topology.label(gpu, nic).is_some_and(Label::is_switched)
         };
-        topology.has_nvidia_driver(gpu.id)
+        topology.pci(gpu.id).has_nvidia_driver()
             && gpu.description().is_some_and(is_supported)
             && topology.nics().any(is_in_reach)
     };

@@ -25,7 +25,9 @@ fn differs(case: &Case<'_>) -> Option<Finding> {
         differences.push(format!("{}, not {due}", words::count(gpus, "usable GPU")));
     }
     let nics = topology.nics().count();
-    if let Some(due) = expected.nics.filter(|&due| topology.knows_nics() && due as usize != nics) {
+    if let Some(due) =
+        expected.nics.filter(|&due| topology.snapshot.nics.is_settled() && due as usize != nics)
+    {
         differences.push(format!("{}, not {due}", words::count(nics, "RDMA NIC")));
     }
     if let Some((up, due)) = ports_up(topology).zip(expected.ports)
@@ -66,8 +68,8 @@ fn differs(case: &Case<'_>) -> Option<Finding> {
 }
 
 fn ports_up(topology: &Topology<'_>) -> Option<usize> {
-    let is_known =
-        topology.knows_nics() && topology.nics().all(|nic| topology.port(nic).is_settled());
+    let is_known = topology.snapshot.nics.is_settled()
+        && topology.nics().all(|nic| topology.port(nic).is_settled());
     is_known.then(|| topology.nics().filter(|nic| topology.is_up(nic)).count())
 }
 
@@ -79,7 +81,7 @@ fn links_above(topology: &Topology<'_>, gpu: &Device) -> Vec<Link> {
 
 fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
     let mut open = Vec::new();
-    if case.expected.nics.is_some() && !case.topology.knows_nics() {
+    if case.expected.nics.is_some() && !case.topology.snapshot.nics.is_settled() {
         open.push("NICs");
     }
     if case.expected.nvlinks.is_some() && case.gpus().any(|gpu| links_up(case, gpu).is_none()) {

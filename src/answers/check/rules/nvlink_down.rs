@@ -205,8 +205,8 @@ fn due(case: &Case<'_>, device: &Device, up: u32) -> Vec<(u32, Due)> {
 fn installed(case: &Case<'_>, device: &Device) -> usize {
     let topology = case.topology;
     let is_usable = |&id: &FunctionId| match topology.gpus().iter().find(|gpu| gpu.id == id) {
-        Some(listed) => !topology.is_in_mig(listed),
-        None => topology.has_nvidia_driver(id),
+        Some(listed) => !topology.state(listed).is_in_mig(),
+        None => topology.pci(id).has_nvidia_driver(),
     };
     topology.of_same_model(device.id).filter(is_usable).count() + cut_from_the_text(case, device)
 }

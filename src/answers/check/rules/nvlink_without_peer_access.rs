@@ -61,14 +61,13 @@ fn over_nvlink(case: &Case<'_>) -> Option<Finding> {
     );
     let reasons =
         pairs.iter().filter(|pair| is_refused_by_nvml(pair)).filter_map(|pair| pair.status.get());
-    let reasons =
-        reasons.sorted().dedup().map(|status| format!("NVML says \"{}\".", status.to_string()));
+    let reasons = reasons.sorted().dedup().map(|status| format!("NVML says \"{}\".", status));
     let finding = Finding::new(Code::NvlinkWithoutPeerAccess, summary)
         .because(reasons)
         .on_failing(pairs)
         .advise(Remedy::Lasting, RESET)
         .advise(Remedy::Workaround, "Let NCCL go on through the host, more slowly.")
-        .set("NCCL_IGNORE_DISABLED_P2P=1", false)
+        .run("export NCCL_IGNORE_DISABLED_P2P=1")
         .save_the_log_first();
     Some(finding)
 }

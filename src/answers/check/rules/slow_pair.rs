@@ -98,32 +98,21 @@ fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
     };
     let found =
         non_empty(all.iter().filter_map(|measured| Some((measured, reference(measured)?))))?;
-    let gpus = case.name(
-        &with_rates(Finding::new(Code::SlowPair, "").with_severity(Severity::Note), &found).devices,
-    );
-    if !found.iter().any(|(measured, _)| {
-        has_known_route(measured) || lags(measured) || measured.is_slower_than_staged()
-    }) {
+    let finding = with_rates(Finding::new(Code::SlowPair, ""), &found);
+    let gpus = case.name(&finding.devices);
+    let is_sure =
+        |one: &Measured<'a>| has_known_route(one) || lags(one) || one.is_slower_than_staged();
+    if !found.iter().any(|(measured, _)| is_sure(measured)) {
         let summary =
             format!("Transfers with {gpus} are far slower than others, on routes that may differ.");
-        return Some(with_rates(
-            Finding::new(Code::SlowPair, summary).with_severity(Severity::Note),
-            &found,
-        ));
+        return Some(Finding { summary, severity: Severity::Note, ..finding });
     }
     let summary = format!("Transfers with {gpus} are far slower than they should be.");
-    let on_nvlink = found.iter().all(|(measured, _)| measured.is_nvlink());
-    let next = if on_nvlink { NVLINK } else { PCIE };
-    let finding = Finding::new(Code::SlowPair, summary).advise(Remedy::Next, next);
-    let finding = if found.iter().any(|(measured, _)| measured.is_slower_than_staged()) {
-        finding
-            .advise(
-                Remedy::Workaround,
-                "Peer access is slower here than none, so time your job without it.",
-            )
-            .set("NCCL_P2P_DISABLE=1", false)
-    } else {
-        finding
-    };
-    Some(with_rates(finding, &found))
+    let next = if found.iter().all(|(measured, _)| measured.is_nvlink()) { NVLINK } else { PCIE };
+    let finding = Finding { summary, ..finding }.advise(Remedy::Next, next);
+    if found.iter().any(|(measured, _)| measured.is_slower_than_staged()) {
+        let text = "Peer access is slower here than none, so time your job without it.";
+        return Some(finding.advise(Remedy::Workaround, text).run("export NCCL_P2P_DISABLE=1"));
+    }
+    Some(finding)
 }

@@ -125,7 +125,7 @@ fn remarks(page: &mut Page, report: &Report) {
     {
         let why = match status {
             Some(P2pStatus::TopologyNotSupported) => " NVML says \"topology not supported\": the link between their host bridges does not carry peer traffic, and no firmware setting changes that.".into(),
-            Some(status) if status != P2pStatus::Ok => format!(" NVML says \"{}\".", status.to_string()),
+            Some(status) if status != P2pStatus::Ok => format!(" NVML says \"{}\".", status),
             _ => String::new(),
         };
         let copy = match (copied, report.live) {

@@ -25,7 +25,7 @@ pub(in crate::render::pages) fn of_check(checked: &Checked<'_>) -> String {
         }
         return new(&head, &worst.summary);
     }
-    let mut head = checked.standing().name().to_owned();
+    let mut head = checked.standing().to_string();
     if let Some(worst) = report.findings().first()
         && worst.severity > Severity::Note
     {

@@ -29,7 +29,7 @@ fn verdict(standing: Standing, time: Option<SystemTime>) -> Exposition {
     out.gauge(
         "topo_check_verdict",
         "1 for the verdict of the last check, and 0 for the others.",
-        Standing::ALL.map(|any| (vec![("verdict", any.name().into())], f64::from(any == standing))),
+        Standing::ALL.map(|any| (vec![("verdict", any.to_string())], f64::from(any == standing))),
     );
     let help = "When the machine was read, or when that was tried.";
     out.single("topo_check_timestamp_seconds", help, time.map(seconds));

@@ -30,14 +30,14 @@ impl Export for NotChecked {
             "pairs": [],
             "concurrent": [],
             "findings": [],
-            "verdict": Standing::NotChecked.name(),
+            "verdict": Standing::NotChecked.to_string(),
         }))
     }
 
     fn special(&self, format: Format) -> Result<String, String> {
         let case = || Entry { name: "check".into(), grade: Grade::Failed, message: self.summary() };
         match format {
-            Format::Line => Ok(line::new(Standing::NotChecked.name(), &self.cause)),
+            Format::Line => Ok(line::new(&Standing::NotChecked.to_string(), &self.cause)),
             Format::Prometheus => Ok(metrics::of_failure(self)),
             Format::Junit => Ok(junit::report("topo check", [("check", vec![case()])])),
             _ => Err(format.lacking()),

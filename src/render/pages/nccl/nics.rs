@@ -14,7 +14,7 @@ pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
             page.gap().text(Tone::Caution.of(
                 "Between machines NCCL will use TCP: every RDMA NIC is down or ruled out by a setting.",
             ));
-        } else if topology.knows_nics() {
+        } else if topology.snapshot.nics.is_settled() {
             page.gap().text("There is no RDMA NIC, so between machines NCCL will use TCP.");
         }
         return;

@@ -114,7 +114,7 @@ pub(super) fn reason(job: &Job<'_>, reason: Reason) -> String {
         Reason::TakenForPhb => {
             format!("within {limit}, since NCCL counts a way by NVLink into the other node as PHB")
         }
-        Reason::NvmlRefuses(status) => format!("NVML denies peer access ({})", status.to_string()),
+        Reason::NvmlRefuses(status) => format!("NVML denies peer access ({})", status),
         Reason::CudaRefuses => "CUDA denies peer access".into(),
         Reason::OtherIsland => "NCCL takes the two GPUs to be on different machines".into(),
         Reason::HostMemoryDisabled => {

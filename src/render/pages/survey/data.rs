@@ -17,9 +17,9 @@ use crate::util::words;
 
 pub(super) fn json(survey: &Survey) -> Object {
     let (roster, summary) = (&survey.roster, &survey.summary);
-    let verdicts = Standing::ALL
-        .iter()
-        .map(|&standing| (standing.name(), roster.names(survey.nodes(standing)).collect_vec()));
+    let verdicts = Standing::ALL.iter().map(|&standing| {
+        (standing.to_string(), roster.names(survey.nodes(standing)).collect_vec())
+    });
     // Each has the fields of one node's finding, from the first node that has it.
     let finding = |example: &Finding, nodes: &[NodeId], places: Vec<Value>| {
         let mut value = report::finding(example, &survey.policy);
@@ -52,7 +52,7 @@ pub(super) fn json(survey: &Survey) -> Object {
     );
     Object::default()
         .with("summary", survey.summary())
-        .with("verdict", survey.worst().name())
+        .with("verdict", survey.worst().to_string())
         .with_map("nodes", verdicts)
         .with_list("findings", findings)
         .with_list("gaps", gaps)
@@ -82,8 +82,8 @@ pub(super) fn junit(survey: &Survey) -> String {
                 Standing::Passed => Grade::Passed,
                 _ => Grade::Skipped,
             };
-            let remarks = remarks.get(&node).into_iter().flatten().map(String::as_str);
-            let message = [standing.name()].into_iter().chain(remarks).join("; ");
+            let remarks = remarks.get(&node).into_iter().flatten().cloned();
+            let message = [standing.to_string()].into_iter().chain(remarks).join("; ");
             cases.push(Entry { name: survey.roster.name(node), grade, message });
         }
     }
@@ -107,8 +107,8 @@ pub(super) fn line(survey: &Survey) -> String {
         (Standing::Failed, Some(worst)) => {
             format!("{} on {}", worst.example.code(), some(&worst.all()))
         }
-        (Standing::Passed, _) => Standing::Passed.name().into(),
-        (worst, _) => format!("{} on {}", worst.name(), some(survey.nodes(worst))),
+        (Standing::Passed, _) => Standing::Passed.to_string(),
+        (worst, _) => format!("{worst} on {}", some(survey.nodes(worst))),
     };
     monitor::line::new(&head, &survey.summary())
 }
@@ -116,7 +116,7 @@ pub(super) fn line(survey: &Survey) -> String {
 /// A node has a series of its own only while something is wrong with it.
 pub(super) fn metrics(survey: &Survey) -> String {
     let mut out = Exposition::default();
-    let verdict = |standing: Standing| ("verdict", standing.name().to_owned());
+    let verdict = |standing: Standing| ("verdict", standing.to_string());
     out.gauge(
         "topo_fleet_nodes",
         "How many nodes have each verdict.",

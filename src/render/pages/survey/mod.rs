@@ -94,7 +94,7 @@ impl Survey {
         let shown = counts.into_iter().filter(|&(count, _)| count > 0);
         let shown = shown.map(|(count, standing)| match standing {
             Standing::NotChecked => format!("{count} unreadable"),
-            _ => format!("{count} {}", standing.name()),
+            _ => format!("{count} {standing}"),
         });
         let counts = format!("Of {}: {}.", words::count(total, "node"), words::list(shown));
         match &self.miscount {
@@ -123,7 +123,7 @@ impl Survey {
         let title = match standing {
             Standing::Passed if !self.verbose => return,
             Standing::Untested => "No fault found, but no data tested".into(),
-            _ => words::capitalised(standing.name()),
+            _ => words::capitalised(&standing.to_string()),
         };
         if !self.nodes(standing).is_empty() {
             page.lead(tone(standing).of(format!("{title}:")), self.names(self.nodes(standing)));

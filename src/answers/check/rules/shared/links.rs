@@ -10,7 +10,7 @@ pub(crate) fn gpus_at<'a>(case: &Case<'a>, id: FunctionId) -> Vec<&'a Device> {
 /// The pairs whose traffic may pass a function, over NVLink or over PCIe.
 pub(crate) fn pairs_through<'a>(case: &Case<'a>, id: FunctionId, nvlink: bool) -> Vec<&'a Pair> {
     if nvlink {
-        let is_switch = case.topology.is_nvswitch(id);
+        let is_switch = case.topology.pci(id).is_nvswitch();
         let pairs = case.report.pairs().iter().filter(|pair| pair.is_nvlink());
         return pairs
             .filter(|pair| is_switch || pair.from().id == id || pair.to().id == id)
@@ -50,7 +50,7 @@ pub(crate) fn on_links_of(case: &Case<'_>, gpus: &[&Device], finding: Finding) -
 /// How many links a GPU has up. MIG shows them all as down, and a lost GPU has its own finding.
 pub(crate) fn links_up(case: &Case<'_>, device: &Device) -> Option<u32> {
     let topology = case.topology;
-    topology
-        .nvlinks_up(device)
-        .filter(|_| !topology.state(device).is_unresponsive() && !topology.is_in_mig(device))
+    topology.nvlinks_up(device).filter(|_| {
+        !topology.state(device).is_unresponsive() && !topology.state(device).is_in_mig()
+    })
 }
