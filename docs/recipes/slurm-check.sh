@@ -32,6 +32,8 @@ fi
 
 reason=$(timeout --kill-after=5 50 topo check "$@")
 case $?,$live,$booting,$reason in
+  # A GPU whose reset can wait is only a warning, and draining is the way to wait for it.
+  0,*", with gpu-unhealthy "*) ;;
   0,*) exit 0 ;;
   # A fault.
   1,*) ;;

@@ -16,7 +16,6 @@ use serde::Serialize;
 
 use crate::snapshot::{Cause, Fact};
 use crate::topology::{Device, Topology};
-use crate::util::words;
 
 /// The result of a command, as plain data. The exit status follows from these two alone.
 pub(crate) trait Answer {
@@ -97,7 +96,7 @@ impl Unknown {
         if silent.is_empty() {
             return None;
         }
-        let names = words::gpus(silent.iter().map(|gpu| gpu.number));
+        let names = Device::names(&silent);
         let gap = Self::gap("gpu", format!("the driver gave no full answer about {names}"));
         Some(gap.weighing(Weight::OfSilentGpus))
     }
@@ -106,9 +105,9 @@ impl Unknown {
     pub(crate) fn of_machine(topology: &Topology<'_>) -> Vec<Self> {
         let mut unknowns = Self::of_source(topology);
         let unplaced = topology.gpus().iter().filter(|gpu| !topology.is_placed(gpu));
-        let unplaced: Vec<usize> = unplaced.map(|gpu| gpu.number).collect();
+        let unplaced: Vec<&Device> = unplaced.collect();
         if !unplaced.is_empty() {
-            let gpus = words::gpus(unplaced);
+            let gpus = Device::names(&unplaced);
             let text =
                 format!("{gpus} cannot be found in sysfs, so PCIe labels and CPUs are unknown");
             unknowns.push(Self::limit("place", text));

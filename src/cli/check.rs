@@ -9,7 +9,7 @@ use super::live::{self, LiveArgs};
 use super::source::{self, Input, Source};
 use super::status::{CliError, Result, Status};
 use super::{cluster, fleet, output, values};
-use crate::answers::check::{Checked, Code, Expectation, Policy, Report, Standing};
+use crate::answers::check::{Allowance, Checked, Code, Expectation, Policy, Report, Standing};
 use crate::answers::fleet::{Assessment, Roster, Summary, Survey};
 use crate::probe::{Depth, Scope};
 use crate::render::pages::{Format, Provenance};
@@ -46,8 +46,8 @@ pub(super) struct CheckArgs {
     /// Also save a snapshot with the results, for `topo check --from FILE`; with -, the report goes to stderr
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
-    /// Leave the host name, UUIDs and all else that is personal out of the saved snapshot
-    #[arg(long, requires = "save")]
+    /// Leave the host name, UUIDs and all else that is personal out of the report and the saved snapshot
+    #[arg(long, conflicts_with = "cluster")]
     anonymous: bool,
     /// What the machine should have, such as gpus=8,nics=8,ports=8 (RDMA ports up),nvlinks=18,pcie=gen5x16 (for each GPU); a fleet also nodes=18,domain=72 (GPUs in each NVLink domain)
     #[arg(long, value_name = "COUNTS")]
@@ -55,9 +55,9 @@ pub(super) struct CheckArgs {
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
-    /// Do not fail on this finding, such as acs-redirect; may be repeated
-    #[arg(long, value_name = "CODE", value_delimiter = ',', hide_possible_values = true, value_parser = super::explain::code())]
-    allow: Vec<Code>,
+    /// Do not fail on this finding, such as acs-redirect, or on this finding of one device, such as nic-down:mlx5_3; may be repeated
+    #[arg(long, value_name = "CODE[:DEVICE]", value_delimiter = ',', value_parser = allowance)]
+    allow: Vec<Allowance>,
     /// List every pair's claims and four results, and the fixes for every finding
     #[arg(short, long)]
     verbose: bool,
@@ -67,6 +67,21 @@ pub(super) struct CheckArgs {
     /// Write the report to this file, whole or not at all; if the check cannot run, it says so
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+}
+
+fn allowance(text: &str) -> std::result::Result<Allowance, String> {
+    let (name, device) =
+        text.split_once(':').map_or((text, None), |(name, device)| (name, Some(device.into())));
+    let code = Code::named(name).ok_or_else(|| {
+        let mut codes = Code::ALL.iter().map(|code| code.name());
+        let hint =
+            codes.find(|code| code.contains(name)).map(|code| format!(", but one has {code}"));
+        format!(
+            "no finding has the code {name:?}{}; `topo explain` lists them",
+            hint.unwrap_or_default()
+        )
+    })?;
+    Ok(Allowance { code, device })
 }
 
 pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {
@@ -116,6 +131,7 @@ fn check_one(
     let failed = |error: &CliError| destination.deliver_failure(error);
     let snapshot = snapshot.inspect_err(failed)?;
     snapshot.validate().map_err(CliError::from).inspect_err(failed)?;
+    let snapshot = if args.anonymous { snapshot.anonymous() } else { snapshot };
     let topology = Topology::of_any(&snapshot);
     let expected = args.expect.clone().unwrap_or_default();
     let mut answer =
@@ -125,10 +141,9 @@ fn check_one(
     }
 
     // Neither the file nor the report may be lost to a failure of the other.
-    let json =
-        || if args.anonymous { snapshot.clone().anonymous().to_json() } else { snapshot.to_json() };
-    let saved = args.save.as_deref().map_or(Ok(()), |path| output::write(Some(path), json()));
-    let status = destination.deliver(&answer, &source.provenance_of_check(&snapshot))?;
+    let saved =
+        args.save.as_deref().map_or(Ok(()), |path| output::write(Some(path), snapshot.to_json()));
+    let status = destination.deliver(&answer, &source.provenance_of_check(&topology))?;
     unless_at_fault(status, saved)
 }
 
@@ -174,7 +189,7 @@ impl CheckArgs {
     }
 
     fn policy(&self) -> Policy {
-        Policy { strict: self.strict, allowed: self.allow.iter().copied().collect() }
+        Policy { strict: self.strict, allowed: self.allow.clone() }
     }
 
     fn judge<'a>(
@@ -202,6 +217,7 @@ impl CheckArgs {
     /// Judges one node of a fleet.
     fn assess(&self, snapshot: Snapshot) -> std::result::Result<Assessment, Error> {
         let snapshot = self.narrowed(snapshot)?;
+        let snapshot = if self.anonymous { snapshot.anonymous() } else { snapshot };
         let topology = Topology::of_any(&snapshot);
         match self.judge(&topology, &self.expected_of_a_node()) {
             Err(Error::NoGpu) => Ok(Assessment::without_gpus(&topology)),
@@ -210,6 +226,7 @@ impl CheckArgs {
     }
 
     fn survey(&self, summary: Summary, roster: Roster) -> Survey {
+        let roster = if self.anonymous { roster.anonymous() } else { roster };
         let expected = self.expect.clone().unwrap_or_default();
         Survey::new(summary, roster, &expected, self.policy(), self.verbose)
     }

@@ -11,7 +11,9 @@ use crate::import;
 use crate::probe::{Depth, Probe, Progress, Scope};
 use crate::render::pages::Provenance;
 use crate::snapshot::Snapshot;
+use crate::topology::{Device, Topology};
 use crate::util::words;
+use itertools::Itertools;
 
 const INFERRED: &str = "Inferred from a matrix: this is the simplest tree with its labels, and the real one may differ.";
 
@@ -147,13 +149,28 @@ impl Source {
         Provenance { modelled, sentence }
     }
 
-    /// The same for a check, whose reader must know which parts of a text it rests on.
-    pub(super) fn provenance_of_check(&self, snapshot: &Snapshot) -> Provenance {
-        let Provenance { modelled, sentence } = self.provenance(snapshot);
-        let sources = snapshot.origin.sources.items().iter().map(|source| source.to_string());
-        let read =
-            (!snapshot.origin.has_sysfs()).then(|| format!("Read: {}.", words::list(sources)));
-        Provenance { modelled, sentence: sentence.or(read) }
+    /// The same for a check, which may go to a vendor. It starts with the host, the time, the GPUs and
+    /// the driver, and says which parts of a text it rests on.
+    pub(super) fn provenance_of_check(&self, topology: &Topology<'_>) -> Provenance {
+        let Snapshot { origin, host, .. } = topology.snapshot;
+        let Provenance { modelled, sentence } = self.provenance(topology.snapshot);
+        let models =
+            topology.gpus().iter().filter_map(Device::description).sorted().dedup_with_count();
+        let facts = (host.name.known().map(|name| format!("host {name}")).into_iter())
+            .chain(origin.taken.known().or(origin.local_time.as_ref()).cloned())
+            .chain(models.map(|(count, model)| format!("{count} x {model}")))
+            .chain(topology.driver_version().map(|version| format!("driver {version}")))
+            .join(", ");
+        let facts = (!facts.is_empty()).then(|| format!("{}.", words::capitalised(&facts)));
+        let read = (!origin.has_sysfs())
+            .then(|| format!("Read: {}.", words::list(origin.sources.items())));
+        let sentences = sentence
+            .iter()
+            .cloned()
+            .chain(facts)
+            .chain(read.filter(|_| sentence.is_none()))
+            .join(" ");
+        Provenance { modelled, sentence: (!sentences.is_empty()).then_some(sentences) }
     }
 
     /// The same for an answer that rests on the tree, which may be inferred.

@@ -82,6 +82,9 @@ fn read_sections(text: &str) -> (Vec<Snapshot>, String) {
         machine.origin.doubts.push(doubt.into());
     }
     machine.host = host(text, &files);
+    let preface = text.split(RULE).next().unwrap_or_default();
+    machine.origin.local_time =
+        parts::after(preface, "Date: ").next().map(|time| time.trim().into());
     add_gpus(&mut machine, &files);
     add_numa(&mut machine, &files, &dmesg);
     let mut events = log::events(&journal);

@@ -72,7 +72,7 @@ pub(super) fn find(text: &str) -> Vec<Line> {
                 seen.push(known);
                 Line::new(&whole_message(near(line, known), &text[end..]))
             }
-            _ if unknown < MOST_UNKNOWN && is_error(line) => {
+            _ if unknown < MOST_UNKNOWN && is_error(line) && !smi::table::is_row(line, text) => {
                 unknown += 1;
                 Line::new(line)
             }

@@ -13,7 +13,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
     let events = events(text);
     let loaded = parts::after(text, "NVRM: loading NVIDIA UNIX").last();
     let driver = loaded.and_then(|line| line.split_whitespace().find_map(program_log::version));
-    if events.is_empty() && driver.is_none() {
+    if events.is_empty() && driver.is_none() && parts::mentions(text, "SXid (").next().is_none() {
         return None;
     }
     // A line about a function starts with its driver's name and its address.
@@ -55,7 +55,11 @@ pub(super) fn machine(events: Vec<Logged>) -> Snapshot {
 /// Adds the events of another log of the same boot. Those that both have count once.
 pub(super) fn extend(events: &mut Vec<Logged>, others: Vec<Logged>) {
     let known: HashSet<_> = events.iter().map(|logged| (logged.function, logged.event())).collect();
-    events.extend(
-        others.into_iter().filter(|other| !known.contains(&(other.function, other.event()))),
-    );
+    let named: HashSet<_> = events.iter().map(|logged| logged.function).collect();
+    // Nothing tells which log is the later one, so one cannot clear what the other shows.
+    let adds = |other: &Logged| match other.event() {
+        Event::Recovery(0) => !named.contains(&other.function),
+        event => !known.contains(&(other.function, event)),
+    };
+    events.extend(others.into_iter().filter(adds));
 }

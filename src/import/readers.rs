@@ -16,7 +16,7 @@ use crate::util::clean::clean;
 type Reader = fn(&str) -> Found;
 
 /// Those that take their part out of the text come first.
-const READERS: [(Source, Reader); 17] = [
+const READERS: [(Source, Reader); 18] = [
     (Source::BugReport, bug_report::read),
     (Source::Hwloc, |text| xml(hwloc::FORMAT, text, hwloc::read)),
     (Source::Nccl, |text| xml(topology_file::FORMAT, text, topology_file::read)),
@@ -25,6 +25,7 @@ const READERS: [(Source, Reader); 17] = [
     (Source::KernelLog, |text| log::read(text).into()),
     (Source::SmiError, |text| smi::errors::read(text).into()),
     (Source::SmiQuery, |text| Found { parts: smi::query::read(text), ..Found::default() }),
+    (Source::SmiTable, |text| smi::table::read(text).into()),
     (Source::SmiNvlink, |text| smi::nvlink::read(text).into()),
     (Source::SmiMatrix, matrices),
     (Source::SmiP2p, |text| with_gpus(text).and_then(|text| p2p::read(&text)).into()),

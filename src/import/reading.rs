@@ -14,7 +14,7 @@ use crate::snapshot::{Cause, Fact, Message, Snapshot, Source};
 use crate::util::clean::clean;
 use crate::util::{files, words};
 
-const FORMATS: &str = ". topo reads its own snapshots, and the output of nvidia-smi (topo -m, topo -p2p, -q, nvlink), \
+const FORMATS: &str = ". topo reads its own snapshots, and the output of nvidia-smi (plain, -q, topo -m, topo -p2p, nvlink), \
     lspci, lstopo --of xml, NCCL_TOPO_DUMP_FILE, nvidia-bug-report.sh, dmesg, collect_env, p2pBandwidthLatencyTest, \
     nvbandwidth, simpleP2P and topologyQuery";
 
@@ -226,21 +226,14 @@ impl Reading {
         }
         let is_quiet_log = machine.kernel_log.known().is_some_and(Vec::is_empty)
             && machine.origin.sources.items() == [Source::KernelLog];
+        let has_failed_switch =
+            machine.kernel_log.items().iter().any(|logged| logged.event().is_nvlink());
         if !machine.pci.values().any(|function| function.is_gpu())
+            && !has_failed_switch
             && machine.runs.is_empty()
             && !is_quiet_log
         {
             return Err(self.error(without_gpus(&machine)));
-        }
-        let names_only_trouble = |source: &Source| {
-            matches!(source, Source::SmiError | Source::KernelLog | Source::ProgramLog)
-        };
-        if machine.origin.sources.known().is_some_and(|all| all.iter().all(names_only_trouble))
-            && !machine.pci.is_empty()
-        {
-            let warning =
-                "only GPUs with errors are named, so nvidia-smi may number them differently";
-            machine.warnings.push(warning.into());
         }
         if machine.gpus.items().is_empty() {
             machine.gpus = Fact::NotCollected;

@@ -7,7 +7,7 @@ use super::{Probe, nvml};
 use crate::snapshot::{Count, Counter, Fact, FunctionId, Snapshot};
 use crate::topology::Topology;
 
-/// Notes the counters as they are before a live test.
+/// Notes the counters as they are now, which is before any live test.
 pub(super) fn begin_counting(probe: &Probe, sysfs: &Sysfs, snapshot: &mut Snapshot) {
     let count = |((function, counter), before)| Count { function, counter, before, after: None };
     snapshot.counters =
@@ -37,7 +37,14 @@ fn counters(
     snapshot: &Snapshot,
 ) -> BTreeMap<(FunctionId, Counter), u64> {
     let topology = Topology::of_any(snapshot);
-    let mut counts = nvml::counters(probe, &topology);
+    let mut counts = if probe.drivers { nvml::counters(probe, &topology) } else { BTreeMap::new() };
+    for nic in topology.nics() {
+        for (counter, count) in
+            nic.description().map(|name| sysfs.port_counts(name)).unwrap_or_default()
+        {
+            *counts.entry((nic.id, counter)).or_default() += count;
+        }
+    }
     let functions = topology.selected_gpus().flat_map(|gpu| topology.chain(gpu.id));
     for address in functions.filter_map(FunctionId::address) {
         for (counter, count) in sysfs.aer_counts(address) {

@@ -19,7 +19,7 @@ use std::time::Duration;
 use sysfs::Sysfs;
 
 use crate::Error;
-use crate::snapshot::{Capability, Cause, Fact, Gpu, Origin, Snapshot, Source};
+use crate::snapshot::{Capability, Cause, Gpu, Origin, Snapshot, Source};
 
 pub(crate) use live::nccl::{Deadlines, Ranks, cluster, own_variables};
 pub use live::{LiveTest, serve_live_test};
@@ -56,8 +56,6 @@ pub(crate) struct Scope {
     pub(crate) disks: bool,
     /// The NICs' ports, interfaces and slots.
     pub(crate) nic_details: bool,
-    /// The links' error counters, which a live test is about to follow.
-    pub(crate) counters: bool,
     pub(crate) p2p: Vec<Capability>,
 }
 
@@ -70,7 +68,7 @@ pub(crate) enum Depth {
     Names,
     /// Every function, and link speeds.
     Links,
-    /// ACS, the IOMMU, the state of each GPU and the kernel's log.
+    /// ACS, the IOMMU, the state of each GPU, the links' error counters and the kernel's log.
     Health,
 }
 
@@ -81,7 +79,6 @@ impl Scope {
             nvlinks: true,
             disks: depth >= Depth::Links,
             nic_details: depth >= Depth::Links,
-            counters: false,
             p2p: Vec::new(),
         }
     }
@@ -164,7 +161,7 @@ impl Probe {
 
     /// Reads the machine and runs the live test, up to the point where NCCL is to run.
     pub(crate) fn begin_test(&self, test: &LiveTest, scope: &Scope) -> Result<Snapshot, Error> {
-        live::run(self, test, &Scope { counters: self.drivers, ..scope.clone() })
+        live::run(self, test, scope)
     }
 
     /// Adds the errors that the test itself has caused.
@@ -173,8 +170,6 @@ impl Probe {
             let sysfs = Sysfs::open(&self.root)?;
             errors::end_counting(self, &sysfs, snapshot);
             errors::add_kernel_log(&sysfs, snapshot);
-        } else {
-            snapshot.counters = Fact::NotCollected;
         }
         Ok(())
     }
@@ -206,8 +201,6 @@ impl Probe {
                 sysfs.add_device_nodes(&mut snapshot);
             }
             errors::add_kernel_log(&sysfs, &mut snapshot);
-        }
-        if scope.counters {
             errors::begin_counting(self, &sysfs, &mut snapshot);
         }
         snapshot.warnings = sysfs.into_warnings();

@@ -39,6 +39,9 @@ pub(super) fn json(report: &Report, policy: &Policy) -> Object {
     });
     Object::default()
         .with("summary", crate::answers::check::summary::of(report, policy))
+        .with("host", &report.host)
+        .with("taken", &report.taken)
+        .with("driver", &report.driver)
         .with("live", report.live)
         .with("soak", report.soak)
         .with("complete", report.is_complete())
@@ -73,6 +76,9 @@ fn control(control: &Control) -> Value {
     json!({
         "name": control.gpu.to_string(),
         "description": control.gpu.description,
+        "uuid": control.gpu.uuid,
+        "serial": control.serial,
+        "health": control.health,
         "cuda_ordinal": control.ordinal,
         "verdict": control.verdict().to_string(),
         "own": control.own.trial(),

@@ -171,7 +171,7 @@ mod tests {
     const BY_TYPE: &str = "Host.name Gpu.uuid Gpu.serial Logged.line Cuda.visible_devices \
         Assignment.value Assignment.file TopologyFile.path TopologyFile.text NcclLibrary.path Absence.host Line.text";
     /// Those that name a product, a version or a device.
-    const HARMLESS: &str = "Snapshot.format Origin.taken Host.kernel Host.driver Cpu.vendor Nvml.driver \
+    const HARMLESS: &str = "Origin.local_time Snapshot.format Origin.taken Host.kernel Host.driver Cpu.vendor Nvml.driver \
         Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.interface Nic.slot Disk.name Row.name Row.description NcclConnection.via \
         Cluster.run Rank.nic Nccl.version";
 

@@ -1,11 +1,11 @@
-//! The error counters of the links, around a live test.
+//! The error counters of the links.
 
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::FunctionId;
 
-/// One counter of one function. A file of `nvidia-smi` gives only `before`.
+/// One counter of one function. Only a live test gives `after`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -17,7 +17,21 @@ pub(crate) struct Count {
     pub(crate) after: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    Hash,
+    strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Counter {
@@ -36,15 +50,60 @@ pub(crate) enum Counter {
     /// From NVML: how often one of its links had to train again.
     #[display("NVLink recoveries")]
     NvlinkRecoveries,
+    /// This and the rest are files of an RDMA device, summed over its ports.
+    #[display("losses of the link")]
+    LinkDowned,
+    #[display("link recoveries")]
+    LinkErrorRecovery,
+    #[display("symbol errors")]
+    SymbolError,
+    #[display("damaged packets")]
+    PortRcvErrors,
+    #[display("link integrity errors")]
+    LocalLinkIntegrityErrors,
+    #[display("buffer overruns")]
+    ExcessiveBufferOverrunErrors,
 }
 
 impl Count {
+    pub(crate) fn latest(self) -> u64 {
+        self.after.unwrap_or(self.before)
+    }
+
     pub(crate) fn rise(self) -> u64 {
         self.after.map_or(0, |after| after.saturating_sub(self.before))
     }
 }
 
 impl Counter {
+    /// Each counter of an RDMA port, its file in `counters`, and by how much it may rise in an hour.
+    /// The limits are those of NVIDIA's NVSentinel.
+    pub(crate) const OF_A_NIC: [(Self, &'static str, u32); 6] = [
+        (Self::LinkDowned, "link_downed", 0),
+        (Self::LinkErrorRecovery, "link_error_recovery", 300),
+        (Self::SymbolError, "symbol_error", 120),
+        (Self::PortRcvErrors, "port_rcv_errors", 36_000),
+        (Self::LocalLinkIntegrityErrors, "local_link_integrity_errors", 0),
+        (Self::ExcessiveBufferOverrunErrors, "excessive_buffer_overrun_errors", 0),
+    ];
+
+    /// By how much a NIC's counter may rise in some time, which counts as a minute at least.
+    pub(crate) fn tolerated_on_a_nic(self, seconds: f64) -> Option<u64> {
+        let (.., per_hour) = Self::OF_A_NIC.into_iter().find(|&(counter, ..)| counter == self)?;
+        Some((f64::from(per_hour) * seconds.max(60.0) / 3600.0) as u64)
+    }
+
+    /// The count from which a total of unknown age is suspect. These are guesses: sound links gather
+    /// a few errors in months, and the bad ones of public reports reach the ceiling of 65,535. In one
+    /// survey of 5,760 NVLinks, the only one with any recoveries had 505, and failed five days later.
+    pub(crate) fn many(self) -> u64 {
+        match self {
+            Self::AerUncorrected => 10,
+            Self::NvlinkRecoveries | Self::LinkDowned | Self::LinkErrorRecovery => 100,
+            _ => 1000,
+        }
+    }
+
     pub(crate) fn is_nvlink(self) -> bool {
         matches!(self, Self::NvlinkReplays | Self::NvlinkRecoveries)
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Fabric, Fact, FunctionId, IdSet, ReadError};
+use super::{Cause, Fabric, Fact, FunctionId, Health, IdSet, Indicator, ReadError};
 
 /// The driver's view of the machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +52,8 @@ pub(crate) struct Gpu {
     #[serde(default)]
     pub(crate) memory_mib: Fact<u64>,
     pub(crate) memory_used_mib: Fact<u64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) health: Health,
     /// For each capability that was asked about, the status towards each other GPU.
     pub(crate) p2p: BTreeMap<Capability, Fact<BTreeMap<FunctionId, P2pStatus>>>,
 }
@@ -155,6 +157,11 @@ impl Gpu {
     pub(crate) fn is_unresponsive(&self) -> bool {
         self.is_lost()
             || self.errors().any(|error| matches!(error.cause, Cause::Timeout | Cause::Interrupted))
+    }
+
+    /// One reading of its health, if that is known.
+    pub(crate) fn reading(&self, indicator: Indicator) -> Option<u64> {
+        self.health.get(&indicator)?.get()
     }
 
     pub(crate) fn is_in_mig(&self) -> bool {

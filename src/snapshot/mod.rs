@@ -44,6 +44,7 @@ mod fact;
 mod file;
 
 mod gpu;
+mod health;
 mod host;
 mod id;
 mod id_set;
@@ -70,13 +71,14 @@ pub(crate) use fabric::HealthField;
 pub(crate) use fabric::{ClusterId, Fabric, FabricState, HealthSummary};
 pub(crate) use fact::{Cause, Fact, ReadError};
 pub(crate) use gpu::{Bundle, Capability, Gpu, LinkState, Nvml, P2pStatus, Remote};
+pub(crate) use health::{Health, Indicator};
 pub(crate) use host::{Architecture, Cpu, Host, NumaNode, UNNUMBERED_NODES};
 pub use id::{BusId, ParseBusIdError};
 pub(crate) use id::{FunctionId, HostId, Parent};
 pub(crate) use id_set::IdSet;
 pub use label::Label;
 pub(crate) use label::Labels;
-pub(crate) use logs::{Event, Line, Logged, Message};
+pub(crate) use logs::{Event, Line, Logged, Message, XidAction};
 pub(crate) use matrix::{Matrix, Paste, Row};
 pub(crate) use members::{Disk, Nic, Port};
 
@@ -139,9 +141,9 @@ pub struct Snapshot {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) cluster: Option<Cluster>,
     pub(crate) nccl: Nccl,
-    /// The links' error counters, before and after the live test.
+    /// The links' error counters. A live test reads them again when it ends.
     pub(crate) counters: Fact<Vec<Count>>,
-    /// What the kernel logged in this boot about the GPUs, the NICs and the bridges above them.
+    /// What the kernel logged about the GPUs, the NICs and the bridges above them, the latest last.
     pub(crate) kernel_log: Fact<Vec<Logged>>,
 
     /// The matrix of `nvidia-smi topo`, if a text had one.
@@ -182,7 +184,8 @@ impl Snapshot {
 
     /// Drops all that a live test added: its results, the counters around it and the links under load.
     pub(crate) fn forget_live_test(&mut self) {
-        (self.live, self.counters) = (Fact::NotCollected, Fact::NotCollected);
+        self.live = Fact::NotCollected;
+        self.counters.items_mut().iter_mut().for_each(|count| count.after = None);
         self.results.clear();
         self.runs.retain(|run| run.kind == RunKind::Log);
         self.cluster = None;

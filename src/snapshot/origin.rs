@@ -16,6 +16,9 @@ pub(crate) struct Origin {
     pub(crate) sources: Fact<Vec<Source>>,
     /// When the machine was read, in UTC: `2026-12-25T03:00:00Z`.
     pub(crate) taken: Fact<String>,
+    /// The time that another tool's text gives. It is the machine's local time, in any form.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) local_time: Option<String>,
     /// Where files were cut off or contradict each other, in sentences.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) doubts: Vec<String>,
@@ -73,6 +76,9 @@ pub(crate) enum Source {
     /// The output of `nvidia-smi -q`.
     #[display("`nvidia-smi -q`")]
     SmiQuery,
+    /// The table that `nvidia-smi` prints when it is given no option.
+    #[display("the table of nvidia-smi")]
+    SmiTable,
     /// The output of `nvidia-smi nvlink`.
     #[display("`nvidia-smi nvlink`")]
     SmiNvlink,

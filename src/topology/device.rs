@@ -1,12 +1,13 @@
 //! A GPU, NIC or disk: which a snapshot holds, how they are numbered, and how people name them.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use derive_more::Display;
 use itertools::Itertools;
 
 use crate::Error;
-use crate::snapshot::{BusId, FunctionId, Gpu, Nic, Snapshot};
+use crate::snapshot::{BusId, FunctionId, Gpu, Nic, Snapshot, Source};
 use crate::util::words;
 
 /// What sort of thing a [`Device`] is.
@@ -23,18 +24,27 @@ pub enum DeviceKind {
     Disk,
 }
 
-/// A GPU, NIC or disk. It prints as `nvidia-smi` names it: `GPU0`, `NIC3`, `NVMe1`.
-#[derive(Clone, Debug, PartialEq, Display)]
-#[display("{kind}{number}")]
+/// A GPU, NIC or disk. It prints as `nvidia-smi` names it: `GPU0`, `NIC3`, `NVMe1`. A GPU whose
+/// number the source does not tell prints with its address: `GPU 0000:65:00.0`.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Device {
     pub(crate) kind: DeviceKind,
     pub(crate) number: usize,
+    /// If not, its number only gives its place among the GPUs that the source happens to name.
+    pub(crate) is_numbered: bool,
     /// The function that it lies on. Several NICs or disks can share one.
     pub(crate) id: FunctionId,
     pub(crate) description: Option<String>,
     pub(crate) uuid: Option<String>,
     /// Whether `nvidia-smi` lists it. It shows no NICs but Mellanox's.
     pub(crate) in_smi: bool,
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, number, id, .. } = self;
+        if self.is_numbered { write!(f, "{kind}{number}") } else { write!(f, "{kind} {id}") }
+    }
 }
 
 impl Device {
@@ -78,7 +88,7 @@ impl Device {
     /// The titles of some devices, with all the GPUs in one: `GPU0-3`, `mlx5_0`.
     pub(crate) fn titles(devices: &[&Self]) -> Vec<String> {
         let (gpus, others): (Vec<&Self>, Vec<&Self>) =
-            devices.iter().partition(|device| device.is_gpu());
+            devices.iter().partition(|device| device.is_gpu() && device.is_numbered);
         let mut titles = Vec::new();
         if !gpus.is_empty() {
             titles.push(words::gpus(gpus.iter().map(|gpu| gpu.number)));
@@ -87,13 +97,18 @@ impl Device {
         titles
     }
 
-    fn answers_to(&self, name: &str) -> bool {
+    /// Those titles as one phrase: `GPU0-3 and mlx5_0`.
+    pub(crate) fn names(devices: &[&Self]) -> String {
+        words::some(Self::titles(devices), 6)
+    }
+
+    pub(crate) fn answers_to(&self, name: &str) -> bool {
         let is = |own: &str| own.eq_ignore_ascii_case(name);
         is(&self.to_string())
             || self.uuid().is_some_and(is)
             || self.bus_id().is_some_and(|id| name.parse() == Ok(id))
             || if self.is_gpu() {
-                name.parse() == Ok(self.number)
+                self.is_numbered && name.parse() == Ok(self.number)
             } else {
                 self.description().is_some_and(is)
             }
@@ -111,7 +126,7 @@ impl Device {
     fn with_alias(&self) -> String {
         match (&self.description, self.bus_id()) {
             (Some(name), _) if !self.is_gpu() => format!("{self} ({name})"),
-            (_, Some(address)) => format!("{self} ({address})"),
+            (_, Some(address)) if self.is_numbered => format!("{self} ({address})"),
             _ => self.to_string(),
         }
     }
@@ -119,12 +134,23 @@ impl Device {
 
 /// The GPUs in the order of their numbers, each with what its driver says of it.
 pub(super) fn gpus(snapshot: &Snapshot) -> Vec<(Device, Option<&Gpu>)> {
+    // GPUs are numbered by address, which takes a source that has them all.
+    let may_lack_some = |source: &Source| {
+        matches!(
+            source,
+            Source::KernelLog | Source::SmiError | Source::SmiQuery | Source::ProgramLog
+        )
+    };
+    let has_all = !snapshot.origin.sources.known().is_some_and(|all| all.iter().all(may_lack_some));
+    let has_numbers =
+        snapshot.gpus.known().is_some_and(|all| all.iter().all(|gpu| gpu.number.known().is_some()));
     let device = |number: usize, id: FunctionId, gpu: Option<&Gpu>| -> Device {
         let name = gpu.and_then(|gpu| gpu.name.known());
         let model = snapshot.pci.get(&id).and_then(|function| function.model.as_ref());
         Device {
             kind: DeviceKind::Gpu,
             number,
+            is_numbered: has_all || has_numbers || id.address().is_none(),
             id,
             description: name.or(model).cloned(),
             uuid: gpu.and_then(|gpu| gpu.uuid.known().cloned()),
@@ -177,6 +203,7 @@ pub(super) fn nics(snapshot: &Snapshot) -> Vec<(Device, &Nic)> {
         let device = Device {
             kind: DeviceKind::Nic,
             number,
+            is_numbered: true,
             id: nic.function,
             description: nic.name.known().cloned(),
             uuid: None,
@@ -195,6 +222,7 @@ pub(super) fn disks(snapshot: &Snapshot) -> impl Iterator<Item = Device> {
     sorted.dedup_by(|a, b| a.name == b.name).enumerate().map(|(number, disk)| Device {
         kind: DeviceKind::Disk,
         number,
+        is_numbered: true,
         id: disk.function,
         description: Some(disk.name.clone()),
         uuid: None,

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Device, Topology};
+use super::{Cure, Device, Topology};
 use crate::snapshot::{
     Capability, Cause, Claim, FabricState, Fact, Mechanism, Memory, P2pStatus, Record, Skip,
     SkipReason,
@@ -120,7 +120,7 @@ impl<'a> Topology<'a> {
         !has_joined && !self.state(gpu).is_in_mig()
     }
 
-    /// Whether no job can use a GPU: it is lost, wedged, failing by itself, not opening, or waiting
+    /// Whether no job can use a GPU: it is lost, unhealthy, wedged, failing by itself, not opening, or waiting
     /// for the fabric.
     pub(crate) fn is_unusable(&self, gpu: &Device) -> bool {
         use SkipReason::{FailedControl, Unusable, Wedged};
@@ -134,6 +134,7 @@ impl<'a> Topology<'a> {
             control().filter_map(|record| record.outcome.skipped.as_ref()).chain(withdrawn);
         self.state(gpu).is_unresponsive()
             || !self.is_running(gpu)
+            || self.cure(gpu).is_some_and(Cure::is_urgent)
             || self.awaits_fabric(gpu)
             || self.snapshot.cuda.failed_with(Cause::FabricNotReady)
             || control().any(|record| record.outcome.failed())

@@ -13,7 +13,10 @@ const NEAR_MISSES: [(&str, &str); 4] = [
     ("<graphs", "it holds NCCL's graphs, not its topology; NCCL_TOPO_DUMP_FILE writes that"),
     ("]--+-00.0", "it is part of a tree of lspci, without its root buses; give the whole tree"),
     ("Machine (", "it is the text of lstopo; give its XML, from `lstopo --of xml`"),
-    ("| NVIDIA-SMI ", "it is the summary of nvidia-smi; give the text of `nvidia-smi topo -m`"),
+    (
+        "| NVIDIA-SMI ",
+        "it is the table of nvidia-smi, but no GPU's row can be read; give it as it was printed",
+    ),
 ];
 
 impl ParseError {

@@ -123,7 +123,7 @@ cases! {
         logged("NVRM: Xid (PCI:0000:21:00): 74, pid=1, NVLink: fatal error", "").sysfs("check") => ["kernel-reports:fault"],
         logged("DMAR: [DMA Write] Request device [11:00.0] fault addr c0139000", "").sysfs("check") => ["kernel-reports:warning"],
         logged("pcieport 0000:10:01.0: PCIe Bus Error: severity=Uncorrected (Fatal)", "").sysfs("check") => ["kernel-reports:fault"],
-        logged("NVRM: Xid (PCI:0000:21:00): 31, pid=1, MMU Fault", "").sysfs("check") => [],
+        logged("NVRM: Xid (PCI:0000:21:00): 31, pid=1, MMU Fault", "").sysfs("check") => ["harmless-xid:note"],
         logged("DMAR: [DMA Write] Request device [77:00.0] fault addr c0139000", "").sysfs("check") => [];
     small_bar1:
         product(2, "bar1=256", "").live(CLAIMS) => ["small-bar1:note"],

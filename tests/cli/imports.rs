@@ -130,7 +130,7 @@ fn log_lines_are_evidence_beside_any_source_that_has_addresses() {
         "Jan  5 09:00:00 a kernel: NVRM: Xid (PCI:0000:81:00): 79, pid=0, GPU has fallen off\n";
     on_files("check --from hwloc-2.xml --from -").fed(line, 1).says("The driver has lost GPU3");
     on_files("check --from matrix.txt --from -").fed(line, 1).says("no source says which GPU");
-    topo("check --from -").fed(line, 1).warns("nvidia-smi may number them differently");
+    topo("check --from -").fed(line, 1).says("The driver has lost GPU 0000:81:00.0");
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn strict(text: impl AsRef<[u8]>, status: i32) -> Run {
 
 #[test]
 fn the_drivers_name_before_an_address_makes_it_a_gpu() {
-    strict(format!("nvidia {IOMMU_FAULT}"), 1).says("kernel-reports (GPU0)");
+    strict(format!("nvidia {IOMMU_FAULT}"), 1).says("kernel-reports (GPU 0000:07:00.0)");
     strict(format!("xhci_hcd {IOMMU_FAULT}"), 2).warns("no NVIDIA GPU is named");
 }
 
@@ -63,25 +63,18 @@ fn xid(code: u32, rest: &str) -> String {
 }
 
 #[test]
-fn an_xid_that_no_rule_judges_is_named_and_an_applications_is_not() {
+fn a_job_that_an_xid_ended_counts_as_that_xid() {
     let cleanup = xid(45, "Ch 00000001 caused by previous Xid 149");
-    strict(xid(119, "Timeout") + &xid(13, "") + &xid(48, ""), 0).says("Xid 48 and 119 of GPU0");
     strict(&cleanup, 1).says("a job was ended by Xid 149");
     strict(format!("msg=\"{}\"\n", cleanup.trim()), 1).says("ended by Xid 149");
-    strict(xid(45, "caused by previous Xid 48"), 0).says("logged Xid 48 of GPU0");
-    for (log, status) in [
-        (xid(13, "") + &xid(45, "Ch 00000001"), 0),
-        (xid(149, "") + &cleanup, 1),
-        (xid(79, "") + &xid(154, ""), 1),
-    ] {
-        assert!(!strict(&log, status).out.contains("grave"), "{log}");
-    }
+    strict(xid(45, "caused by previous Xid 48"), 1).says("an uncorrected memory error (Xid 48)");
+    strict(xid(13, "") + &xid(45, "Ch 00000001"), 0);
 }
 
 #[test]
 fn an_applications_xid_need_not_be_placed() {
     strict(format!("{MATRIX}{}", xid(31, "")), 0);
-    strict(format!("{MATRIX}{}", xid(48, "")), 3).says("errors of 0000:07:00.0");
+    strict(format!("{MATRIX}{}", xid(48, "")), 1).says("errors of 0000:07:00.0");
 }
 
 #[test]

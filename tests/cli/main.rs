@@ -15,6 +15,7 @@ mod fleet;
 mod fragments;
 mod hardware;
 mod hardware_pick;
+mod health;
 mod hosts;
 mod imports;
 mod layers;

@@ -23,7 +23,11 @@ fn speed_alone_passes_no_pair() {
     assert_eq!(run.findings(), [""; 0]);
 
     let run = topo(&format!("check --from - {MATRIX}")).fed(&text, 0);
-    assert!(run.out.starts_with("Read: the matrix and p2pBandwidthLatencyTest.\n"), "{}", run.out);
+    assert!(
+        run.out.starts_with("4 x NVIDIA Example. Read: the matrix and p2pBandwidthLatencyTest.\n"),
+        "{}",
+        run.out
+    );
     run.says("Speed proves nothing").says("the usual suspect is the IOMMU");
 }
 

@@ -67,7 +67,7 @@ fn the_metrics_hold_the_verdict_the_findings_the_links_and_the_rates() {
     let rates = cacheless(3, "gpu 0 host-gbps=24\npeers 2 1 gbps=18");
     let rates = rates.live(&format!("{CHECK} --bandwidth --format prometheus")).gives(0).out;
     assert_eq!([verdict(&links), verdict(&rates)], ["untested", "passed"]);
-    assert!(links.lines().filter(|line| !line.starts_with('#')).count() < 100);
+    assert!(links.lines().filter(|line| !line.starts_with('#')).count() < 200);
     let finding =
         r#"topo_finding{code="nvlink-down",severity="warning",devices="GPU3",fails="false""#;
     let expected = [

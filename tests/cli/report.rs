@@ -18,7 +18,7 @@ fn the_seven_gpu_report_answers_its_three_questions_on_one_screen() {
     run.says("0xffffffff, which is what a rejected PCIe read returns");
     run.says("exactly those that meet at a PCIe switch").says("acs-redirect, the likely cause");
     let below_the_examples_name = run.out.lines().skip(2);
-    assert!(below_the_examples_name.count() <= 40);
+    assert!(below_the_examples_name.count() <= 41);
 }
 
 #[test]

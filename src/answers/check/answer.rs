@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use super::{Code, Finding, Fix, Policy, Remedy, Report, Standing};
 use crate::answers::{Answer, Unknown};
+use crate::snapshot::Port;
 use crate::topology::{Device, Hop, Topology};
 
 pub(crate) struct Checked<'a> {
@@ -22,6 +23,7 @@ pub(crate) struct DeviceLinks {
     /// What the narrowest link between it and the host carries.
     pub(crate) route_gb_per_s: Option<f64>,
     pub(crate) nvlinks_up: Option<u32>,
+    pub(crate) port: Option<Port>,
 }
 
 /// A check that could not run. It takes the place of the last result, which may have been good.
@@ -91,6 +93,7 @@ impl DeviceLinks {
             most_lanes: own.and_then(Hop::capable).map(|link| link.width),
             route_gb_per_s: Hop::narrowest(hops.into_iter()).and_then(Hop::gb_per_s),
             nvlinks_up: topology.nvlinks_up(device),
+            port: topology.port(device).get(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Results, Verdict};
-use crate::snapshot::{Memory, Skip};
+use crate::snapshot::{Health, Memory, Skip};
 use crate::topology::{Device, Topology};
 
 /// One GPU's test on its own memory and on host memory.
@@ -11,6 +11,8 @@ use crate::topology::{Device, Topology};
 pub(crate) struct Control {
     pub(crate) gpu: Arc<Device>,
     pub(crate) ordinal: Option<u32>,
+    pub(crate) serial: Option<String>,
+    pub(crate) health: Health,
     pub(crate) own: Results,
     pub(crate) host: Results,
     /// The NUMA node on which that host memory lay.
@@ -26,6 +28,8 @@ impl Control {
         Self {
             gpu: Arc::clone(gpu),
             ordinal: topology.cuda_ordinal(gpu),
+            serial: topology.state(gpu).serial.known().cloned(),
+            health: topology.state(gpu).health.clone(),
             own: Results::new(topology, gpu, Memory::Gpu(gpu.id)),
             host: Results::new(topology, gpu, Memory::Host),
             host_node: topology

@@ -33,6 +33,8 @@ pub struct Finding {
     pub(crate) devices: BTreeSet<FunctionId>,
     /// Those devices in few words, such as `GPU0-3 and mlx5_0`.
     pub(crate) concerns: String,
+    /// Those of them that have names, by which `--allow` can know them.
+    pub(crate) named: Vec<Device>,
     /// The hosts and the ranks at fault, where a source has several.
     pub(crate) hosts: BTreeSet<String>,
     pub(crate) ranks: BTreeSet<u32>,
@@ -86,6 +88,7 @@ impl Finding {
             summary: summary.into(),
             devices: BTreeSet::new(),
             concerns: String::new(),
+            named: Vec::new(),
             hosts: BTreeSet::new(),
             ranks: BTreeSet::new(),
             ports: BTreeSet::new(),

@@ -22,7 +22,7 @@ pub(crate) use finding::Remedy;
 pub use finding::{Finding, Fix, Severity};
 pub use pair::Pair;
 pub(crate) use pair::describe_pairs;
-pub(crate) use policy::Policy;
+pub(crate) use policy::{Allowance, Policy};
 pub use policy::{Expectation, Standing};
 pub(crate) use results::Results;
 pub use results::Verdict;
@@ -35,6 +35,7 @@ use crate::answers::Unknown;
 use crate::answers::nccl::NcclTest;
 use crate::snapshot::{Fact, RunKind, Skip, SoakTime};
 use crate::topology::{Device, Topology};
+use crate::util::words;
 
 /// What `topo check` reports. It is a pure function of the snapshot.
 ///
@@ -51,6 +52,9 @@ use crate::topology::{Device, Topology};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Report {
+    pub(crate) host: Option<String>,
+    pub(crate) taken: Option<String>,
+    pub(crate) driver: Option<String>,
     pub(crate) controls: Vec<Control>,
     pairs: Vec<Pair>,
     findings: Vec<Finding>,
@@ -94,7 +98,11 @@ impl Report {
         let pairs = gpus.iter().flat_map(|from| gpus.iter().map(move |to| (from, to)));
         let pairs = pairs.filter(|(from, to)| from.number != to.number);
         let left_out = topology.gpus().iter().filter(|gpu| !topology.is_selected(gpu));
+        let origin = &topology.snapshot.origin;
         let mut report = Self {
+            host: topology.snapshot.host.name.known().cloned(),
+            taken: origin.taken.known().or(origin.local_time.as_ref()).cloned(),
+            driver: topology.driver_version().map(String::from),
             controls: gpus.iter().map(|gpu| Control::new(topology, gpu)).collect(),
             pairs: pairs.map(|(from, to)| Pair::new(topology, from, to)).collect(),
             findings: Vec::new(),
@@ -200,6 +208,15 @@ impl Report {
     }
 }
 
+/// What a vendor asks for.
+fn identity(topology: &Topology<'_>, gpu: &Device) -> Option<String> {
+    let serial =
+        topology.state(gpu).serial.known().map(|serial| format!("the serial number {serial}"));
+    let uuid = gpu.uuid().map(|uuid| format!("the UUID {uuid}"));
+    let both = words::list(serial.into_iter().chain(uuid));
+    (!both.is_empty()).then(|| format!("{gpu} has {both}."))
+}
+
 fn completed(case: &rules::Case<'_>, mut finding: Finding) -> Finding {
     if let Some(id) = finding.leave_out {
         finding = workaround::leave_out(case, finding, id);
@@ -208,6 +225,16 @@ fn completed(case: &rules::Case<'_>, mut finding: Finding) -> Finding {
         finding = workaround::advise(case, finding);
     }
     finding.concerns = case.name(&finding.devices);
+    let devices =
+        case.topology.devices().iter().filter(|device| finding.devices.contains(&device.id));
+    finding.named = devices.cloned().collect();
+    if finding.severity > Severity::Note
+        && (finding.code.is_of_the_hardware() || finding.leave_out.is_some())
+    {
+        finding
+            .evidence
+            .extend(finding.named.iter().filter_map(|gpu| identity(case.topology, gpu)));
+    }
     finding.advice.sort_by_key(|advice| advice.remedy);
     finding
 }

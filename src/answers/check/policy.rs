@@ -1,23 +1,37 @@
 //! What the owner asks of a machine: what it should have, and which findings make a check fail.
 
-use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use super::{Code, Finding, Report, Severity};
 use crate::Error;
-use crate::snapshot::Link;
+use crate::snapshot::{FunctionId, Link};
 
 /// Which findings make a check fail.
 #[derive(Clone, Default)]
 pub(crate) struct Policy {
     /// Warnings do, as well as faults.
     pub(crate) strict: bool,
-    pub(crate) allowed: BTreeSet<Code>,
+    pub(crate) allowed: Vec<Allowance>,
+}
+
+/// A finding that the owner accepts: on any device, or on one.
+#[derive(Clone)]
+pub(crate) struct Allowance {
+    pub(crate) code: Code,
+    pub(crate) device: Option<String>,
 }
 
 impl Policy {
     pub(crate) fn allows(&self, finding: &Finding) -> bool {
-        self.allowed.contains(&finding.code)
+        let allowances = || self.allowed.iter().filter(|allowance| allowance.code == finding.code);
+        let is_allowed = |&id: &FunctionId| {
+            allowances().filter_map(|allowance| allowance.device.as_deref()).any(|name| {
+                id.address().is_some_and(|address| name.parse() == Ok(address))
+                    || finding.named.iter().any(|device| device.id == id && device.answers_to(name))
+            })
+        };
+        allowances().any(|allowance| allowance.device.is_none())
+            || !finding.devices.is_empty() && finding.devices.iter().all(is_allowed)
     }
 
     pub(crate) fn objects_to(&self, finding: &Finding) -> bool {

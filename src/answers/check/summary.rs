@@ -5,7 +5,7 @@ use super::rules::driver_failed;
 use super::{Code, Finding, Pair, Policy, Report, Results, Severity, Verdict, describe_pairs};
 use crate::answers::{Unknown, Weight};
 use crate::snapshot::{Cause, Fact, RunKind, Trial};
-use crate::topology::Topology;
+use crate::topology::{Device, Topology};
 use crate::util::words;
 use std::collections::BTreeSet;
 
@@ -224,11 +224,11 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
         unknowns.push(Unknown::limit("labels", text));
     }
     let unplaced = topology.selected_gpus().filter(|gpu| !topology.is_placed(gpu));
-    let unplaced: Vec<usize> = unplaced.map(|gpu| gpu.number).collect();
+    let unplaced: Vec<&Device> = unplaced.collect();
     if !unplaced.is_empty() {
         unknowns.push(Unknown::limit(
             "place",
-            format!("the place of {} in the PCIe tree", words::gpus(unplaced)),
+            format!("the place of {} in the PCIe tree", Device::names(&unplaced)),
         ));
     }
     unknowns

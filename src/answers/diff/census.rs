@@ -8,17 +8,17 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::Obstacle;
-use super::facts::{Facts, Subject};
+use super::facts::Facts;
+use super::figures::{Figure, FleetFigures, Gaps};
 use super::layout::Layout;
 use super::profile::{Names, Profile};
-use super::rates::{FleetRates, Gaps};
 use crate::answers::fleet::{Domains, NodeId};
 
 #[derive(Default)]
 pub(crate) struct Grouping {
     /// The machine whose ids name the slots of all.
     template: Option<Layout>,
-    fleet_rates: FleetRates,
+    fleet_figures: FleetFigures,
     /// The nodes with a rate that too few others have shown yet.
     waiting: Vec<(NodeId, Profile)>,
     kinds: HashMap<Condition, Members>,
@@ -29,7 +29,7 @@ pub(crate) struct Grouping {
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Condition {
     pub(super) facts: Facts,
-    pub(super) slow_routes: BTreeSet<Subject>,
+    pub(super) outliers: BTreeSet<Figure>,
     pub(super) reason: Option<(Obstacle, String)>,
 }
 
@@ -52,9 +52,9 @@ impl Grouping {
         }
         let Some(template) = &self.template else { return };
         batch.par_iter_mut().for_each(|(_, profile)| profile.align_with(template));
-        batch.iter().for_each(|(_, profile)| self.fleet_rates.learn(&profile.rates));
+        batch.iter().for_each(|(_, profile)| self.fleet_figures.learn(&profile.figures));
         for (node, profile) in mem::take(&mut self.waiting).into_iter().chain(batch) {
-            if self.fleet_rates.is_final_for(&profile.rates) {
+            if self.fleet_figures.is_final_for(&profile.figures) {
                 self.file(node, profile);
             } else {
                 self.waiting.push((node, profile));
@@ -74,11 +74,11 @@ impl Grouping {
     }
 
     fn file(&mut self, node: NodeId, profile: Profile) {
-        let Profile { facts, rates, names, reason, membership, .. } = profile;
+        let Profile { facts, figures, names, reason, membership, .. } = profile;
         membership.into_iter().for_each(|own| self.domains.add(node, own));
-        let shortfalls = self.fleet_rates.shortfalls(&rates);
-        let slow_routes = shortfalls.keys().copied().collect();
-        let members = self.kinds.entry(Condition { facts, slow_routes, reason }).or_default();
+        let shortfalls = self.fleet_figures.shortfalls(&figures);
+        let outliers = shortfalls.keys().copied().collect();
+        let members = self.kinds.entry(Condition { facts, outliers, reason }).or_default();
         members.nodes.push(node);
         if node <= members.nodes[0] {
             let last = members.nodes.len() - 1;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::answers::check::Verdict;
-use crate::snapshot::{FunctionId, Label};
+use crate::snapshot::{Counter, FunctionId, Label};
 use derive_more::Display;
 
 /// What a fact tells. Differences are listed in this order.
@@ -20,6 +20,8 @@ pub(crate) enum Topic {
     Cpus,
     PciId,
     Model,
+    Card,
+    Memory,
     Fabric,
     NvlinkDomain,
     NvlinksUp,
@@ -30,6 +32,7 @@ pub(crate) enum Topic {
     NicPort,
     NicRate,
     Bandwidth,
+    LinkErrors,
     Acs,
     Iommu,
     Bar1,
@@ -70,8 +73,10 @@ pub(crate) enum Value {
     Label(Label),
     Verdict(Verdict),
     /// In MB/s.
-    #[display("{:.1} GB/s", f64::from(*_0) / 1e3)]
-    Rate(u32),
+    #[display("{:.1} GB/s", *_0 as f64 / 1e3)]
+    Rate(u64),
+    #[display("{_0} {_1}")]
+    Count(u64, Counter),
 }
 
 pub(super) type Key = (Topic, Subject);
@@ -132,8 +137,8 @@ impl Topic {
     }
 
     pub(super) fn needs_the_driver(self) -> bool {
-        use Topic::{Driver, Fabric, Mig, Model, Nvlink, NvlinksUp, State};
-        matches!(self, State | Driver | Model | Fabric | NvlinksUp | Nvlink | Mig)
+        use Topic::{Driver, Fabric, Memory, Mig, Model, Nvlink, NvlinksUp, State};
+        matches!(self, State | Driver | Model | Memory | Fabric | NvlinksUp | Nvlink | Mig)
     }
 
     /// Whether a machine without such a fact lacks the device.

@@ -143,7 +143,7 @@ fn reference(kinds: &[&Kind]) -> (Facts, Names) {
 /// one whose first node does.
 fn split<'a>(kinds: &[&'a Kind], reference: &Facts) -> Vec<Vec<&'a Kind>> {
     let groups = kinds.iter().copied().into_group_map_by(|&(condition, _)| {
-        (reference.differences(&condition.facts), &condition.slow_routes)
+        (reference.differences(&condition.facts), &condition.outliers)
     });
     let order = |group: &Vec<&Kind>| (Reverse(node_count(group)), group[0].1.nodes[0]);
     groups.into_values().sorted_by_cached_key(order).collect()

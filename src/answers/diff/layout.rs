@@ -113,6 +113,7 @@ pub(super) fn devices(topology: &Topology<'_>) -> Vec<Device> {
         id,
         description: None,
         uuid: None,
+        is_numbered: false,
         in_smi: false,
     });
     let gpus = topology.gpus().iter().cloned().chain(unlisted).sorted_by_key(|gpu| gpu.id);

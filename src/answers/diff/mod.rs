@@ -2,11 +2,11 @@
 
 mod census;
 mod facts;
+mod figures;
 mod groups;
 mod layout;
 mod matching;
 mod profile;
-mod rates;
 mod reason;
 #[cfg(test)]
 mod tests;
@@ -16,15 +16,16 @@ use std::collections::BTreeSet;
 pub(crate) use census::Grouping;
 use facts::{Difference, Slot, Subject};
 pub(crate) use facts::{Topic, Value};
+use figures::Gaps;
 pub(crate) use groups::Groups;
 use profile::Names;
 pub(crate) use profile::{Name, Profile};
-use rates::Gaps;
 use reason::Obstacle;
 
+use crate::answers::check::taken;
 use crate::answers::fleet::Domain;
 use crate::answers::{Answer, Unknown};
-use crate::topology::Topology;
+use crate::topology::{Device, Topology};
 use crate::util::words;
 
 /// Two machines, or one on two days, held against each other.
@@ -61,6 +62,7 @@ impl Changes {
             let origin = &sides[1].1.snapshot.origin;
             (origin.has_sysfs(), !sides[1].1.snapshot.nvml.is_not_collected())
         };
+        let machines = [sides[0].1, sides[1].1];
         let [(before, old), (after, mut new)] =
             sides.map(|(name, side)| (name, Profile::new(side)));
         new.align_with(&old.layout);
@@ -82,11 +84,15 @@ impl Changes {
             unknowns.push(Unknown::gap("unread", text));
         }
         let mut one_sided = &old.facts.unread(&new.facts) | &unread_now;
-        if old.rates.is_apart_from(&new.rates) {
+        if old.figures.is_apart_from(&new.figures) {
             one_sided.insert(Topic::Bandwidth);
         }
-        let (differences, gaps) = (old.facts.differences(&new.facts), old.rates.gaps(&new.rates));
+        let (differences, gaps) = (
+            old.facts.differences(&new.facts),
+            old.figures.gaps(&new.figures, seconds_between(machines)),
+        );
         let mut changes = named(&differences, &gaps, [&old.names, &new.names]);
+        changes.extend(replaced_cards(machines));
         if let [Some(was), Some(is)] =
             [&old, &new].map(|side| Some(side.membership.as_ref()?.domain))
         {
@@ -98,6 +104,36 @@ impl Changes {
             }
         }
         Self { before, after, changes, one_sided, unknowns }
+    }
+}
+
+/// Whether two snapshots are of one machine: they have a GPU in common, or else the host's name.
+fn is_one_machine([old, new]: [&Topology<'_>; 2]) -> bool {
+    let mut uuids = old.gpus().iter().filter_map(Device::uuid);
+    let name = old.snapshot.host.name.known();
+    uuids.any(|uuid| new.gpus().iter().any(|gpu| gpu.uuid() == Some(uuid)))
+        || name.is_some() && name == new.snapshot.host.name.known()
+}
+
+/// The time between two snapshots of one machine.
+fn seconds_between(machines: [&Topology<'_>; 2]) -> Option<f64> {
+    let [old, new] = machines.map(taken);
+    let between = new?.duration_since(old?).ok()?;
+    is_one_machine(machines).then_some(between.as_secs_f64())
+}
+
+/// The addresses at which one machine now has a GPU with another UUID.
+fn replaced_cards(machines @ [old, new]: [&Topology<'_>; 2]) -> Vec<ChangedFact> {
+    let replaced = |gpu: &Device| {
+        let now = new.gpus().iter().find(|other| other.id == gpu.id && gpu.bus_id().is_some())?;
+        let [before, after] = [gpu.uuid()?, now.uuid()?].map(|uuid| Value::Text(uuid.into()));
+        let functions = vec![Name { id: gpu.id, alias: Some(gpu.title()) }];
+        (before != after).then_some(ChangedFact { topic: Topic::Card, functions, before, after })
+    };
+    if is_one_machine(machines) {
+        old.gpus().iter().filter_map(replaced).collect()
+    } else {
+        Vec::new()
     }
 }
 
@@ -135,8 +171,8 @@ fn named(
     for &((topic, subject), old, new) in differences {
         changes.push(change(topic, subject, old.clone(), new.clone()));
     }
-    for (&route, &(old, new)) in gaps {
-        changes.push(change(Topic::Bandwidth, route, Value::Rate(old), Value::Rate(new)));
+    for (&(subject, measure), &(old, new)) in gaps {
+        changes.push(change(measure.topic(), subject, measure.value(old), measure.value(new)));
     }
     changes.sort_by_key(|change| change.topic);
     changes

@@ -9,8 +9,8 @@ use std::mem;
 use itertools::Itertools;
 
 use super::facts::{Facts, Key, Slot, Subject, Topic, Value};
+use super::figures::Figures;
 use super::layout::{self, Layout};
-use super::rates::Rates;
 use super::{Obstacle, matching};
 use crate::answers::check::{Report, Verdict};
 use crate::answers::fleet::Membership;
@@ -19,7 +19,7 @@ use crate::topology::{Device, Hop, Topology};
 
 pub(crate) struct Profile {
     pub(super) facts: Facts,
-    pub(super) rates: Rates,
+    pub(super) figures: Figures,
     pub(super) names: Names,
     pub(super) layout: Layout,
     /// It is no fact to agree on, since a fleet may have many racks.
@@ -47,12 +47,11 @@ impl Profile {
         notes.set(Topic::Cpus, Subject::Machine, topology.snapshot.host.cpus.known().map(text));
         devices.iter().for_each(|device| notes.add_device(topology, device));
         notes.add_ties(&layout);
-        let mut rates = Rates::default();
-        if let Some(live) = topology.snapshot.live.known() {
+        let figures = Figures::new(topology);
+        if topology.snapshot.live.known().is_some() {
             let report = Report::new(topology);
             notes.add_verdicts(&report);
-            rates = Rates::new(topology, live.buffer_bytes);
-            let measured = (!rates.is_empty()).then_some(Value::Word("measured"));
+            let measured = figures.has_rates().then_some(Value::Word("measured"));
             notes.set(Topic::Bandwidth, Subject::Machine, measured);
         }
 
@@ -66,7 +65,7 @@ impl Profile {
         };
         Self {
             facts,
-            rates,
+            figures,
             names,
             layout,
             membership: Membership::of(topology),
@@ -95,7 +94,7 @@ impl Profile {
         let values = values.map(|((topic, own), value)| ((topic, own.renamed(rename)), value));
         self.facts.values = values.collect();
         self.facts.functions = slots.values().copied().collect();
-        self.rates.rename(rename);
+        self.figures.rename(rename);
         let names = mem::take(&mut self.names).into_iter();
         self.names = names.map(|(own, name)| (rename(own), name)).collect();
     }
@@ -177,6 +176,11 @@ impl Notes {
         let fabric = gpu.fabric.get().map(|f| if f.is_ready() { "ready" } else { "not ready" });
         self.set(Topic::State, at, state.map(Value::Word));
         self.set(Topic::Model, at, gpu.name.known().map(text));
+        self.set(
+            Topic::Memory,
+            at,
+            gpu.memory_mib.get().map(|mib| Value::Text(format!("{mib} MiB"))),
+        );
         self.set(Topic::NvlinksUp, at, gpu.nvlinks_up().map(text));
         self.set(Topic::Mig, at, mig.map(Value::Word));
         self.set(Topic::Fabric, at, fabric.map(Value::Word));

@@ -21,6 +21,7 @@ pub(crate) struct Roster {
     hosts: BTreeMap<NodeId, String>,
     /// Each with the cause.
     unreadable: BTreeMap<NodeId, String>,
+    is_anonymous: bool,
 }
 
 impl Roster {
@@ -32,6 +33,7 @@ impl Roster {
             by_stem: false,
             hosts: BTreeMap::new(),
             unreadable: BTreeMap::new(),
+            is_anonymous: false,
         }
     }
 
@@ -44,6 +46,12 @@ impl Roster {
     /// The hosts of one text, which are named as it names them.
     pub(crate) fn of_hosts(hosts: impl Iterator<Item = String>) -> Self {
         Self::of_files(hosts.map(PathBuf::from).collect())
+    }
+
+    /// Names the nodes by their position, since a file is usually named after its host.
+    pub(crate) fn anonymous(mut self) -> Self {
+        self.unreadable.values_mut().for_each(|cause| *cause = "it could not be read".into());
+        Self { is_anonymous: true, ..self }
     }
 
     pub(crate) fn files(&self) -> &[PathBuf] {
@@ -60,6 +68,9 @@ impl Roster {
     }
 
     pub(crate) fn name(&self, node: NodeId) -> String {
+        if self.is_anonymous {
+            return format!("node-{node:03}");
+        }
         let file = &self.files[node];
         let short = file.strip_prefix(&self.folder).unwrap_or(file);
         let short = if self.by_stem { &short.with_extension("") } else { short };
@@ -94,7 +105,7 @@ impl Roster {
     }
 
     pub(crate) fn file(&self, node: NodeId) -> Cow<'_, str> {
-        self.files[node].to_string_lossy()
+        if self.is_anonymous { self.name(node).into() } else { self.files[node].to_string_lossy() }
     }
 
     /// The nodes whose files could not be read, each with the cause.

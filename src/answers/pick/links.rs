@@ -28,10 +28,16 @@ impl<'a> Ranking<'a> {
         Self { topology, checked, slow }
     }
 
-    /// Whether the check found a GPU slow towards the host, or with all its peers.
+    /// Whether a GPU is a last choice: it is throttled or waits for a reset, or the check found it
+    /// slow towards the host or with all its peers.
     pub(super) fn is_slow(&self, gpu: &Device) -> bool {
         let slow = self.slow.as_ref();
-        slow.is_some_and(|slow| slow.to_host.contains(&gpu.id) || slow.leave_out == Some(gpu.id))
+        [self.topology, self.checked]
+            .iter()
+            .any(|view| view.is_throttled(gpu) || view.cure(gpu).is_some())
+            || slow.is_some_and(|slow| {
+                slow.to_host.contains(&gpu.id) || slow.leave_out == Some(gpu.id)
+            })
     }
 
     pub(super) fn is_slow_pair(&self, a: &Device, b: &Device) -> bool {
@@ -68,7 +74,7 @@ impl<'a> Ranking<'a> {
         }
         if !unfit.is_empty() {
             message += &format!(
-                "; {} cannot be used: lost, faulty, waiting for the fabric or split by MIG, as \
+                "; {} cannot be used: lost, faulty, unhealthy, waiting for the fabric or split by MIG, as \
                  `topo check` will tell",
                 names(&unfit)
             );

@@ -93,7 +93,7 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
 
 fn add_origin(ours: &mut Origin, theirs: Origin) {
     merge!(Origin(ours, theirs)
-        left: sources; fill: taken; first: inferred; either: order_assumed; append: lost doubts fragments;
+        left: sources; fill: taken; first: inferred local_time; either: order_assumed; append: lost doubts fragments;
     );
     if let Some(ours) = ours.sources.known_mut() {
         ours.extend(sources.items());
@@ -277,7 +277,7 @@ impl Merger {
     fn gpu(&mut self, ours: &mut Gpu, theirs: Gpu) {
         // A container numbers its GPUs from 0, so two numbers need not agree.
         merge!(Gpu(ours, theirs)
-            left: uuid numa_node fabric nvlinks nvlink_mb_per_s mig p2p;
+            left: uuid numa_node fabric nvlinks nvlink_mb_per_s mig p2p health;
             keep: function;
             fill: number name serial memory_mib memory_used_mib board switch_links c2c_links processes;
             first: jobs error;
@@ -298,6 +298,13 @@ impl Merger {
         }
         fill(&mut ours.nvlink_mb_per_s, nvlink_mb_per_s);
         self.agree(format_args!("MIG on {id}"), &mut ours.mig, mig);
+        // Readings change, and nothing tells which is the later one, so the worse one stands.
+        for (indicator, reading) in health {
+            let own = ours.health.entry(indicator).or_default();
+            if reading.get() > own.get() || own.is_not_collected() {
+                *own = reading;
+            }
+        }
         for (capability, statuses) in p2p {
             let what = format!("the peer access of {id}");
             self.agree(what, ours.p2p.entry(capability).or_default(), statuses);

@@ -7,7 +7,7 @@ use std::mem;
 use itertools::Itertools;
 
 use super::source;
-use crate::snapshot::{Event, Fact, Function, FunctionId, Gpu, Memory, Snapshot, Source};
+use crate::snapshot::{Fact, Function, FunctionId, Gpu, Memory, Snapshot, Source};
 use crate::topology::{Device, Topology};
 use crate::util::words;
 
@@ -52,7 +52,11 @@ fn gpu_names(part: &Snapshot, machine: &Topology<'_>) -> Result<Names, String> {
             |other: &&Device| other.uuid.is_some() && other.uuid.as_ref() == gpu.uuid.known();
         let by_uuid = known.iter().filter(same_uuid).exactly_one().ok();
         let by_number = known.iter().find(|other| numbers_agree && other.number == number as usize);
-        names.extend(by_uuid.or(by_number).map(|same| (FunctionId::Gpu(number), same.id)));
+        // People often paste only the first rows of nvidia-smi's table.
+        let only_table = machine.snapshot.origin.sources.items() == [Source::SmiTable];
+        let same = by_uuid.or(by_number).map(|same| same.id);
+        let id = FunctionId::Gpu(number);
+        names.extend(same.or(only_table.then_some(id)).map(|same| (id, same)));
     }
     if names.values().unique().count() < listed.iter().filter_map(number).count() {
         let (tool, count, others) = (source(part), words::count(listed.len(), "GPU"), known.len());
@@ -103,9 +107,7 @@ fn cuda_names(part: &mut Snapshot, machine: &Topology<'_>) -> Result<Names, Stri
 /// An error names a lost GPU by its address, and a matrix leaves just that number out.
 fn number_the_mentioned(part: &mut Snapshot, known: &[Device], has_matrix: bool) {
     if source(part) == Source::KernelLog {
-        let logged = part.kernel_log.items().iter().filter(|one| {
-            !one.event().is_an_applications() && !matches!(one.event(), Event::NonfatalXid(_))
-        });
+        let logged = part.kernel_log.items().iter().filter(|one| !one.event().is_harmless());
         let unmatched = logged.map(|one| FunctionId::from(one.function)).unique();
         let unmatched = unmatched.filter(|id| part.pci.get(id).is_some_and(Function::is_gpu));
         let unmatched =

@@ -2,10 +2,12 @@
 
 pub(super) mod errors;
 mod fabric;
+mod health;
 pub(super) mod nvlink;
 pub(super) mod p2p;
 pub(super) mod query;
 pub(super) mod query_xml;
+pub(super) mod table;
 
 use crate::snapshot::Fact;
 

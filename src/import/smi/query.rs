@@ -1,8 +1,8 @@
-//! Reads `nvidia-smi -q`: for each GPU its address and identity, MIG, and the fabric.
+//! Reads `nvidia-smi -q`: for each GPU its address and identity, its health, MIG, and the fabric.
 
 use itertools::Itertools;
 
-use super::fabric;
+use super::{fabric, health};
 use crate::import::{build, parts};
 use crate::snapshot::{BusId, Fact, FunctionId, Gpu, Nvml, Snapshot, Source};
 
@@ -29,11 +29,15 @@ pub(in crate::import) fn read(text: &str) -> Vec<Snapshot> {
 fn read_one(text: &str, start: usize) -> Option<Snapshot> {
     let mut snapshot = build::blank(Source::SmiQuery);
     let (mut gpus, mut attached): (Vec<Gpu>, Option<usize>) = (Vec::new(), None);
-    let mut group = "";
+    // Pastes lose their indentation, so a value is known by the last heading above it.
+    let (mut group, mut is_volatile) = ("", false);
     for line in parts::lines_from(text, start).filter(|line| !line.is_empty()) {
         match line.split_once(" :").map(|(key, value)| (key.trim_end(), value.trim())) {
             Some(("Driver Version", version)) => snapshot.nvml = driver(version),
 
+            Some(("Timestamp", time)) if gpus.is_empty() => {
+                snapshot.origin.local_time = Some(time.into())
+            }
             Some(("Attached GPUs", count)) => attached = count.parse().ok(),
             Some((key, value)) => {
                 if let Some(gpu) = gpus.last_mut() {
@@ -41,7 +45,9 @@ fn read_one(text: &str, start: usize) -> Option<Snapshot> {
                 }
             }
             None => {
-                group = line;
+                is_volatile = line == "Volatile" || is_volatile && line.ends_with(" Bit");
+                group =
+                    if is_volatile && line == "Double Bit" { "Volatile Double Bit" } else { line };
                 if let Some(Ok(address)) = line.strip_prefix("GPU ").map(str::parse::<BusId>)
                     && !add_gpu(&mut snapshot, &mut gpus, address)
                 {
@@ -99,7 +105,8 @@ pub(super) fn add(gpu: &mut Gpu, group: &str, key: &str, value: &str) {
     // Such as `2 [Deprecated; see field Cliques]`.
     let value = value.split_once(" [").map_or(value, |(value, _remark)| value);
     match (group, key) {
-        _ if value == "N/A" => {}
+        _ if value == "N/A" || value.is_empty() => {}
+        _ if value == "GPU requires reset" => health::add(&mut gpu.health, group, key, value),
         (_, "Product Name") => gpu.name = Fact::Known(value.into()),
         (_, "GPU UUID") => gpu.uuid = super::uuid(value),
         (_, "Serial Number") => gpu.serial = Fact::Known(value.into()),
@@ -109,6 +116,6 @@ pub(super) fn add(gpu: &mut Gpu, group: &str, key: &str, value: &str) {
                 Fact::if_stated(value.strip_suffix(" MiB").and_then(|mib| mib.parse().ok()));
         }
         ("Fabric" | "Health", _) => fabric::add(&mut gpu.fabric, key, value),
-        _ => {}
+        _ => health::add(&mut gpu.health, group, key, value),
     }
 }

@@ -11,7 +11,46 @@ pub(in crate::import) const FORMAT: Dialect =
     Dialect { name: "XML of nvidia-smi", root: "nvidia_smi_log", child: "gpu" };
 
 /// The way to a value below a GPU, and its group and key in the text.
-const VALUES: [(&str, &str, &str); 16] = [
+const VALUES: &[(&str, &str, &str)] = &[
+    ("ecc_errors/volatile/dram_uncorrectable", "Volatile", "DRAM Uncorrectable"),
+    ("ecc_errors/volatile/sram_uncorrectable", "Volatile", "SRAM Uncorrectable"),
+    ("ecc_errors/volatile/sram_uncorrectable_parity", "Volatile", "SRAM Uncorrectable Parity"),
+    ("ecc_errors/volatile/sram_uncorrectable_secded", "Volatile", "SRAM Uncorrectable SEC-DED"),
+    ("ecc_errors/volatile/double_bit/total", "Volatile Double Bit", "Total"),
+    ("ecc_errors/aggregate/sram_threshold_exceeded", "", "SRAM Threshold Exceeded"),
+    ("ecc_errors/channel_repair_pending", "", "Channel Repair Pending"),
+    ("ecc_errors/tpc_repair_pending", "", "TPC Repair Pending"),
+    ("ecc_errors/unrepairable_memory", "", "Unrepairable Memory"),
+    ("remapped_rows/remapped_row_unc", "Remapped Rows", "Uncorrectable Error"),
+    ("remapped_rows/remapped_row_pending", "Remapped Rows", "Pending"),
+    ("remapped_rows/remapped_row_failure", "", "Remapping Failure Occurred"),
+    (
+        "retired_pages/multiple_single_bit_retirement/retired_count",
+        "Retired Pages",
+        "Single Bit ECC",
+    ),
+    ("retired_pages/double_bit_retirement/retired_count", "Retired Pages", "Double Bit ECC"),
+    ("retired_pages/pending_blacklist", "Retired Pages", "Pending"),
+    ("retired_pages/pending_retirement", "Retired Pages", "Pending"),
+    ("gpu_recovery_action", "", "GPU Recovery Action"),
+    ("gpu_reset_status/reset_required", "", "Reset Required"),
+    ("gpu_reset_status/drain_and_reset_recommended", "", "Drain and Reset Recommended"),
+    ("clocks_event_reasons/clocks_event_reason_hw_thermal_slowdown", "", "HW Thermal Slowdown"),
+    (
+        "clocks_event_reasons/clocks_event_reason_hw_power_brake_slowdown",
+        "",
+        "HW Power Brake Slowdown",
+    ),
+    (
+        "clocks_throttle_reasons/clocks_throttle_reason_hw_thermal_slowdown",
+        "",
+        "HW Thermal Slowdown",
+    ),
+    (
+        "clocks_throttle_reasons/clocks_throttle_reason_hw_power_brake_slowdown",
+        "",
+        "HW Power Brake Slowdown",
+    ),
     ("product_name", "", "Product Name"),
     ("uuid", "", "GPU UUID"),
     ("serial", "", "Serial Number"),
@@ -34,13 +73,14 @@ pub(in crate::import) fn read(text: &str) -> Result<Snapshot, ParseError> {
     let xml = FORMAT.parse(text)?;
     let (mut snapshot, mut gpus) = (build::blank(Source::SmiQuery), Vec::new());
     snapshot.nvml = value(xml.root(), "driver_version").map(query::driver).unwrap_or_default();
+    snapshot.origin.local_time = value(xml.root(), "timestamp").map(String::from);
     for element in children(xml.root(), "gpu") {
         let address = element.attribute("id").and_then(|id| id.parse().ok());
         let address = address.ok_or_else(|| xml.error(element, "a GPU has no address"))?;
         if !query::add_gpu(&mut snapshot, &mut gpus, address) {
             break;
         }
-        for (path, group, key) in VALUES {
+        for &(path, group, key) in VALUES {
             if let Some((gpu, value)) = gpus.last_mut().zip(value(element, path)) {
                 query::add(gpu, group, key, value);
             }

@@ -2,6 +2,7 @@
 //! would make `topo compare` circular.
 
 mod counters;
+mod health;
 mod jobs;
 mod links;
 mod raw;
@@ -121,6 +122,7 @@ fn read_gpu(
     }
     if scope.depth >= Depth::Health {
         stages.push(read_state);
+        stages.push(health::read);
     }
     for read in stages {
         let (device, mut draft) = (Arc::clone(&handle), gpu.clone());

@@ -107,3 +107,48 @@ pub(super) fn confidential_computing(nvml: &nvml_wrapper::Nvml) -> Result<bool, 
     nvml_try(unsafe { call(&mut state) })?;
     Ok(state.ccFeature != 0)
 }
+
+/// Reads a field of the whole GPU.
+pub(super) fn value(gpu: &Device<'_>, id: u32) -> Result<u64, NvmlError> {
+    let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetFieldValues.as_ref())?;
+    // SAFETY: the struct is plain numbers, so all zeros is valid.
+    let mut field = sys::nvmlFieldValue_t { fieldId: id, ..unsafe { std::mem::zeroed() } };
+    // SAFETY: the handle is live, and there is one field.
+    nvml_try(unsafe { call(gpu.handle(), 1, &mut field) })?;
+    nvml_try(field.nvmlReturn)?;
+    // SAFETY: every integer in the union starts with its low bytes, and no count needs more than those.
+    Ok(unsafe { field.value.uiVal }.into())
+}
+
+/// The rows that were remapped for uncorrected errors, whether one is pending, and whether one failed.
+pub(super) fn remapped_rows(gpu: &Device<'_>) -> Result<[u32; 3], NvmlError> {
+    let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetRemappedRows.as_ref())?;
+    let [mut corrected, mut uncorrected, mut pending, mut failed] = [0; 4];
+    // SAFETY: the handle is live, and the four numbers outlive the call.
+    nvml_try(unsafe {
+        call(gpu.handle(), &mut corrected, &mut uncorrected, &mut pending, &mut failed)
+    })?;
+    Ok([uncorrected, pending, failed])
+}
+
+/// 1 if the SRAM has had too many uncorrected errors. Only root may ask.
+pub(super) fn sram_threshold(gpu: &Device<'_>) -> Result<u64, NvmlError> {
+    let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetSramEccErrorStatus.as_ref())?;
+    // SAFETY: the struct is plain numbers, so all zeros is valid.
+    let mut status: sys::nvmlEccSramErrorStatus_v1_t = unsafe { std::mem::zeroed() };
+    status.version = size_of_val(&status) as u32 | 1 << 24;
+    // SAFETY: the handle is live, and the version tells the driver which struct this is.
+    nvml_try(unsafe { call(gpu.handle(), &mut status) })?;
+    Ok((status.bThresholdExceeded != 0).into())
+}
+
+/// 1 if a memory channel or a processing cluster waits to be repaired.
+pub(super) fn repair_pending(gpu: &Device<'_>) -> Result<u64, NvmlError> {
+    let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetRepairStatus.as_ref())?;
+    let version = size_of::<sys::nvmlRepairStatus_v1_t>() as u32 | 1 << 24;
+    let mut status =
+        sys::nvmlRepairStatus_v1_t { version, bChannelRepairPending: 0, bTpcRepairPending: 0 };
+    // SAFETY: the handle is live, and the version tells the driver which struct this is.
+    nvml_try(unsafe { call(gpu.handle(), &mut status) })?;
+    Ok((status.bChannelRepairPending != 0 || status.bTpcRepairPending != 0).into())
+}

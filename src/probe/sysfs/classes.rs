@@ -126,6 +126,16 @@ impl Folder<'_, RdmaDevice> {
         self.below("ports").entries().and_then(|ports| ports.iter().filter_map(port).max().into())
     }
 
+    /// A file of `counters`, summed over its ports. Some drivers have the file and refuse to read it.
+    pub(super) fn count(&self, file: &str) -> Option<u64> {
+        let ports = self.below("ports").entries();
+        let counts = ports
+            .items()
+            .iter()
+            .filter_map(|port| self.if_readable::<u32>(&format!("ports/{port}/counters/{file}")));
+        counts.map(u64::from).reduce(u64::saturating_add)
+    }
+
     pub(super) fn interface(&self) -> Fact<String> {
         self.below("device/net").entries().and_then(|names| names.into_iter().next().into())
     }

@@ -43,6 +43,11 @@ impl<'a, F: SysClass> Folder<'a, F> {
             .map(|text| text.trim().into())
     }
 
+    /// A file that is not worth a warning, whatever is wrong with it.
+    pub(super) fn if_readable<T: FromStr<Err: Display>>(&self, name: &str) -> Option<T> {
+        self.parse(name).ok()
+    }
+
     /// A file whose absence is worth a warning.
     pub(super) fn required<T: FromStr<Err: Display>>(&self, name: &str) -> Fact<T> {
         self.optional(name).or_else(|| self.unreadable(name, "no such file"))

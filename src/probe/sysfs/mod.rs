@@ -15,13 +15,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use classes::Plain;
+use classes::{Plain, RdmaDevice};
 use folder::Folder;
 use sysfs_class::SysClass;
 
 use super::Scope;
 use crate::Error;
-use crate::snapshot::{Origin, Snapshot};
+use crate::snapshot::{Counter, Origin, Snapshot};
 
 pub(super) struct Sysfs {
     root: PathBuf,
@@ -45,6 +45,15 @@ impl Sysfs {
         snapshot.numa = self.numa_nodes();
         self.add_pci_tree(&mut snapshot, scope);
         snapshot
+    }
+
+    /// The error counters of an RDMA device's ports.
+    pub(super) fn port_counts(&self, name: &str) -> Vec<(Counter, u64)> {
+        let device = self.member::<RdmaDevice>(name);
+        Counter::OF_A_NIC
+            .into_iter()
+            .filter_map(|(counter, file, _)| Some((counter, device.count(file)?)))
+            .collect()
     }
 
     pub(super) fn into_warnings(self) -> Vec<String> {

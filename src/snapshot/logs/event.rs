@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::kernel::xid;
+use super::{Xid, XidAction};
 use crate::snapshot::BusId;
 
 /// Formats 2 and 3 stored it under these names.
@@ -15,6 +16,8 @@ pub(crate) enum Event {
     NonfatalXid(u32),
     /// A job was ended, and the driver names this earlier Xid as the cause.
     AfterXid(u32),
+    /// Xid 154: the driver now asks for this recovery action, as NVML numbers them. 0 is none.
+    Recovery(u32),
     /// A fatal error of an NVSwitch.
     SwitchXid(u32),
     FellOffBus,
@@ -36,7 +39,9 @@ impl Event {
     pub(crate) fn of(message: &str) -> Self {
         let has = |words: &str| message.contains(words);
         match xid(message) {
-            Some((_, code)) if has("SXid (") && has(", Fatal") => Self::SwitchXid(code),
+            Some((_, code)) if has("SXid (") && (has(", Fatal") || has(", Severity 1")) => {
+                Self::SwitchXid(code)
+            }
             Some(_) if has("SXid (") => Self::Other,
             Some((_, code)) => Self::of_xid(code, message),
             None if has("RmInitAdapter failed") => Self::StartFailed,
@@ -57,6 +62,7 @@ impl Event {
             Self::AfterXid(code) => {
                 format!("Xid (PCI:{function}): 45, ... caused by previous Xid {code}")
             }
+            Self::Recovery(action) => format!("Xid (PCI:{function}): 154, ... to {action:#x} ..."),
             Self::SwitchXid(code) => format!("SXid (PCI:{function}): {code}, Fatal ..."),
             Self::FellOffBus => "... fallen off the bus".into(),
             Self::StartFailed => "... RmInitAdapter failed".into(),
@@ -87,9 +93,15 @@ impl Event {
             .split_once("caused by previous Xid ")
             .and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
         let is_nonfatal = message.contains(" Nonfatal") && !message.contains(" Fatal");
+        let action = message
+            .rsplit_once(" to 0x")
+            .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+        if let (154, Some(action)) = (code, action) {
+            return Self::Recovery(action);
+        }
         match (code, cause) {
             (144..=150, _) if is_nonfatal => Self::NonfatalXid(code),
-            (_, Some(cause)) if Self::Xid(code).is_an_applications() => Self::AfterXid(cause),
+            (_, Some(cause)) if Self::Xid(code).is_harmless() => Self::AfterXid(cause),
             _ => Self::Xid(code),
         }
     }
@@ -99,9 +111,16 @@ impl Event {
         if let Self::Xid(code) | Self::AfterXid(code) = self { Some(code) } else { None }
     }
 
-    /// Whether it is one of the Xids that NVIDIA's device plugin charges to an application.
-    pub(crate) fn is_an_applications(self) -> bool {
-        matches!(self.first_xid(), Some(13 | 31 | 43 | 45 | 68 | 109))
+    /// The row of that Xid in NVIDIA's catalogue.
+    pub(crate) fn xid(self) -> Option<&'static Xid> {
+        Xid::of(self.first_xid()?)
+    }
+
+    /// Whether it is an Xid for which nothing has to be done to the GPU.
+    pub(crate) fn is_harmless(self) -> bool {
+        let action = self.xid().map(|xid| xid.action);
+        matches!(action, Some(XidAction::Application | XidAction::Ignore))
+            || matches!(self, Self::NonfatalXid(_) | Self::Recovery(0))
     }
 
     /// Whether it means that the GPU has fallen off the bus.
@@ -109,9 +128,10 @@ impl Event {
         matches!(self, Self::FellOffBus | Self::Xid(79))
     }
 
-    /// The Xids that the open kernel modules name for NVLink's own errors.
+    /// Whether it is a fatal error of an NVLink or an NVSwitch.
     pub(crate) fn is_nvlink(self) -> bool {
-        matches!(self.first_xid(), Some(74 | 144..=150)) || matches!(self, Self::SwitchXid(_))
+        self.xid().is_some_and(|xid| xid.action == XidAction::Nvlink)
+            || matches!(self, Self::SwitchXid(_))
     }
 
     /// Whether it tells of trouble on the way between devices, by NVLink or by PCIe.

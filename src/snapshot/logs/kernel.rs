@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use itertools::Itertools;
+
 use crate::snapshot::{BusId, Event, Logged};
 use crate::util::clean::unquoted;
 
@@ -13,12 +15,19 @@ const LONGEST: usize = 400;
 pub(crate) const MARKS: [&str; 7] =
     ["NVRM", "Xid", "The NVIDIA GPU", "DMAR", "AMD-Vi", "Uncorrect", "AER: can"];
 
-/// The events in some lines of a log, in the order of their first appearance.
+/// What the kernel or the journal writes when the machine boots.
+const BOOT: [&str; 3] = ["Linux version ", "-- Boot ", "-- Reboot --"];
+
+/// The events in some lines of a log, in the order of their last appearance. So an event that
+/// follows a request for a reset, or its withdrawal, comes after that.
 pub(crate) fn events<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Logged> {
-    let (mut all, mut places) = (Vec::<Logged>::new(), HashMap::new());
-    let mut subject = None;
+    let mut all: HashMap<(BusId, Event), (usize, Logged)> = HashMap::new();
+    let (mut subject, mut count, mut count_at_boot) = (None, 0, 0);
     let mut lines = lines.into_iter().peekable();
     while let Some(line) = lines.next() {
+        if !all.is_empty() && BOOT.iter().any(|mark| line.contains(mark)) {
+            count_at_boot = count;
+        }
         if !MARKS.iter().any(|mark| line.contains(mark)) {
             continue;
         }
@@ -28,17 +37,14 @@ pub(crate) fn events<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Logged
         }
         let line = unfolded(line, lines.peek().copied());
         let Some((function, event, line)) = parse(&line, subject) else { continue };
-        let place = *places.entry((function, event)).or_insert_with(|| {
-            all.push(Logged {
-                function,
-                times: 0,
-                line: line.trim().chars().take(LONGEST).collect(),
-            });
-            all.len() - 1
-        });
-        all[place].times = all[place].times.saturating_add(1);
+        let line = line.trim().chars().take(LONGEST).collect();
+        let first = Logged { function, times: 0, line, rebooted: false };
+        let (place, logged) = all.entry((function, event)).or_insert((0, first));
+        count += 1;
+        (*place, logged.times) = (count, logged.times.saturating_add(1));
     }
-    all
+    let in_order = all.into_values().sorted_by_key(|&(place, _)| place);
+    in_order.map(|(place, logged)| Logged { rebooted: place <= count_at_boot, ..logged }).collect()
 }
 
 /// Mail and terminals fold long lines. An Xid gets the next line too, if that changes its meaning.

@@ -7,14 +7,16 @@ mod event;
 pub(crate) mod kernel;
 mod known;
 pub(crate) mod nccl;
+mod xid;
 
 pub(crate) use event::Event;
 pub(crate) use known::Message;
 use serde::{Deserialize, Serialize};
+pub(crate) use xid::{Xid, XidAction};
 
 use super::BusId;
 
-/// A message of the kernel about one PCI function, in this boot.
+/// A message of the kernel about one PCI function.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -24,6 +26,9 @@ pub(crate) struct Logged {
     pub(crate) times: u32,
     /// The first of them, without its prefix.
     pub(crate) line: String,
+    /// Whether the log shows that the machine has booted again since the last of them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) rebooted: bool,
 }
 
 /// A line that a program printed.

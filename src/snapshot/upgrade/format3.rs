@@ -83,7 +83,9 @@ fn kernel_lines(logged: Value) -> Option<Vec<Value>> {
     let event = Event::deserialize(logged.remove("event")?).ok()?;
     let bare = event.bare_message(BusId::deserialize(logged.get("function")?).ok()?);
     let line = logged.get("line")?.as_str().map(String::from);
-    let says_it = |line: &str| Event::of(line) == event || Event::of(line) == Event::FatalAer;
+    let says_it = |line: &str| {
+        Event::of(line) == event || matches!(Event::of(line), Event::FatalAer | Event::Recovery(_))
+    };
     let lacks_it = !line.as_deref().is_some_and(says_it);
     let with = |line: String| {
         logged.insert("line".into(), line.into());

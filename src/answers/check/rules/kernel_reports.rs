@@ -5,12 +5,7 @@ use super::*;
 pub(super) const RULE: Rule = Rule {
     code: "kernel-reports",
     severity: Severity::Warning,
-    tests: &[
-        Test::Host(in_kernel_log),
-        Test::Host(nonfatal),
-        Test::Doubt(log_in_doubt),
-        Test::Doubt(other_xids),
-    ],
+    tests: &[Test::Host(in_kernel_log), Test::Host(nonfatal), Test::Doubt(log_in_doubt)],
     summary: "The kernel has logged errors of a link in this boot.",
     meaning: "The log has an IOMMU fault, an uncorrected PCIe error (AER), an NVLink Xid or a \
         fatal error of an NVSwitch (SXid). A fatal error is a fault, unless the live test has \
@@ -115,27 +110,6 @@ fn unplaced(case: &Case<'_>, logged: &[Logged]) -> Option<Unknown> {
         words::some(functions, 4)
     );
     Some(Unknown::gap("kernel-log", text))
-}
-
-/// The Xids that are neither a link's nor an application's, such as those of memory or firmware.
-/// No rule judges them, but a report that found nothing must not seem to have cleared them.
-fn other_xids(case: &Case<'_>) -> Option<Unknown> {
-    let topology = case.topology;
-    let (mut codes, mut gpus) = (BTreeSet::new(), BTreeSet::new());
-    for gpu in case.gpus().filter(|gpu| !topology.is_off_the_bus(gpu)) {
-        let events = topology.logged_of(gpu.id).map(|logged| logged.event());
-        let unjudged = events.filter(|event| !event.is_an_applications() && !event.is_of_a_link());
-        for code in unjudged.filter_map(Event::first_xid) {
-            codes.insert(code);
-            gpus.insert(gpu.id);
-        }
-    }
-    let codes = words::some(non_empty(codes)?, 6);
-    let text = format!(
-        "how grave the logged Xid {codes} of {} is (NVIDIA's Xid catalog says)",
-        case.name(&gpus)
-    );
-    Some(Unknown::limit("xid", text))
 }
 
 /// Whether a function is a bridge, or too little is known to rule that out.

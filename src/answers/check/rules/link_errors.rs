@@ -5,15 +5,15 @@ use super::*;
 pub(super) const RULE: Rule = Rule {
     code: "link-errors",
     severity: Severity::Warning,
-    tests: &[Test::Host(on_links), Test::Host(in_old_counts)],
-    summary: "A PCIe link or an NVLink is counting errors.",
+    tests: &[Test::Host(on_links), Test::Host(on_nics), Test::Host(in_old_counts)],
+    summary: "A PCIe link, an NVLink or an RDMA port is counting errors.",
     meaning: "An error counter rose during the live test. PCIe replays count only above the rate \
         that DCGM allows, which is 31 a minute at Gen5 x16. In a file of `nvidia-smi nvlink -e`, \
         topo looks for 1,000 replays or 100 recoveries on one link; those two limits are \
         guesses.",
     why: "The link corrects these errors by sending the data again, which costs speed. Such a \
         link often fails later.",
-    fix: "Power the machine off, and reseat the card, its riser, or its NVLink bridge. `topo \
+    fix: "Power the machine off, and reseat the card, its riser, its NVLink bridge or its cable. `topo \
         check --soak 1m` shows whether the errors continue.",
     without_root: "Leave the GPU out of long jobs, and send the report to the operator.",
 };
@@ -65,18 +65,32 @@ fn on_links(case: &Case<'_>) -> Option<Finding> {
     Some(finding)
 }
 
-fn in_old_counts(case: &Case<'_>) -> Option<Finding> {
-    /// A guess. Sound links gather a few errors in months, and the bad ones of public reports reach
-    /// the ceiling of 65,535.
-    const MANY_REPLAYS: u64 = 1000;
-    /// In one survey of 5,760 links, the only one with any had 505, and failed five days later.
-    const MANY_RECOVERIES: u64 = 100;
-    let many = |counter: Counter| {
-        if counter == Counter::NvlinkRecoveries { MANY_RECOVERIES } else { MANY_REPLAYS }
+fn on_nics(case: &Case<'_>) -> Option<Finding> {
+    let seconds = case.report.soak.map_or(0.0, |soak| soak.seconds);
+    let is_too_fast = |count: &Count| {
+        count.counter.tolerated_on_a_nic(seconds).is_some_and(|most| count.rise() > most)
     };
+    let risen = non_empty(risen_counters(case.topology).filter(is_too_fast))?;
+    let nics: BTreeSet<FunctionId> = risen.iter().map(|count| count.function).collect();
+    let line = |count: &Count| {
+        let nic = case.name(&[count.function].into());
+        format!("{nic}: {} rose by {}, from {}.", count.counter, count.rise(), count.before)
+    };
+    let summary = format!("The RDMA port of {} counted errors during the test.", case.name(&nics));
+    let finding = Finding::new(Code::LinkErrors, summary)
+        .blaming(nics)
+        .because(abridged(risen.iter().map(line)))
+        .advise(
+            Remedy::Lasting,
+            "Clean, reseat or replace the cable and its transceivers, and check the switch's port.",
+        );
+    Some(finding)
+}
+
+fn in_old_counts(case: &Case<'_>) -> Option<Finding> {
     let counts = standing_counts(case.topology);
     let high = non_empty(counts.filter(|count| {
-        count.before >= many(count.counter) && case.gpus().any(|gpu| gpu.id == count.function)
+        count.before >= count.counter.many() && case.gpus().any(|gpu| gpu.id == count.function)
     }))?;
     let gpus: BTreeSet<FunctionId> = high.iter().map(|count| count.function).collect();
     let line = |count: &Count| {
@@ -106,5 +120,9 @@ fn risen_counters(topology: &Topology<'_>) -> impl Iterator<Item = Count> {
 /// The counts that a file gives, with no test between two readings.
 fn standing_counts(topology: &Topology<'_>) -> impl Iterator<Item = Count> {
     let counts = topology.snapshot.counters.items().iter().copied();
-    counts.filter(|count| count.after.is_none() && topology.snapshot.origin.has(Source::SmiNvlink))
+    counts.filter(|count| {
+        count.after.is_none()
+            && count.counter.is_nvlink()
+            && topology.snapshot.origin.has(Source::SmiNvlink)
+    })
 }

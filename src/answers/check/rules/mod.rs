@@ -15,7 +15,10 @@ mod flat_virtual_topology;
 mod gpu_faulty;
 mod gpu_hidden;
 mod gpu_lost;
+mod gpu_throttled;
+mod gpu_unhealthy;
 mod gpu_without_driver;
+mod harmless_xid;
 pub(super) mod iommu_translating;
 mod kernel_reports;
 mod link_degraded;
@@ -28,6 +31,7 @@ mod nccl_fails;
 mod network_fails;
 mod network_slow;
 mod nic_down;
+mod nic_slow;
 mod no_gpudirect_rdma;
 mod no_imex_channel;
 mod node_missing;
@@ -63,7 +67,9 @@ use crate::answers::Unknown;
 use crate::answers::fleet::{ClusterTest, Crossing, NodeId, Part, Roster, Summary};
 use crate::answers::nccl::setting::{self, Switch};
 use crate::snapshot::*;
-use crate::topology::{Attach, Device, Floors, Hop, Node, Product, RdmaSupport, Route, Topology};
+use crate::topology::{
+    Attach, Cure, Device, Floors, Hop, Node, Product, RdmaSupport, Route, Topology,
+};
 use crate::util::{table, words};
 
 /// One kind of finding. `topo explain` prints its five texts.
@@ -85,6 +91,8 @@ pub(crate) struct Rule {
 pub(crate) enum Test {
     /// Gives a finding about one host.
     Host(fn(&Case<'_>) -> Option<Finding>),
+    /// Gives several findings about one host.
+    Each(fn(&Case<'_>) -> Vec<Finding>),
     /// Says what the rule could not see on that host.
     Doubt(fn(&Case<'_>) -> Option<Unknown>),
     /// Gives the findings about nodes that show only beside the other nodes of their fleet.
@@ -116,6 +124,7 @@ rules! {
     P2pError p2p_error,
     GpuFaulty gpu_faulty,
     GpuLost gpu_lost,
+    GpuUnhealthy gpu_unhealthy,
     FabricNotReady fabric_not_ready,
     NvlinkWithoutPeerAccess nvlink_without_peer_access,
     NotAsExpected not_as_expected,
@@ -134,16 +143,19 @@ rules! {
     BoardIncomplete board_incomplete,
     KernelReports kernel_reports,
     LinkErrors link_errors,
+    GpuThrottled gpu_throttled,
     LinkDegraded link_degraded,
     NarrowHop narrow_hop,
     SlowPair slow_pair,
     NetworkSlow network_slow,
     TcpFallback tcp_fallback,
     NicDown nic_down,
+    NicSlow nic_slow,
     NoGpudirectRdma no_gpudirect_rdma,
     DriversDisagree drivers_disagree,
     RankContradictsLabel rank_contradicts_label,
     NumaUnknown numa_unknown,
+    HarmlessXid harmless_xid,
     SmallBar1 small_bar1,
     TightLimits tight_limits,
     AcsUnknown acs_unknown,
@@ -164,6 +176,23 @@ impl Code {
 
     pub(crate) fn named(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|code| code.name() == name)
+    }
+
+    /// Whether the GPUs that it names may have to go back to their vendor.
+    pub(crate) fn is_of_the_hardware(self) -> bool {
+        use Code::{
+            GpuFaulty, GpuLost, GpuThrottled, GpuUnhealthy, KernelReports, LinkErrors, NvlinkDown,
+        };
+        matches!(
+            self,
+            GpuFaulty
+                | GpuLost
+                | GpuThrottled
+                | GpuUnhealthy
+                | KernelReports
+                | LinkErrors
+                | NvlinkDown
+        )
     }
 
     /// Whether it is one of the ways in which the live test of a pair can fail.
@@ -190,6 +219,7 @@ pub(super) fn judge(case: &Case<'_>) -> (Vec<Finding>, Vec<Unknown>) {
     for test in tests() {
         match test {
             Test::Host(find) => findings.extend(find(case)),
+            Test::Each(find) => findings.extend(find(case)),
             Test::Doubt(doubt) => doubts.extend(doubt(case)),
             Test::Fleet(_) | Test::Cluster(_) => {}
         }
@@ -211,7 +241,7 @@ pub(crate) fn judge_fleet(
             Test::Cluster(find) => {
                 findings.extend(clusters.iter().flat_map(|one| find(one, roster)))
             }
-            Test::Host(_) | Test::Doubt(_) => {}
+            Test::Host(_) | Test::Each(_) | Test::Doubt(_) => {}
         }
     }
     findings

@@ -11,29 +11,22 @@ pub(super) const RULE: Rule = Rule {
         has one, this is only a note. A card's unused second port does not count.",
     why: "The GPU must use a more distant NIC, which slows down every job that spans machines.",
     fix: "Check the cable, the port on the switch and the subnet manager. If the NIC is meant to \
-        be unused, pass `--allow nic-down`.",
+        be unused, pass `--allow nic-down:NAME`.",
     without_root: "Use the machine for jobs of one node, and tell the operator.",
 };
 
-/// The NICs closest to a GPU, of those whose port is known. All below one switch are as close.
-fn nearest<'a>(case: &Case<'a>, gpu: &Device) -> Vec<&'a Device> {
-    let topology = case.topology;
-    let closeness = |nic: &&Device| Some(topology.pcie_labels(gpu, nic)?.farthest.min(Label::Pxb));
-    topology.nics().filter(|nic| topology.port(nic).known().is_some()).max_set_by_key(closeness)
-}
-
 fn down(case: &Case<'_>) -> Option<Finding> {
     const CABLE: &str = "Check the cable, the switch's port and the subnet manager. If the NIC is \
-        meant to be unused, pass `--allow nic-down`.";
+        meant to be unused, pass `--allow nic-down:NAME`.";
 
     let topology = case.topology;
     let all_down =
         |nics: &[&Device]| !nics.is_empty() && nics.iter().all(|nic| topology.is_down(nic));
     let gpus = case.gpus().filter(|gpu| !topology.is_for_a_guest(gpu.id));
-    let cut_off = gpus.map(|gpu| (gpu, nearest(case, gpu))).filter(|(_, nics)| all_down(nics));
+    let cut_off = gpus.map(|gpu| (gpu, nearest_nics(case, gpu))).filter(|(_, nics)| all_down(nics));
     let cut_off = non_empty(cut_off)?;
     let nics = cut_off.iter().flat_map(|(_, nics)| nics).copied().collect_vec();
-    if topology.gpus().iter().all(|gpu| all_down(&nearest(case, gpu))) {
+    if topology.gpus().iter().all(|gpu| all_down(&nearest_nics(case, gpu))) {
         let summary = "No RDMA port near a GPU is up. That matters only to a job that spans \
             machines; `--expect ports=N` makes it a fault.";
         return Some(Finding::new(Code::NicDown, summary).with_severity(Severity::Note).on(nics));

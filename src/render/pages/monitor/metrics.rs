@@ -8,14 +8,21 @@ use super::exposition::{Exposition, Sample, seconds};
 use crate::answers::check::{
     Checked, DeviceLinks, NotChecked, Pair, Report, Standing, Verdict, taken,
 };
-use crate::topology::Device;
+use crate::topology::{Device, Topology};
 
 pub(in crate::render::pages) fn of_check(checked: &Checked<'_>) -> String {
     let mut out = verdict(checked.standing(), taken(checked.topology));
     let help = "1 if the machine is a model, not measured on hardware.";
     out.single("topo_check_modelled", help, checked.report.modelled.then_some(1.0));
     findings(&mut out, checked);
+    let usable = checked.topology.selected_gpus().filter(|gpu| checked.topology.is_running(gpu));
+    out.single(
+        "topo_gpus",
+        "How many of the checked GPUs are running. A lost one does not count.",
+        Some(usable.count() as f64),
+    );
     devices(&mut out, &checked.links());
+    health(&mut out, checked.topology);
     results(&mut out, &checked.report);
     out.0
 }
@@ -51,8 +58,6 @@ fn findings(out: &mut Exposition, checked: &Checked<'_>) {
 }
 
 fn devices(out: &mut Exposition, devices: &[DeviceLinks]) {
-    let gpus = devices.iter().filter(|links| links.device.is_gpu()).count();
-    out.single("topo_gpus", "How many GPUs were checked.", Some(gpus as f64));
     let identities = devices.iter().map(|DeviceLinks { device, .. }| {
         let (mut labels, value) = sample(device, 1.0);
         labels.extend(device.bus_id().map(|id| ("bus_id", id.to_string())));
@@ -78,6 +83,37 @@ fn devices(out: &mut Exposition, devices: &[DeviceLinks]) {
     gauge("topo_nvlinks_up", "How many of a GPU's NVLinks are up.", |v| {
         v.nvlinks_up.map(f64::from)
     });
+    gauge("topo_nic_port_up", "1 if an RDMA NIC has an active port.", |v| {
+        v.port.map(|port| port.active.into())
+    });
+    gauge("topo_nic_port_bytes_per_second", "The rate of that port.", |v| {
+        v.port?.gigabits.map(|gigabits| f64::from(gigabits) * 1e9 / 8.0)
+    });
+}
+
+fn health(out: &mut Exposition, topology: &Topology<'_>) {
+    let readings = topology.selected_gpus().flat_map(|gpu| {
+        topology.state(gpu).health.iter().filter_map(|(indicator, reading)| {
+            Some((
+                vec![("device", gpu.title()), ("indicator", indicator.into_str().into())],
+                reading.get()? as f64,
+            ))
+        })
+    });
+    out.gauge("topo_gpu_health", "A count or flag that a GPU keeps of its health.", readings);
+    let counts = topology.snapshot.counters.items().iter().map(|count| {
+        let device = topology.devices().iter().find(|device| device.id == count.function);
+        let name = device.map_or_else(|| count.function.to_string(), Device::title);
+        (
+            vec![("device", name), ("counter", count.counter.into_str().into())],
+            count.latest() as f64,
+        )
+    });
+    out.gauge(
+        "topo_link_errors",
+        "An error counter of a PCIe link, of a GPU's NVLinks or of an RDMA port.",
+        counts,
+    );
 }
 
 fn results(out: &mut Exposition, report: &Report) {

@@ -17,7 +17,7 @@ pub use nccl::{NcclFault, Trouble, node};
 use pairs::PeerRule;
 pub use pairs::{Pair, Status};
 
-pub use reports::Reports;
+pub use reports::{Health, Reports};
 
 #[derive(Default)]
 pub struct Machine {

@@ -22,6 +22,27 @@ pub struct Reports {
     pub memory_mib: Option<u64>,
     pub pcie_replays: Counter,
     pub nvlink_replays: Counter,
+    pub health: Health,
+}
+
+#[derive(Default)]
+pub struct Health {
+    /// The result of every call about it.
+    pub error: Option<u32>,
+    pub uncorrected: u32,
+    pub remapped: u32,
+    /// With this, it retires pages in place of remapping rows.
+    pub retired: Option<u32>,
+    pub is_pending: bool,
+    pub has_failed: bool,
+    pub awaits_repair: bool,
+    pub is_over_sram_threshold: bool,
+    pub is_sram_denied: bool,
+    /// Without this, it plays a driver that has no recovery action.
+    pub recovery: Option<u32>,
+    pub slowdown: u32,
+    /// It is gone at the second reading.
+    pub passing_slowdown: AtomicU32,
 }
 
 /// An error counter. It is written `START` or `START+STEP`, and rises by its step at each reading.
@@ -45,6 +66,18 @@ impl Reports {
             "memory-mib" => self.memory_mib = Some(number(value)),
             "pcie-replays" => self.pcie_replays = Counter::parse(value),
             "nvlink-replays" => self.nvlink_replays = Counter::parse(value),
+            "health-error" => self.health.error = Some(number(value)),
+            "uncorrected" => self.health.uncorrected = number(value),
+            "remapped" => self.health.remapped = number(value),
+            "retired" => self.health.retired = Some(number(value)),
+            "pending" => self.health.is_pending = flag(value),
+            "remap-failed" => self.health.has_failed = flag(value),
+            "repair" => self.health.awaits_repair = flag(value),
+            "sram" if value == "denied" => self.health.is_sram_denied = true,
+            "sram" => self.health.is_over_sram_threshold = flag(value),
+            "recovery" => self.health.recovery = Some(number(value)),
+            "slowdown" => self.health.slowdown = hex(value),
+            "slowdown-once" => self.health.passing_slowdown = AtomicU32::new(hex(value)),
             _ => line.reject(key),
         }
     }

@@ -45,7 +45,7 @@ fn field(gpu: &Gpu, id: u32, slot: u32) -> Result<u32> {
         field_id::NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT => {
             gpu.reports.switch_links.ok_or(NOT_SUPPORTED)
         }
-        _ => Err(NOT_SUPPORTED),
+        _ => super::health::field(gpu, id),
     }
 }
 

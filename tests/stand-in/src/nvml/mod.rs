@@ -1,6 +1,7 @@
 //! NVML. The exported functions take the pointers that `nvml.h` describes.
 
 mod device;
+mod health;
 mod links;
 mod processes;
 

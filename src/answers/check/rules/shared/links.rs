@@ -27,6 +27,7 @@ pub(crate) fn quote(case: &Case<'_>, logged: &Logged) -> String {
     let what = match logged.event() {
         Event::Xid(code) | Event::NonfatalXid(code) => format!("Xid {code}"),
         Event::AfterXid(code) => format!("a job was ended by Xid {code}"),
+        Event::Recovery(_) => "Xid 154".into(),
         Event::SwitchXid(code) => format!("SXid {code}"),
         Event::FellOffBus => "it fell off the bus".into(),
         Event::StartFailed => "it failed to start".into(),
@@ -53,4 +54,21 @@ pub(crate) fn links_up(case: &Case<'_>, device: &Device) -> Option<u32> {
     topology.nvlinks_up(device).filter(|_| {
         !topology.state(device).is_unresponsive() && !topology.state(device).is_in_mig()
     })
+}
+
+/// The NICs closest to a GPU, of those whose port is known. All below one switch are as close.
+pub(crate) fn nearest_nics<'a>(case: &Case<'a>, gpu: &Device) -> Vec<&'a Device> {
+    let topology = case.topology;
+    let closeness = |nic: &&Device| Some(topology.pcie_labels(gpu, nic)?.farthest.min(Label::Pxb));
+    topology.nics().filter(|nic| topology.port(nic).known().is_some()).max_set_by_key(closeness)
+}
+
+/// The checked GPUs, and those that a pasted log names by an address that no other source has.
+pub(crate) fn logged_or_checked(case: &Case<'_>) -> BTreeSet<FunctionId> {
+    let snapshot = case.topology.snapshot;
+    let logged = snapshot.kernel_log.items().iter().map(|logged| FunctionId::from(logged.function));
+    let unlisted = logged.filter(|&id| {
+        !snapshot.origin.has_sysfs() && case.topology.gpus().iter().all(|gpu| gpu.id != id)
+    });
+    case.gpus().map(|gpu| gpu.id).chain(unlisted).collect()
 }

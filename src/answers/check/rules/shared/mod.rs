@@ -38,7 +38,7 @@ impl<'a> Case<'a> {
     /// `GPU3 (0000:41:00.0)`, or the address alone.
     pub(crate) fn name_with_address(&self, id: FunctionId) -> String {
         let name = self.name(&[id].into());
-        if name == id.to_string() { name } else { format!("{name} ({id})") }
+        if name.ends_with(&id.to_string()) { name } else { format!("{name} ({id})") }
     }
 
     /// Functions in few words: GPUs and NICs by name, and others by address.
@@ -56,7 +56,7 @@ pub(crate) fn is_refused_by_nvml(pair: &Pair) -> bool {
 
 /// `GPU0-3 and mlx5_0`.
 pub(crate) fn names(devices: &[&Device]) -> String {
-    words::some(Device::titles(devices), 6)
+    Device::names(devices)
 }
 
 /// A list, unless it is empty. Rules start with it, and stop there if all is well.

@@ -1,0 +1,174 @@
+//! Judges what a GPU has recorded of its health, and what the kernel has logged of it.
+
+use super::{Device, Topology};
+use crate::snapshot::{Event, FunctionId, Gpu, Indicator, Logged, Source, XidAction};
+use crate::util::words;
+
+/// What an unhealthy GPU needs. A greater cure takes the place of the lesser ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Cure {
+    /// No cure is documented. Jobs may go on.
+    Watch,
+    /// A reset or a reboot, at the next chance. Jobs may go on.
+    ResetSoon,
+    Reset,
+    Reboot,
+    PowerCables,
+    Replace,
+}
+
+/// DCGM's limits.
+const MOST_REMAPPED_ROWS: u64 = 512;
+const MOST_RETIRED_PAGES: u64 = 63;
+
+/// NVML's code for a call that fails since the GPU needs a reset.
+const RESET_REQUIRED: u32 = 16;
+
+impl Cure {
+    /// Whether the GPU must take no job until it has had this cure.
+    pub(crate) fn is_urgent(self) -> bool {
+        self >= Self::Reset
+    }
+
+    /// The cure for one of NVML's recovery actions, and the action in words.
+    fn of_recovery_action(action: u64) -> Option<(Self, &'static str)> {
+        match action {
+            0 => None,
+            1 | 4 => Some((Self::Reset, "a reset")),
+            2 => Some((Self::Reboot, "a reboot")),
+            3 => Some((Self::ResetSoon, "all peer-to-peer traffic to stop")),
+            _ => Some((Self::Reset, "a recovery action")),
+        }
+    }
+
+    /// The cure that a logged event asks for, and what the event means. Other rules judge the
+    /// errors of links.
+    pub(crate) fn of_event(event: Event) -> Option<(Self, String)> {
+        if let Event::Recovery(action) = event {
+            let (cure, request) = Self::of_recovery_action(action.into())?;
+            return Some((cure, format!("the driver asked for {request} (Xid 154)")));
+        }
+        let (code, xid) = event.first_xid().zip(event.xid()).filter(|_| !event.is_of_a_link())?;
+        let cure = match xid.action {
+            XidAction::Application | XidAction::Ignore | XidAction::Nvlink => return None,
+            XidAction::Support => Self::Watch,
+            XidAction::Reset => Self::Reset,
+            XidAction::Reboot => Self::Reboot,
+            XidAction::Power => Self::PowerCables,
+        };
+        Some((cure, format!("{} (Xid {code})", xid.meaning)))
+    }
+
+    /// The cure for each reading of a GPU that shows trouble, and the trouble as a clause.
+    pub(crate) fn of_readings(gpu: &Gpu) -> Vec<(Self, String)> {
+        let readings =
+            gpu.health.iter().filter_map(|(&indicator, reading)| Some((indicator, reading.get()?)));
+        let mut all = Vec::from_iter(
+            readings.filter_map(|(indicator, value)| Self::of_reading(indicator, value)),
+        );
+        let mut errors =
+            gpu.errors().chain(gpu.health.values().filter_map(|reading| reading.error()));
+        if errors.any(|error| error.code == Some(RESET_REQUIRED)) {
+            all.extend(Self::of_reading(Indicator::ResetRequired, 1));
+        }
+        all
+    }
+
+    fn of_reading(indicator: Indicator, value: u64) -> Option<(Self, String)> {
+        let (cure, trouble) = match indicator {
+            _ if value == 0 => return None,
+            Indicator::UncorrectedEcc => {
+                let errors = words::count(value as usize, "uncorrected ECC error");
+                (Self::Reset, format!("its memory has had {errors} since the driver was loaded"))
+            }
+            Indicator::RemappedRows if value >= MOST_REMAPPED_ROWS => {
+                (Self::Replace, format!("{value} rows of its memory have failed"))
+            }
+            Indicator::RetiredPages if value >= MOST_RETIRED_PAGES => {
+                (Self::Replace, format!("{value} pages of its memory have failed"))
+            }
+            Indicator::RemapPending => {
+                (Self::ResetSoon, "a bad row of its memory is waiting to be remapped".into())
+            }
+            Indicator::RetirementPending => {
+                (Self::ResetSoon, "a bad page of its memory is waiting to be retired".into())
+            }
+            Indicator::RepairPending => {
+                (Self::ResetSoon, "a failed part is waiting to be swapped for a spare one".into())
+            }
+            Indicator::RemapFailed => {
+                (Self::Replace, "a bad row of its memory could not be remapped".into())
+            }
+            Indicator::UnrepairableMemory => {
+                (Self::Replace, "its memory cannot be repaired".into())
+            }
+            Indicator::SramThreshold => (
+                Self::Replace,
+                "its SRAM has had more uncorrected errors than NVIDIA allows".into(),
+            ),
+            Indicator::RecoveryAction => {
+                let (cure, request) = Self::of_recovery_action(value)?;
+                (cure, format!("the driver asks for {request}"))
+            }
+            Indicator::ResetRequired => (Self::Reset, "the driver asks for a reset".into()),
+            Indicator::NotAnswering => {
+                (Self::Reboot, "it does not answer the driver, so nvidia-smi shows ERR!".into())
+            }
+            Indicator::SensorFails => {
+                (Self::Watch, "nvidia-smi shows ERR! for its fan or its power".into())
+            }
+            Indicator::RemappedRows
+            | Indicator::RetiredPages
+            | Indicator::ThermalSlowdown
+            | Indicator::PowerBrake => return None,
+        };
+        Some((cure, trouble))
+    }
+}
+
+impl Topology<'_> {
+    /// The logged events of a GPU that nothing has cleared since.
+    pub(crate) fn standing_events(&self, id: FunctionId) -> Vec<&Logged> {
+        let mut events: Vec<&Logged> =
+            self.logged_of(id).filter(|logged| !logged.rebooted).collect();
+        if let Some(withdrawal) =
+            events.iter().rposition(|logged| logged.event() == Event::Recovery(0))
+        {
+            events.drain(..=withdrawal);
+        }
+        if self.owes_nothing(id) {
+            events.retain(|logged| {
+                Cure::of_event(logged.event()).is_none_or(|(cure, _)| cure == Cure::PowerCables)
+            });
+        }
+        events
+    }
+
+    /// Whether the driver asked for no recovery at a time that is known to be after the log. A reset
+    /// leaves the log as it is, so that is the only sign of one.
+    fn owes_nothing(&self, id: FunctionId) -> bool {
+        let origin = &self.snapshot.origin;
+        let state = self.gpus().iter().find(|gpu| gpu.id == id).map(|gpu| self.state(gpu));
+        (origin.has_sysfs() || origin.has(Source::BugReport))
+            && state.is_some_and(|gpu| {
+                gpu.reading(Indicator::RecoveryAction) == Some(0)
+                    && Cure::of_readings(gpu).is_empty()
+            })
+    }
+
+    /// What a GPU needs, if it is unhealthy.
+    pub(crate) fn cure(&self, gpu: &Device) -> Option<Cure> {
+        let logged = self
+            .standing_events(gpu.id)
+            .into_iter()
+            .filter_map(|logged| Cure::of_event(logged.event()));
+        logged.chain(Cure::of_readings(self.state(gpu))).map(|(cure, _)| cure).max()
+    }
+
+    /// Whether the hardware has cut a GPU's clock.
+    pub(crate) fn is_throttled(&self, gpu: &Device) -> bool {
+        [Indicator::ThermalSlowdown, Indicator::PowerBrake]
+            .into_iter()
+            .any(|flag| self.state(gpu).reading(flag) > Some(0))
+    }
+}
