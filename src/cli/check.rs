@@ -29,7 +29,7 @@ const FORMATS: &[Format] = &[
 
 #[derive(Args)]
 pub(super) struct CheckArgs {
-    /// Check saved machines instead of this one: a folder or several files, each one node of a fleet
+    /// Check saved machines instead of this one: a folder or several files, each one node of a fleet; or the log of a job, in one file or one for each node
     #[arg(value_name = "FILE", conflicts_with_all = ["save", "LiveArgs"])]
     files: Vec<PathBuf>,
     /// Check only these GPUs: indices, bus ids or UUIDs, separated by commas [default: those of CUDA_VISIBLE_DEVICES, or else all]
@@ -49,7 +49,7 @@ pub(super) struct CheckArgs {
     /// Leave the host name, UUIDs and all else that is personal out of the report and the saved snapshot
     #[arg(long, conflicts_with = "cluster")]
     anonymous: bool,
-    /// What the machine should have, such as gpus=8,nics=8,ports=8 (RDMA ports up),nvlinks=18,pcie=gen5x16 (for each GPU); a fleet also nodes=18,domain=72 (GPUs in each NVLink domain)
+    /// What the machine should have, such as gpus=8,nics=8,ports=8 (RDMA ports up),nvlinks=18,pcie=gen5x16 (for each GPU),driver=580,busbw=400 (the least GB/s of NCCL's all-reduce); a fleet also nodes=18,domain=72 (GPUs in each NVLink domain)
     #[arg(long, value_name = "COUNTS")]
     expect: Option<Expectation>,
     /// Fail on warnings too
@@ -96,23 +96,36 @@ pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {
     if let Some(folder) = &args.cluster {
         let test = args.live.test().gpus(&args.id).nccl(true);
         let passes = |topology: &Topology<'_>| {
-            args.judge(topology, &args.expected_of_a_node())
+            args.judge(topology, &Expectation { busbw: None, ..args.expected_of_a_node() })
                 .is_ok_and(|checked| checked.standing() == Standing::Passed)
         };
         return cluster::take_part(source, folder, &test, passes)
             .transpose()
             .map_or(Ok(Status::Fine), of_files);
     }
-    let files = match (&args.files[..], &source.input) {
+    // The logs of a job's nodes are parts of one run, and no fleet.
+    let listed = (args.files.len() > 1 || args.files.iter().any(|file| file.is_dir()))
+        .then(|| fleet::roster(&args.files));
+    let logs = listed
+        .iter()
+        .flatten()
+        .map(Roster::files)
+        .find(|files| files.iter().take(4).any(|file| import::is_job_log(file)));
+    let files: &[PathBuf] = match (&args.files[..], &source.input) {
         ([], Input::Files(files)) => files,
         ([], _) => return check_one(source, gather(source, args), args, &destination),
         _ if !is_default => {
             return Err(CliError::usage("with files there is no use for another source"));
         }
-        ([file], _) if !file.is_dir() => &args.files,
-        _ => return of_files(fleet::roster(&args.files)),
+        _ => match logs {
+            Some(files) => files,
+            None => match listed {
+                Some(roster) => return of_files(roster),
+                None => &args.files,
+            },
+        },
     };
-    let source = Source { input: Input::Files(files.clone()), ..*source };
+    let source = Source { input: Input::Files(files.into()), ..*source };
     let machine = match import::machines(files) {
         Ok(hosts) if hosts.len() > 1 => return deliver(survey_hosts(hosts, args)),
         hosts => hosts.and_then(|mut hosts| hosts.remove(0).1),

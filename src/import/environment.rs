@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::parts::{self, after, mentions};
 use super::{build, program_log};
+use crate::snapshot::logs::nccl::release;
 use crate::snapshot::{Cpu, Fact, Gpu, Snapshot, Source};
 
 const MODELS: &str = "GPU models and configuration";
@@ -30,7 +31,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
     let Some(start) = start else { return Some(snapshot) };
 
     let report = &text[start..];
-    snapshot.host.driver = Fact::if_stated(value(report, DRIVER).and_then(program_log::version));
+    snapshot.host.driver = Fact::if_stated(value(report, DRIVER).and_then(release));
     // Without the line that follows the list, that may be cut short.
     if let Some(end) = mentions(report, DRIVER).next() {
         let gpus = after(&report[..end], "GPU ")
@@ -44,7 +45,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
     let releases = package
         .into_iter()
         .flatten()
-        .filter_map(|rest| program_log::version(rest.trim_start_matches(['=', ' '])));
+        .filter_map(|rest| release(rest.trim_start_matches(['=', ' '])));
     snapshot.nccl.version = Fact::if_stated(releases.dedup().exactly_one().ok());
     program_log::set(&mut snapshot.nccl, variables(report).into_iter());
     Some(snapshot)

@@ -1,27 +1,16 @@
-//! Finds the lines of a text in which a program reports an error.
+//! Tells whether a line of a text reports an error, and where its message starts.
 //!
-//! It goes by their shape, so that it finds errors that topo does not know, and passes over a person
-//! who writes "we saw no error".
+//! It goes by the line's shape, so that it finds errors that topo does not know, and passes over a
+//! person who writes "we saw no error".
 
-use itertools::Itertools;
-
-use super::parts::mentions;
 use super::smi;
-use crate::snapshot::logs::{kernel, nccl};
-use crate::snapshot::{Line, Message};
-use crate::util::clean::unquoted;
+use crate::snapshot::logs::{is_exception, kernel};
+use crate::snapshot::{Kind, Message};
 use crate::util::pattern::Pattern;
 
-/// Every error line has one of these. Few lines do, and looking for them is quick.
-static TROUBLE: Pattern = Pattern::new(
-    r"(?i) err[o!] | fail | fatal | warn | abort | fault | time[d\ -] | exception | traceback | killed
-    | dumped | unable | invalid | panic | terminate | critical | memory | lockup | exit | died
-    | (?-i: [EF]\d{4}\ | \[[EF]\ )",
-);
-
-static SHAPES: Pattern = Pattern::new(
-    r"
-    (Error | Exception | (?i: \b(error|failure|failed|fatal))) \ ?: \ *\S   # RuntimeError: ...
+const SHAPES: &str = r"
+      (Error | Exception | (?i: \b(error|failure|failed|fatal))) \ ?: \ *\S   # RuntimeError: ...
+    | [a-z]Error \ *$
     | \b(ERROR|FATAL|CRITICAL|FAILED|PANIC)\b | \bERR! | :\ Unknown\ Error
     | (^ | [\d\]:)]\ ) NCCL\ WARN\x20
     | \b(CUDA|Cuda|cuda|NCCL|NVML) \ (error|failure) (\ at\ | \ in: | \ [\d'(] | \( | \ \w+\.cu:)
@@ -30,81 +19,84 @@ static SHAPES: Pattern = Pattern::new(
     | \b(failed|exited|terminated) \ (with|on) \ (error|status|signal|code|(exit|return)\ code)\x20
     | (^ | [\]:\ ]) (\[[EF]\d*\ | [EF]\d{4}\ \d\d:)   # The levels of glog and of PyTorch.
     | Traceback\ \(most | Segmentation\ fault | core\ dumped | Bus\ error | terminate\ called
-    | (^ | \d\ ) (Killed|Aborted) (\ *$ | \ \( | \ \ ) | panicked\ at | died\ unexpectedly
-    | Watchdog\ caught | [Tt]imed\ out\ (after|waiting) | CUDA\ out\ of\ memory
-    ",
-);
+    | (^ | \d\ ) (Killed|Aborted) (\ *$ | \ \( | \ \ ) | panicked\ at | [Tt]imed\ out\ (after|waiting)
+";
+
+/// A healthy boot logs errors too, as of ACPI or USB. Only those of these parts can stop a job.
+const KERNEL_ERRORS: &str = r"
+    (?i: (NVRM|nvidia|nvswitch|mlx[45]|infiniband) .* (fail|error|fatal|invalid|time[d\ ]*out)
+    | Hardware\ Error | Out\ of\ memory:\ Kill | lockup | segfault\ at )
+";
+
+static ERROR: Pattern = Pattern::new(SHAPES);
+static KERNEL_ERROR: Pattern = Pattern::new(KERNEL_ERRORS);
 
 /// The start of a line of dmesg, or the tag that the journal gives it.
 static KERNEL: Pattern =
     Pattern::new(r"^\[\ *\d+\.\d{6}\]\ | ^\[\w{3}\ \w{3}\ [\ \d:]+\]\ | \bkernel:\ | NVRM:\ ");
 
-/// A healthy boot logs errors too, as of ACPI or USB. Only those of these parts can stop a job.
-static KERNEL_ERROR: Pattern = Pattern::new(
-    r"(?i) (NVRM|nvidia|nvswitch|mlx[45]|infiniband) .* (fail|error|fatal|invalid|time[d\ ]*out)
-    | Hardware\ Error | Out\ of\ memory:\ Kill | lockup | segfault\ at",
+/// The name of a Python exception, after whatever a launcher or a logger has put before it.
+static EXCEPTION: Pattern = Pattern::new(
+    r"(?: ^ | [\]:)|\dZ] ) \ * ( (?:[a-z_]\w*\.)* (?:[A-Z]\w*)? (?:Error|Exception) (?: :\ | $ ) )",
 );
 
-/// The known messages of a text, and the first few of its other errors. It leaves out the lines that
-/// another reader explains.
-pub(super) fn find(text: &str) -> Vec<Line> {
-    const MOST_UNKNOWN: usize = 8;
-    let first_parts = Message::all().iter().filter(|known| known.code.is_some());
-    let first_parts = first_parts.filter_map(|known| known.parts().next());
-    let known = first_parts.flat_map(|words| mentions(text, words));
-    let places =
-        known.chain(TROUBLE.regex().find_iter(text.as_bytes()).map(|word| word.start())).sorted();
+/// A program that mentions an exception at these levels has caught it.
+static CAUGHT: Pattern = Pattern::new(r"(?i) warn | \binfo\b | \bdebug\b | \braise\b | \bexcept\b");
 
-    let (mut lines, mut seen, mut unknown) = (Vec::<Line>::new(), Vec::new(), 0);
-    let (mut end, mut number) = (0, 1);
-    for place in places {
-        if place < end {
-            continue;
+/// What launchers and PyTorch put before a message.
+static PREFIXES: Pattern = Pattern::new(
+    r"^ (?: \[\w*rank\d+\]: | \[\d+,\d+\]<\w+>: | \d+:\x20 | \([\w-]+\ pid=\d+\) | \[[WEF]\d*\ [^\]]*\] | \x20 )*",
+);
+
+/// A pattern that every error line fits, even while it still has its colours. It has no anchors.
+pub(super) fn marks() -> String {
+    let shapes = SHAPES.replace(r"\b", "").replace(['^', '$'], "");
+    let words = Message::all().iter().filter(|known| known.kind != Kind::Harmless);
+    let words = words.filter_map(|known| known.parts().max_by_key(|part| part.len()));
+    let words = itertools::join(words.map(|part| regex::escape(part).replace(' ', r"\x20")), "|");
+    format!("{shapes} | {KERNEL_ERRORS} | {words}")
+}
+
+/// Where the message of a line starts, and its kind, unless the line is of no interest or another
+/// reader explains it.
+pub(super) fn find(line: &str) -> Option<(usize, Kind)> {
+    /// How much may stand before the words of a known message. Several ranks can share one line.
+    const REACH: usize = 150;
+
+    let exception = EXCEPTION.regex().captures(line.as_bytes()).and_then(|found| found.get(1));
+    let exception =
+        exception.map(|name| name.start()).filter(|&start| is_exception(&line[start..]));
+    let after_prefixes =
+        PREFIXES.regex().find(line.as_bytes()).map_or(0, |prefixes| prefixes.end());
+    let warning = line.find("NCCL WARN ").map(|start| start + "NCCL WARN ".len());
+    let Some(known) = Message::of(line) else {
+        if !is_error(line) {
+            return None;
         }
-        let start = text[..place].rfind('\n').map_or(0, |before| before + 1);
-        number +=
-            memchr::memchr_iter(b'\n', &text.as_bytes()[end.min(start)..start]).count() as u64;
-        end = text[place..].find('\n').map_or(text.len(), |length| place + length);
-        let line = unquoted(&text[start..end]);
-        let kept = match Message::of(line) {
-            Some(known) if known.is_harmless || seen.contains(&known) => continue,
-            Some(known) if known.code.is_some() => {
-                seen.push(known);
-                Line::new(&whole_message(near(line, known), &text[end..]))
-            }
-            _ if unknown < MOST_UNKNOWN && is_error(line) && !smi::table::is_row(line, text) => {
-                unknown += 1;
-                Line::new(line)
-            }
-            _ => continue,
-        };
-        lines.push(Line { number: Some(number), ..kept });
+        let uncaught = exception.filter(|&start| !CAUGHT.is_in(&line[..start]));
+        let start = uncaught.or(warning).unwrap_or(after_prefixes);
+        return Some((start, Kind::of(&line[start..])));
+    };
+    // People write the names of these messages in their own sentences too.
+    let is_mention = matches!(known.kind, Kind::Follows | Kind::Exit)
+        && !is_error(line)
+        && !line.contains("pid");
+    if known.kind == Kind::Harmless || is_mention && !line.contains("signal") && after_prefixes == 0
+    {
+        return None;
     }
-    lines
+    let words = known.parts().next().and_then(|first| line.find(first)).unwrap_or(0);
+    // DeepSpeed prints the job's whole command line before its status, with any secret in that.
+    let after_arguments = line[..words].rfind("'] ").map(|end| end + 3);
+    let starts =
+        [after_arguments, warning, exception, Some(after_prefixes), Some(0)].into_iter().flatten();
+    let start = starts.into_iter().find(|&start| start <= words && words - start <= REACH);
+    Some((start.unwrap_or(words), known.kind))
 }
 
 fn is_error(line: &str) -> bool {
-    if kernel::is_event(line) || smi::errors::is_known(line) {
+    if kernel::is_event(line) || smi::errors::is_known(line) || smi::table::is_row(line) {
         return false;
     }
-    if KERNEL.is_in(line) { KERNEL_ERROR.is_in(line) } else { SHAPES.is_in(line) }
-}
-
-/// A line from shortly before the words of its message, since several ranks may share one line.
-fn near<'a>(line: &'a str, known: &Message) -> &'a str {
-    const REACH: usize = 150;
-    let start = known.parts().next().and_then(|words| line.find(words)).unwrap_or(0);
-    let from = line[..start].char_indices().rev().take(REACH).last().map_or(start, |(at, _)| at);
-    nccl::warning(&line[from..])
-        .filter(|text| Message::of(text) == Some(known))
-        .unwrap_or(&line[from..])
-}
-
-/// The driver breaks a long message into lines that each start with its name.
-fn whole_message(line: &str, rest: &str) -> String {
-    let Some((_, first)) = line.split_once("NVRM: ") else { return line.into() };
-    let more = rest.lines().skip(1).map_while(|line| Some(line.split_once("NVRM: ")?.1.trim()));
-    let parts =
-        [first].into_iter().chain(more).take(5).take_while_inclusive(|part| !part.ends_with('.'));
-    format!("NVRM: {}", parts.format(" "))
+    if KERNEL.is_in(line) { KERNEL_ERROR.is_in(line) } else { ERROR.is_in(line) }
 }

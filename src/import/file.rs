@@ -1,15 +1,33 @@
 //! Gets the bytes of a file or of standard input, unpacked if they are gzip.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
-use std::mem;
+use std::io::{self, Read};
 use std::path::Path;
 
-use flate2::bufread::MultiGzDecoder;
+use flate2::read::MultiGzDecoder;
 
 use super::bug_report;
+use super::job::{self, JobLog};
+use super::readers::Scan;
 use crate::Error;
+use crate::snapshot::{Snapshot, Source};
 use crate::util::files;
+
+/// A job's log that is longer than this is read as a stream, in parts of this size.
+const PART: u64 = 4 << 20;
+
+/// The largest log, in bytes. Reading that takes about a minute.
+const LOG_LIMIT: u64 = 16 << 30;
+
+/// What was read of a file.
+pub(super) struct Contents {
+    /// All of it, or the start of a long log.
+    pub(super) bytes: Vec<u8>,
+    /// What the whole of a long log says.
+    pub(super) job: Option<JobLog>,
+    /// A sentence, if the file is only the start of what there was.
+    pub(super) damage: Option<String>,
+}
 
 pub(crate) fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
@@ -20,36 +38,132 @@ pub(crate) fn title(path: &Path) -> String {
     if is_stdin(path) { "standard input".into() } else { path.display().to_string() }
 }
 
-/// The bytes, and a sentence if they are only the start of what there is.
-pub(super) fn read(path: &Path) -> Result<(Vec<u8>, Option<String>), Error> {
-    let read = if is_stdin(path) {
-        unpack(io::stdin().lock())
-    } else {
-        File::open(path).map(BufReader::new).and_then(unpack)
+/// Whether a file starts as the log of a job does, and neither describes a machine nor times one.
+pub(crate) fn is_job_log(path: &Path) -> bool {
+    let mut start = Vec::new();
+    if !path.is_file()
+        || Input::open(path).and_then(|mut input| input.read(1 << 20, &mut start)).is_err()
+    {
+        return false;
+    }
+    let text = files::decode(&start);
+    let is_of_a_job = |part: &Snapshot| {
+        (part.origin.has(Source::ProgramLog) || part.origin.has(Source::SmiTable))
+            && part.runs.iter().all(|run| run.timings.is_empty())
     };
-    read.map_err(|source| Error::Read { path: title(path).into(), source })
+    job::is_log(text.as_bytes())
+        && !Snapshot::is_in(&text)
+        && Scan::of(&text, None).parts.iter().all(is_of_a_job)
 }
 
-fn unpack(mut source: impl BufRead) -> io::Result<(Vec<u8>, Option<String>)> {
-    let mut bytes = Vec::new();
-    source.by_ref().take(2).read_to_end(&mut bytes)?;
-    let result = if bytes == [0x1f, 0x8b] {
-        let packed = io::Cursor::new(mem::take(&mut bytes)).chain(source);
-        MultiGzDecoder::new(packed).take(files::LIMIT + 1).read_to_end(&mut bytes)
-    } else {
-        Ok(source.take(files::LIMIT).read_to_end(&mut bytes)?)
-    };
-    let damage = match (result, files::within_limit(bytes.len() as u64)) {
-        (Ok(_), Ok(())) => return Ok((bytes, None)),
-        // A machine that floods its log is in trouble, and the start of its report says which.
-        (Ok(_), Err(error)) if bug_report::starts(&bytes) => error.to_string(),
-        (Ok(_), Err(error)) => return Err(error),
-        // What comes before a cut is right. After a wrong checksum, nothing can be trusted.
-        (Err(error), _) if error.kind() == io::ErrorKind::UnexpectedEof && !bytes.is_empty() => {
-            "the gzip is cut off".into()
+pub(super) fn read(path: &Path) -> Result<Contents, Error> {
+    Input::open(path)
+        .and_then(Input::contents)
+        .map_err(|source| Error::Read { path: title(path).into(), source })
+}
+
+struct Input {
+    source: Box<dyn Read>,
+    is_gzip: bool,
+    /// Whether its gzip is cut off. What comes before a cut is right.
+    is_cut: bool,
+}
+
+impl Input {
+    fn open(path: &Path) -> io::Result<Self> {
+        let mut source: Box<dyn Read> = if is_stdin(path) {
+            Box::new(io::stdin().lock())
+        } else {
+            let file = File::open(path)?;
+            within_the_limit_of_logs(file.metadata()?.len())?;
+            Box::new(file)
+        };
+        let mut magic = Vec::new();
+        source.by_ref().take(2).read_to_end(&mut magic)?;
+        let is_gzip = magic == [0x1f, 0x8b];
+        let whole = io::Cursor::new(magic).chain(source);
+        let source: Box<dyn Read> =
+            if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
+        Ok(Self { source, is_gzip, is_cut: false })
+    }
+
+    /// Adds up to so many bytes, and tells whether more may follow.
+    fn read(&mut self, most: u64, bytes: &mut Vec<u8>) -> io::Result<bool> {
+        match self.source.by_ref().take(most).read_to_end(bytes) {
+            Ok(count) => Ok(count as u64 == most),
+            Err(error)
+                if self.is_gzip
+                    && error.kind() == io::ErrorKind::UnexpectedEof
+                    && !bytes.is_empty() =>
+            {
+                self.is_cut = true;
+                bytes.truncate(whole_lines(bytes));
+                Ok(false)
+            }
+            Err(error) if self.is_gzip => {
+                Err(io::Error::other(format!("its gzip is damaged: {error}")))
+            }
+            Err(error) => Err(error),
         }
-        (Err(error), _) => return Err(io::Error::other(format!("its gzip is damaged: {error}"))),
-    };
-    bytes.truncate(memchr::memrchr(b'\n', &bytes).map_or(0, |end| end + 1));
-    Ok((bytes, Some(format!("{damage}, so only its start was read"))))
+    }
+
+    fn contents(mut self) -> io::Result<Contents> {
+        let (mut bytes, mut job, mut damage) = (Vec::new(), None, None);
+        if self.read(PART, &mut bytes)? {
+            let is_report = bug_report::starts(&bytes);
+            let may_be_log = !is_report
+                && bytes.contains(&b'\n')
+                && !bytes.contains(&0)
+                && !Snapshot::is_in(&files::decode(&bytes));
+            let is_log = may_be_log && job::is_log(&bytes);
+            let is_too_long = !is_log && self.read(files::LIMIT + 1 - PART, &mut bytes)?;
+            if is_log || is_too_long && may_be_log && job::is_log(&bytes) {
+                job = Some(self.stream(&mut bytes)?);
+            } else if let Err(error) = files::within_limit(bytes.len() as u64) {
+                // A machine that floods its log is in trouble, and the start of its report says which.
+                damage = Some(if is_report { error.to_string() } else { return Err(error) });
+                bytes.truncate(whole_lines(&bytes));
+            }
+        }
+        let damage = damage.or(self.is_cut.then(|| "the gzip is cut off".into()));
+        Ok(Contents {
+            bytes,
+            job,
+            damage: damage.map(|damage| format!("{damage}, so only its start was read")),
+        })
+    }
+
+    /// Reads the rest of a log. It leaves the log's start in `bytes`, and the kernel's lines after that.
+    fn stream(&mut self, bytes: &mut Vec<u8>) -> io::Result<JobLog> {
+        let (mut job, mut total) = (JobLog::default(), bytes.len() as u64);
+        let mut part = bytes.split_off(whole_lines(bytes));
+        job.feed(bytes);
+        bytes.truncate(whole_lines(&bytes[..bytes.len().min(PART as usize)]));
+        bytes.shrink_to_fit();
+        while self.read(PART, &mut part)? {
+            total += PART;
+            within_the_limit_of_logs(total)?;
+            let end = Some(whole_lines(&part)).filter(|&end| end > 0).unwrap_or(part.len());
+            job.feed(&part[..end]);
+            part.drain(..end);
+        }
+        job.feed(&part);
+        bytes.extend(job.kernel_lines.as_bytes());
+        Ok(job)
+    }
+}
+
+/// The length of the whole lines among some bytes.
+fn whole_lines(bytes: &[u8]) -> usize {
+    memchr::memrchr2(b'\n', b'\r', bytes).map_or(0, |end| end + 1)
+}
+
+fn within_the_limit_of_logs(size: u64) -> io::Result<()> {
+    if size > LOG_LIMIT {
+        let gib = LOG_LIMIT >> 30;
+        return Err(io::Error::other(format!(
+            "it is larger than the limit of {gib} GiB for a job's log, and 64 MiB for any other file"
+        )));
+    }
+    Ok(())
 }

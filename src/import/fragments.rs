@@ -30,6 +30,14 @@ pub(super) fn find(text: &str, parts: &[Snapshot]) -> Vec<ParseError> {
                      as it was printed";
         fragments.push(ParseError::at(text, start, cause));
     }
+    let has_table = parts.iter().any(|part| part.origin.has(Source::SmiTable));
+    if !has_table && let Some((start, _)) = after(text, "ERR!").next() {
+        let cause =
+            "nvidia-smi shows ERR! for some GPU, but that GPU is not named; give the whole table";
+        fragments.extend(
+            text.lines().any(smi::table::is_row).then(|| ParseError::at(text, start, cause)),
+        );
+    }
     if let Some(start) = unread_xid(text) {
         let cause = "the kernel has logged an Xid whose GPU or number cannot be read; give the line \
                      as it was logged";

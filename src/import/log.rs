@@ -4,15 +4,16 @@ use std::collections::HashSet;
 
 use memchr::memmem;
 
-use super::{build, parts, program_log};
+use super::{build, parts};
 use crate::snapshot::logs::kernel::{self, MARKS};
+use crate::snapshot::logs::nccl::release;
 use crate::snapshot::{BusId, Event, Fact, Function, Logged, Snapshot, Source};
 
 /// There is no snapshot if no line tells of an event, or of the driver's start.
 pub(super) fn read(text: &str) -> Option<Snapshot> {
     let events = events(text);
     let loaded = parts::after(text, "NVRM: loading NVIDIA UNIX").last();
-    let driver = loaded.and_then(|line| line.split_whitespace().find_map(program_log::version));
+    let driver = loaded.and_then(|line| line.split_whitespace().find_map(release));
     if events.is_empty() && driver.is_none() && parts::mentions(text, "SXid (").next().is_none() {
         return None;
     }

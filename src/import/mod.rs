@@ -14,6 +14,7 @@ mod hosts;
 mod hwloc;
 mod infer;
 
+mod job;
 mod log;
 mod lspci;
 pub(crate) mod matrix;
@@ -33,6 +34,6 @@ use crate::util::parse_error::ParseError;
 use crate::util::xml;
 #[cfg(feature = "import")]
 pub(crate) use {
-    file::{is_stdin, title},
+    file::{is_job_log, is_stdin, title},
     reading::{NamedHost, machines},
 };

@@ -1,28 +1,16 @@
-//! Takes single lines from a job's log: its errors, NCCL's release and its settings.
+//! Takes what a job's log says of the machine: NCCL's release and its settings.
 
+use super::build;
 use super::parts::{after, mentions};
-use super::{build, error_lines};
-use crate::snapshot::{
-    Assignment, Cause, Ending, Fact, Nccl, Rank, Run, RunKind, Snapshot, Source, TopologyFile,
-    Variable,
-};
+use crate::snapshot::logs::nccl::{assignment, release};
+use crate::snapshot::{Assignment, Cause, Fact, Nccl, Snapshot, Source, TopologyFile, Variable};
 use strum::IntoEnumIterator;
 
 pub(super) fn read(text: &str) -> Option<Snapshot> {
     let mut snapshot = build::blank(Source::ProgramLog);
-    let said = error_lines::find(text);
-    if !said.is_empty() {
-        snapshot
-            .runs
-            .push(Run::new(RunKind::Log, vec![Rank { said, ..Rank::new(Ending::Unfinished) }]));
-    }
-    snapshot.nccl.version = Fact::if_stated(after(text, "NCCL version ").find_map(version));
-    let settings =
-        after(text, "NCCL INFO ").filter_map(|line| line.split_once(" set by environment to "));
-    set(
-        &mut snapshot.nccl,
-        settings.map(|(name, value)| (name, value.trim().trim_end_matches('.'))),
-    );
+    let versions = after(text, "NCCL version ").chain(after(text, " is using nccl=="));
+    snapshot.nccl.version = Fact::if_stated(versions.into_iter().find_map(release));
+    set(&mut snapshot.nccl, after(text, "NCCL INFO ").filter_map(assignment));
     // Only WSL's kernel changes what a report means.
     let wsl = mentions(text, "-microsoft-standard").next().and_then(|start| {
         let from = text[..start].trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').len();
@@ -30,13 +18,6 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
     });
     snapshot.host.kernel = Fact::if_stated(wsl);
     (snapshot != build::blank(Source::ProgramLog)).then_some(snapshot)
-}
-
-/// The version that a text starts with: `2.27.5` of `2.27.5+cuda12.9`.
-pub(super) fn version(text: &str) -> Option<String> {
-    let number =
-        text.split(|c: char| !c.is_ascii_digit() && c != '.').next()?.trim_end_matches('.');
-    number.contains('.').then(|| number.into())
 }
 
 /// Keeps the first value of each variable that decides a route.

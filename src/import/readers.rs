@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::found::Found;
+use super::job::JobLog;
 use super::smi::p2p;
 use super::xml::Dialect;
 use super::{
@@ -11,7 +12,7 @@ use super::{
 };
 use crate::snapshot::topology_file;
 use crate::snapshot::{Snapshot, Source};
-use crate::util::clean::clean;
+use crate::util::clean::{clean, without_nul};
 
 type Reader = fn(&str) -> Found;
 
@@ -47,7 +48,8 @@ pub(super) struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    pub(super) fn of(text: &'a str) -> Self {
+    /// `job` has already read a log that is too long to hold, and `text` is then its start.
+    pub(super) fn of(text: &'a str, job: Option<JobLog>) -> Self {
         let mut scan = Self { rest: text.into(), ..Self::default() };
         // A report as its script wrote it is too large to clean whole.
         if bug_report::is_verbatim(text) {
@@ -57,6 +59,14 @@ impl<'a> Scan<'a> {
             scan.rest = cleaned.into();
         }
         READERS.into_iter().for_each(|(source, read)| scan.apply(source, read));
+        // A job's log is read as it came, since cleaning changes the numbers of its lines.
+        let has_report = scan.parts.iter().any(|part| part.origin.has(Source::BugReport));
+        let job = job.unwrap_or_else(|| {
+            let mut job = JobLog::default();
+            job.feed(without_nul(if has_report { &scan.rest } else { text }).as_bytes());
+            job
+        });
+        scan.parts.extend(job.finish());
         scan
     }
 

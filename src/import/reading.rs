@@ -6,7 +6,8 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::file::{self, title};
+use super::file::{self, Contents, title};
+use super::job::{self, JobLog};
 use super::readers::Scan;
 use super::{ParseError, bug_report, fragments, hosts, merge, parts};
 use crate::Error;
@@ -14,13 +15,13 @@ use crate::snapshot::{Cause, Fact, Message, Snapshot, Source};
 use crate::util::clean::clean;
 use crate::util::{files, words};
 
-const FORMATS: &str = ". topo reads its own snapshots, and the output of nvidia-smi (plain, -q, topo -m, topo -p2p, nvlink), \
+const FORMATS: &str = ". topo reads its own snapshots, a job's log, and the output of nccl-tests, nvidia-smi (plain, -q, topo -m, topo -p2p, nvlink), \
     lspci, lstopo --of xml, NCCL_TOPO_DUMP_FILE, nvidia-bug-report.sh, dmesg, collect_env, p2pBandwidthLatencyTest, \
     nvbandwidth, simpleP2P and topologyQuery";
 
 impl Snapshot {
     /// The one machine that some files describe: a snapshot, or what `nvidia-smi`, `lspci`, hwloc,
-    /// NCCL, the kernel's log or `nvidia-bug-report.sh` wrote. `-` is standard input. Of a text
+    /// NCCL, a job, the kernel's log or `nvidia-bug-report.sh` wrote. `-` is standard input. Of a text
     /// with the lines of several hosts it reads the first, and no check of that passes.
     pub fn import(paths: &[impl AsRef<Path>]) -> Result<Self, Error> {
         Reading::of_files(paths)?.machine()
@@ -69,15 +70,38 @@ pub(super) struct Reading {
     /// Trouble that was found without its owner.
     fragments: Vec<String>,
     doubts: Vec<String>,
+    warnings: Vec<String>,
 }
 
 impl Reading {
     fn of_files(paths: &[impl AsRef<Path>]) -> Result<Self, Error> {
         let mut reading = Self::default();
         for path in paths {
-            let (bytes, damage) = file::read(path.as_ref())?;
+            let Contents { bytes, job, damage } = file::read(path.as_ref())?;
             let title = title(path.as_ref());
-            reading.add(&files::decode(&bytes), &title)?;
+            let (text, known) = (files::decode(&bytes), reading.parts.len());
+            let result = if job.is_some() {
+                reading.titles.push(title.clone());
+                reading.add_scan(&text, &title, job)
+            } else {
+                reading.add(&text, &title)
+            };
+            // A node of a job may have printed nothing of interest, or nothing at all.
+            if result.is_err()
+                && paths.len() > 1
+                && paths.iter().take(4).any(|path| file::is_job_log(path.as_ref()))
+                && !Snapshot::is_in(&text)
+            {
+                reading
+                    .warnings
+                    .push(format!("{title} has no line of a job or of a machine, and is left out"));
+                continue;
+            }
+            result?;
+            let runs = reading.parts[known..].iter_mut().flat_map(|part| &mut part.runs);
+            for line in runs.flat_map(|run| &mut run.ranks).flat_map(|rank| &mut rank.said) {
+                line.file = (paths.len() > 1).then(|| title.clone());
+            }
             reading.doubts.extend(damage.map(|damage| format!("{title}: {damage}")));
         }
         Ok(reading)
@@ -158,7 +182,11 @@ impl Reading {
     }
 
     fn add_text(&mut self, text: &str, title: &str) -> Result<(), Error> {
-        let Scan { parts, errors, rest } = Scan::of(text);
+        self.add_scan(text, title, None)
+    }
+
+    fn add_scan(&mut self, text: &str, title: &str, job: Option<JobLog>) -> Result<(), Error> {
+        let Scan { parts, errors, rest } = Scan::of(text, job);
         let fragments = fragments::find(&rest, &parts);
         let tells_of_no_device = |part: &Snapshot| {
             !part.runs.iter().any(|run| Message::among(run.said()).is_some())
@@ -210,6 +238,8 @@ impl Reading {
         let mut machine =
             merge::merge(parts).ok_or_else(|| self.error("there is nothing to read"))?;
         machine.origin.doubts.append(&mut self.doubts);
+        machine.warnings.append(&mut self.warnings);
+        job::unite(&mut machine.runs);
         if machine.host.name.is_not_collected() {
             machine.host.name = Fact::if_stated(self.name.take());
         }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::answers::check::{
-    Control, Finding, NcclForecast, Pair, Policy, Report, Results, Standing, Verdict,
+    BusRate, Control, Finding, NcclForecast, Pair, Policy, Report, Results, Standing, Verdict,
 };
 use crate::answers::nccl::{Change, NcclTest, VLLM_FLAG};
 use crate::render::{finished_json, key_of, rounded};
@@ -49,6 +49,8 @@ pub(super) fn json(report: &Report, policy: &Policy) -> Object {
         .with_list("pairs", report.pairs().iter().map(pair))
         .with_list("concurrent", shares)
         .with("nccl", nccl(&report.nccl))
+        .with("job", &report.job)
+        .with_list("rates", report.rates.iter().map(rate))
         .with("nccl_test", nccl_test(&report.nccl_test))
         .with_list("findings", report.findings().iter().map(|found| finding(found, policy)))
         .with("verdict", Standing::of(report, policy).to_string())
@@ -69,6 +71,21 @@ pub(super) fn nccl_test(test: &Fact<NcclTest>) -> Fact<Value> {
         let gpus = test.runs.iter().take(1).flat_map(|run| &run.ranks).map(|rank| rank.gpu);
         let runs = Vec::from_iter(test.runs.iter().map(run));
         json!({ "library": test.library, "ranks": Vec::from_iter(gpus), "runs": runs })
+    })
+}
+
+fn rate(rate: &BusRate) -> Value {
+    json!({
+        "collective": rate.timing.collective,
+        "ranks": rate.timing.ranks,
+        "nodes": rate.timing.nodes,
+        "bytes": rate.bytes,
+        "bus_gb_per_s": rate.gb_per_s,
+        "best_gb_per_s": rate.timing.best().map(|(_, best)| best),
+        "expected_gb_per_s": rounded(rate.links.map(|links| links.gb_per_s)),
+        "slow": rate.floor.ok().map(|_| rate.is_slow()),
+        "not_judged": rate.floor.err(),
+        "wrong": rate.timing.wrong,
     })
 }
 

@@ -3,12 +3,12 @@
 //! It works on the JSON, by the names of the fields, so that it finds a sentence wherever one is
 //! kept. A test fails for any field of free text in the schema that is not listed here.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use regex::bytes::Captures;
 use serde_json::{Value, json};
 
-use super::{Fact, Message, Snapshot, Variable};
+use super::{Fact, Kind, Message, Rank, Snapshot, Variable};
 use crate::util::pattern::Pattern;
 
 /// The fields that hold a sentence of topo's own, with others' words in quotes or as a path.
@@ -60,11 +60,9 @@ impl Snapshot {
         for logged in self.kernel_log.items_mut() {
             logged.line = logged.event().bare_message(logged.function);
         }
-        // The words by which a message is known name nobody, and they keep its diagnosis.
-        for line in
-            self.runs.iter_mut().flat_map(|run| &mut run.ranks).flat_map(|rank| &mut rank.said)
-        {
-            line.text = Message::of(&line.text).map_or("(left out)", |known| known.words).into();
+        let mut hosts = Pseudonyms::default();
+        for rank in self.runs.iter_mut().flat_map(|run| &mut run.ranks) {
+            hosts.rename(rank);
         }
         if let Some(cuda) = self.cuda.known_mut()
             && cuda.visible_devices.known().is_some_and(|list| list.contains(char::is_alphabetic))
@@ -92,6 +90,55 @@ impl Snapshot {
                 *text = without(text, attribute, after_value);
             }
         }
+    }
+}
+
+/// Numbers for the hosts and the addresses of a run. Equal ones stay equal, since that is evidence.
+#[derive(Default)]
+struct Pseudonyms(BTreeMap<String, usize>);
+
+impl Pseudonyms {
+    fn replace(&mut self, text: &mut String, noun: &str) {
+        let next = self.0.len();
+        *text = format!("{noun}-{}", self.0.entry(format!("{noun} {text}")).or_insert(next));
+    }
+
+    fn rename(&mut self, rank: &mut Rank) {
+        rank.host.iter_mut().for_each(|host| self.replace(host, "host"));
+        for interface in &mut rank.interfaces {
+            let kind = if interface.address.starts_with("fe80") { "fe80" } else { "address" };
+            self.replace(&mut interface.address, kind);
+        }
+        let is_private = |name: &str| {
+            ["HOSTID", "_ID", "FILE", "PATH", "ADDR", "PLUGIN"]
+                .iter()
+                .any(|part| name.contains(part))
+        };
+        rank.variables.retain(|name, value| !is_private(name) && !value.contains('/'));
+        for line in &mut rank.said {
+            line.file = None;
+            line.text = bare(&line.text);
+        }
+    }
+}
+
+/// The least of a line that keeps its diagnosis: the words by which it is known, a watchdog's
+/// counts, and the name of an exception.
+fn bare(text: &str) -> String {
+    static COUNTS: Pattern = Pattern::new(
+        r"\[PG\ (ID\ \d+\ PG\ GUID\ )?\w+ | (SeqNum|OpType|NumelIn)=\w+ | dump\ signal | ast\ enqueued\ (NCCL\ )?work:\ -?\d+",
+    );
+    let name = text.split(':').next().and_then(|path| path.rsplit('.').next()).unwrap_or_default();
+    match (Message::of(text), Kind::of(text)) {
+        (Some(known), Kind::Timeout) => {
+            let counts =
+                COUNTS.regex().find_iter(text.as_bytes()).map(|count| &text[count.range()]);
+            itertools::join(counts.chain([known.words]), " ")
+        }
+        (Some(known), _) => known.words.into(),
+        (None, Kind::Cause) => format!("{name}: ..."),
+        (None, Kind::Unexplained) => format!("{name}: CUDA error ..."),
+        (None, _) => "(left out)".into(),
     }
 }
 
@@ -169,11 +216,12 @@ mod tests {
 
     /// Those that are dropped or cut by their type.
     const BY_TYPE: &str = "Host.name Gpu.uuid Gpu.serial Logged.line Cuda.visible_devices \
-        Assignment.value Assignment.file TopologyFile.path TopologyFile.text NcclLibrary.path Absence.host Line.text";
+        Assignment.value Assignment.file TopologyFile.path TopologyFile.text NcclLibrary.path Absence.host Line.text \
+        Line.file Rank.host Rank.variables Interface.address";
     /// Those that name a product, a version or a device.
     const HARMLESS: &str = "Origin.local_time Snapshot.format Origin.taken Host.kernel Host.driver Cpu.vendor Nvml.driver \
         Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.interface Nic.slot Disk.name Row.name Row.description NcclConnection.via \
-        Cluster.run Rank.nic Nccl.version";
+        Cluster.run Rank.nic Nccl.version Rank.version Rank.network Interface.name Timing.collective Timing.model";
 
     /// Whether a field's own schema admits any text.
     fn is_free_text(schema: &Value) -> bool {

@@ -78,7 +78,7 @@ pub(crate) use id::{FunctionId, HostId, Parent};
 pub(crate) use id_set::IdSet;
 pub use label::Label;
 pub(crate) use label::Labels;
-pub(crate) use logs::{Event, Line, Logged, Message, XidAction};
+pub(crate) use logs::{Event, Kind, Line, Logged, Message, XidAction};
 pub(crate) use matrix::{Matrix, Paste, Row};
 pub(crate) use members::{Disk, Nic, Port};
 
@@ -86,9 +86,10 @@ pub(crate) use nccl::{Assignment, Nccl, TopologyFile, Variable};
 pub(crate) use origin::{Origin, Source};
 pub(crate) use pci::{Acs, BROADCOM, Function, Hex, HostBridge, Link, LinkEnd, MAX_DEPTH, NVIDIA};
 pub(crate) use results::{
-    Absence, Attempt, Carrier, Cluster, Damage, Delivery, Ending, FailedStep, Failure, Live,
-    Mechanism, Memory, Multicast, NcclConnection, NcclLibrary, NcclSetting, NcclStep, Program,
-    Rank, Record, Run, RunKind, Shape, Skip, SkipReason, SoakTime, Step, Trial, Way,
+    Absence, Attempt, Carrier, Cluster, Damage, Delivery, Ending, FailedStep, Failure, Interface,
+    Live, Mechanism, Memory, Multicast, NcclConnection, NcclLibrary, NcclSetting, NcclStep,
+    Program, Rank, Record, Run, RunKind, Shape, Skip, SkipReason, SoakTime, Step, Timing, Trial,
+    Way,
 };
 use serde::{Deserialize, Serialize};
 pub(crate) use {consistency::MAX_NODES, id::RootBus, origin::MatrixRow};

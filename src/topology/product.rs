@@ -69,13 +69,20 @@ fn parse(row: [&'static str; 9]) -> Option<(u32, Product)> {
     Some((u32::from_str_radix(id, 16).ok()?, product))
 }
 
+impl Product {
+    /// By the name that NVML gives it.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        BY_NAME.get(name.trim_start_matches("NVIDIA ")).copied()
+    }
+}
+
 impl Topology<'_> {
     /// By its PCI id, or by its name where the source has no id.
     pub(crate) fn product(&self, gpu: &Device) -> Option<Product> {
         match self.function(gpu.id) {
             Some(function) if !function.is_gpu() => None,
             Some(Function { device: Fact::Known(Hex(id)), .. }) => PRODUCTS.get(id).copied(),
-            _ => BY_NAME.get(self.gpu(gpu)?.name.known()?.trim_start_matches("NVIDIA ")).copied(),
+            _ => Product::named(self.gpu(gpu)?.name.known()?),
         }
     }
 

@@ -48,3 +48,10 @@ pub(crate) fn share_of_pairs(part: usize, all: usize) -> String {
         _ => format!("for {part} of {all} ordered GPU pairs"),
     }
 }
+
+/// `64 KiB`, `256 MiB`, `8 GiB`.
+pub(crate) fn bytes(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(3);
+    let number = (bytes as f64 / f64::from(1 << (10 * power)) * 10.0).round() / 10.0;
+    format!("{number} {}", ["bytes", "KiB", "MiB", "GiB"][power as usize])
+}

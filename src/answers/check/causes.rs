@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::job::watchdog::{Reason, Timeout};
 use super::rules::{Case, acs_unknown, iommu_translating};
-use super::{Code, Finding, Pair, Remedy, Severity, Verdict};
-use crate::snapshot::{FunctionId, Label};
+use super::{BusRate, Code, Finding, Pair, Remedy, Severity, Verdict};
+use crate::snapshot::{FunctionId, Kind as LineKind, Label};
 use crate::topology::{Attach, Node};
 
 type Pairs = BTreeSet<(FunctionId, FunctionId)>;
@@ -21,13 +22,28 @@ const CAUSES: [Code; 8] = [
     Code::DriversDisagree,
 ];
 
+/// The findings that can make NCCL slow, the likelier first.
+const OF_SLOWNESS: [Code; 9] = [
+    Code::TcpFallback,
+    Code::NvlinkDown,
+    Code::GpuThrottled,
+    Code::NoGpudirectRdma,
+    Code::NicDown,
+    Code::NicSlow,
+    Code::SlowPair,
+    Code::LinkErrors,
+    Code::LinkDegraded,
+];
+
 pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
     let was_tested = |pair: &&Pair| pair.verdict() == Verdict::Ok || pair.verdict().is_fault();
     let tested: Vec<&Pair> = case.report.pairs().iter().filter(was_tested).collect();
     let failed: Pairs =
         tested.iter().filter(|pair| pair.verdict().is_fault()).map(|pair| pair.ids()).collect();
-    if failed.is_empty() {
-        return;
+    if failed.is_empty() && case.report.rates.iter().any(BusRate::is_slow) {
+        return mark_the_first(findings, &OF_SLOWNESS);
+    } else if failed.is_empty() {
+        return explain_the_log(case, findings);
     }
     let all: Pairs = tested.iter().map(|pair| pair.ids()).collect();
 
@@ -78,6 +94,36 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
                 .run(format!("sudo dmesg | grep -E '{marks}'"))
                 .or_avoid_peer_access();
         }
+    }
+}
+
+/// Where a log shows that data did not get through, the machine's own findings may say why.
+fn explain_the_log(case: &Case<'_>, findings: &mut [Finding]) {
+    let Some((log, root)) = case.log.as_ref().and_then(|log| Some((log, log.root()?))) else {
+        return;
+    };
+    let is_stuck = || {
+        Timeout::of(log).is_some_and(|it| matches!(it.reason, Reason::AllWaited | Reason::Unknown))
+    };
+    let causes: &[Code] = match root.message {
+        _ if root.kind == LineKind::Timeout && is_stuck() => &CAUSES,
+        Some(message) if message.fix.contains("ACS") => {
+            &[Code::AcsRedirect, Code::IommuTranslating, Code::NoGpudirectRdma]
+        }
+        _ if root.code() == Some(Code::NetworkFails.name()) => &[Code::NicDown],
+        _ => &[],
+    };
+    mark_the_first(findings, causes);
+}
+
+/// Calls the first of some causes that the machine has the likely one.
+fn mark_the_first(findings: &mut [Finding], causes: &[Code]) {
+    let fitting = findings.iter_mut().filter(|finding| finding.severity > Severity::Note);
+    let ranked = fitting.filter_map(|finding| {
+        Some((causes.iter().position(|&code| code == finding.code)?, finding))
+    });
+    if let Some((_, cause)) = ranked.min_by_key(|&(order, _)| order) {
+        cause.likely_cause = true;
     }
 }
 

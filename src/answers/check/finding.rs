@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::pair::common_gpu;
 use super::{Code, Pair};
 use crate::answers::nccl::VLLM_FLAG;
-use crate::snapshot::{BusId, FunctionId};
+use crate::snapshot::{BusId, FunctionId, Rank};
 use crate::topology::Device;
 use derive_more::Display;
 
@@ -177,6 +177,12 @@ impl Finding {
     /// Names the devices at fault in place of all that it concerns, which include their partners.
     pub(super) fn blaming(self, ids: impl IntoIterator<Item = FunctionId>) -> Self {
         Self { devices: ids.into_iter().collect(), ..self }
+    }
+
+    pub(super) fn blaming_ranks(mut self, ranks: &[&Rank]) -> Self {
+        self.ranks.extend(ranks.iter().filter_map(|rank| rank.number));
+        self.hosts.extend(ranks.iter().filter_map(|rank| rank.host.clone()));
+        self
     }
 
     pub(super) fn at(mut self, ports: impl IntoIterator<Item = FunctionId>) -> Self {

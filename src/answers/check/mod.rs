@@ -1,9 +1,11 @@
 //! Sets each label beside CUDA's claim and the live test's result, and names causes.
 
 mod answer;
+mod bus_rate;
 mod causes;
 mod control;
 mod finding;
+pub(crate) mod job;
 mod nccl_run;
 mod pair;
 mod policy;
@@ -17,6 +19,7 @@ mod workaround;
 use std::sync::Arc;
 
 pub(crate) use answer::{Checked, DeviceLinks, NotChecked, taken};
+pub(crate) use bus_rate::BusRate;
 pub(crate) use control::Control;
 pub(crate) use finding::Remedy;
 pub use finding::{Finding, Fix, Severity};
@@ -33,7 +36,7 @@ pub(crate) use workaround::NcclForecast;
 
 use crate::answers::Unknown;
 use crate::answers::nccl::NcclTest;
-use crate::snapshot::{Fact, RunKind, Skip, SoakTime};
+use crate::snapshot::{Fact, Skip, SoakTime};
 use crate::topology::{Device, Topology};
 use crate::util::words;
 
@@ -67,12 +70,13 @@ pub struct Report {
     /// The runs of the real NCCL, and what to say of the one that passed.
     pub(crate) nccl_test: Fact<NcclTest>,
     pub(crate) nccl_passed: Vec<String>,
+    pub(crate) rates: Vec<BusRate>,
 
     /// The numbers of the GPUs that were not selected for the check.
     left_out: Vec<usize>,
     pub(crate) modelled: bool,
-    /// Whether its source has a message of a program that failed.
-    quotes_a_job: bool,
+    /// What its source tells of a job, if it holds a log.
+    pub(crate) job: Option<job::Overview>,
     /// What to suspect if a job hangs, where the source shows too little.
     pub(crate) suspect: Option<String>,
     /// What it could not tell.
@@ -99,6 +103,7 @@ impl Report {
         let pairs = pairs.filter(|(from, to)| from.number != to.number);
         let left_out = topology.gpus().iter().filter(|gpu| !topology.is_selected(gpu));
         let origin = &topology.snapshot.origin;
+        let log = job::Log::of(topology.snapshot);
         let mut report = Self {
             host: topology.snapshot.host.name.known().cloned(),
             taken: origin.taken.known().or(origin.local_time.as_ref()).cloned(),
@@ -110,13 +115,14 @@ impl Report {
             nccl: NcclForecast::default(),
             nccl_test: NcclTest::of(topology),
             nccl_passed: Vec::new(),
+            rates: Vec::new(),
             unknowns: Vec::new(),
             suspect: None,
             live: topology.snapshot.live.known().is_some(),
 
             left_out: left_out.map(|gpu| gpu.number).collect(),
             modelled: topology.snapshot.modelled,
-            quotes_a_job: topology.snapshot.runs.iter().any(|run| run.kind == RunKind::Log),
+            job: log.as_ref().map(|log| job::Overview::of(log, topology.snapshot)),
             soak: topology.snapshot.live.known().and_then(|live| live.soak),
         };
         if let Some(error) = too_large {
@@ -125,10 +131,11 @@ impl Report {
         }
         report.shares = sharing::shares(topology, &report);
         report.nccl = NcclForecast::new(topology);
+        report.rates = BusRate::all(topology);
         report.nccl_passed = nccl_run::sentences(topology, &report.nccl_test);
         report.unknowns = summary::gaps(topology, &report);
 
-        let case = rules::Case { topology, report: &report, expected };
+        let case = rules::Case { topology, report: &report, expected, log };
         let (mut findings, doubts) = rules::judge(&case);
         causes::attribute(&case, &mut findings);
         findings.sort_by_key(Finding::precedence);
@@ -225,6 +232,9 @@ fn completed(case: &rules::Case<'_>, mut finding: Finding) -> Finding {
         finding = workaround::advise(case, finding);
     }
     finding.concerns = case.name(&finding.devices);
+    if finding.devices.is_empty() {
+        finding.concerns = words::some(&finding.hosts, 3);
+    }
     let devices =
         case.topology.devices().iter().filter(|device| finding.devices.contains(&device.id));
     finding.named = devices.cloned().collect();

@@ -36,8 +36,9 @@ pub(super) fn sentences(topology: &Topology<'_>, test: &Fact<NcclTest>) -> Vec<S
             kinds.iter().map(|(via, &count)| format!("{via} for {}", words::count(count, "pair")));
         sentences.push(format!("It used {}.", words::list(kinds)));
     }
-    sentences
-        .extend(run.bus_gb_per_s().map(|rate| format!("Its bus bandwidth was {rate:.1} GB/s.")));
+    // A timing with the caller's own variables is judged, and told by itself.
+    let rate = run.bus_gb_per_s().filter(|_| run.timings.is_empty() || !run.setting.is_empty());
+    sentences.extend(rate.map(|rate| format!("Its bus bandwidth was {rate:.1} GB/s.")));
     if run.setting.is_empty() {
         let job = Job::new(topology, gpus);
         sentences.extend(surprises(&job, run));

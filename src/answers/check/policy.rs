@@ -52,6 +52,10 @@ impl Policy {
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Expectation {
+    /// The least bus bandwidth of an all-reduce, in GB/s.
+    pub(crate) busbw: Option<f64>,
+    /// The driver's version, or its first numbers.
+    pub(crate) driver: Option<String>,
     pub(crate) gpus: Option<u32>,
     /// RDMA devices of any vendor.
     pub(crate) nics: Option<u32>,
@@ -91,9 +95,11 @@ impl Expectation {
                 "nodes" => expected.nodes.replace(count()?).is_some(),
                 "domain" => expected.domain.replace(count()?).is_some(),
                 "pcie" => expected.pcie.replace(link(value)?).is_some(),
+                "busbw" => expected.busbw.replace(rate(value)?).is_some(),
+                "driver" => expected.driver.replace(version(value)?).is_some(),
                 _ => {
                     return Err(format!(
-                        "{key:?} is none of gpus, nics, ports, nvlinks, pcie, nodes and domain"
+                        "{key:?} is none of gpus, nics, ports, nvlinks, pcie, busbw, driver, nodes and domain"
                     ));
                 }
             };
@@ -103,6 +109,18 @@ impl Expectation {
         }
         Ok(expected)
     }
+}
+
+fn rate(text: &str) -> Result<f64, String> {
+    let rate = text.parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0);
+    rate.ok_or_else(|| format!("{text:?} is not a rate in GB/s, such as 400"))
+}
+
+fn version(text: &str) -> Result<String, String> {
+    let is_version = text.split('.').all(|number| number.parse::<u32>().is_ok());
+    is_version
+        .then(|| text.into())
+        .ok_or_else(|| format!("{text:?} is not a version such as 580 or 580.95.05"))
 }
 
 fn link(text: &str) -> Result<Link, String> {

@@ -39,11 +39,11 @@ pub(crate) fn of(report: &Report, policy: &Policy) -> String {
         sentences.push(success(report));
         sentences.extend(report.nccl_test.known().map(|_| "NCCL passed too.".into()));
         if !warnings.is_empty() {
-            sentences.push(format!("The machine has {}.", list(&warnings)));
+            sentences.push(format!("The check found {}.", list(&warnings)));
         }
     } else if !report.live
         && failed_drivers.is_empty()
-        && !report.quotes_a_job
+        && report.job.is_none()
         && programs(report, is_checked).is_empty()
     {
         sentences.push("No data was tested.".into());
@@ -134,6 +134,12 @@ fn success(report: &Report) -> String {
 
 fn without_the_live_test(report: &Report) -> String {
     let (checkers, timers) = (programs(report, is_checked), programs(report, |_| true));
+    if let [rate] = &report.rates[..] {
+        return format!("The log shows no failure. {}", rate.judged_in_words());
+    }
+    if timers.is_empty() && report.job.is_some() {
+        return "The log shows no failure.".into();
+    }
     if timers.is_empty() {
         return "No fault was found, but no data was tested.".into();
     }
@@ -177,7 +183,7 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     if report.soak.is_some_and(|soak| !soak.finished) {
         unknowns.push(Unknown::gap("soak", "the soak was cut short"));
     }
-    if topology.gpus().is_empty() && !report.quotes_a_job && !topology.snapshot.origin.has_sysfs() {
+    if topology.gpus().is_empty() && report.job.is_none() && !topology.snapshot.origin.has_sysfs() {
         const QUIET: &str = "the text shows no error, but it names no GPU that could be checked";
         unknowns.push(Unknown::gap("no-gpu", QUIET));
     }

@@ -32,6 +32,7 @@ pub(crate) enum Topic {
     NicPort,
     NicRate,
     Bandwidth,
+    NcclBandwidth,
     LinkErrors,
     Acs,
     Iommu,

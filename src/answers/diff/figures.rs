@@ -4,8 +4,9 @@
 use std::collections::BTreeMap;
 
 use super::facts::{Slot, Subject, Topic, Value};
-use crate::snapshot::{Counter, Mechanism, Memory, Record};
-use crate::topology::Topology;
+use crate::answers::check::BusRate;
+use crate::snapshot::{Counter, Mechanism, Memory, Record, Timing};
+use crate::topology::{Floors, Topology};
 
 /// The share of a rate below which another is far under it. On a shared host, a healthy GPU has
 /// read at three quarters of the usual rate.
@@ -23,6 +24,11 @@ pub(super) enum Measure {
     Rate {
         buffer_bytes: u64,
     },
+    /// The bus bandwidth of NCCL's all-reduce among so many of its GPUs, in MB/s.
+    Nccl {
+        ranks: u32,
+        bytes: u64,
+    },
     Errors(Counter),
 }
 
@@ -38,12 +44,17 @@ impl Measure {
     fn is_far_worse(self, own: u64, usual: u64) -> bool {
         match self {
             Self::Rate { .. } => (own as f64) < FAR_UNDER * usual as f64,
+            Self::Nccl { .. } => (own as f64) < Floors::NCCL_OF_EQUALS * usual as f64,
             Self::Errors(counter) => own >= counter.many() && own / FAR_ABOVE > usual,
         }
     }
 
     pub(super) fn topic(self) -> Topic {
-        if let Self::Errors(_) = self { Topic::LinkErrors } else { Topic::Bandwidth }
+        match self {
+            Self::Rate { .. } => Topic::Bandwidth,
+            Self::Nccl { .. } => Topic::NcclBandwidth,
+            Self::Errors(_) => Topic::LinkErrors,
+        }
     }
 
     pub(super) fn value(self, number: u64) -> Value {
@@ -71,7 +82,15 @@ impl Figures {
         let counts = counts.map(|count| {
             ((Subject::of(count.function), Measure::Errors(count.counter)), count.latest())
         });
-        Self(topology.snapshot.results.iter().filter_map(timed).chain(counts).collect())
+        let steady = BusRate::all(topology).into_iter().filter(|rate| {
+            rate.is_comparable() && rate.timing.nodes == 1 && rate.bytes >= Timing::LARGE
+        });
+        let nccl = steady.map(|rate| {
+            let measure =
+                Measure::Nccl { ranks: rate.timing.ranks, bytes: rate.bytes.min(1 << 30) };
+            ((Subject::Machine, measure), (rate.gb_per_s * 1e3) as u64)
+        });
+        Self(topology.snapshot.results.iter().filter_map(timed).chain(counts).chain(nccl).collect())
     }
 
     fn rates(&self) -> impl Iterator<Item = &Figure> {
@@ -101,7 +120,9 @@ impl Figures {
     /// them, a NIC's errors count by how fast they have risen.
     pub(super) fn gaps(&self, after: &Self, seconds: Option<f64>) -> Gaps {
         let differs = |&((_, measure), (old, new)): &(Figure, (u64, u64))| match measure {
-            Measure::Rate { .. } => measure.is_far_worse(old.min(new), old.max(new)),
+            Measure::Rate { .. } | Measure::Nccl { .. } => {
+                measure.is_far_worse(old.min(new), old.max(new))
+            }
             Measure::Errors(counter) => {
                 match seconds.and_then(|seconds| counter.tolerated_on_a_nic(seconds)) {
                     Some(tolerated) => new.saturating_sub(old) > tolerated,

@@ -8,7 +8,10 @@ use itertools::Itertools;
 use super::crossings::{Crossings, End, Suspect};
 use super::{NodeId, Roster};
 use crate::answers::Unknown;
-use crate::snapshot::{Absence, Carrier, Cluster, FunctionId, Rank, Run, RunKind, Variable};
+use crate::answers::check::job::nodes::Setup;
+use crate::snapshot::{
+    Absence, Carrier, Cluster, FunctionId, NcclLibrary, Rank, Run, RunKind, Variable,
+};
 use crate::topology::Topology;
 
 /// What the rules need of one node's file.
@@ -16,6 +19,8 @@ pub(crate) struct Part {
     pub(super) cluster: Cluster,
     rounds: Vec<Run>,
     host: Option<String>,
+    /// How NCCL is set up on it.
+    setup: Rank,
     pub(crate) gpus: BTreeMap<FunctionId, String>,
     pub(crate) has_rdma: bool,
     pub(crate) is_kept_off_rdma: bool,
@@ -43,6 +48,15 @@ impl Part {
                 .cloned()
                 .collect(),
             host: topology.snapshot.host.name.known().cloned(),
+            setup: Rank {
+                version: topology
+                    .snapshot
+                    .live
+                    .known()
+                    .and_then(|live| live.nccl.known())
+                    .map(NcclLibrary::release),
+                ..Rank::default()
+            },
             gpus: topology.gpus().iter().map(|gpu| (gpu.id, gpu.to_string())).collect(),
             has_rdma: topology.nics().any(|nic| topology.is_up(nic)),
             is_kept_off_rdma: variables
@@ -121,6 +135,17 @@ impl ClusterTest {
 
     pub(crate) fn id(&self, node: u32) -> NodeId {
         self.ids[node as usize]
+    }
+
+    /// The numbers of the nodes that have a file, and how NCCL is set up on each.
+    pub(crate) fn setups(&self, roster: &Roster) -> (Vec<u32>, Vec<Setup<'_>>) {
+        let setups = self.parts.iter().map(|(&node, part)| {
+            (
+                node,
+                Setup { name: roster.host(self.id(node)), facts: &part.setup, is_complete: true },
+            )
+        });
+        setups.unzip()
     }
 
     /// Each node's own ranks in the round of all nodes.

@@ -3,7 +3,9 @@
 mod cluster;
 mod crossings;
 mod domains;
+mod ranking;
 mod roster;
+pub(crate) use ranking::{Place, Ranking};
 mod survey;
 
 pub(crate) use cluster::{ClusterTest, Part, file_name};

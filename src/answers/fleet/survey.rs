@@ -9,9 +9,9 @@ use std::time::SystemTime;
 use itertools::Itertools;
 
 use super::cluster::{self, ClusterTest, Part};
-use super::{Domains, Membership, NodeId, Roster};
+use super::{Domains, Membership, NodeId, Ranking, Roster};
 use crate::answers::check::{
-    Checked, Code, Expectation, Finding, Policy, Severity, Standing, rules, taken,
+    BusRate, Checked, Code, Expectation, Finding, Policy, Severity, Standing, rules, taken,
 };
 use crate::answers::{Answer, Unknown, Weight};
 use crate::snapshot::{Fact, Source};
@@ -48,6 +48,7 @@ pub(crate) struct Summary {
     /// The nodes of clusters, until it is known which run counts.
     held: Vec<(NodeId, Part, Assessment)>,
     pub(crate) domains: Domains,
+    pub(crate) ranking: Ranking,
     pub(crate) without_imex: BTreeSet<NodeId>,
     /// The nodes whose file does not tell their domain.
     unplaced: Vec<NodeId>,
@@ -75,6 +76,8 @@ pub(crate) struct Assessment {
     membership: Option<Membership>,
     lacks_imex: bool,
     part: Option<Part>,
+    /// Of an all-reduce among its own GPUs.
+    rate: Option<BusRate>,
 }
 
 impl Assessment {
@@ -84,6 +87,12 @@ impl Assessment {
             standing: checked.standing(),
             findings: checked.report.findings().into(),
             unknowns: checked.unknowns(),
+            rate: checked
+                .report
+                .rates
+                .iter()
+                .find(|rate| rate.is_comparable() && rate.timing.nodes == 1)
+                .cloned(),
             ..Self::without_gpus(checked.topology)
         }
     }
@@ -100,6 +109,7 @@ impl Assessment {
             membership: Membership::of(topology),
             lacks_imex: topology.snapshot.nccl.imex_channels == Fact::Known(0),
             part: Part::of(topology),
+            rate: None,
         }
     }
 }
@@ -115,6 +125,7 @@ impl Summary {
         let taken = assessment.taken.map(|time| (time, node));
         self.oldest = self.oldest.into_iter().chain(taken).min();
         self.read += 1;
+        assessment.rate.iter().for_each(|rate| self.ranking.add(node, rate));
         self.modelled += usize::from(assessment.modelled);
         match assessment.membership {
             Some(membership) => self.domains.add(node, membership),

@@ -63,7 +63,7 @@ impl Settings {
     }
 
     /// Whether a switch is on. For some of them only 1 will do.
-    pub(super) fn is_on(&self, variable: Variable) -> bool {
+    pub(crate) fn is_on(&self, variable: Variable) -> bool {
         let number = self.number(variable).unwrap_or(0);
         match variable {
             Variable::NvbDisable | Variable::IbDisable => number != 0,
@@ -72,7 +72,7 @@ impl Settings {
     }
 
     /// The level for peer access that was set, and the variable that set it.
-    pub(super) fn p2p_level(&self) -> Option<(PathType, Variable)> {
+    pub(crate) fn p2p_level(&self) -> Option<(PathType, Variable)> {
         if self.is_on(Variable::P2pDisable) {
             return Some((PathType::Loc, Variable::P2pDisable));
         }

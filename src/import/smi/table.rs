@@ -8,7 +8,8 @@
 
 use itertools::Itertools;
 
-use crate::import::{build, parts, program_log};
+use crate::import::{build, parts};
+use crate::snapshot::logs::nccl::release;
 use crate::snapshot::{BusId, Fact, FunctionId, Gpu, Indicator, Snapshot, Source};
 use crate::util::pattern::Pattern;
 
@@ -57,14 +58,14 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
         }
     }
     let driver = parts::after(text, "Driver Version:").chain(parts::after(text, "KMD Version:"));
-    snapshot.host.driver = Fact::if_stated(driver.map(str::trim).find_map(program_log::version));
+    snapshot.host.driver = Fact::if_stated(driver.map(str::trim).find_map(release));
     snapshot.origin.local_time = TIME.group(text).map(String::from);
     (!gpus.is_empty()).then_some(Snapshot { gpus: Fact::Known(gpus), ..snapshot })
 }
 
-/// Whether a line is a row of the table, whose `ERR!` this reader explains.
-pub(in crate::import) fn is_row(line: &str, text: &str) -> bool {
-    cells(line).is_some() && FIRST_LINE.is_in(text)
+/// Whether a line is a row of the table.
+pub(in crate::import) fn is_row(line: &str) -> bool {
+    cells(line).is_some() && line.contains("ERR!")
 }
 
 /// The three cells of a row. Anything may stand before the first bar.

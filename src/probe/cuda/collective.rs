@@ -1,10 +1,9 @@
 //! One rank's part in NCCL's collectives. The CPU makes what it sends, and checks all that it gets.
 
-use std::time::Instant;
-
 use cudarc::driver::sys::CUdeviceptr;
 
 use super::api::cu;
+use super::owned::own;
 use super::pattern::word;
 use super::{Buffer, CallError, Far, Fill, Gpu, Nccl, Pattern, Result};
 use crate::snapshot::NcclStep;
@@ -66,23 +65,37 @@ impl Gpu {
     }
 
     /// The seconds that one of a series of all-reduces takes. The first brings the ranks into step.
+    /// It works in place, in memory of its own, so that it can be larger than the checked buffers.
     pub(crate) fn time_all_reduce(&self, nccl: &Nccl, bytes: usize) -> Result<f64> {
         const ROUNDS: u32 = 10;
-        let (ends, lane) = (self.ends(nccl, bytes)?, self.lane(0)?);
+        self.ends(nccl, 4 * nccl.ranks.next_multiple_of(4))?;
         self.enter()?;
+        let lane = self.lane(0)?;
+        // SAFETY: the argument is a number.
+        let mut memory = unsafe { own!(cuMemAlloc_v2(bytes), cuMemFree_v2) }?;
         let series = |rounds: u32| -> Result<f64> {
-            let start = Instant::now();
+            lane.mark(0)?;
             for _ in 0..rounds {
-                // SAFETY: `ends` has seen that it has joined, and that the buffers have room.
+                // SAFETY: `ends` has seen that it has joined, and the memory has room for all shares.
                 unsafe {
-                    nccl.queue(NcclStep::AllReduce, ends, bytes / 4 / nccl.ranks, lane.for_work())
+                    nccl.queue(
+                        NcclStep::AllReduce,
+                        [memory.raw(); 2],
+                        bytes / 4 / nccl.ranks,
+                        lane.for_work(),
+                    )
                 }?;
             }
+            lane.mark(1)?;
             lane.finish()?;
-            Ok(start.elapsed().as_secs_f64() / f64::from(rounds))
+            Ok(lane.intervals(1)?.iter().sum::<f64>() / f64::from(rounds))
         };
-        series(1)?;
-        series(ROUNDS)
+        let seconds = series(1).and_then(|_| series(ROUNDS));
+        if seconds.is_err() {
+            // Work may still be queued on it, and freeing it would wait for that.
+            memory.abandon();
+        }
+        seconds
     }
 
     fn ends(&self, nccl: &Nccl, bytes: usize) -> Result<[CUdeviceptr; 2]> {

@@ -10,11 +10,12 @@ pub(crate) mod nccl;
 mod xid;
 
 pub(crate) use event::Event;
-pub(crate) use known::Message;
+pub(crate) use known::{Kind, Message, is_exception};
 use serde::{Deserialize, Serialize};
 pub(crate) use xid::{Xid, XidAction};
 
 use super::BusId;
+use crate::util::pattern::Pattern;
 
 /// A message of the kernel about one PCI function.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,14 +33,20 @@ pub(crate) struct Logged {
 }
 
 /// A line that a program printed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Line {
+    /// The file that has it, if there were several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) file: Option<String>,
     /// Its number in the file, from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) number: Option<u64>,
     pub(crate) text: String,
+    /// Whether the log shows that the job went on after it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) survived: bool,
 }
 
 impl Logged {
@@ -49,9 +56,18 @@ impl Logged {
 }
 
 impl Line {
-    /// Keeps the start of a text that is very long.
+    /// Keeps the start of a text that is very long, and hides what looks like a password or a key.
     pub(crate) fn new(text: &str) -> Self {
         const LONGEST: usize = 400;
-        Self { number: None, text: text.trim().chars().take(LONGEST).collect() }
+        static SECRET: Pattern = Pattern::new(
+            r#"( (?i: (?:token|secret|password|passwd|api.?key|access.?key|signature) ['"]? (?: = | ['"]:\ ? | ['"],\ ) ['"]? | bearer\x20 )
+                 | \b(?:hf_|sk-|ghp_|AKIA) ) [\w+/.~%-]{8,}
+               | (://) [\w.%-]+ : [[:graph:]&&[^@/]]+ @"#,
+        );
+        let text = SECRET.regex().replace_all(text.trim().as_bytes(), &b"${1}${2}***"[..]);
+        Self {
+            text: String::from_utf8_lossy(&text).chars().take(LONGEST).collect(),
+            ..Self::default()
+        }
     }
 }

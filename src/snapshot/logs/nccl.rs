@@ -1,19 +1,74 @@
-//! Reads NCCL's log: its warnings, how it connected the ranks, and by which NICs.
+//! Reads NCCL's log: its release and settings, its warnings, and how it connected the ranks.
 
 use itertools::Itertools;
 
-use super::{Line, Message};
-use crate::snapshot::{Carrier, NcclConnection, Rank};
+use super::{Kind, Line};
+use crate::snapshot::{Carrier, Interface, NcclConnection, Rank};
+
+/// How the lines start that [`Rank::read_facts`] takes, after `NCCL INFO`. It also takes those of a
+/// variable that is `set by environment`, and those of a channel.
+pub(crate) const FACTS: [&str; 7] = [
+    "NCCL version ",
+    "Bootstrap: Using ",
+    "Bootstrap : Using ",
+    "NET/Socket : Using ",
+    "NET/IB : Using ",
+    "NET/IB : Made virtual device ",
+    "Using network ",
+];
 
 impl Rank {
     /// Takes what a rank's own log tells.
     pub(crate) fn read_log(&mut self, log: &str) {
-        self.connections = connections(log);
-        (self.carrier, self.nic) = way_out(log);
+        self.read_facts(log);
         if !self.passed() {
             self.said = warnings(log);
         }
     }
+
+    /// Takes all but its warnings.
+    pub(crate) fn read_facts(&mut self, log: &str) {
+        let messages =
+            || log.lines().filter_map(|line| Some(line.split_once("NCCL INFO ")?.1.trim()));
+        let after =
+            |start: &'static str| messages().filter_map(move |text| text.strip_prefix(start));
+        self.version = after("NCCL version ").find_map(release);
+        self.network = after("Using network ").next().map(String::from);
+        let variables = messages().filter_map(assignment);
+        self.variables =
+            variables.map(|(name, value)| (name.into(), Line::new(value).text)).collect();
+        let lists = ["Bootstrap: Using ", "Bootstrap : Using ", "NET/Socket : Using "]
+            .into_iter()
+            .flat_map(after);
+        self.interfaces = lists
+            .flat_map(|list| list.split(' '))
+            .filter_map(interface)
+            .unique_by(|one| one.name.clone())
+            .collect();
+        self.connections = connections(log);
+        (self.carrier, self.nic) = way_out(log);
+    }
+}
+
+/// The version that a text starts with: `2.27.5` of `2.27.5+cuda12.9`.
+pub(crate) fn release(text: &str) -> Option<String> {
+    let number =
+        text.split(|c: char| !c.is_ascii_digit() && c != '.').next()?.trim_end_matches('.');
+    number.contains('.').then(|| number.into())
+}
+
+/// `NCCL_IB_DISABLE set by environment to 1.`
+pub(crate) fn assignment(text: &str) -> Option<(&str, &str)> {
+    let (name, value) = text.split_once(" set by environment to ")?;
+    (name.starts_with("NCCL_") && !name.contains(' '))
+        .then(|| (name, value.trim().trim_end_matches('.')))
+}
+
+/// `[0]eth0:10.0.0.1<0>`. The name may be printed as a setting, so it must be a plain word.
+fn interface(word: &str) -> Option<Interface> {
+    let (name, address) = word.rsplit(']').next()?.split_once('<')?.0.split_once(':')?;
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    is_plain.then(|| Interface { name: name.into(), address: address.into(), mtu: None })
 }
 
 fn connections(log: &str) -> Vec<NcclConnection> {
@@ -71,17 +126,21 @@ fn nic_name(log: &str, network: &str, device: &str) -> Option<String> {
     Some(ports.split(' ').filter_map(|word| Some(word.split_once(':')?.0)).unique().join("+"))
 }
 
-/// The text of a line, if it is one of NCCL's warnings.
-pub(crate) fn warning(line: &str) -> Option<&str> {
-    Some(line.split_once("NCCL WARN ")?.1.trim())
-}
-
-/// The first few, without those that a healthy NCCL prints too.
+/// The first few, without those that a healthy NCCL prints too. Some causes show only at the level
+/// `INFO`: NCCL retries a connection for up to a minute before it warns.
 fn warnings(log: &str) -> Vec<Line> {
     const MOST: usize = 8;
-    let all = log.lines().filter_map(warning).unique();
-    let telling = all.filter(|text| Message::of(text).is_none_or(|known| !known.is_harmless));
-    telling.take(MOST).map(Line::new).collect()
+    let telling = log.lines().filter_map(|line| match line.split_once("NCCL WARN ") {
+        Some((_, text)) => Some(text).filter(|text| Kind::of(text) != Kind::Harmless),
+        None => Some(line.split_once("NCCL INFO ")?.1).filter(|text| is_telling(Kind::of(text))),
+    });
+    let without_numbers = |text: &&str| text.replace(|c: char| c.is_ascii_digit(), "");
+    telling.unique_by(without_numbers).take(MOST).map(Line::new).collect()
+}
+
+/// Whether a line of this kind is worth keeping, although its level is only `INFO`.
+pub(crate) fn is_telling(kind: Kind) -> bool {
+    matches!(kind, Kind::Suspect | Kind::Peer | Kind::Clue)
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod attempt;
 mod cluster;
 mod run;
+mod timing;
 mod unfinished;
 
 use std::collections::BTreeMap;
@@ -15,8 +16,10 @@ use super::{Fact, FunctionId, ParseBusIdError};
 pub(crate) use attempt::{Attempt, Damage, Delivery, Shape, Way};
 pub(crate) use cluster::{Absence, Cluster};
 pub(crate) use run::{
-    Carrier, Ending, NcclConnection, NcclLibrary, NcclSetting, NcclStep, Rank, Run, RunKind,
+    Carrier, Ending, Interface, NcclConnection, NcclLibrary, NcclSetting, NcclStep, Rank, Run,
+    RunKind,
 };
+pub(crate) use timing::Timing;
 pub(crate) use unfinished::{FailedStep, Failure, Skip, SkipReason, Step};
 
 /// One GPU's access to one memory, and what came of it.

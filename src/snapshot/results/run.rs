@@ -7,7 +7,7 @@ use derive_more::Display;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Skip};
+use super::{Failure, Skip, Timing};
 use crate::snapshot::{FunctionId, Line};
 use crate::util::words::count;
 
@@ -45,6 +45,11 @@ pub(crate) struct Run {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) start_seconds: Option<f64>,
     pub(crate) ranks: Vec<Rank>,
+    /// How many ranks a log says that the job has. It may show only some of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) size: Option<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) timings: Vec<Timing>,
 }
 
 /// Who took part in a run.
@@ -63,13 +68,30 @@ pub(crate) enum RunKind {
     Log,
 }
 
-/// One process of a run.
+/// One process of a run. In a log, a rank without a number or a process id holds the lines whose
+/// writer is not known.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Rank {
     pub(crate) number: Option<u32>,
+    /// Where a log names its host and its process.
+    pub(crate) host: Option<String>,
+    pub(crate) pid: Option<u32>,
+    /// Whether NCCL finished starting, where its log shows that it began to.
+    pub(crate) has_started: Option<bool>,
+    /// The release of NCCL, such as `2.28.9`. In a log, this and the next three fields stand with the
+    /// first rank of each host.
+    pub(crate) version: Option<String>,
+    /// The variables that NCCL says it has read.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) variables: BTreeMap<String, String>,
+    /// What NCCL calls the network that it chose, such as `IB` or `Socket`.
+    pub(crate) network: Option<String>,
+    /// The network interfaces that NCCL has found. It starts over the first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) interfaces: Vec<Interface>,
     pub(crate) gpu: Option<FunctionId>,
     /// The last step of topo's test that it began.
     pub(crate) step: Option<NcclStep>,
@@ -85,6 +107,18 @@ pub(crate) struct Rank {
     pub(crate) nic: Option<String>,
     /// Of the large all-reduce, as nccl-tests reckons it.
     pub(crate) bus_gb_per_s: Option<f64>,
+}
+
+/// A network interface with one of its addresses.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Interface {
+    pub(crate) name: String,
+    pub(crate) address: String,
+    /// Only the host itself tells this.
+    pub(crate) mtu: Option<u32>,
 }
 
 /// How data went between nodes. The best comes first.
@@ -168,7 +202,14 @@ impl Rank {
 
 impl Run {
     pub(crate) fn new(kind: RunKind, ranks: Vec<Rank>) -> Self {
-        Self { kind, setting: NcclSetting::new(), start_seconds: None, ranks }
+        Self {
+            kind,
+            setting: NcclSetting::new(),
+            start_seconds: None,
+            ranks,
+            size: None,
+            timings: Vec::new(),
+        }
     }
 
     /// The ranks whose ending tells most about how the run ended.
@@ -204,11 +245,18 @@ impl Run {
     }
 }
 
+impl NcclLibrary {
+    /// Such as `2.28.9`.
+    pub(crate) fn release(&self) -> String {
+        let version = self.version;
+        // Up to 2.8 the code had a digit less.
+        let major = if version < 10_000 { 1000 } else { 10_000 };
+        format!("{}.{}.{}", version / major, version % major / 100, version % 100)
+    }
+}
+
 impl fmt::Display for NcclLibrary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Up to 2.8 the code had a digit less.
-        let major = if self.version < 10_000 { 1000 } else { 10_000 };
-        let Self { path, version } = self;
-        write!(f, "NCCL {}.{}.{} ({path})", version / major, version % major / 100, version % 100)
+        write!(f, "NCCL {} ({})", self.release(), self.path)
     }
 }

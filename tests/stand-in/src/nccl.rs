@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{env, fs, process, slice, thread};
 
 use crate::cuda::current_gpu;
-use crate::machine::{NcclFault, Trouble, node};
+use crate::machine::{Link, NcclFault, Trouble, node};
 use crate::process::{MACHINE, folder, hang, record};
 
 const SYSTEM_ERROR: i32 = 2;
@@ -33,6 +33,13 @@ struct Comm {
 }
 
 static COMM: Mutex<Option<Comm>> = Mutex::new(None);
+
+/// The modelled time of the collectives that no pair of events has measured yet.
+static SECONDS: Mutex<f64> = Mutex::new(0.0);
+
+pub fn take_seconds() -> f64 {
+    std::mem::take(&mut SECONDS.lock().expect("no panic"))
+}
 
 /// Like the real one, it opens its file anew, empties it, and writes from the start.
 fn log(line: &str) {
@@ -63,7 +70,7 @@ impl Comm {
                 delay.says.iter().for_each(|words| log(&format!("INFO {words}")));
             }
         }
-        let fault = faults.first();
+        let fault = faults.iter().find(|fault| fault.trouble != Trouble::Rate);
         if let Some(words) = fault.and_then(|fault| fault.says.as_ref()) {
             log(&format!("WARN {words}"));
         }
@@ -98,6 +105,29 @@ impl Comm {
             }
         };
         Ok((0..self.ranks).map(wait_for).collect())
+    }
+
+    /// How long an all-reduce takes. It reaches 78% of the NVLinks' rate, or 45 GB/s for each NIC.
+    fn seconds(&self, bytes: usize) -> f64 {
+        const LATENCY: f64 = 20e-6;
+        let gpu = &MACHINE.gpus[self.gpu];
+        let links = gpu.links().filter_map(Link::remote).count();
+        let usual = match node() {
+            Some(_) if self.ranks > 2 => 45.0 * MACHINE.gpus.len() as f64,
+            Some(_) => 45.0,
+            None if links == 0 || env::var_os("NCCL_P2P_DISABLE").is_some() => 12.0,
+            None => 0.78 * links as f64 * f64::from(gpu.link_mbps) / 1e3,
+        };
+        let own =
+            MACHINE.nccl.iter().filter(|fault| fault.strikes("ncclAllReduce", self.rank, self.gpu));
+        let (mut gbps, mut delay) = (usual, 0.0);
+        for fault in own {
+            gbps = fault.gbps.unwrap_or(gbps);
+            delay += if fault.trouble == Trouble::Slow { fault.ms as f64 / 1e3 } else { 0.0 };
+        }
+        LATENCY
+            + delay
+            + bytes as f64 * 2.0 * (self.ranks - 1) as f64 / self.ranks as f64 / (gbps * 1e9)
     }
 
     fn note(&mut self, side: usize, transfer: (usize, usize, usize), kind: i32) -> Result {
@@ -177,6 +207,14 @@ unsafe extern "C" fn ncclAllReduce(
 ) -> i32 {
     call("ncclAllReduce", |comm| {
         require(kind == UINT32 && operation == 0)?;
+        // Only timings work in place. Their data does not matter, and their time is modelled.
+        if from == to {
+            let own = (comm.seconds(4 * count) as f32).to_bits();
+            let all = comm.meet("ncclAllReduce", &[own])?;
+            let slowest = all.iter().map(|words| f32::from_bits(words[0])).fold(0.0, f32::max);
+            *SECONDS.lock().expect("no panic") += f64::from(slowest);
+            return Ok(());
+        }
         // SAFETY: the caller gives the size of its buffers.
         let (from, to) = unsafe { (words(from, count), words(to, count)) };
         let all = comm.meet("ncclAllReduce", from)?;

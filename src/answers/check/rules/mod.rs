@@ -20,6 +20,7 @@ mod gpu_unhealthy;
 mod gpu_without_driver;
 mod harmless_xid;
 pub(super) mod iommu_translating;
+mod job_fails;
 mod kernel_reports;
 mod link_degraded;
 mod link_errors;
@@ -28,6 +29,7 @@ mod mig_enabled;
 mod multicast_fails;
 mod narrow_hop;
 mod nccl_fails;
+mod nccl_slow;
 mod network_fails;
 mod network_slow;
 mod nic_down;
@@ -35,6 +37,7 @@ mod nic_slow;
 mod no_gpudirect_rdma;
 mod no_imex_channel;
 mod node_missing;
+mod nodes_differ;
 pub(crate) mod not_as_expected;
 mod numa_unknown;
 mod nvlink_down;
@@ -58,14 +61,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use self::shared::*;
+use super::job::nodes::{Difference, Setup, WrongInterface};
+use super::job::watchdog::{Reason, Timeout};
+use super::job::{self, Error, Log};
 use super::pair::common_gpu;
 use super::symptom::{Site, Sites, Symptom, damages, failures, how};
 use super::{
     Control, Expectation, Finding, Pair, Remedy, Report, Results, Severity, Verdict, describe_pairs,
 };
 use crate::answers::Unknown;
-use crate::answers::fleet::{ClusterTest, Crossing, NodeId, Part, Roster, Summary};
+use crate::answers::fleet::{ClusterTest, Crossing, NodeId, Part, Place, Roster, Summary};
 use crate::answers::nccl::setting::{self, Switch};
+use crate::answers::nccl::{PathType, Settings};
 use crate::snapshot::*;
 use crate::topology::{
     Attach, Cure, Device, Floors, Hop, Node, Product, RdmaSupport, Route, Topology,
@@ -128,6 +135,8 @@ rules! {
     FabricNotReady fabric_not_ready,
     NvlinkWithoutPeerAccess nvlink_without_peer_access,
     NotAsExpected not_as_expected,
+    JobFails job_fails,
+    NodesDiffer nodes_differ,
     NcclFails nccl_fails,
     NodeMissing node_missing,
     NetworkFails network_fails,
@@ -147,6 +156,7 @@ rules! {
     LinkDegraded link_degraded,
     NarrowHop narrow_hop,
     SlowPair slow_pair,
+    NcclSlow nccl_slow,
     NetworkSlow network_slow,
     TcpFallback tcp_fallback,
     NicDown nic_down,
@@ -207,6 +217,7 @@ pub(crate) struct Case<'a> {
     /// It has its verdicts, but no findings yet.
     pub(super) report: &'a Report,
     pub(super) expected: &'a Expectation,
+    pub(super) log: Option<Log<'a>>,
 }
 
 fn tests() -> impl Iterator<Item = &'static Test> {
@@ -215,7 +226,8 @@ fn tests() -> impl Iterator<Item = &'static Test> {
 
 /// Applies every rule to one host.
 pub(super) fn judge(case: &Case<'_>) -> (Vec<Finding>, Vec<Unknown>) {
-    let (mut findings, mut doubts) = (quoted(case), Vec::from_iter(unknown_errors(case)));
+    let mut findings = of_the_log(case);
+    let mut doubts = doubts_of_the_log(case, !findings.is_empty());
     for test in tests() {
         match test {
             Test::Host(find) => findings.extend(find(case)),

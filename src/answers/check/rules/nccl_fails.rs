@@ -5,7 +5,12 @@ use super::*;
 pub(super) const RULE: Rule = Rule {
     code: "nccl-fails",
     severity: Severity::Fault,
-    tests: &[Test::Host(nccl_fails), Test::Doubt(nccl_in_doubt)],
+    tests: &[
+        Test::Host(nccl_fails),
+        Test::Host(wrong_in_benchmark),
+        Test::Doubt(nccl_in_doubt),
+        Test::Doubt(benchmark_in_doubt),
+    ],
     summary: "NCCL fails, hangs or gives wrong results.",
     meaning: "NCCL failed in `topo check --nccl`, or a log has one of NCCL's known errors. The \
         report quotes the message and gives its usual cause.",
@@ -101,6 +106,37 @@ fn with_setting(case: &Case<'_>, finding: Finding, setting: &NcclSetting) -> Fin
         finding.advise(Remedy::Now, format!("Use this setting, under which NCCL passed.{costs}"))
     };
     finding.run_in_job(setting::command(setting), case.report.nccl.breaks_vllm)
+}
+
+/// nccl-tests says so in its last lines too, but a paste may lack those.
+fn wrong_in_benchmark(case: &Case<'_>) -> Option<Finding> {
+    let log =
+        case.log.as_ref().filter(|log| log.root().is_none_or(|root| root.kind > Kind::Cause))?;
+    let wrong =
+        log.run.timings.iter().filter_map(|timing| timing.wrong).find(|&wrong| wrong > 0)?;
+    let known = Message::of("Out of bounds values : FAILED")?;
+    let summary = format!(
+        "nccl-tests counted {}. {}",
+        words::count(wrong as usize, "wrong value"),
+        known.cause
+    );
+    Some(Finding::new(Code::NcclFails, summary).advise(Remedy::Lasting, known.fix))
+}
+
+fn benchmark_in_doubt(case: &Case<'_>) -> Option<Unknown> {
+    let timings = &case.log.as_ref().filter(|log| log.root().is_none())?.run.timings;
+    let text = if timings.iter().any(|timing| timing.rates.is_empty()) {
+        "nccl-tests printed its heading and no row, so it hung or the text is cut off. Between GPUs on \
+         PCIe, the usual cause of such a hang is ACS or the IOMMU, and `sudo topo check` finds those"
+    } else if timings.iter().any(|timing| !timing.finished) {
+        "the output of nccl-tests stops before its last line, so it hung or the text is cut off"
+    } else if timings.iter().any(|timing| timing.ranks == 1) {
+        "nccl-tests ran with one rank, which sends no data. Give it more GPUs with -g, or build it \
+         with MPI=1 for mpirun and srun"
+    } else {
+        return None;
+    };
+    Some(Unknown::gap("benchmark", text))
 }
 
 fn nccl_in_doubt(case: &Case<'_>) -> Option<Unknown> {

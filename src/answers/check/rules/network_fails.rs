@@ -5,7 +5,7 @@ use super::*;
 pub(super) const RULE: Rule = Rule {
     code: "network-fails",
     severity: Severity::Fault,
-    tests: &[Test::Cluster(in_pairs), Test::Cluster(among_all)],
+    tests: &[Test::Host(interface_in_log), Test::Cluster(in_pairs), Test::Cluster(among_all)],
     summary: "NCCL cannot move data between nodes.",
     meaning: "NCCL failed between nodes in `topo check --cluster`, or the first error in a job's \
         log comes from the network.",
@@ -16,6 +16,25 @@ pub(super) const RULE: Rule = Rule {
         NCCL_SOCKET_IFNAME. For a fault of a cable or a switch, leave the node out and tell the \
         operator.",
 };
+
+fn interface_in_log(case: &Case<'_>) -> Option<Finding> {
+    let log = case.log.as_ref()?;
+    let nodes = Setup::in_log(log.run);
+    let wrong = wrong_interface(log, &nodes)?;
+    let mut finding = Finding::new(
+        Code::NetworkFails,
+        format!("The nodes cannot reach each other. {}", wrong.in_words(&nodes)),
+    )
+    .because(log.root().map(|root| format!("That explains the first error, at {}.", root.quote())));
+    finding.hosts.extend(wrong.nodes.iter().map(|&position| nodes[position].name.clone()));
+    Some(if wrong.better.is_empty() {
+        finding.advise(Remedy::Lasting, "Set NCCL_SOCKET_IFNAME to the interface by which the nodes reach each other. This lists them:").run("ip -br addr")
+    } else {
+        finding
+            .advise(Remedy::Lasting, "On all nodes, name the interface that they share. `topo check --cluster` tests that setting.")
+            .run(format!("export NCCL_SOCKET_IFNAME={}", wrong.better.iter().join(",")))
+    })
+}
 
 fn in_pairs(test: &ClusterTest, roster: &Roster) -> Vec<(NodeId, Finding)> {
     of_suspects(test, roster, Code::NetworkFails, |crossing, partners| {

@@ -21,7 +21,7 @@ fn differs(case: &Case<'_>) -> Option<Finding> {
     let (topology, expected) = (case.topology, case.expected);
     let (mut differences, mut concerned) = (Vec::new(), Vec::new());
     let gpus = topology.gpus().iter().filter(|gpu| topology.is_running(gpu)).count();
-    if let Some(due) = expected.gpus.filter(|&due| due as usize != gpus) {
+    if let Some(due) = expected.gpus.filter(|&due| due as usize != gpus && !is_only_a_log(case)) {
         differences.push(format!("{}, not {due}", words::count(gpus, "usable GPU")));
     }
     let nics = topology.nics().count();
@@ -58,13 +58,44 @@ fn differs(case: &Case<'_>) -> Option<Finding> {
             concerned.extend(gpus);
         }
     }
+    if let Some((due, found)) = expected.driver.as_ref().zip(topology.driver_version())
+        && !format!("{found}.").starts_with(&format!("{due}."))
+    {
+        differences.push(format!("driver {found}, not {due}"));
+    }
+    let has_other_devices = !differences.is_empty();
+    if let Some((due, found)) =
+        expected.busbw.zip(bus_gb_per_s(case)).filter(|(due, found)| found < due)
+    {
+        differences.push(format!("a bus bandwidth of {found:.1} GB/s, not {due} or more"));
+    }
     let summary =
         format!("The machine is not as expected: it has {}.", non_empty(differences)?.join("; "));
-    let finding = Finding::new(Code::NotAsExpected, summary)
-        .on(concerned)
+    let finding = Finding::new(Code::NotAsExpected, summary).on(concerned);
+    if !has_other_devices {
+        return Some(finding);
+    }
+    let finding = finding
         .advise(Remedy::Next, "See what the bus shows, and what the drivers logged:")
         .run("lspci -d 10de:; lspci -d 15b3:; sudo dmesg | grep -E 'NVRM|mlx5'");
     Some(finding)
+}
+
+fn is_only_a_log(case: &Case<'_>) -> bool {
+    case.log.is_some() && case.topology.gpus().is_empty()
+}
+
+/// The rate of the all-reduce that had the most ranks, which in a cluster is that of all nodes.
+fn bus_gb_per_s(case: &Case<'_>) -> Option<f64> {
+    let rates = case.report.rates.iter().filter(|rate| {
+        rate.timing.ranks != 1
+            && rate.timing.collective.as_deref().is_none_or(|name| name == Timing::ALL_REDUCE)
+    });
+    rates
+        .max_set_by_key(|rate| rate.timing.ranks)
+        .into_iter()
+        .map(|rate| rate.gb_per_s)
+        .reduce(f64::min)
 }
 
 fn ports_up(topology: &Topology<'_>) -> Option<usize> {
@@ -80,7 +111,20 @@ fn links_above(topology: &Topology<'_>, gpu: &Device) -> Vec<Link> {
 }
 
 fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
-    let mut open = Vec::new();
+    if case.expected.busbw.is_some() && bus_gb_per_s(case).is_none() {
+        return Some(Unknown::gap(
+            "expectation",
+            "no all-reduce was timed, as --expect busbw needs; add --nccl",
+        ));
+    }
+    if case.expected.driver.is_some() && case.topology.driver_version().is_none() {
+        return Some(Unknown::gap(
+            "expectation",
+            "the driver's version is unknown, which --expect asks about",
+        ));
+    }
+    let mut open =
+        Vec::from_iter((case.expected.gpus.is_some() && is_only_a_log(case)).then_some("GPUs"));
     if case.expected.nics.is_some() && !case.topology.snapshot.nics.is_settled() {
         open.push("NICs");
     }

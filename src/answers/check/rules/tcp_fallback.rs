@@ -5,7 +5,7 @@ use super::*;
 pub(super) const RULE: Rule = Rule {
     code: "tcp-fallback",
     severity: Severity::Warning,
-    tests: &[Test::Cluster(in_cluster)],
+    tests: &[Test::Host(in_log), Test::Cluster(in_cluster)],
     summary: "NCCL sends its data over TCP, although the machine has RDMA.",
     meaning: "NCCL did not find or could not use the InfiniBand or RoCE NICs, and fell back to \
         sockets without an error. It does not count if you set NCCL_IB_DISABLE.",
@@ -16,8 +16,39 @@ pub(super) const RULE: Rule = Rule {
         operator for /dev/infiniband.",
 };
 
+const FIX: &str = "See that the job has libibverbs and /dev/infiniband, that the RDMA ports are up, and that NCCL_IB_HCA names them.";
+
+fn in_log(case: &Case<'_>) -> Option<Finding> {
+    let log = case.log.as_ref()?;
+    let nodes = Setup::in_log(log.run);
+    let has_rdma = case.topology.nics().any(|nic| !case.topology.is_down(nic));
+    let falls_back = |node: &&Setup<'_>| {
+        let Rank { carrier, interfaces, variables, connections, .. } = node.facts;
+        let has_left = nodes.len() > 1 || connections.iter().any(|one| one.via == "NET/Socket");
+        let is_chosen = variables.get("NCCL_IB_DISABLE").is_some_and(|value| value != "0")
+            || variables.contains_key("NCCL_NET");
+        // An interface such as ib0 carries IP over InfiniBand.
+        let has_infiniband = interfaces.iter().any(|one| one.name.starts_with("ib"));
+        *carrier == Some(Carrier::Tcp) && has_left && !is_chosen && (has_rdma || has_infiniband)
+    };
+    let hosts = non_empty(nodes.iter().filter(falls_back).map(|node| node.name.clone()))?;
+    let clue = log
+        .run
+        .said()
+        .filter_map(|line| Message::of(&line.text))
+        .find(|known| known.kind == Kind::Clue && !known.fix.is_empty());
+    let cause = clue.map(|known| format!(" {}", known.cause)).unwrap_or_default();
+    let summary = format!(
+        "NCCL sent its data over TCP on {}, although there is an RDMA network.{cause}",
+        words::some(&hosts, 4)
+    );
+    let finding = Finding::new(Code::TcpFallback, summary)
+        .advise(Remedy::Lasting, clue.map_or(FIX, |known| known.fix));
+    Some(Finding { hosts: hosts.into_iter().collect(), ..finding })
+}
+
 fn in_cluster(test: &ClusterTest, _: &Roster) -> Vec<(NodeId, Finding)> {
-    const TCP: &str = "NCCL used TCP, though there is RDMA. See that it finds libibverbs and /dev/infiniband, and that NCCL_IB_HCA fits.";
+    const TCP: &str = "NCCL sent its data over TCP, although there is an RDMA network.";
     let uses =
         |part: &Part, carrier: Carrier| part.rails().any(|(_, rail)| rail.carrier == Some(carrier));
     let others_use_rdma = test
@@ -27,5 +58,9 @@ fn in_cluster(test: &ClusterTest, _: &Roster) -> Vec<(NodeId, Finding)> {
     let could_use_rdma = |part: &Part| others_use_rdma || part.has_rdma && !part.is_kept_off_rdma;
     let nodes =
         test.parts.iter().filter(|(_, part)| uses(part, Carrier::Tcp) && could_use_rdma(part));
-    nodes.map(|(&node, _)| (test.id(node), Finding::new(Code::TcpFallback, TCP))).collect()
+    nodes
+        .map(|(&node, _)| {
+            (test.id(node), Finding::new(Code::TcpFallback, TCP).advise(Remedy::Lasting, FIX))
+        })
+        .collect()
 }

@@ -16,7 +16,9 @@ use super::protocol::Request;
 use super::workers::{Role, Wait, Workers};
 use crate::probe::Progress;
 use crate::probe::cuda::Pattern;
-use crate::snapshot::{Cause, Ending, Fact, NcclLibrary, NcclSetting, NcclStep, Run, RunKind};
+use crate::snapshot::{
+    Cause, Ending, Fact, NcclLibrary, NcclSetting, NcclStep, Run, RunKind, Timing,
+};
 
 /// Loads the library in the main worker, whose work is done, to learn its version.
 pub(super) fn identify(
@@ -103,15 +105,34 @@ impl Ranks<'_> {
                 run.ranks[rank].ending = Ending::Wrong { gpu: self.gpus[rank].0.into(), words };
                 return None;
             }
-            if step == NcclStep::AllReduce && bytes > SMALL && ranks > 1 {
-                let seconds: Vec<f64> =
-                    self.ask(run, ranks, deadline, |_, gpu| Request::TimeAllReduce { gpu, bytes })?;
-                let rate =
-                    ranks::bus_gb_per_s(bytes, ranks, seconds.iter().sum::<f64>() / ranks as f64);
-                run.ranks.iter_mut().for_each(|rank| rank.bus_gb_per_s = Some(rate));
+        }
+        if ranks > 1 {
+            self.begin(run, NcclStep::AllReduce, 6);
+            let mut rates = vec![self.time(run, self.bytes, deadline)?];
+            if self.is_worth_timing_large(rates[0].1) {
+                // Something else may disturb one timing, so the better of two counts.
+                let large = Timing::LARGE as usize;
+                let ((bytes, first), (_, second)) =
+                    (self.time(run, large, deadline)?, self.time(run, large, deadline)?);
+                rates.push((bytes, first.max(second)));
             }
+            run.ranks
+                .iter_mut()
+                .for_each(|rank| rank.bus_gb_per_s = rates.last().map(|&(_, rate)| rate));
+            run.timings.push(self.timing(ranks, 1, rates));
         }
         Some(())
+    }
+
+    /// A size, and the bus bandwidth of an all-reduce of that size.
+    fn time(&mut self, run: &mut Run, bytes: usize, deadline: Duration) -> Option<(u64, f64)> {
+        let ranks = self.gpus.len();
+        let seconds: Vec<f64> =
+            self.ask(run, ranks, deadline, |_, gpu| Request::TimeAllReduce { gpu, bytes })?;
+        Some((
+            bytes as u64,
+            ranks::bus_gb_per_s(bytes, ranks, seconds.iter().sum::<f64>() / ranks as f64),
+        ))
     }
 
     fn begin(&self, run: &mut Run, step: NcclStep, done: usize) {

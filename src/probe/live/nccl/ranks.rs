@@ -12,13 +12,16 @@ use crate::probe::live::LiveTest;
 use crate::probe::live::protocol::Request;
 use crate::probe::live::workers::{Role, StepError, Wait, Workers};
 use crate::snapshot::{
-    BusId, Ending, NcclLibrary, NcclSetting, NcclStep, Rank, Run, RunKind, Skip, SkipReason,
+    BusId, Ending, NcclLibrary, NcclSetting, NcclStep, Rank, Run, RunKind, Skip, SkipReason, Timing,
 };
 use crate::topology::{Device, Topology};
 
 /// NCCL has one protocol for small messages, and another for large ones.
 pub(super) const SMALL: usize = 4 << 10;
 const LARGE: u64 = 32 << 20;
+/// The free memory that the large timing needs, beside a context and NCCL's own buffers.
+const ROOM_MIB: u64 = 3 << 10;
+
 /// The first release that admits several ranks to one GPU.
 const SHARES_A_GPU: u32 = 23007;
 
@@ -28,6 +31,9 @@ pub(crate) struct Ranks<'p> {
     /// The GPU of each rank, and its NUMA node.
     pub(super) gpus: Vec<(BusId, Option<u32>)>,
     pub(super) bytes: usize,
+    /// Whether a size may be timed that can be judged: no other was asked for, and there is room.
+    pub(super) may_time_large: bool,
+    model: Option<String>,
 }
 
 impl<'p> Ranks<'p> {
@@ -41,11 +47,45 @@ impl<'p> Ranks<'p> {
         let mut workers = Workers::new(probe, test);
         workers.visible_devices =
             topology.snapshot.cuda.known().and_then(|cuda| cuda.visible_devices.known().cloned());
-        let gpus = gpus
+        let devices = gpus.collect_vec();
+        let gpus = devices
+            .iter()
             .filter_map(|gpu| Some((gpu.bus_id()?, topology.numa_node_of(gpu).get())))
-            .collect();
+            .collect_vec();
         let bytes = test.buffer_bytes.unwrap_or(LARGE).next_multiple_of(4096) as usize;
-        Self { workers, library, gpus, bytes }
+        let has_room = |gpu: &&Device| {
+            let state = topology.state(gpu);
+            state
+                .memory_mib
+                .get()
+                .zip(state.memory_used_mib.get())
+                .is_some_and(|(all, used)| all >= used + ROOM_MIB)
+        };
+        let may_time_large =
+            test.buffer_bytes.is_none() && devices.iter().all(has_room) && gpus.iter().all_unique();
+        let model =
+            devices.iter().map(|gpu| gpu.description.clone()).all_equal_value().ok().flatten();
+        Self { workers, library, gpus, bytes, may_time_large, model }
+    }
+
+    /// Whether to time the large size too, after the checked size has reached this rate. On a slow
+    /// link that would take long, and tell nothing new.
+    pub(super) fn is_worth_timing_large(&self, gb_per_s: f64) -> bool {
+        self.may_time_large && gb_per_s >= 2.0
+    }
+
+    /// The record of an all-reduce whose data has been checked.
+    pub(super) fn timing(&self, ranks: usize, nodes: usize, rates: Vec<(u64, f64)>) -> Timing {
+        Timing {
+            collective: Some(Timing::ALL_REDUCE.into()),
+            ranks: ranks as u32,
+            nodes: nodes as u32,
+            model: self.model.clone(),
+            shares_gpus: !self.gpus.iter().all_unique(),
+            rates,
+            wrong: Some(0),
+            finished: true,
+        }
     }
 
     /// The record of a run in which every rank has this ending.
@@ -77,7 +117,7 @@ impl<'p> Ranks<'p> {
             let setup = Setup {
                 bytes: self.bytes,
                 host_buffers: 1,
-                timed: false,
+                timed: true,
                 node,
                 cpus: Default::default(),
             };
@@ -99,7 +139,7 @@ impl<'p> Ranks<'p> {
         let mut variables = setting.clone();
         let mut set = |name: &str, value: &str| variables.insert(name.into(), Some(value.into()));
         set("NCCL_DEBUG", "INFO");
-        set("NCCL_DEBUG_SUBSYS", "INIT,P2P,SHM,NET");
+        set("NCCL_DEBUG_SUBSYS", "INIT,BOOTSTRAP,ENV,P2P,SHM,NET");
         set("NCCL_DEBUG_FILE", "/dev/stdout");
         if !self.gpus.iter().map(|(gpu, _)| gpu).all_unique() {
             if self.library.version >= SHARES_A_GPU {

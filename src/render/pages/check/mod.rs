@@ -15,7 +15,8 @@ use std::collections::BTreeMap;
 use super::monitor::{line, metrics};
 use super::{Export, Format, Page, Tone};
 use crate::answers::Answer;
-use crate::answers::check::{Checked, Finding, Report, Severity, Verdict, describe_pairs};
+use crate::answers::check::job::Overview;
+use crate::answers::check::{BusRate, Checked, Finding, Report, Severity, Verdict, describe_pairs};
 use crate::answers::nccl::VLLM_FLAG;
 use crate::snapshot::{P2pStatus, Skip, SkipReason};
 use crate::topology::Device;
@@ -68,6 +69,11 @@ fn page(checked: &Checked<'_>) -> Page {
     soak::add(&mut page, report, verbose);
 
     findings::add_all(&mut page, checked);
+    if let Some(sentences) =
+        report.job.as_ref().map(Overview::sentences).filter(|all| !all.is_empty())
+    {
+        page.gap().lead(Tone::Strong.of("The job:"), sentences.join(" "));
+    }
     if !report.nccl_passed.is_empty() {
         page.gap().text(report.nccl_passed.join(" "));
     } else if report.nccl.totals.pairs > 0
@@ -81,16 +87,36 @@ fn page(checked: &Checked<'_>) -> Page {
             page.text("`topo check --nccl` runs your job's own NCCL too.");
         }
     }
+    let summary = checked.summary();
+    let untold =
+        report.rates.iter().map(BusRate::judged_in_words).filter(|text| !summary.contains(text));
+    for (place, text) in untold.enumerate() {
+        if place == 0 {
+            page.gap().text(Tone::Strong.of("NCCL's rate:"));
+        }
+        page.item("", text);
+    }
     // The first thing that makes the check incomplete is in its first sentences.
     for gap in report.unknowns.iter().filter(|unknown| unknown.is_gap()).skip(1) {
         page.gap().lead(Tone::Caution.of("Also incomplete:"), format!("{}.", gap.text));
     }
+    // A log alone was never meant to describe a machine.
+    let is_only_a_log = report.job.is_some() && topology.gpus().is_empty();
     let limits = checked.unknowns().into_iter().filter(|unknown| !unknown.is_gap());
+    let limits = limits.filter(|unknown| !is_only_a_log || unknown.topic != "kernel-log");
     let limits = itertools::join(limits.map(|unknown| unknown.text), "; ");
     if !limits.is_empty() {
         page.gap().lead(Tone::Strong.of("Could not tell:"), format!("{limits}."));
     }
-    if !topology.snapshot.origin.has_sysfs() {
+    if is_only_a_log
+        && gravest < Some(Severity::Warning)
+        && report.is_complete()
+        && report.rates.is_empty()
+    {
+        page.gap().text(
+            "If the job hangs without an error, run `sudo topo check --nccl` on each of its nodes.",
+        );
+    } else if !topology.snapshot.origin.has_sysfs() && !is_only_a_log {
         add_next_step(page.gap(), gravest == Some(Severity::Fault));
     }
     page

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::exposition::{Exposition, Sample, seconds};
 use crate::answers::check::{
-    Checked, DeviceLinks, NotChecked, Pair, Report, Standing, Verdict, taken,
+    BusRate, Checked, DeviceLinks, NotChecked, Pair, Report, Standing, Verdict, taken,
 };
 use crate::topology::{Device, Topology};
 
@@ -124,6 +124,17 @@ fn results(out: &mut Exposition, report: &Report) {
         [Ok, Unsupported, Untested, Error, Hang, Broken]
             .map(|verdict| (vec![("verdict", verdict.to_string())], report.count(verdict) as f64)),
     );
+    let rates = report.rates.iter().filter(|rate| rate.is_comparable());
+    let labels = |rate: &BusRate| vec![("nodes", rate.timing.nodes.to_string())];
+    let measured = rates.clone().map(|rate| (labels(rate), bytes_per_second(rate.gb_per_s)));
+    out.gauge(
+        "topo_nccl_bus_bytes_per_second",
+        "The bus bandwidth of NCCL's all-reduce.",
+        measured,
+    );
+    let allowed =
+        rates.filter_map(|rate| Some((labels(rate), bytes_per_second(rate.links?.gb_per_s))));
+    out.gauge("topo_nccl_expected_bytes_per_second", "What the links allow for that.", allowed);
     let mut to_host = Vec::new();
     for control in &report.controls {
         for (direction, reading) in [("read", true), ("write", false)] {

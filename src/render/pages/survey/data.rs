@@ -58,6 +58,7 @@ pub(super) fn json(survey: &Survey) -> Object {
         .with_list("gaps", gaps)
         .with_list("domains", domains)
         .with_list("clusters", super::cluster::json(survey))
+        .with_list("rates", super::ranking::json(survey))
         .with_list("other_runs", roster.names(&survey.stale))
         .with_list("unreadable", roster::unreadable_json(roster))
         .with("oldest", oldest)
@@ -113,7 +114,7 @@ pub(super) fn line(survey: &Survey) -> String {
     monitor::line::new(&head, &survey.summary())
 }
 
-/// A node has a series of its own only while something is wrong with it.
+/// But for its rates, a node has a series of its own only while something is wrong with it.
 pub(super) fn metrics(survey: &Survey) -> String {
     let mut out = Exposition::default();
     let verdict = |standing: Standing| ("verdict", standing.to_string());
@@ -140,6 +141,7 @@ pub(super) fn metrics(survey: &Survey) -> String {
     }
     let help = "1 for each node that failed, is incomplete or could not be read.";
     out.gauge("topo_fleet_node_verdict", help, unwell);
+    super::ranking::metrics(&mut out, survey);
     let oldest = survey.summary.oldest.map(|(time, _)| seconds(time));
     out.single(
         "topo_fleet_oldest_timestamp_seconds",

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod data;
+mod ranking;
 
 use std::cmp::Reverse;
 
@@ -35,6 +36,7 @@ impl Export for Survey {
             self.add_finding(page.gap(), concerned);
         }
         cluster::add(&mut page, self);
+        ranking::add(&mut page, self);
         self.add_domains(page.gap());
         let mut limits = Vec::new();
         for (&(Reverse(incomplete), topic), concerned) in &self.summary.unknowns {

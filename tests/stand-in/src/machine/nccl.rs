@@ -17,6 +17,8 @@ pub struct NcclFault {
     pub says: Option<String>,
     /// How long a slow call takes.
     pub ms: u64,
+    /// The bus bandwidth of a large all-reduce.
+    pub gbps: Option<f64>,
     /// Without this variable in the environment, it does not strike.
     only_with: Option<String>,
     /// Any one of these spares it.
@@ -31,6 +33,7 @@ pub enum Trouble {
     Wrong,
     Slow,
     Tcp,
+    Rate,
 }
 
 impl NcclFault {
@@ -42,6 +45,7 @@ impl NcclFault {
             "wrong" => Trouble::Wrong,
             "slow" => Trouble::Slow,
             "tcp" => Trouble::Tcp,
+            "rate" => Trouble::Rate,
             word => line.reject(word),
         };
         let variables = line.options.iter().filter(|(key, _)| key.starts_with("NCCL_"));
@@ -52,6 +56,7 @@ impl NcclFault {
             node: line.option("node").map(number),
             gpu: line.option("gpu").map(number),
             ms: line.option("ms").map_or(100, number),
+            gbps: line.option("gbps").map(number),
             only_with: line.option("with").map(String::from),
             once: line.option("once").is_some_and(flag),
             says: line.option("says").map(|words| words.replace('_', " ")),

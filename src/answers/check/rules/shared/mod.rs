@@ -2,13 +2,13 @@
 
 mod crossings;
 mod fabric;
+mod job_log;
 mod links;
 mod live_test;
-mod messages;
 mod pcie;
 mod rates;
 
-pub(super) use {crossings::*, fabric::*, links::*, live_test::*, messages::*, pcie::*, rates::*};
+pub(super) use {crossings::*, fabric::*, job_log::*, links::*, live_test::*, pcie::*, rates::*};
 
 use super::*;
 

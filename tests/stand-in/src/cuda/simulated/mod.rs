@@ -221,7 +221,7 @@ impl Backend for Simulated {
 
     fn elapsed_ms(&self, start: Handle, end: Handle) -> Result<f32> {
         let time = |event| self.events.get(&event).ok_or(code::NOT_READY);
-        Ok(((time(end)? - time(start)?) * 1e3) as f32)
+        Ok(((time(end)? - time(start)? + crate::nccl::take_seconds()) * 1e3) as f32)
     }
 
     /// The handle is the path by which another process opens the memory's file.
