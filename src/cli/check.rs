@@ -95,13 +95,20 @@ pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {
         |roster: Result<Roster>| deliver(roster.and_then(|roster| survey_files(roster, args)));
     if let Some(folder) = &args.cluster {
         let test = args.live.test().gpus(&args.id).nccl(true);
+        // A node on which only NCCL's own setup fails can still help to find a setting for all.
         let passes = |topology: &Topology<'_>| {
             args.judge(topology, &Expectation { busbw: None, ..args.expected_of_a_node() })
-                .is_ok_and(|checked| checked.standing() == Standing::Passed)
+                .is_ok_and(|mut checked| {
+                    checked.policy.allowed.extend(
+                        [Code::NcclFails, Code::NcclSlow]
+                            .map(|code| Allowance { code, device: None }),
+                    );
+                    checked.standing() == Standing::Passed
+                })
         };
-        return cluster::take_part(source, folder, &test, passes)
-            .transpose()
-            .map_or(Ok(Status::Fine), of_files);
+        // Only the node that reports may touch the report's file. One that has left the test does not.
+        return cluster::take_part(source, folder, &test, passes)?
+            .map_or(Ok(Status::Fine), |roster| of_files(Ok(roster)));
     }
     // The logs of a job's nodes are parts of one run, and no fleet.
     let listed = (args.files.len() > 1 || args.files.iter().any(|file| file.is_dir()))

@@ -27,20 +27,21 @@ pub(super) fn take_part(
     live::watch(probe.clone(), |probe| {
         let mut meeting = Meeting::prepare(probe, folder).map_err(CliError::usage)?;
         let node = meeting.node();
-        let left = |error: io::Error| {
-            CliError::unanswered(format!("node {node} has left the cluster's test: {error}"))
+        let left = |error: io::Error| match error.kind() {
+            io::ErrorKind::AlreadyExists => CliError::usage(error.to_string()),
+            _ => CliError::unanswered(format!("node {node} has left the cluster's test: {error}")),
         };
         let file = folder.join(file_name(node));
         files::prepare(&file)?;
+        meeting.open().map_err(left)?;
         // If this node dies, an earlier run's pass must not stand for it.
         let _ = fs::remove_file(&file);
-        meeting.open().map_err(left)?;
 
         let mut snapshot = source::with_warnings(probe.test_within(test, &Scope::everything())?);
         let passed = passes(&Topology::of_any(&snapshot));
-        let outcome = partners::test(probe, test, &mut snapshot, passed, &mut meeting);
+        partners::test(probe, test, &mut snapshot, passed, &mut meeting).map_err(left)?;
         files::write(&file, snapshot.to_json().as_bytes())?;
-        let saved = outcome.and_then(|()| meeting.close()).map_err(left)?;
+        let saved = meeting.close().map_err(left)?;
         Ok(saved.map(|nodes| {
             Roster::of_folder(
                 folder,

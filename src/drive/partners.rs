@@ -1,55 +1,164 @@
-//! NCCL between machines: one round of all nodes, and then rounds of pairs.
+//! NCCL between machines: a round of all nodes, rounds of pairs, and the search for a setting.
 //!
-//! Every node learns the same results, so each works out the same pairs for the next round.
+//! Every node learns the same results, so each works out the same next round.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::{env, io, thread};
 
 use itertools::Itertools;
 
 use super::settings::slowest_start;
-use crate::answers::fleet::{Crossings, MOST_ROUNDS};
-use crate::answers::nccl::NcclTest;
-use crate::probe::cluster::{Meeting, Node};
-use crate::probe::{LiveTest, Probe, Ranks};
-use crate::snapshot::{Run, Snapshot};
+use crate::answers::check::job::nodes::MUST_AGREE;
+use crate::answers::fleet::{Crossings, Knowledge, MOST_ROUNDS, Remedies, serves_a_cluster};
+use crate::answers::nccl::{NcclTest, setting};
+use crate::probe::cluster::{Meeting, Node, Pairing, interfaces};
+use crate::probe::{self, LiveTest, Probe, Ranks};
+use crate::snapshot::{Carrier, Ending, NcclSetting, Rank, Run, Snapshot};
 use crate::topology::Topology;
 
-/// Adds this node's part to its snapshot. It waits along with the others even if it has not `passed`
-/// its own check. It fails if the folder does, or the others have left this node out.
+/// Each try can cost a timeout.
+const MOST_TRIES: usize = 8;
+
+/// Each node's own record of one round.
+type Round = BTreeMap<u32, Run>;
+
+/// Adds this node's part to its snapshot. A node whose hardware is not `sound` only waits along with
+/// the others. It fails if the folder does, or if the others have left this node out.
 pub(crate) fn test(
     probe: &Probe,
     test: &LiveTest,
     snapshot: &mut Snapshot,
-    passed: bool,
+    sound: bool,
     meeting: &mut Meeting,
 ) -> io::Result<()> {
     let topology = Topology::of_any(snapshot);
     let own = NcclTest::of(&topology);
-    let ranks = own.known().filter(|own| passed && own.runs[0].passed()).map(|own| {
-        let took_part = |id| own.runs[0].ranks.iter().any(|rank| rank.gpu == Some(id));
-        let gpus = topology.gpus().iter().filter(|gpu| took_part(gpu.id));
+    let passed = own
+        .known()
+        .and_then(|own| Some((own, own.best()?)))
+        .filter(|(_, run)| sound && serves_a_cluster(&run.setting));
+    let ranks = passed.map(|(own, run)| {
+        let gpus = topology
+            .gpus()
+            .iter()
+            .filter(|gpu| run.ranks.iter().any(|rank| rank.gpu == Some(gpu.id)));
         Ranks::new(probe, test, &topology, own.library.clone(), gpus)
     });
-    if ranks.is_none() {
-        meeting.cluster.stayed_out = Some("it did not pass its own check".into());
-    }
+    let knowledge = passed.map(|(own, run)| knowledge(&topology, own, run, meeting));
+    meeting.cluster.setup = knowledge.as_ref().map(|own| own.setup.clone()).unwrap_or_default();
+    meeting.cluster.stayed_out = ranks.is_none().then(|| "it did not pass its own check".into());
+    meeting.cluster.cpus = thread::available_parallelism().ok().map(|count| count.get() as u32);
+
     let mut node = Node::new(meeting, ranks, probe.deadline);
-    let own_start = slowest_start(&snapshot.runs).unwrap_or_default();
-    let result = node.get_ready(own_start).and_then(|()| play(&mut node));
+    node.get_ready(slowest_start(&snapshot.runs).unwrap_or_default())?;
+    let all = node.meeting.agree("known", &knowledge)?;
+    node.meeting.cluster.has_twin = node.meeting.twins().contains(&node.meeting.node());
+    node.gpus.retain(|rank, _| all.contains_key(rank));
+    play(&mut node, &all.values().flatten().collect_vec())?;
     snapshot.runs.append(&mut node.runs);
-    if let Err(error) = &result {
-        node.meeting.cluster.stayed_out.get_or_insert(error.to_string());
-    }
-    snapshot.cluster = Some(node.meeting.cluster.clone());
-    result
+    snapshot.cluster = Some(node.meeting.record());
+    Ok(())
 }
 
-fn play(node: &mut Node<'_, '_>) -> io::Result<()> {
-    if node.gpus.len() < 2 {
+/// What this node's own `run` and its environment tell.
+fn knowledge(topology: &Topology<'_>, own: &NcclTest, run: &Run, meeting: &Meeting) -> Knowledge {
+    let logged = &run.ranks[0];
+    let is_kept = |name: &&str| !run.setting.contains_key(*name);
+    let value = |name: &str| {
+        Some((name.into(), env::var(name).ok().or(logged.variables.get(name).cloned())?))
+    };
+    let setup = Rank {
+        version: Some(own.library.release()),
+        variables: MUST_AGREE
+            .into_iter()
+            .chain(["NCCL_CROSS_NIC"])
+            .filter(is_kept)
+            .filter_map(value)
+            .collect(),
+        network: logged.network.clone(),
+        interfaces: interfaces(&logged.interfaces),
+        ..Rank::default()
+    };
+    let nics = topology.nics().filter(|nic| topology.is_up(nic)).collect_vec();
+    let fastest = nics.iter().max_set_by_key(|nic| topology.port(nic).get());
+    Knowledge {
+        name: meeting.cluster.name.clone().unwrap_or_default(),
+        setup,
+        needed: run.setting.clone(),
+        own_variables: probe::own_variables(),
+        has_other_nics: fastest.len() < nics.len(),
+        fastest_nics: fastest.into_iter().filter_map(|nic| nic.description.clone()).collect(),
+    }
+}
+
+fn play(node: &mut Node<'_, '_>, knowledge: &[&Knowledge]) -> io::Result<()> {
+    let remedies = Remedies::new(knowledge.into());
+    let mut setting = remedies.base.clone();
+    node.is_impatient = remedies.releases_differ || remedies.of_the_setup.is_some();
+    let present = node.gpus.len();
+    let mut all = together(node, "all", &setting)?;
+    if node.gpus.len() < present
+        || ranks(&all).any(|rank| matches!(rank.ending, Ending::Skipped(_)))
+    {
+        // A node or a worker was killed, which says nothing of the others.
+        all = together(node, "all-again", &setting)?;
+    }
+    if !has_passed(&all) && remedies.releases_differ {
         return Ok(());
     }
-    node.round("all", &[node.gpus.keys().copied().collect()], false)?;
+    if let Some(cure) = remedies.of_the_setup.as_ref().filter(|_| !has_passed(&all)) {
+        let cured = together(node, "cure", cure)?;
+        if has_passed(&cured) {
+            (setting, all) = (cure.clone(), cured);
+        }
+    }
+    node.is_impatient = !has_passed(&all);
+
+    // Within an NVLink domain, the pairs would never touch the NICs.
+    let has_nics = knowledge.iter().all(|node| !node.fastest_nics.is_empty());
+    let by_nvlink =
+        has_passed(&all) && ranks(&all).any(|rank| rank.carrier == Some(Carrier::Nvlink));
+    let of_pairs =
+        setting::with(&setting, (by_nvlink && has_nics).then_some(("NCCL_MNNVL_ENABLE", "0")));
+    let history = in_pairs(node, &of_pairs)?;
+    let failed =
+        all.values().chain(history.values().flatten()).filter(|run| !run.passed()).collect_vec();
+    let stays_on_rails = knowledge
+        .iter()
+        .any(|node| node.setup.variables.get("NCCL_CROSS_NIC").is_some_and(|value| value == "0"));
+    if failed.is_empty() && !stays_on_rails && has_nics && node.gpus.values().all(|&gpus| gpus > 1)
+    {
+        let teams = node
+            .gpus
+            .keys()
+            .copied()
+            .array_windows()
+            .step_by(2)
+            .map(|pair: [u32; 2]| pair.into())
+            .collect_vec();
+        node.is_impatient = true;
+        node.round("across", &teams, Pairing::Across, &of_pairs)?;
+    }
+    if has_passed(&all) {
+        return Ok(());
+    }
+    for (number, candidate) in remedies.after(&failed).iter().take(MOST_TRIES).enumerate() {
+        if has_passed(&together(node, &format!("try{number}"), candidate)?) {
+            // A failure that comes and goes would make any setting look like its cure.
+            return together(node, "confirm", &setting).map(drop);
+        }
+    }
+    Ok(())
+}
+
+fn together(node: &mut Node<'_, '_>, name: &str, setting: &NcclSetting) -> io::Result<Round> {
+    if node.gpus.len() < 2 {
+        return Ok(Round::new());
+    }
+    node.round(name, &[node.gpus.keys().copied().collect()], Pairing::All, setting)
+}
+
+fn in_pairs(node: &mut Node<'_, '_>, setting: &NcclSetting) -> io::Result<BTreeMap<u32, Vec<Run>>> {
     let mut history: BTreeMap<u32, Vec<Run>> = BTreeMap::new();
     for round in 0..MOST_ROUNDS {
         let missing = node.meeting.cluster.missing.keys().copied().collect();
@@ -59,9 +168,19 @@ fn play(node: &mut Node<'_, '_>) -> io::Result<()> {
             break;
         }
         let teams = pairs.into_iter().map(Vec::from).collect_vec();
-        for (rank, result) in node.round(&format!("pairs{round}"), &teams, true)? {
+        for (rank, result) in
+            node.round(&format!("pairs{round}"), &teams, Pairing::Counterparts, setting)?
+        {
             history.entry(rank).or_default().push(result);
         }
     }
-    Ok(())
+    Ok(history)
+}
+
+fn ranks(round: &Round) -> impl Iterator<Item = &Rank> {
+    round.values().flat_map(|run| &run.ranks)
+}
+
+fn has_passed(round: &Round) -> bool {
+    !round.is_empty() && round.values().all(Run::passed)
 }

@@ -45,7 +45,8 @@ static CAUGHT: Pattern = Pattern::new(r"(?i) warn | \binfo\b | \bdebug\b | \brai
 
 /// What launchers and PyTorch put before a message.
 static PREFIXES: Pattern = Pattern::new(
-    r"^ (?: \[\w*rank\d+\]: | \[\d+,\d+\]<\w+>: | \d+:\x20 | \([\w-]+\ pid=\d+\) | \[[WEF]\d*\ [^\]]*\] | \x20 )*",
+    r"^ (?: \[\w*rank\d+\]: | \[\d+,\d+\]<\w+>: | \d+:\x20 | \([\w-]+\ pid=\d+\) | \[[WEF]\d*\ [^\]]*\]
+        | [WEF]\d{4}\ [^\]]*\] | ERROR\ [\d-]+\ [\d:]+\ \S+\] | \x20 )*",
 );
 
 /// A pattern that every error line fits, even while it still has its colours. It has no anchors.
@@ -74,18 +75,19 @@ pub(super) fn find(line: &str) -> Option<(usize, Kind)> {
             return None;
         }
         let uncaught = exception.filter(|&start| !CAUGHT.is_in(&line[..start]));
-        let start = uncaught.or(warning).unwrap_or(after_prefixes);
+        let start = uncaught.or(warning).unwrap_or(0);
         return Some((start, Kind::of(&line[start..])));
     };
-    // People write the names of these messages in their own sentences too.
-    let is_mention = matches!(known.kind, Kind::Follows | Kind::Exit)
-        && !is_error(line)
-        && !line.contains("pid");
-    if known.kind == Kind::Harmless || is_mention && !line.contains("signal") && after_prefixes == 0
-    {
+    let words = known.parts().next().and_then(|first| line.find(first)).unwrap_or(0);
+    // People name these messages in their own sentences too.
+    let before = &line[..words];
+    let is_prose = before.split(' ').count() > 4
+        && !before.contains([':', '[', '='])
+        && !before.contains(char::is_numeric);
+    let is_mention = is_prose || known.kind == Kind::Follows && after_prefixes == 0;
+    if known.kind == Kind::Harmless || is_mention && !is_error(line) {
         return None;
     }
-    let words = known.parts().next().and_then(|first| line.find(first)).unwrap_or(0);
     // DeepSpeed prints the job's whole command line before its status, with any secret in that.
     let after_arguments = line[..words].rfind("'] ").map(|end| end + 3);
     let starts =
@@ -95,7 +97,13 @@ pub(super) fn find(line: &str) -> Option<(usize, Kind)> {
 }
 
 fn is_error(line: &str) -> bool {
-    if kernel::is_event(line) || smi::errors::is_known(line) || smi::table::is_row(line) {
+    /// A frame of a stack trace, or its line of source code after a logger's prefix.
+    static FRAME: Pattern = Pattern::new(r#"frame\ \#\d+: | File\ ".*",\ line\ \d | \d\]\ {4}"#);
+    if FRAME.is_in(line)
+        || kernel::is_event(line)
+        || smi::errors::is_known(line)
+        || smi::table::is_row(line)
+    {
         return false;
     }
     if KERNEL.is_in(line) { KERNEL_ERROR.is_in(line) } else { ERROR.is_in(line) }

@@ -61,7 +61,12 @@ impl Snapshot {
             logged.line = logged.event().bare_message(logged.function);
         }
         let mut hosts = Pseudonyms::default();
-        for rank in self.runs.iter_mut().flat_map(|run| &mut run.ranks) {
+        let setup = self.cluster.as_mut().map(|cluster| {
+            // Each node's file has pseudonyms of its own, so their addresses could not be compared.
+            (cluster.name, cluster.setup.interfaces) = Default::default();
+            &mut cluster.setup
+        });
+        for rank in self.runs.iter_mut().flat_map(|run| &mut run.ranks).chain(setup) {
             hosts.rename(rank);
         }
         if let Some(cuda) = self.cuda.known_mut()
@@ -217,7 +222,7 @@ mod tests {
     /// Those that are dropped or cut by their type.
     const BY_TYPE: &str = "Host.name Gpu.uuid Gpu.serial Logged.line Cuda.visible_devices \
         Assignment.value Assignment.file TopologyFile.path TopologyFile.text NcclLibrary.path Absence.host Line.text \
-        Line.file Rank.host Rank.variables Interface.address";
+        Cluster.name Line.file Rank.host Interface.address";
     /// Those that name a product, a version or a device.
     const HARMLESS: &str = "Origin.local_time Snapshot.format Origin.taken Host.kernel Host.driver Cpu.vendor Nvml.driver \
         Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.interface Nic.slot Disk.name Row.name Row.description NcclConnection.via \

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::iter;
 
 use super::{
-    Bundle, Cluster, Function, FunctionId, IdSet, MAX_DEPTH, Memory, Parent, Paste, Run, Snapshot,
+    Bundle, Cluster, Function, FunctionId, IdSet, MAX_DEPTH, Memory, Parent, Paste, RunKind,
+    Snapshot,
 };
 use crate::Error;
 
@@ -54,8 +55,9 @@ impl Snapshot {
 
     /// A setting is printed as a line to paste, so it must be nothing but a setting.
     fn validate_nccl(&self) -> Result<(), String> {
-        let is_word =
-            |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let is_word = |text: &str| {
+            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.,=".contains(&byte))
+        };
         for (name, value) in self.runs.iter().flat_map(|run| &run.setting) {
             if !(name.starts_with("NCCL_") && is_word(name) && value.as_deref().is_none_or(is_word))
             {
@@ -67,7 +69,10 @@ impl Snapshot {
 
     fn validate_cluster(&self) -> Result<(), String> {
         let Some(cluster) = &self.cluster else { return Ok(()) };
-        let partners = self.runs.iter().filter_map(Run::partner);
+        let partners = self.runs.iter().filter_map(|run| match run.kind {
+            RunKind::Pair(node) | RunKind::Across(node) => Some(node),
+            _ => None,
+        });
         let mut others = partners.chain(cluster.missing.keys().copied());
         let is_stranger = |node: u32| node == cluster.node || node >= cluster.size;
         if cluster.size > Cluster::MOST_NODES

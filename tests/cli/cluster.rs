@@ -36,6 +36,7 @@ pub(crate) fn signal_after(folder: &std::path::Path, stage: &str, node: &Child, 
     wait_for(|| {
         within(folder.to_owned())
             .flat_map(within)
+            .flat_map(within)
             .any(|run| run.join(stage).join("agreed").exists())
     });
     Command::new("sh").args(["-c", &format!("kill -{signal} {}", node.id())]).gives(0);

@@ -126,7 +126,7 @@ fn the_environment_beside_a_matrix_counts() {
 fn each_known_message_alone_gets_its_answer() {
     let table = fs::read_to_string(repository("data/messages.tsv")).unwrap();
     for row in table.lines().filter(|line| !line.starts_with('#')) {
-        let [words, code, _, cause, ..] = row.split('\t').collect::<Vec<_>>()[..] else {
+        let [words, _, code, _, cause, ..] = row.split('\t').collect::<Vec<_>>()[..] else {
             panic!("{row}")
         };
         if code != "-" && code != "harmless" {

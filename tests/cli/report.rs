@@ -122,7 +122,7 @@ fn the_first_sentence_is_the_verdict_and_names_the_gpus() {
             "gpu 3 down=0",
             "",
             0,
-            "Peer access works for all 56 ordered GPU pairs. The machine has 1 warning: nvlink-down (GPU3).",
+            "Peer access works for all 56 ordered GPU pairs. The check found 1 warning: nvlink-down (GPU3).",
         ),
         ("gpu 3 down=0", "--strict", 1, "The strict check fails on 1 warning: nvlink-down (GPU3)."),
         ("gpu 3 processes=1", "", 3, "This is not a pass: GPU3 and 14 of 56 pairs went untested."),

@@ -12,8 +12,8 @@ use crate::util::words;
 /// A collective that takes this long is limited by bandwidth, however small it is.
 const LONG_SECONDS: f64 = 0.01;
 
-/// Between nodes, the size at which the rate levels off grows with the number of ranks.
-const BYTES_PER_RANK: u64 = 16 << 20;
+/// Beyond so many ranks, healthy clusters differ too widely at any size that fits a GPU.
+const MOST_RANKS: u32 = 256;
 
 /// One timed collective, and what is expected of it.
 #[derive(Clone, Debug)]
@@ -25,6 +25,7 @@ pub(crate) struct BusRate {
     pub(crate) links: Option<Links>,
     /// The share of their rate under which it is slow, or why it cannot be judged.
     pub(crate) floor: Result<f64, &'static str>,
+    pub(crate) is_of_a_cluster: bool,
 }
 
 /// The links that limit a run.
@@ -60,16 +61,14 @@ impl BusRate {
 
     fn new(topology: &Topology<'_>, run: &Run, timing: &Timing) -> Option<Self> {
         let (bytes, gb_per_s) = timing.level()?;
+        // One slow node holds back all the others, so a cluster's rate is no single node's.
+        let is_of_a_cluster = run.kind == RunKind::Cluster;
         let links = match timing.nodes {
             0 => None,
             1 => within_a_node(topology, &gpus_of(topology, run, timing), timing),
             _ => between_nodes(topology, timing),
         };
-        let large = if timing.nodes > 1 {
-            Timing::LARGE.max(BYTES_PER_RANK * u64::from(timing.ranks))
-        } else {
-            Timing::LARGE
-        };
+        let large = if timing.nodes > 1 { Timing::large_for(timing.ranks) } else { Timing::LARGE };
         let is_large = bytes >= large
             || timing.nodes == 1
                 && bytes as f64 > LONG_SECONDS * gb_per_s * 1e9
@@ -81,12 +80,13 @@ impl BusRate {
             (None, _) if timing.nodes > 1 => Err("the rate of the network is not known"),
             (None, _) => Err("the GPUs' links are not known"),
             (Some(LinkKind::Pcie), _) => Err("healthy machines differ too widely on PCIe"),
+            _ if timing.ranks > MOST_RANKS => Err("there is no published figure for so many ranks"),
             _ if !is_large => Err("the sizes are too small to reach the full rate"),
             (_, Some(Timing::ALL_REDUCE)) => Ok(floor),
             (_, Some("all_gather" | "reduce_scatter")) => Ok(floor * Floors::NCCL_HALF_RING),
             _ => Err("there is no published figure for this collective"),
         };
-        Some(Self { timing: timing.clone(), bytes, gb_per_s, links, floor })
+        Some(Self { timing: timing.clone(), bytes, gb_per_s, links, floor, is_of_a_cluster })
     }
 
     pub(crate) fn share(&self) -> Option<f64> {

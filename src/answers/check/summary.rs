@@ -183,15 +183,15 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     if report.soak.is_some_and(|soak| !soak.finished) {
         unknowns.push(Unknown::gap("soak", "the soak was cut short"));
     }
-    if topology.gpus().is_empty() && report.job.is_none() && !topology.snapshot.origin.has_sysfs() {
+    let shows_nothing = report.job.is_none() && report.findings().is_empty();
+    if topology.gpus().is_empty() && shows_nothing && !topology.snapshot.origin.has_sysfs() {
         const QUIET: &str = "the text shows no error, but it names no GPU that could be checked";
         unknowns.push(Unknown::gap("no-gpu", QUIET));
     }
-    let mut rounds = topology
-        .snapshot
-        .runs
-        .iter()
-        .filter(|run| matches!(run.kind, RunKind::Cluster | RunKind::Pair(_)));
+    let mut rounds =
+        topology.snapshot.runs.iter().filter(|run| {
+            matches!(run.kind, RunKind::Cluster | RunKind::Pair(_) | RunKind::Across(_))
+        });
     if rounds.any(|round| round.ranks.iter().any(|rank| rank.ending.is_fault())) {
         const ASK_THE_FOLDER: &str = "NCCL failed with another node, and only `topo check FOLDER` can tell whose fault that was";
         unknowns.push(Unknown::gap("other-nodes", ASK_THE_FOLDER).weighing(Weight::ForTheCluster));

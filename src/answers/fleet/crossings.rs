@@ -10,8 +10,8 @@ use crate::snapshot::{Carrier, Ending, Rank, Run};
 /// A node, and the position of one of its GPUs.
 pub(crate) type End = (u32, usize);
 
-/// Two rounds give each node two partners. The others are for an odd node out, and for a node whose
-/// partners were both bad.
+/// Two rounds give each node two partners. More are needed if the number of nodes is uneven, so that
+/// one sits out each round, or if both partners of a node were bad.
 pub(crate) const MOST_ROUNDS: usize = 5;
 /// A rail is slow under this share of its equals, as a PCIe route is.
 const SLOW: f64 = 0.6;
@@ -141,7 +141,9 @@ impl Crossings {
 impl Crossing {
     /// There is none if either end was not run.
     fn new(ends: [End; 2], records: &[&Rank]) -> Option<Self> {
-        if records.iter().any(|rail| matches!(rail.ending, Ending::Skipped(_))) {
+        let is_open = records.iter().any(|rail| !rail.passed())
+            && !records.iter().any(|rail| rail.ending.is_fault());
+        if is_open || records.iter().any(|rail| matches!(rail.ending, Ending::Skipped(_))) {
             return None;
         }
 

@@ -4,6 +4,8 @@ mod cluster;
 mod crossings;
 mod domains;
 mod ranking;
+mod remedies;
+pub(crate) use remedies::{Knowledge, Remedies, serves_a_cluster};
 mod roster;
 pub(crate) use ranking::{Place, Ranking};
 mod survey;

@@ -19,6 +19,8 @@ pub(crate) struct Roster {
     by_stem: bool,
     /// The host names of a cluster's nodes, whose files are named by rank.
     hosts: BTreeMap<NodeId, String>,
+    /// How many nodes have each of those names.
+    counts: BTreeMap<String, usize>,
     /// Each with the cause.
     unreadable: BTreeMap<NodeId, String>,
     is_anonymous: bool,
@@ -32,6 +34,7 @@ impl Roster {
             folder: PathBuf::new(),
             by_stem: false,
             hosts: BTreeMap::new(),
+            counts: BTreeMap::new(),
             unreadable: BTreeMap::new(),
             is_anonymous: false,
         }
@@ -75,6 +78,7 @@ impl Roster {
         let short = file.strip_prefix(&self.folder).unwrap_or(file);
         let short = if self.by_stem { &short.with_extension("") } else { short };
         match self.hosts.get(&node) {
+            Some(host) if self.counts[host] == 1 => host.clone(),
             Some(host) => format!("{}@{host}", short.display()),
             None => short.display().to_string(),
         }
@@ -97,7 +101,10 @@ impl Roster {
     }
 
     pub(super) fn set_host(&mut self, node: NodeId, host: Option<&String>) {
-        self.hosts.extend(host.map(|host| (node, host.clone())));
+        if let Some(host) = host {
+            self.hosts.insert(node, host.clone());
+            *self.counts.entry(host.clone()).or_default() += 1;
+        }
     }
 
     pub(crate) fn names(&self, nodes: &[NodeId]) -> impl Iterator<Item = String> {

@@ -31,6 +31,21 @@ impl Switch {
     }
 }
 
+/// What a setting costs, in sentences. Most choices of an interface or a NIC cost nothing.
+pub(crate) fn cost(setting: &NcclSetting) -> String {
+    let between_nodes = setting.iter().filter(|(_, value)| value.is_some()).filter_map(|(name, _)| match name.as_str() {
+        "NCCL_CROSS_NIC" => Some("It keeps each ring on one rail, which can slow down jobs that use only some GPUs of a node."),
+        "NCCL_DMABUF_ENABLE" => Some("GPUDirect RDMA then needs nvidia-peermem."),
+        "NCCL_MNNVL_ENABLE" => Some("It sends the data between nodes through the NICs, and not over NVLink."),
+        _ => None,
+    });
+    Switch::among(setting)
+        .map(|switch| switch.cost)
+        .chain(between_nodes)
+        .map(|cost| format!(" {cost}"))
+        .join("")
+}
+
 /// A setting with more variables.
 pub(crate) fn with<'s>(
     setting: &NcclSetting,
@@ -54,7 +69,15 @@ pub(crate) fn command(setting: &NcclSetting) -> String {
     let unset = setting.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name).join(" ");
     let set = setting
         .iter()
-        .filter_map(|(name, value)| Some(format!("{name}={}", value.as_ref()?)))
+        .filter_map(|(name, value)| {
+            let value = value.as_ref()?;
+            // zsh would expand a word that starts with `=`.
+            Some(if value.starts_with('=') {
+                format!("{name}='{value}'")
+            } else {
+                format!("{name}={value}")
+            })
+        })
         .join(" ");
     let commands = [("unset", unset), ("export", set)].into_iter();
     commands

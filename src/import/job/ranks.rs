@@ -5,7 +5,7 @@ use std::mem;
 
 use itertools::Itertools;
 
-use super::{JobLog, speakers};
+use super::{JobLog, Voice, speakers};
 use crate::import::build;
 use crate::snapshot::{Kind, Line, Rank, Run, RunKind, Snapshot, Source};
 
@@ -20,6 +20,22 @@ impl JobLog {
         if !self.is_job && !has_errors && self.benchmarks.timings.is_empty() {
             return None;
         }
+
+        // Where two ranks write at once, a line can start with a garbled name, which no other line has.
+        let has_members = self.voices.iter().any(|voice| voice.largest.0 > 0);
+        let is_garbled = |voice: &Voice| {
+            let facts = voice
+                .speaker
+                .host
+                .as_ref()
+                .and_then(|host| self.facts.get(host))
+                .map_or(0, BTreeMap::len);
+            voice.speaker.rank.is_none()
+                && voice.lines.is_empty()
+                && voice.largest.0 == 0
+                && facts < 2
+        };
+        self.voices.retain(|voice| !has_members || !is_garbled(voice));
 
         // A process's rank in the job is its rank in the largest communicator.
         let size = self.voices.iter().map(|voice| voice.largest.0).max().filter(|&size| size > 0);

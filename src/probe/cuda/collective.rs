@@ -19,12 +19,12 @@ impl Gpu {
     pub(crate) fn join(
         &self,
         nccl: &mut Nccl,
-        invitation: &[u8],
+        unique_id: &[u8],
         rank: usize,
         ranks: usize,
     ) -> Result<()> {
         self.enter()?;
-        nccl.join(invitation, rank, ranks)
+        nccl.join(unique_id, rank, ranks)
     }
 
     /// Runs a collective, and counts the words that are wrong afterwards.

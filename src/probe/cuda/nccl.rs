@@ -97,8 +97,10 @@ impl Nccl {
     }
 
     /// The GPU's context must be current.
-    pub(super) fn join(&mut self, invitation: &[u8], rank: usize, ranks: usize) -> Result<()> {
-        let id = invitation.try_into().map_err(|_| CallError::without_code("no invitation"))?;
+    pub(super) fn join(&mut self, unique_id: &[u8], rank: usize, ranks: usize) -> Result<()> {
+        let id = unique_id
+            .try_into()
+            .map_err(|_| CallError::without_code("NCCL's unique id is missing"))?;
         let mut comm = ptr::null_mut();
         // SAFETY: `comm` outlives the call.
         unsafe {

@@ -78,11 +78,11 @@ pub(super) enum Request {
     BindMulticast(BusId),
     /// Gives an `NcclLibrary`.
     LoadNccl(PathBuf),
-    /// Gives an invitation.
+    /// Gives an unique_id.
     Invite,
     Join {
         gpu: BusId,
-        invitation: Vec<u8>,
+        unique_id: Vec<u8>,
         rank: usize,
         ranks: usize,
     },

@@ -154,14 +154,9 @@ impl Worker {
                 json!(library)
             }
             Request::Invite => json!(self.nccl()?.invite()?),
-            Request::Join { gpu, invitation, rank, ranks } => {
+            Request::Join { gpu, unique_id, rank, ranks } => {
                 let gpu = self.gpus.get(&gpu).ok_or_else(|| not_open(gpu))?;
-                json!(gpu.join(
-                    self.nccl.as_mut().ok_or_else(no_nccl)?,
-                    &invitation,
-                    rank,
-                    ranks
-                )?)
+                json!(gpu.join(self.nccl.as_mut().ok_or_else(no_nccl)?, &unique_id, rank, ranks)?)
             }
             Request::Collective { gpu, step, pattern } => {
                 json!(self.gpu(gpu)?.collective(self.nccl()?, step, pattern)?)

@@ -138,6 +138,16 @@ fn warnings(log: &str) -> Vec<Line> {
     telling.unique_by(without_numbers).take(MOST).map(Line::new).collect()
 }
 
+/// Whether the last thing that NCCL has logged is a known error, but for the trace that follows one.
+pub(crate) fn ends_in_trouble(log: &str) -> bool {
+    let is_trace = |line: &&str| {
+        line.split_once(" -> ")
+            .is_some_and(|(place, _)| place.contains(".cc:") || place.contains(".h:"))
+    };
+    let last = log.lines().rfind(|line| line.contains("NCCL ") && !is_trace(line));
+    last.is_some_and(|line| Kind::of(line) <= Kind::Peer)
+}
+
 /// Whether a line of this kind is worth keeping, although its level is only `INFO`.
 pub(crate) fn is_telling(kind: Kind) -> bool {
     matches!(kind, Kind::Suspect | Kind::Peer | Kind::Clue)

@@ -60,10 +60,12 @@ pub(crate) enum RunKind {
     /// This host's GPUs. The first such run has the caller's own variables, and any others look for
     /// a setting under which NCCL passes.
     Node,
-    /// All the nodes of a cluster.
+    /// All the nodes of a cluster. Any later such run looks for a setting under which NCCL passes.
     Cluster,
     /// Each of this host's GPUs, with the GPU at the same position on the node of this number.
     Pair(u32),
+    /// The same, but each GPU with one on another rail.
+    Across(u32),
     /// Someone else's job, which is known from its log.
     Log,
 }

@@ -31,6 +31,11 @@ impl Timing {
     /// From this size on, a healthy machine is near its best rate.
     pub(crate) const LARGE: u64 = 256 << 20;
 
+    /// The same between nodes, where it grows with the number of ranks.
+    pub(crate) fn large_for(ranks: u32) -> u64 {
+        (u64::from(ranks) * (16 << 20)).clamp(Self::LARGE, 2 << 30)
+    }
+
     /// The size and the rate of the best row.
     pub(crate) fn best(&self) -> Option<(u64, f64)> {
         self.rates.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1))

@@ -177,6 +177,22 @@ extern "C" fn ncclCommInitRank(handle: &mut usize, ranks: i32, id: UniqueId, ran
     call("ncclCommInitRank", |comm| {
         require(rank < ranks)?;
         log("WARN RMA/Socket : rma_socket requires GDRCopy; and GDR Copy is not available");
+        if let Some(names) = MACHINE.nccl.iter().find_map(|fault| fault.interfaces.as_ref()) {
+            // A bridge has the same address on every node.
+            let own = env::var("RANK").unwrap_or_default();
+            let entry = |name: &str| {
+                if name.starts_with("br-") {
+                    format!("{name}:172.18.0.1<0>")
+                } else {
+                    format!("{name}:10.0.0.1{own}<0>")
+                }
+            };
+            let names = env::var("NCCL_SOCKET_IFNAME").unwrap_or(names.clone());
+            log(&format!(
+                "INFO NET/Socket : Using {}",
+                Vec::from_iter(names.split(',').map(entry)).join(" ")
+            ));
+        }
         comm.meet("ncclCommInitRank", &[])?;
         let lacks_rdma = |fault: &NcclFault| {
             fault.trouble == Trouble::Tcp && fault.strikes("ncclAllReduce", rank, gpu)

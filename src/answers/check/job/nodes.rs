@@ -141,6 +141,10 @@ impl Difference {
 
 impl<'a> WrongInterface<'a> {
     pub(crate) fn among(nodes: &[Setup<'a>]) -> Option<Self> {
+        // Processes that play several nodes on one machine can use any interface.
+        if !nodes.iter().map(|node| &node.name).all_unique() {
+            return None;
+        }
         let addresses =
             nodes.iter().flat_map(|node| &node.facts.interfaces).map(|one| &one.address).counts();
         let is_local = |one: &Interface| {

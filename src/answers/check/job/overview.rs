@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Log;
 use super::nodes::Setup;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Carrier, Snapshot};
 use crate::util::words;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -54,8 +54,18 @@ impl Overview {
                 .as_ref()
                 .map(|nic| format!(" over {}", nic.replace('+', ", ")))
                 .unwrap_or_default();
+            let direct = facts
+                .connections
+                .iter()
+                .any(|one| one.via.ends_with("GDRDMA"))
+                .then_some(Carrier::GpudirectRdma);
             overview.between_nodes.extend(
-                facts.carrier.filter(|_| has_left).map(|carrier| format!("{carrier}{over}")),
+                facts
+                    .carrier
+                    .into_iter()
+                    .chain(direct)
+                    .filter(|_| has_left)
+                    .map(|carrier| format!("{carrier}{over}")),
             );
         }
         if overview.nccl_versions.is_empty() {

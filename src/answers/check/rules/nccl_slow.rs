@@ -5,7 +5,7 @@ use super::*;
 pub(super) const RULE: Rule = Rule {
     code: "nccl-slow",
     severity: Severity::Warning,
-    tests: &[Test::Host(slow), Test::Fleet(behind_its_equals)],
+    tests: &[Test::Host(slow), Test::Fleet(behind_its_equals), Test::Cluster(slow_alike)],
     summary: "NCCL is slower than the links allow, or a variable keeps it off the best links.",
     meaning: "A large all-reduce got under 60% of the rate of the GPUs' NVLinks, or of the NICs \
         between nodes. Or a node got under 90% of the median of its equals. Or a variable such as \
@@ -19,7 +19,7 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn slow(case: &Case<'_>) -> Option<Finding> {
-    let rate = case.report.rates.iter().find(|rate| rate.is_slow());
+    let rate = case.report.rates.iter().find(|rate| rate.is_slow() && !rate.is_of_a_cluster);
     let variable = harmful_variable(case);
     let summary = match (rate, &variable) {
         (Some(rate), _) => format!("NCCL is slow: {}", rate.in_words()),
@@ -88,6 +88,28 @@ fn harmful_variable(case: &Case<'_>) -> Option<(&'static str, String)> {
         || interfaces.any(|one| one.name.starts_with("ib"));
     (settings.is_on(Variable::IbDisable) && between_nodes && has_rdma)
         .then(|| ("NCCL_IB_DISABLE", "NCCL_IB_DISABLE=1 makes it use TCP in place of RDMA".into()))
+}
+
+/// A cluster in which no rail is behind the others can still be slow as a whole.
+fn slow_alike(test: &ClusterTest, _: &Roster) -> Vec<(NodeId, Finding)> {
+    let mut pairs = test
+        .node_rates()
+        .into_values()
+        .filter_map(|rate| Some(rate.gb_per_s / rate.of_its_nics?))
+        .sorted_by(f64::total_cmp);
+    let median = pairs.nth(pairs.len() / 2).filter(|&share| share < Floors::NCCL_OF_TWO);
+    let summary = match (test.rate().filter(|rate| rate.is_slow()), median) {
+        _ if !test.suspects(false).is_empty() => return Vec::new(),
+        (Some(rate), _) => format!("NCCL is slow among all nodes alike: {}", rate.in_words()),
+        (None, Some(share)) => format!(
+            "NCCL is slow on all nodes alike: in pairs they get {:.0}% of what their NICs allow.",
+            100.0 * share
+        ),
+        (None, None) => return Vec::new(),
+    };
+    const WHERE: &str = "No single node stands out, so look at what they share: GPUDirect RDMA, NCCL_IB_HCA, ACS, the switches, and other traffic on the network.";
+    let finding = Finding::new(Code::NcclSlow, summary).advise(Remedy::Suspect, WHERE);
+    test.round_of_all().keys().map(|&node| (test.id(node), finding.clone())).collect()
 }
 
 fn behind_its_equals(fleet: &Summary, _: &Expectation) -> Vec<(NodeId, Finding)> {

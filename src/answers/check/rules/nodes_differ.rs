@@ -40,7 +40,7 @@ fn in_cluster(test: &ClusterTest, roster: &Roster) -> Vec<(NodeId, Finding)> {
     let (numbers, nodes) = test.setups(roster);
     let mut findings = Vec::new();
     for difference in Difference::among(&nodes) {
-        let finding = finding(&difference, &nodes, test.together().is_none());
+        let finding = with_cure(test, finding(&difference, &nodes, test.together().is_none()));
         findings.extend(
             difference
                 .minority()

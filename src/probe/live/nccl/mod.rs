@@ -83,7 +83,7 @@ impl Ranks<'_> {
         let (ranks, began) = (self.gpus.len(), self.workers.now());
         self.start(run, deadlines.start)?;
         let id: Vec<u8> = self.ask(run, 1, deadlines.start, |_, _| Request::Invite)?.remove(0);
-        let join = |rank, gpu| Request::Join { gpu, invitation: id.clone(), rank, ranks };
+        let join = |rank, gpu| Request::Join { gpu, unique_id: id.clone(), rank, ranks };
         self.ask::<()>(run, ranks, deadlines.start, join)?;
         let start = self.workers.now() - began;
         run.start_seconds = Some((start.as_secs_f64() * 100.0).round() / 100.0);
@@ -109,7 +109,7 @@ impl Ranks<'_> {
         if ranks > 1 {
             self.begin(run, NcclStep::AllReduce, 6);
             let mut rates = vec![self.time(run, self.bytes, deadline)?];
-            if self.is_worth_timing_large(rates[0].1) {
+            if self.may_time_large && rates[0].1 >= Self::FAST_GB_PER_S {
                 // Something else may disturb one timing, so the better of two counts.
                 let large = Timing::LARGE as usize;
                 let ((bytes, first), (_, second)) =

@@ -20,7 +20,7 @@ use crate::topology::{Device, Topology};
 pub(super) const SMALL: usize = 4 << 10;
 const LARGE: u64 = 32 << 20;
 /// The free memory that the large timing needs, beside a context and NCCL's own buffers.
-const ROOM_MIB: u64 = 3 << 10;
+const ROOM_MIB: u64 = 4 << 10;
 
 /// The first release that admits several ranks to one GPU.
 const SHARES_A_GPU: u32 = 23007;
@@ -68,11 +68,9 @@ impl<'p> Ranks<'p> {
         Self { workers, library, gpus, bytes, may_time_large, model }
     }
 
-    /// Whether to time the large size too, after the checked size has reached this rate. On a slow
-    /// link that would take long, and tell nothing new.
-    pub(super) fn is_worth_timing_large(&self, gb_per_s: f64) -> bool {
-        self.may_time_large && gb_per_s >= 2.0
-    }
+    /// The large size is timed only where the checked one has reached this rate. On a slow link it
+    /// would take long, and tell nothing new.
+    pub(super) const FAST_GB_PER_S: f64 = 2.0;
 
     /// The record of an all-reduce whose data has been checked.
     pub(super) fn timing(&self, ranks: usize, nodes: usize, rates: Vec<(u64, f64)>) -> Timing {

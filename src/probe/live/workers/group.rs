@@ -36,18 +36,45 @@ impl Workers<'_> {
         roles: &[Role],
         wait: &Wait<'_>,
     ) -> Vec<Reply<T>> {
+        self.gather_watching(roles, wait, &|_, _| false, &|_| ())
+    }
+
+    /// The same, but a worker counts as hung as soon as `is_hopeless` says so of its position and its
+    /// log. `on_error` is told of each failure at once.
+    pub(in crate::probe::live) fn gather_watching<T: DeserializeOwned>(
+        &mut self,
+        roles: &[Role],
+        wait: &Wait<'_>,
+        is_hopeless: &dyn Fn(usize, &str) -> bool,
+        on_error: &dyn Fn(usize),
+    ) -> Vec<Reply<T>> {
+        let mut next_look = self.now() + GRACE;
         let mut replies: Vec<Reply<T>> = roles.iter().map(|_| None).collect();
         let start = self.now();
         let (mut progress, mut moved, mut notice) = (Vec::new(), start, start + FIRST_NOTICE);
         let mut end = start + wait.deadline * MOST_DEADLINES;
         let mut has_failed = false;
         loop {
-            for (&role, reply) in
-                roles.iter().zip(&mut replies).filter(|(_, reply)| reply.is_none())
+            let is_time_to_look = self.now() > next_look;
+            if is_time_to_look {
+                next_look = self.now() + GRACE;
+            }
+            for (place, reply) in
+                replies.iter_mut().enumerate().filter(|(_, reply)| reply.is_none())
             {
-                match self.receive_within(role, Duration::ZERO, false) {
-                    Err(StepError::Hang(_)) => {}
-                    result => *reply = Some(result),
+                *reply = match self.receive_within(roles[place], Duration::ZERO, false) {
+                    Err(StepError::Hang(_))
+                        if is_time_to_look && is_hopeless(place, &self.log(roles[place])) =>
+                    {
+                        Some(Err(StepError::Hang(Duration::from_secs(
+                            (self.now() - start).as_secs(),
+                        ))))
+                    }
+                    Err(StepError::Hang(_)) => None,
+                    result => Some(result),
+                };
+                if matches!(reply, Some(Err(_))) {
+                    on_error(place);
                 }
             }
             let pending = replies.iter().positions(Option::is_none).collect_vec();

@@ -117,6 +117,12 @@ impl<'a> Workers<'a> {
         self.generation += 1;
     }
 
+    /// Kills every worker, and forgets that one was ended from outside while this process was not.
+    pub(super) fn start_afresh(&mut self) {
+        self.kill_all();
+        self.ended = self.ended.take().filter(|_| self.probe.observer.stopped());
+    }
+
     /// Lets the workers give everything back and end.
     pub(super) fn close(mut self) {
         let idle = self.handles.iter().filter(|(_, handle)| handle.is_idle());

@@ -43,9 +43,14 @@ pub(super) fn add_all(page: &mut Page, checked: &Checked<'_>) {
     for finding in checked.report.findings() {
         // The opening has given the likeliest cause's summary, so its evidence takes that place.
         let is_in_the_opening = likeliest(checked).is_some_and(|cause| ptr::eq(cause, finding));
+        // A fault of a job is the headline, and too long to say twice.
+        let is_the_headline = checked.report.job.is_some()
+            && finding.severity == Severity::Fault
+            && finding.pairs.is_empty();
         let (first, evidence) = match finding.evidence.split_first() {
-            Some(split) if is_in_the_opening => split,
-            _ => (&finding.summary, &finding.evidence[..]),
+            Some((first, rest)) if is_in_the_opening => (first.as_str(), rest),
+            _ if is_the_headline => ("see above.", &finding.evidence[..]),
+            _ => (finding.summary.as_str(), &finding.evidence[..]),
         };
         page.gap().lead(heading(checked, finding, is_in_the_opening), first);
         if is_focused && !finding.likely_cause && finding.severity != Severity::Fault {

@@ -5,19 +5,33 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::answers::fleet::Survey;
+use crate::answers::fleet::{ClusterTest, Survey};
+use crate::answers::nccl::setting;
 use crate::render::pages::{Page, Tone, roster};
 use crate::util::words;
 
 pub(super) fn add(page: &mut Page, survey: &Survey) {
     for outcome in &survey.clusters {
         page.gap();
-        if let Some((nodes, rate)) = outcome.together() {
-            let rate = rate
-                .map(|rate| format!(", with a bus bandwidth of {rate:.1} GB/s"))
-                .unwrap_or_default();
-            page.text(format!("NCCL passed among {} at once{rate}.", words::count(nodes, "node")))
+        if let Some(cure) = outcome.cure() {
+            page.lead(
+                Tone::Strong.of("NCCL passed among all nodes only with this setting:"),
+                setting::cost(cure).trim(),
+            );
+            page.command(setting::command(cure)).gap();
+        } else if let Some((nodes, rate)) = outcome.together() {
+            let rate = match (outcome.rate(), rate) {
+                (Some(rate), _) => format!(". {}", rate.judged_in_words()),
+                (None, Some(rate)) => format!(", with a bus bandwidth of {rate:.1} GB/s."),
+                (None, None) => ".".into(),
+            };
+            page.text(format!("NCCL passed among {} at once{rate}", words::count(nodes, "node")))
                 .gap();
+        }
+        if let [(slowest, least), .., _] = &ranked(survey, outcome)[..] {
+            let rates = ranked(survey, outcome);
+            let median = rates[rates.len() / 2].1;
+            page.text(format!("With its best partner, the median node got {median:.1} GB/s over all its NICs. The slowest was {slowest}, with {least:.1}.")).gap();
         }
         let rows = outcome
             .rates()
@@ -46,6 +60,15 @@ pub(super) fn add(page: &mut Page, survey: &Survey) {
     }
 }
 
+/// Each node's name and its rate to another node, the slowest first.
+pub(super) fn ranked(survey: &Survey, test: &ClusterTest) -> Vec<(String, f64)> {
+    let rates = test
+        .node_rates()
+        .into_iter()
+        .map(|(node, rate)| (survey.roster.name(test.id(node)), rate.gb_per_s));
+    rates.sorted_by(|a, b| a.1.total_cmp(&b.1)).collect()
+}
+
 pub(super) fn json(survey: &Survey) -> impl Iterator<Item = Value> {
     survey.clusters.iter().map(|outcome| {
   let rails = outcome.rates().into_iter().map(|((rail, carrier), rates)| {
@@ -53,6 +76,7 @@ pub(super) fn json(survey: &Survey) -> impl Iterator<Item = Value> {
    json!({ "rail": rail, "carrier": carrier, "pairs": rates.len(), "gb_per_s": BTreeMap::from(figures) })
   });
   let together = outcome.together().map(|(nodes, rate)| json!({ "nodes": nodes, "bus_gb_per_s": rate }));
-  json!({ "together": together, "rails": rails.collect_vec() })
+  let nodes = ranked(survey, outcome).into_iter().map(|(node, rate)| json!({ "node": node, "gb_per_s": rate }));
+        json!({ "together": together, "setting": outcome.cure(), "nodes": nodes.collect_vec(), "rails": rails.collect_vec() })
  })
 }

@@ -49,4 +49,11 @@ pub(super) fn metrics(out: &mut Exposition, survey: &Survey) {
         "The bus bandwidth of an all-reduce within each node.",
         rates,
     );
+    let rates = survey.clusters.iter().flat_map(|test| super::cluster::ranked(survey, test));
+    let rates = rates.map(|(node, rate)| (vec![("node", node)], (rate * 1e9).round()));
+    out.gauge(
+        "topo_fleet_network_bytes_per_second",
+        "What each node got with its best partner, over all its NICs.",
+        rates,
+    );
 }

@@ -19,6 +19,8 @@ pub struct NcclFault {
     pub ms: u64,
     /// The bus bandwidth of a large all-reduce.
     pub gbps: Option<f64>,
+    /// The network interfaces that NCCL logs, separated by commas.
+    pub interfaces: Option<String>,
     /// Without this variable in the environment, it does not strike.
     only_with: Option<String>,
     /// Any one of these spares it.
@@ -57,6 +59,7 @@ impl NcclFault {
             gpu: line.option("gpu").map(number),
             ms: line.option("ms").map_or(100, number),
             gbps: line.option("gbps").map(number),
+            interfaces: line.option("interfaces").map(String::from),
             only_with: line.option("with").map(String::from),
             once: line.option("once").is_some_and(flag),
             says: line.option("says").map(|words| words.replace('_', " ")),

@@ -31,3 +31,13 @@ pub(crate) fn of_suspects(
     }
     findings
 }
+
+/// Adds the setting under which NCCL passed among all nodes, if one was found.
+pub(crate) fn with_cure(test: &ClusterTest, finding: Finding) -> Finding {
+    let Some(cure) = test.cure() else { return finding };
+    let text = format!(
+        "On all nodes, use this setting, under which NCCL passed among them.{}",
+        setting::cost(cure)
+    );
+    finding.advise(Remedy::Now, text).run(setting::command(cure))
+}

@@ -1,8 +1,11 @@
 //! NCCL between machines: how the nodes meet, and how they run one round.
 
+mod folder;
+mod interfaces;
 mod launcher;
 mod meeting;
 mod round;
 
+pub(crate) use interfaces::interfaces;
 pub(crate) use meeting::Meeting;
-pub(crate) use round::Node;
+pub(crate) use round::{Node, Pairing};

@@ -1,40 +1,57 @@
 //! One round: the nodes start their workers, check the data, and then time it.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
 
 use super::Meeting;
 use crate::probe::cuda::Pattern;
-
 use crate::probe::live::nccl::ranks::{Ranks, SMALL, bus_gb_per_s};
 use crate::probe::live::protocol::Request;
-use crate::probe::live::workers::{Role, Wait};
-use crate::snapshot::{Ending, NcclSetting, NcclStep, Run, RunKind};
+use crate::probe::live::workers::{Role, StepError, Wait};
+use crate::snapshot::logs::nccl::ends_in_trouble;
+use crate::snapshot::{Ending, NcclSetting, NcclStep, Run, RunKind, Timing};
+
+/// How long NCCL may go on after an error in its log, or after another node has failed.
+const GRACE: Duration = Duration::from_secs(3);
 
 /// This node, as it takes part in the rounds.
 pub(crate) struct Node<'m, 'p> {
     pub(crate) meeting: &'m mut Meeting,
     /// None once it stays out.
     ranks: Option<Ranks<'p>>,
-    setting: NcclSetting,
+    /// How long a healthy step may take, and the longest that NCCL took to start on any one node.
     deadline: Duration,
-    /// The longest that NCCL took to start on any node by itself.
     slowest_start: Duration,
+    /// Once a failure is known or expected, a round gets a third of the time.
+    pub(crate) is_impatient: bool,
     /// The nodes that take part, with the number of their GPUs.
     pub(crate) gpus: BTreeMap<u32, usize>,
     /// Its own record of each round so far.
     pub(crate) runs: Vec<Run>,
 }
 
+/// Who shares a communicator within a team of nodes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Pairing {
+    All,
+    /// Each GPU and the one at the same position on the other node.
+    Counterparts,
+    /// Each GPU and the one half way round, which is on another rail.
+    Across,
+}
+
 /// One GPU's place in a communicator.
 struct Seat {
-    invitation: Vec<u8>,
+    unique_id: Vec<u8>,
     rank: usize,
     ranks: usize,
+    /// The flag by which any rank of the communicator says that it has failed.
+    flag: String,
 }
 
 impl<'m, 'p> Node<'m, 'p> {
@@ -43,104 +60,108 @@ impl<'m, 'p> Node<'m, 'p> {
         ranks: Option<Ranks<'p>>,
         deadline: Duration,
     ) -> Self {
-        let mut setting = NcclSetting::new();
-        if !meeting.hosts.values().all_unique() {
-            // NCCL would take nodes of one name for one machine.
-            setting.insert("NCCL_HOSTID".into(), Some(format!("topo-node-{}", meeting.node())));
-        }
         let (slowest_start, gpus, runs) = Default::default();
-        Self { meeting, ranks, setting, deadline, slowest_start, gpus, runs }
+        Self { meeting, ranks, deadline, slowest_start, is_impatient: false, gpus, runs }
     }
 
     /// Learns who takes part. All use the smallest buffer of any.
     pub(crate) fn get_ready(&mut self, own_start: Duration) -> io::Result<()> {
-        let own = self.ranks.as_ref().map(|ranks| (ranks.gpus.len(), ranks.bytes, own_start));
+        let own = self
+            .ranks
+            .as_ref()
+            .map(|ranks| (ranks.gpus.len(), ranks.bytes, ranks.may_time_large, own_start));
         for (node, offer) in self.meeting.agree("ready", &own)? {
-            let Some((gpus, bytes, start)) = offer else { continue };
+            let Some((gpus, bytes, may_time_large, start)) = offer else { continue };
             self.gpus.insert(node, gpus);
             self.slowest_start = self.slowest_start.max(start);
-            self.ranks.iter_mut().for_each(|ranks| ranks.bytes = ranks.bytes.min(bytes));
+            if let Some(ranks) = &mut self.ranks {
+                ranks.bytes = ranks.bytes.min(bytes);
+                ranks.may_time_large &= may_time_large;
+            }
         }
-        let longest = self.deadline_for(self.gpus.values().sum()) + 2 * self.deadline;
-        self.meeting.patience = self.meeting.patience.max(longest);
         Ok(())
     }
 
-    /// NCCL takes longer to connect more ranks.
+    /// How long so many ranks may go without progress. NCCL takes longer to connect more of them.
     fn deadline_for(&self, ranks: usize) -> Duration {
-        self.deadline.mul_f64(3.0 + ranks as f64 / 256.0).max(2 * self.slowest_start)
+        let deadlines = if self.is_impatient { 1.0 } else { 3.0 };
+        self.deadline.mul_f64(deadlines + ranks as f64 / 256.0).max(2 * self.slowest_start)
     }
 
-    /// Runs each team at once, and gives the results of all. `by_rail` gives each GPU a communicator
-    /// with its counterpart alone; otherwise a team has one.
+    /// Runs each team at once, and gives the results of all.
     pub(crate) fn round(
         &mut self,
         name: &str,
         teams: &[Vec<u32>],
-        by_rail: bool,
+        pairing: Pairing,
+        setting: &NcclSetting,
     ) -> io::Result<BTreeMap<u32, Run>> {
         let me = self.meeting.node();
         let team = teams.iter().find(|team| team.contains(&me)).map_or(&[][..], Vec::as_slice);
         let hosted = match team.first() {
-            Some(&first) if first == me && by_rail => self.gpus[&me],
+            Some(&first) if first == me && pairing != Pairing::All => self.gpus[&me],
             first => usize::from(first == Some(&me)),
         };
-        let invitations = if team.is_empty() { Some(Vec::new()) } else { self.start(hosted) };
-        let invitations = self.meeting.agree(&format!("{name}-invited"), &invitations)?;
-        self.gpus.retain(|node, _| invitations.get(node).is_some_and(Option::is_some));
-        let seats = self.seats(team, &invitations, by_rail);
-
-        // The rails are timed together, and only where every end is sound, so that none waits for another.
-        let partner = team.iter().copied().find(|&node| by_rail && node != me);
-        let mut run = self.check(&seats, partner.map_or(RunKind::Cluster, RunKind::Pair));
-        let passed = run.ranks.iter().map(|rank| rank.passed()).collect_vec();
-        let passed = self.meeting.agree(&format!("{name}-checked"), &passed)?;
-        let is_sound = |index: usize| {
-            team.iter().all(|node| {
-                passed.get(node).is_some_and(|rails| {
-                    if by_rail { rails.get(index) == Some(&true) } else { !rails.contains(&false) }
-                })
-            })
+        let ids = if team.is_empty() { Some(Vec::new()) } else { self.start(hosted, setting) };
+        let ids = self.meeting.agree(&format!("{name}-invited"), &ids)?;
+        self.gpus.retain(|node, _| ids.get(node).is_some_and(Option::is_some));
+        let seats = self.seats(name, team, &ids, pairing);
+        let kind = match (pairing, team.iter().copied().find(|&node| node != me)) {
+            (Pairing::Counterparts, Some(partner)) => RunKind::Pair(partner),
+            (Pairing::Across, Some(partner)) => RunKind::Across(partner),
+            _ => RunKind::Cluster,
         };
-        self.time(
-            &seats,
-            &mut run,
-            (0..seats.len()).filter(|&index| is_sound(index)).collect_vec(),
-        );
+        let mut run = self.check(&seats, kind, setting);
+        if pairing != Pairing::Across {
+            self.time(name, team, &seats, &mut run)?;
+        }
         self.ranks.iter().for_each(|ranks| ranks.read_logs(&mut run));
-        // Every node reads every other's record, and the list of connections is long.
-        run.ranks.iter_mut().for_each(|rank| rank.connections.clear());
-
+        // Every node reads every other's record, so that holds only what the rules need.
+        for rank in &mut run.ranks {
+            (rank.connections, rank.interfaces, rank.variables) = Default::default();
+        }
         let own = (!run.ranks.is_empty()).then_some(run);
         self.runs.extend(own.clone());
         let all = self.meeting.agree(&format!("{name}-done"), &own)?;
         // Only now, since a partner may need this end until it has finished too.
-        self.ranks.iter_mut().for_each(|ranks| ranks.workers.kill_all());
+        self.ranks.iter_mut().for_each(|ranks| ranks.workers.start_afresh());
         self.gpus.retain(|node, _| all.contains_key(node));
         Ok(all.into_iter().filter_map(|(node, round)| Some((node, round?))).collect())
     }
 
-    /// Starts the workers, and has the first few invite. A node that cannot stays out from then on.
-    fn start(&mut self, hosted: usize) -> Option<Vec<Vec<u8>>> {
-        let (deadline, ranks) = (self.deadline_for(0), self.ranks.as_mut()?);
-        let mut run = ranks.record(RunKind::Cluster, self.setting.clone(), Ending::Unfinished);
-        let started = ranks.start(&mut run, deadline);
-        let invitations =
-            started.and_then(|()| ranks.ask(&mut run, hosted, deadline, |_, _| Request::Invite));
-        if invitations.is_none() {
-            ranks.workers.kill_all();
-            self.meeting.cluster.stayed_out = Some(run.ending().to_string());
-            self.ranks = None;
+    /// Starts the workers, and gets NCCL's ids from the first few. A node that twice cannot do that
+    /// stays out from then on.
+    fn start(&mut self, hosted: usize, setting: &NcclSetting) -> Option<Vec<Vec<u8>>> {
+        let mut setting = setting.clone();
+        if !self.meeting.members.values().map(|member| &member.host).all_unique() {
+            // NCCL would take nodes of one name for one machine.
+            setting
+                .insert("NCCL_HOSTID".into(), Some(format!("topo-node-{}", self.meeting.node())));
         }
-        invitations
+        let (deadline, ranks) = (3 * self.deadline.max(self.slowest_start), self.ranks.as_mut()?);
+        let mut run = Run::new(RunKind::Cluster, Vec::new());
+        for _ in 0..2 {
+            run = ranks.record(RunKind::Cluster, setting.clone(), Ending::Unfinished);
+            let started = ranks.start(&mut run, deadline);
+            if let Some(ids) =
+                started.and_then(|()| ranks.ask(&mut run, hosted, deadline, |_, _| Request::Invite))
+            {
+                return Some(ids);
+            }
+            ranks.workers.start_afresh();
+        }
+        self.meeting.cluster.stayed_out = Some(run.ending().to_string());
+        self.ranks = None;
+        None
     }
 
     /// There are none if a node of the team has dropped out.
     fn seats(
         &self,
+        name: &str,
         team: &[u32],
-        invitations: &BTreeMap<u32, Option<Vec<Vec<u8>>>>,
-        by_rail: bool,
+        ids: &BTreeMap<u32, Option<Vec<Vec<u8>>>>,
+        pairing: Pairing,
     ) -> Vec<Seat> {
         let me = self.meeting.node();
         let counts: Option<Vec<usize>> =
@@ -148,23 +169,26 @@ impl<'m, 'p> Node<'m, 'p> {
         let (Some(counts), Some(place)) = (counts, team.iter().position(|&node| node == me)) else {
             return Vec::new();
         };
-        let mut invitations = invitations[&team[0]].iter().flatten().cloned();
-        if by_rail {
-            let shared = invitations.take(counts.into_iter().min().unwrap_or(0));
-            return shared
-                .map(|invitation| Seat { invitation, rank: place, ranks: team.len() })
+        let ids = ids[&team[0]].iter().flatten().collect_vec();
+        let seat = |id: usize, rank: usize, ranks: usize| Seat {
+            unique_id: ids[id].clone(),
+            rank,
+            ranks,
+            flag: format!("{name}-failed-{}-{id}", team[0]),
+        };
+        if pairing == Pairing::All {
+            let first: usize = counts[..place].iter().sum();
+            return (first..first + counts[place])
+                .map(|rank| seat(0, rank, counts.iter().sum()))
                 .collect();
         }
-        let (invitation, first) =
-            (invitations.next().unwrap_or_default(), counts[..place].iter().sum::<usize>());
-        (first..first + counts[place])
-            .map(|rank| Seat { invitation: invitation.clone(), rank, ranks: counts.iter().sum() })
-            .collect()
+        let shared = counts.into_iter().min().unwrap_or(0);
+        let shift = if pairing == Pairing::Across { place * (shared / 2) } else { 0 };
+        (0..shared).map(|index| seat((index + shift) % shared, place, team.len())).collect()
     }
 
     /// Each worker gets all its steps at once, so that a rail that hangs holds up no other.
-    fn check(&mut self, seats: &[Seat], kind: RunKind) -> Run {
-        let deadline = self.deadline_for(seats.first().map_or(0, |seat| seat.ranks));
+    fn check(&mut self, seats: &[Seat], kind: RunKind, setting: &NcclSetting) -> Run {
         let Some(ranks) = &mut self.ranks else { return Run::new(kind, Vec::new()) };
         let mut steps =
             vec![(NcclStep::AllReduce, ranks.bytes), (NcclStep::AllGather, ranks.bytes)];
@@ -172,14 +196,14 @@ impl<'m, 'p> Node<'m, 'p> {
             // Among all, that would connect every rank to every other.
             steps.extend([(NcclStep::SendReceive, ranks.bytes), (NcclStep::AllReduce, SMALL)]);
         }
-        for (index, Seat { invitation, rank, ranks: size }) in seats.iter().enumerate() {
+        for (index, Seat { unique_id, rank, ranks: size, .. }) in seats.iter().enumerate() {
             let (role, gpu) = (Role::Nccl(index), ranks.gpus[index].0);
             ranks.workers.send(
                 role,
-                &Request::Join { gpu, invitation: invitation.clone(), rank: *rank, ranks: *size },
+                &Request::Join { gpu, unique_id: unique_id.clone(), rank: *rank, ranks: *size },
             );
-            // Every rank has the invitation, and no two communicators have the same.
-            let seed = invitation
+            // Every rank has the id, and no two communicators have the same.
+            let seed = unique_id
                 .iter()
                 .fold(0u32, |sum, &byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
             for (number, &(step, bytes)) in (0..).zip(&steps) {
@@ -193,16 +217,15 @@ impl<'m, 'p> Node<'m, 'p> {
                 );
             }
         }
-        let mut run = ranks.record(kind, NcclSetting::new(), Ending::Passed);
+        let mut run = ranks.record(kind, setting.clone(), Ending::Passed);
         run.ranks.truncate(seats.len());
         let mut sound = (0..seats.len()).collect_vec();
-        receive::<()>(ranks, &mut run, &mut sound, deadline);
+        self.receive::<()>(seats, &mut run, &mut sound);
         for (step, _) in steps {
             sound.iter().for_each(|&index| run.ranks[index].step = Some(step));
-            for (index, words) in receive::<u64>(ranks, &mut run, &mut sound, deadline) {
-                if words > 0 {
-                    run.ranks[index].ending =
-                        Ending::Wrong { gpu: ranks.gpus[index].0.into(), words };
+            for (index, words) in self.receive::<u64>(seats, &mut run, &mut sound) {
+                if let Some(gpu) = run.ranks[index].gpu.filter(|_| words > 0) {
+                    run.ranks[index].ending = Ending::Wrong { gpu, words };
                     sound.retain(|&other| other != index);
                 }
             }
@@ -210,42 +233,104 @@ impl<'m, 'p> Node<'m, 'p> {
         run
     }
 
-    /// Takes the better of two timings.
-    fn time(&mut self, seats: &[Seat], run: &mut Run, mut sound: Vec<usize>) {
-        let deadline = self.deadline_for(0);
-        let Some(ranks) = &mut self.ranks else { return };
-        for &index in sound.iter().chain(&sound) {
-            let request = Request::TimeAllReduce { gpu: ranks.gpus[index].0, bytes: ranks.bytes };
-            ranks.workers.send(Role::Nccl(index), &request);
+    /// Times the checked size, and then a large one if the links are fast. The rails are timed
+    /// together, and only where every end is sound, so that none waits for another.
+    fn time(&mut self, name: &str, team: &[u32], seats: &[Seat], run: &mut Run) -> io::Result<()> {
+        let (mut bytes, may_time_large) =
+            self.ranks.as_ref().map_or((0, false), |ranks| (ranks.bytes, ranks.may_time_large));
+        let (is_all, mut rates) = (run.kind == RunKind::Cluster, Vec::new());
+        for stage in ["checked", "timed"] {
+            let own = run
+                .ranks
+                .iter()
+                .map(|rank| rank.passed().then_some(rank.bus_gb_per_s.unwrap_or(f64::MAX)))
+                .collect_vec();
+            let all = self.meeting.agree(&format!("{name}-{stage}"), &own)?;
+            let is_fast = |rate: &Option<f64>| {
+                rate.is_some_and(|rate| {
+                    stage == "checked" || may_time_large && rate >= Ranks::FAST_GB_PER_S
+                })
+            };
+            let is_sound = |index: usize| {
+                team.iter().all(|node| {
+                    all.get(node).is_some_and(|rails| {
+                        if is_all {
+                            rails.iter().all(is_fast)
+                        } else {
+                            rails.get(index).is_some_and(is_fast)
+                        }
+                    })
+                })
+            };
+            let mut sound = (0..seats.len()).filter(|&index| is_sound(index)).collect_vec();
+            if let Some(ranks) = &mut self.ranks {
+                // The better of two timings counts.
+                for &index in sound.iter().chain(&sound) {
+                    ranks.workers.send(
+                        Role::Nccl(index),
+                        &Request::TimeAllReduce { gpu: ranks.gpus[index].0, bytes },
+                    );
+                }
+            }
+            let timings = [(); 2].map(|()| self.receive::<f64>(seats, run, &mut sound)).concat();
+            let best = timings.into_iter().into_grouping_map().min_by(|_, a, b| a.total_cmp(b));
+            for (&index, &seconds) in &best {
+                run.ranks[index].bus_gb_per_s =
+                    Some(bus_gb_per_s(bytes, seats[index].ranks, seconds));
+            }
+            rates.extend(
+                run.bus_gb_per_s().filter(|_| !best.is_empty()).map(|rate| (bytes as u64, rate)),
+            );
+            bytes = Timing::large_for(seats.first().map_or(0, |seat| seat.ranks as u32)) as usize;
         }
-        for _ in 0..2 {
-            for (index, seconds) in receive::<f64>(ranks, run, &mut sound, deadline) {
-                let rate = bus_gb_per_s(ranks.bytes, seats[index].ranks, seconds);
-                let best = &mut run.ranks[index].bus_gb_per_s;
-                *best = Some(best.map_or(rate, |best| best.max(rate)));
+        if let Some((ranks, seat)) =
+            self.ranks.as_ref().zip(seats.first()).filter(|_| !rates.is_empty())
+        {
+            run.timings.push(ranks.timing(seat.ranks, team.len(), rates));
+        }
+        Ok(())
+    }
+
+    /// The next reply of each rank that is still `sound`. One that fails is so no longer.
+    ///
+    /// NCCL retries for a minute before it returns an error, so a rank has also failed once its log has
+    /// ended in one for a moment. It then raises its flag, and the other ranks stop waiting.
+    fn receive<T: DeserializeOwned>(
+        &mut self,
+        seats: &[Seat],
+        run: &mut Run,
+        sound: &mut Vec<usize>,
+    ) -> Vec<(usize, T)> {
+        let deadline = self.deadline_for(seats.first().map_or(0, |seat| seat.ranks));
+        let (Some(ranks), meeting) = (&mut self.ranks, &*self.meeting) else { return Vec::new() };
+        let roles = sound.iter().copied().map(Role::Nccl).collect_vec();
+        let (since, troubled) = (RefCell::new(BTreeMap::new()), RefCell::new(BTreeMap::new()));
+        let is_hopeless = |place: usize, log: &str| {
+            let (flag, is_own) = (&seats[sound[place]].flag, ends_in_trouble(log));
+            if !is_own && !meeting.is_raised(flag) {
+                since.borrow_mut().remove(&place);
+                return false;
+            }
+            let is_over =
+                since.borrow_mut().entry(place).or_insert_with(Instant::now).elapsed() > GRACE;
+            troubled.borrow_mut().extend(is_over.then_some((place, is_own)));
+            is_over
+        };
+        let on_error = |place: usize| meeting.raise(&seats[sound[place]].flag);
+        let wait = Wait { subject: "NCCL between the nodes", deadline, together: false };
+        let replies = ranks.workers.gather_watching(&roles, &wait, &is_hopeless, &on_error);
+        let mut values = Vec::new();
+        for (place, reply) in replies.into_iter().flatten().enumerate() {
+            let index = sound[place];
+            match reply {
+                Ok(value) => values.push((index, value)),
+                Err(StepError::Hang(_)) if troubled.borrow().get(&place) == Some(&false) => {
+                    run.ranks[index].ending = Ending::Unfinished
+                }
+                Err(error) => run.ranks[index].ending = error.ending(),
             }
         }
+        *sound = values.iter().map(|&(index, _)| index).collect();
+        values
     }
-}
-
-/// The next reply of each rank that is still `sound`. One that fails is so no longer.
-fn receive<T: DeserializeOwned>(
-    ranks: &mut Ranks<'_>,
-    run: &mut Run,
-    sound: &mut Vec<usize>,
-    deadline: Duration,
-) -> Vec<(usize, T)> {
-    let roles = sound.iter().copied().map(Role::Nccl).collect_vec();
-    let wait = Wait { subject: "NCCL between the nodes", deadline, together: false };
-    let mut values = Vec::new();
-    for (&index, reply) in
-        sound.iter().zip(ranks.workers.gather(&roles, &wait).into_iter().flatten())
-    {
-        match reply {
-            Ok(value) => values.push((index, value)),
-            Err(error) => run.ranks[index].ending = error.ending(),
-        }
-    }
-    *sound = values.iter().map(|&(index, _)| index).collect();
-    values
 }
