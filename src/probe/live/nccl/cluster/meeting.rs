@@ -203,7 +203,11 @@ impl Meeting {
         let all = self.gather(&folder, own, &self.members.keys().copied().collect(), self.silence);
         // The folder is gone once the others have finished.
         let all = all.map_err(|error| {
-            if error.kind() == ErrorKind::NotFound { io::Error::other(TOO_LATE) } else { error }
+            if error.kind() == ErrorKind::NotFound {
+                io::Error::new(ErrorKind::NotFound, TOO_LATE)
+            } else {
+                error
+            }
         })?;
         if !all.contains_key(&self.node()) {
             return Err(io::Error::other(TOO_LATE));
@@ -241,7 +245,8 @@ impl Meeting {
     pub(crate) fn close(mut self) -> io::Result<Option<Vec<u32>>> {
         let nodes = match self.agree("saved", &()) {
             Ok(all) => all.into_keys().collect_vec(),
-            Err(_) if !self.place.join(&self.cluster.run).exists() => return Ok(None),
+            // The first node has seen all files, and is removing the folder.
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(error),
         };
         if nodes[0] != self.node() {
