@@ -7,13 +7,14 @@ pub(super) const RULE: Rule = Rule {
     severity: Severity::Warning,
     tests: &[Test::Host(failed)],
     summary: "NVML or CUDA is installed, but does not start.",
-    meaning: "The report gives the error code and what it means. Nothing could be checked through \
-        that driver, so the exit status is 3.",
+    meaning: "topo could not initialise NVML (the driver's management library, which nvidia-smi \
+              uses) or CUDA. The report gives the error code and what it means. topo could not \
+              check anything through that library, so the exit status is 3.",
     why: "No job can use the GPUs.",
-    fix: "The usual cause is an update of the driver without a reboot, so reboot first. The \
-        report has the fix for each other error code.",
-    without_root: "In a container, remove any driver libraries that the image brings. Take CUDA's \
-        `stubs` and `compat` folders out of LD_LIBRARY_PATH.",
+    fix: "The usual cause is a driver update without a reboot, so reboot first. For other causes, \
+          the report gives the fix that belongs to the error code.",
+    without_root: "In a container, remove any driver libraries that are included in the image. \
+                   Remove CUDA's `stubs` and `compat` directories from LD_LIBRARY_PATH.",
 };
 
 /// What a failure means, and what to do about it.
@@ -30,10 +31,11 @@ fn meaning(driver: &str, error: &ReadError) -> (&'static str, &'static str) {
             return (meaning, fix);
         }
     }
-    ("", "Find the cause in the kernel's log, and reboot if a GPU failed to start.")
+    ("", "Look for the cause in the kernel log. Reboot if a GPU failed to start.")
 }
 
-/// Each driver that failed. A fabric that is not ready has its own finding.
+/// Each driver library that failed, with its error. A fabric that is not ready is left out, because
+/// it has its own finding.
 pub(crate) fn failed_drivers<'a>(topology: &Topology<'a>) -> Vec<(&'static str, &'a ReadError)> {
     let is_bound = has_driver(topology);
     let errors =
@@ -61,13 +63,13 @@ fn failed(case: &Case<'_>) -> Option<Finding> {
     }
     Some(
         finding
-            .advise(Remedy::First, "See what the driver logged, which a reboot erases:")
+            .advise(Remedy::First, "Read the driver's messages now, because a reboot erases them:")
             .run("sudo dmesg | grep -iE 'NVRM|uvm'"),
     )
 }
 
-/// Whether the NVIDIA driver is known to have GPUs, or to be installed where no source says
-/// more: whoever sends an error of nvidia-smi has one.
+/// Whether the NVIDIA driver is known to be present: NVML answered, or a GPU is bound to the
+/// driver. A pasted error of nvidia-smi also counts, because nvidia-smi comes with the driver.
 fn has_driver(topology: &Topology<'_>) -> bool {
     topology.snapshot.nvml.known().is_some()
         || topology.snapshot.origin.has(Source::SmiError)

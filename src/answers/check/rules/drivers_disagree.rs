@@ -7,17 +7,19 @@ pub(super) const RULE: Rule = Rule {
     severity: Severity::Warning,
     tests: &[Test::Host(disagreement), Test::Host(between_models)],
     summary: "NVML and CUDA give different answers about peer access.",
-    meaning: "One claims peer access and the other does not, or it is claimed in one direction \
-        only. CUDA always declines between two different models, which is only a note.",
-    why: "Programs that ask different drivers choose different routes, and can then wait for each \
-        other for ever.",
+    meaning: "Both NVML (the driver's management library) and CUDA report whether one GPU can \
+              access the memory of another. Here one of them says yes and the other says no, or \
+              peer access is reported in only one direction. CUDA always refuses peer access \
+              between two different GPU models, so that case is only a note.",
+    why: "Programs that ask different libraries choose different routes for their data, and can \
+          then wait for each other forever.",
     fix: "Make sure that libcuda, NVML and the kernel module have the same version.",
-    without_root: "In a container, remove any libcuda that the image brings. Otherwise set the \
-        variable that the report gives as the workaround.",
+    without_root: "In a container, remove any libcuda that is included in the image. Otherwise, \
+                   set the environment variable that the report gives as the workaround.",
 };
 
-const ONE_VERSION: &str = "Make sure that libcuda, NVML and the kernel module are of one version; a \
-    container can bring its own libcuda.";
+const ONE_VERSION: &str = "Make sure that libcuda, NVML and the kernel module have the same \
+                           version. A container image may include its own libcuda.";
 
 fn disagreement(case: &Case<'_>) -> Option<Finding> {
     let pairs = || {
@@ -29,8 +31,9 @@ fn disagreement(case: &Case<'_>) -> Option<Finding> {
     let nvml = |pair: &Pair| {
         pair.status.get().filter(|&s| s != P2pStatus::Unknown).map(|s| s == P2pStatus::Ok)
     };
-    let is_tied = !case.topology.may_mistake_routes();
-    let cuda = |pair: &Pair| pair.claim.get().filter(|_| is_tied).map(|claim| claim.access);
+    let routes_are_certain = !case.topology.may_mistake_routes();
+    let cuda =
+        |pair: &Pair| pair.claim.get().filter(|_| routes_are_certain).map(|claim| claim.access);
     let answer = |pair: &Pair| cuda(pair).or(nvml(pair));
     let refused = pairs().filter(|pair| answer(pair) == Some(false));
     let refused: BTreeSet<(usize, usize)> =
@@ -40,12 +43,12 @@ fn disagreement(case: &Case<'_>) -> Option<Finding> {
     for pair in pairs() {
         let kind = match (nvml(pair), cuda(pair)) {
             _ if is_between_models(pair) => continue,
-            (Some(true), Some(false)) => "NVML claims access and CUDA does not",
-            (Some(false), Some(true)) => "CUDA claims access and NVML does not",
+            (Some(true), Some(false)) => "NVML claims peer access, but CUDA does not",
+            (Some(false), Some(true)) => "CUDA claims peer access, but NVML does not",
             _ if answer(pair) == Some(true)
                 && refused.contains(&(pair.to().number, pair.from().number)) =>
             {
-                "Access is claimed in this direction only"
+                "Peer access is claimed only in this direction"
             }
             _ => continue,
         };
@@ -68,7 +71,7 @@ fn disagreement(case: &Case<'_>) -> Option<Finding> {
     Some(finding.or_avoid_peer_access())
 }
 
-/// CUDA declines between two models, whatever NVML says of the way between them.
+/// CUDA refuses peer access between two different GPU models, whatever NVML reports for the pair.
 fn is_between_models(pair: &Pair) -> bool {
     pair.from().description() != pair.to().description()
         && pair.status.get() == Some(P2pStatus::Ok)
@@ -78,7 +81,7 @@ fn is_between_models(pair: &Pair) -> bool {
 fn between_models(case: &Case<'_>) -> Option<Finding> {
     let pairs = non_empty(case.report.pairs().iter().filter(|pair| is_between_models(pair)))?;
     let summary = format!(
-        "CUDA declines peer access between different models, though NVML claims it: {}.",
+        "CUDA refuses peer access between different GPU models, although NVML claims it: {}.",
         describe_pairs(pairs.iter().copied())
     );
     Some(Finding::new(Code::DriversDisagree, summary).with_severity(Severity::Note).on_pairs(pairs))

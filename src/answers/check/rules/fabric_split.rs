@@ -5,14 +5,15 @@ use super::*;
 pub(super) const RULE: Rule = Rule {
     code: "fabric-split",
     severity: Severity::Warning,
-    tests: &[Test::Host(split), Test::Fleet(apart_from_the_rack)],
+    tests: &[Test::Host(split), Test::Fleet(outside_rack_clique)],
     summary: "GPUs that should share an NVLink domain are in different ones.",
-    meaning: "The GPUs of one machine are in different fabric cliques, or a node is in another \
-        clique than the rest of its rack.",
-    why: "NVLink does not join two cliques, so their data takes PCIe or the network. `nvidia-smi \
-        topo -m` still shows NV# for such pairs.",
-    fix: "Unless the split is meant, put the GPUs in one NVLink partition.",
-    without_root: "Keep each job within one clique, as `topo pick` does.",
+    meaning: "A clique is a group of GPUs that can reach each other through NVSwitches. The GPUs \
+              of one machine are in different cliques, or a node is in a different clique from \
+              the rest of its rack.",
+    why: "There is no NVLink connection between two cliques, so their data goes over PCIe or the \
+          network, which is slower. `nvidia-smi topo -m` still shows NV# for such pairs.",
+    fix: "Unless the split is intended, put the GPUs in one NVLink partition.",
+    without_root: "Give each job GPUs from only one clique. `topo pick` chooses GPUs in that way.",
 };
 
 fn split(case: &Case<'_>) -> Option<Finding> {
@@ -20,28 +21,33 @@ fn split(case: &Case<'_>) -> Option<Finding> {
     if cliques.len() < 2 {
         return None;
     }
-    let parts = cliques.iter().map(|(clique, gpus)| format!("{} in {clique}", names(gpus)));
+    let parts = cliques.iter().map(|(clique, gpus)| format!("{} in clique {clique}", names(gpus)));
     let summary = format!(
-        "The GPUs are in different fabric cliques, which NVLink does not join: {}.",
+        "The GPUs are in different fabric cliques (groups with no NVLink connection between \
+         them): {}.",
         words::some(parts, 4)
     );
     let finding = Finding::new(Code::FabricSplit, summary)
         .on(cliques.into_values().flatten())
         .advise(
             Remedy::Lasting,
-            "Unless that is meant, put the machine's GPUs in one NVLink partition.",
+            "Unless that is intended, put the machine's GPUs in one NVLink partition.",
         )
-        .advise(Remedy::Workaround, "Keep each job within one clique, as `topo pick` does.");
+        .advise(
+            Remedy::Workaround,
+            "Give each job GPUs from only one clique, as `topo pick` does.",
+        );
     Some(finding)
 }
 
-fn apart_from_the_rack(fleet: &Summary, _: &Expectation) -> Vec<(NodeId, Finding)> {
+fn outside_rack_clique(fleet: &Summary, _: &Expectation) -> Vec<(NodeId, Finding)> {
     let findings = fleet.domains.strays().into_iter().map(|stray| {
         let summary = format!(
-            "It is in {}, so NVLink does not join it to the nodes in {}.",
+            "The node is in {}, so it has no NVLink connection to the nodes in {}.",
             stray.own, stray.rack
         );
-        let fix = "Unless that is meant, have the rack's operator check its partition.";
+        let fix = "Unless that is intended, ask the rack's administrator to check the node's \
+                   NVLink partition.";
         (stray.node, Finding::new(Code::FabricSplit, summary).advise(Remedy::Lasting, fix))
     });
     findings.collect()

@@ -6,14 +6,16 @@ pub(super) const RULE: Rule = Rule {
     code: "fabric-unhealthy",
     severity: Severity::Warning,
     tests: &[Test::Host(unhealthy)],
-    summary: "The driver says that the NVLink fabric is not healthy.",
-    meaning: "NVML reports reduced bandwidth, a bad route, a recovery in progress or a wrong \
-        configuration.",
+    summary: "The driver reports that the NVLink fabric is not healthy.",
+    meaning: "The fabric is the network of NVSwitches that connects the GPUs. NVML reports that \
+              it has reduced bandwidth, a bad route, a recovery in progress or a wrong \
+              configuration.",
     why: "Jobs run more slowly, or fail with NVLink errors.",
-    fix: "Stop the fabric manager, reset the GPUs, and start it again. In a rack such as the \
-        GB200 NVL72, have the operator check the switch trays.",
-    without_root: "You cannot repair this. Send the report to the operator, and use another \
-        node.",
+    fix: "Stop all jobs. Then stop the fabric manager, reset the GPUs, and start the fabric \
+          manager again. In a rack such as the GB200 NVL72, ask the administrator to check the \
+          switch trays.",
+    without_root: "You cannot repair this without root. Send the report to the administrator, and \
+                   use another node.",
 };
 
 fn unhealthy(case: &Case<'_>) -> Option<Finding> {
@@ -24,7 +26,8 @@ fn unhealthy(case: &Case<'_>) -> Option<Finding> {
         let mask = mask.map(|mask| format!(" (health mask {mask:#x})")).unwrap_or_default();
         format!("{}: {}{mask}.", names(gpus), words::list(complaints))
     };
-    let summary = format!("The driver calls the fabric of {} unhealthy.", names(&gpus));
+    let summary =
+        format!("The driver reports that the NVLink fabric of {} is unhealthy.", names(&gpus));
     let finding = Finding::new(Code::FabricUnhealthy, summary);
     Some(repair_fabric(case, finding.on(gpus).because(groups.iter().map(line))))
 }

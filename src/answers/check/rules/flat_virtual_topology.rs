@@ -7,25 +7,29 @@ pub(super) const RULE: Rule = Rule {
     severity: Severity::Note,
     tests: &[Test::Host(flat_vm)],
     summary: "This virtual machine hides the real PCIe tree.",
-    meaning: "Each GPU sits on a root bus or an emulated port, so the labels describe the \
-        hypervisor's layout and not the hardware.",
-    why: "NCCL cannot see which NIC is near which GPU, so jobs that span machines can be slow.",
-    fix: "Have the hypervisor show the real tree, or give NCCL a file that describes it.",
-    without_root: "Set NCCL_TOPO_FILE to the file that the provider publishes for this type of \
-        machine.",
+    meaning: "Each GPU is attached directly to a root bus or to an emulated port. The labels in \
+              the matrix therefore describe the hypervisor's layout, and not the hardware.",
+    why: "NCCL cannot see which NIC is near which GPU, so multi-node jobs can be slow.",
+    fix: "Configure the hypervisor to show the real PCIe tree, or give NCCL a topology file that \
+          describes it.",
+    without_root: "Set NCCL_TOPO_FILE to the topology file that the provider publishes for this \
+                   type of machine.",
 };
 
-/// A text may not say that it is from a VM, yet show a hypervisor's ports.
+/// Whether the machine seems to be a VM. An imported text may not say so, but may still show the
+/// ports that a hypervisor emulates.
 pub(crate) fn looks_virtual(case: &Case<'_>) -> bool {
     let mut hops = case.gpus().flat_map(|gpu| case.topology.hops_above(gpu.id));
     case.topology.is_virtual() || hops.any(|hop| hop.emulated_port)
 }
 
 fn flat_vm(case: &Case<'_>) -> Option<Finding> {
-    const SUMMARY: &str = "This is a VM with each GPU on a root bus or an emulated port: the PCIe \
-        labels are the hypervisor's, not the hardware's.";
-    const FILE: &str = "For jobs that span machines, set NCCL_TOPO_FILE to the operator's description \
-        of the real tree, so that NCCL finds each GPU's NIC.";
+    const SUMMARY: &str = "This is a VM in which each GPU is on a root bus or an emulated port. \
+                           The PCIe labels therefore describe the hypervisor's layout, and not \
+                           the hardware.";
+    const FILE: &str = "For multi-node jobs, set NCCL_TOPO_FILE to the provider's topology file, \
+                        which describes the real PCIe tree. NCCL can then find the NIC nearest to \
+                        each GPU.";
 
     let gpus = case.topology.gpus();
     let is_flat = |gpu: &Device| match case.topology.hops_above(gpu.id)[..] {

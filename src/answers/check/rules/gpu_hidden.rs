@@ -6,15 +6,16 @@ pub(super) const RULE: Rule = Rule {
     code: "gpu-hidden",
     severity: Severity::Note,
     tests: &[Test::Host(hidden)],
-    summary: "A GPU is on the bus, but NVML or CUDA does not list it.",
-    meaning: "That is normal in a container or a Slurm job that was given only some GPUs. It is a \
-        warning if the GPU's device file is usable, or if the kernel's log says that it failed to \
-        start.",
-    why: "A GPU that failed to start looks the same as one that is hidden on purpose.",
+    summary: "A GPU is on the PCIe bus, but NVML or CUDA does not list it.",
+    meaning: "This is normal in a container or a Slurm job that was given only some of the GPUs. \
+              It is a warning if the GPU seems to have failed: either this process may use its \
+              device file, so nothing hides it, or the kernel log says that it failed to start.",
+    why: "Programs cannot use this GPU. A GPU that failed to start looks the same as one that is \
+          hidden on purpose, so the failure is easy to miss.",
     fix: "Use `--expect gpus=N` to make a missing GPU a fault. `sudo dmesg | grep NVRM` shows why \
-        a GPU failed to start.",
-    without_root: "Check CUDA_VISIBLE_DEVICES, and how many GPUs your container or job asked \
-        for.",
+          a GPU failed to start.",
+    without_root: "Check CUDA_VISIBLE_DEVICES, and check how many GPUs your container or job \
+                   asked for.",
 };
 
 fn hidden(case: &Case<'_>) -> Option<Finding> {
@@ -39,7 +40,8 @@ fn hidden(case: &Case<'_>) -> Option<Finding> {
     for &id in &unlisted {
         if has_device_node(topology, id) {
             evidence.push(format!(
-                "{id} has a device node that this process may use, so nothing hides it."
+                "This process may use the device file of {id}, so the GPU is not hidden on \
+                 purpose."
             ));
         }
         let failures = case
@@ -52,7 +54,10 @@ fn hidden(case: &Case<'_>) -> Option<Finding> {
     if !unlisted.is_empty() {
         let ids = words::some(&unlisted, 8);
         sentences.push(if evidence.is_empty() {
-            format!("NVML does not list {ids}. In a container or a Slurm job that is as meant; otherwise a GPU has failed to start.")
+            format!(
+                "NVML does not list {ids}. That is normal in a container or a Slurm job. Anywhere \
+                 else, it means that a GPU has failed to start."
+            )
         } else {
             format!("NVML does not list {ids}, and a GPU has failed to start.")
         });
@@ -74,15 +79,18 @@ fn hidden(case: &Case<'_>) -> Option<Finding> {
         .on(from_cuda);
     let mut events = unlisted.iter().flat_map(|&id| topology.logged_of(id)).map(Logged::event);
     if events.any(|event| event == Event::NoAddressSpace) {
-        const ROOM: &str = "The firmware has too little address space for the GPUs' BARs. Turn on Above 4G \
-            Decoding, or boot with pci=realloc. In a VM, give the guest a larger 64-bit MMIO window.";
-        finding = finding.advise(Remedy::Lasting, ROOM);
+        const MORE_ADDRESS_SPACE: &str = "The firmware has reserved too little address space for \
+                                          the GPUs' memory windows (BARs). Turn on Above 4G \
+                                          Decoding in the firmware, or boot with pci=realloc. For \
+                                          a VM, give the guest a larger 64-bit MMIO window.";
+        finding = finding.advise(Remedy::Lasting, MORE_ADDRESS_SPACE);
     }
     if !unlisted.is_empty() {
         finding = finding
             .advise(
                 Remedy::Next,
-                "`--expect gpus=N` makes a missing GPU a fault. The driver logs why one failed:",
+                "Use `--expect gpus=N` to make a missing GPU a fault. The kernel log shows why a \
+                 GPU failed to start:",
             )
             .run("sudo dmesg | grep NVRM");
     }

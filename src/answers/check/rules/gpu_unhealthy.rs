@@ -7,20 +7,23 @@ pub(super) const RULE: Rule = Rule {
     severity: Severity::Fault,
     tests: &[Test::Each(unhealthy), Test::Doubt(unread), Test::Doubt(unknown_xids)],
     summary: "A GPU has recorded errors, and needs a reset, a reboot or a replacement.",
-    meaning: "The GPU reports uncorrected memory (ECC) errors, a row remap that is pending or has \
-        failed, too many SRAM errors, or a recovery action. Or the kernel has logged an Xid for which \
-        NVIDIA's catalogue asks for an action. It is only a warning if the reset can wait. Corrected \
-        errors, lifetime counts and finished remaps do not count.",
-    why: "Such a GPU often passes a short test. A long job on it later crashes, hangs, or computes \
-        with wrong data.",
-    fix: "Save the driver's log with `sudo nvidia-bug-report.sh`. Then stop the GPU's jobs and reset \
-        it with `sudo nvidia-smi --gpu-reset`, or reboot. Have it replaced if a remap has failed, if \
-        it is over the SRAM threshold, or if the errors return.",
-    without_root: "Leave the GPU out with CUDA_VISIBLE_DEVICES. On a rented machine, send the report \
-        to the provider and ask for another machine.",
+    meaning: "The GPU reports one of these: uncorrected memory (ECC) errors, a bad memory row \
+              whose remapping is pending or has failed, too many SRAM errors, or a request for a \
+              recovery action. Or the kernel log has an Xid (an error report of the NVIDIA \
+              driver) for which NVIDIA's catalogue asks for an action. The finding is only a \
+              warning if the reset can wait. topo does not report corrected errors, lifetime \
+              counts or finished remappings.",
+    why: "Such a GPU often passes a short test. A long job on it later crashes, hangs, or \
+          computes with wrong data.",
+    fix: "Save the driver's log with `sudo nvidia-bug-report.sh`. Then stop the GPU's jobs and \
+          reset it with `sudo nvidia-smi --gpu-reset`, or reboot. Have the GPU replaced if a \
+          remapping has failed, if it has more SRAM errors than NVIDIA allows, or if the errors \
+          return.",
+    without_root: "Exclude the GPU with CUDA_VISIBLE_DEVICES. If you rent the machine, send the \
+                   report to the provider and ask for another machine.",
 };
 
-/// One finding for each GPU, since each has a cure of its own.
+/// Gives one finding for each GPU, because each may need a different repair.
 fn unhealthy(case: &Case<'_>) -> Vec<Finding> {
     logged_or_checked(case).into_iter().filter_map(|id| of_gpu(case, id)).collect()
 }
@@ -40,7 +43,7 @@ fn of_gpu(case: &Case<'_>, id: FunctionId) -> Option<Finding> {
     for logged in &events {
         troubles.extend(
             Cure::of_event(logged.event())
-                .map(|(cure, what)| (cure, format!("of this event in the kernel's log: {what}"))),
+                .map(|(cure, what)| (cure, format!("of this event in the kernel log: {what}"))),
         );
     }
     let cure = troubles.iter().map(|&(cure, _)| cure).max()?;
@@ -54,7 +57,7 @@ fn of_gpu(case: &Case<'_>, id: FunctionId) -> Option<Finding> {
         Cure::ResetSoon => "needs a reset soon",
         Cure::Reset => "needs a reset",
         Cure::Reboot => "needs a reboot",
-        Cure::PowerCables => "lacks power",
+        Cure::PowerCables => "does not get enough power",
         Cure::Replace => "must be replaced",
     };
     let name = gpu.map_or_else(|| format!("The GPU at {id}"), Device::to_string);
@@ -65,22 +68,38 @@ fn of_gpu(case: &Case<'_>, id: FunctionId) -> Option<Finding> {
         .because(abridged(evidence))
         .save_the_log_first();
     let leave_out = gpu.filter(|gpu| gpu.is_numbered && case.gpus().count() > 1).map(|gpu| gpu.id);
-    Some(Finding { leave_out, ..with_cure(finding, cure, id) })
+    Some(Finding { leave_out, ..with_repair(finding, cure, id) })
 }
 
-fn with_cure(finding: Finding, cure: Cure, id: FunctionId) -> Finding {
+fn with_repair(finding: Finding, cure: Cure, id: FunctionId) -> Finding {
     const AGAIN: &str = "If the errors return, have the GPU replaced.";
     let finding = match cure {
-        Cure::Watch => return finding.advise(Remedy::Lasting, "NVIDIA documents no cure for this. If jobs fail on this GPU, reboot, and send the log to the vendor."),
+        Cure::Watch => {
+            return finding.advise(
+                Remedy::Lasting,
+                "NVIDIA documents no fix for this. If jobs fail on this GPU, reboot, and send the \
+                 driver's log to the vendor.",
+            );
+        }
         Cure::ResetSoon | Cure::Reset => {
-            let when = if cure == Cure::Reset { "Stop the GPU's jobs and" } else { "When the GPU's jobs have ended," };
+            let when = if cure == Cure::Reset {
+                "Stop the GPU's jobs and"
+            } else {
+                "When the GPU's jobs have ended,"
+            };
             let gpu = id.address().map(|address| format!(" -i {address}")).unwrap_or_default();
             let text = format!("{when} reset it. If the reset is refused, reboot. {AGAIN}");
             finding.advise(Remedy::Lasting, text).run(format!("sudo nvidia-smi --gpu-reset{gpu}"))
         }
-        Cure::Reboot => finding.advise(Remedy::Lasting, format!("Stop the machine's jobs and reboot it. {AGAIN}")),
-        Cure::PowerCables => finding.advise(Remedy::Lasting, "Power the machine off, and check the GPU's power cables."),
-        Cure::Replace => finding.advise(Remedy::Lasting, "A reset does not cure this. Send this report and the driver's log to the vendor, and ask for a replacement (RMA)."),
+        Cure::Reboot => finding
+            .advise(Remedy::Lasting, format!("Stop the machine's jobs and reboot it. {AGAIN}")),
+        Cure::PowerCables => finding
+            .advise(Remedy::Lasting, "Power the machine off, and check the GPU's power cables."),
+        Cure::Replace => finding.advise(
+            Remedy::Lasting,
+            "A reset does not fix this. Send this report and the driver's log to the vendor, and \
+             ask for a replacement (RMA).",
+        ),
     };
     finding.advise(
         Remedy::Next,
@@ -88,7 +107,8 @@ fn with_cure(finding: Finding, cure: Cure, id: FunctionId) -> Finding {
     )
 }
 
-/// A reading that takes root only limits the check. One that fails may hide a sick GPU.
+/// Reports the health readings that are missing. One that needs root only limits the check. One
+/// that failed makes the check incomplete, because it may hide an unhealthy GPU.
 fn unread(case: &Case<'_>) -> Option<Unknown> {
     let states = case.gpus().map(|gpu| (gpu, case.topology.state(gpu)));
     let states = non_empty(states.filter(|(_, state)| !state.is_unresponsive()))?;
@@ -123,7 +143,8 @@ fn unknown_xids(case: &Case<'_>) -> Option<Unknown> {
     let unknown = events.map(Logged::event).filter(|event| event.xid().is_none());
     let codes = words::some(non_empty(unknown.filter_map(Event::first_xid).unique())?, 6);
     let text = format!(
-        "the kernel has logged Xid {codes}, which topo does not know; look it up in NVIDIA's Xid catalogue"
+        "the kernel has logged Xid {codes}, which topo does not know. Look it up in NVIDIA's Xid \
+         catalogue"
     );
     Some(Unknown::gap("xid", text))
 }

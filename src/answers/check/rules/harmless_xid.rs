@@ -6,20 +6,22 @@ pub(super) const RULE: Rule = Rule {
     code: "harmless-xid",
     severity: Severity::Note,
     tests: &[Test::Host(harmless), Test::Host(cleared)],
-    summary: "The kernel has logged an Xid for which nothing has to be done to the GPU.",
-    meaning: "An Xid is an error report of the NVIDIA driver. NVIDIA's catalogue says that this one \
-        is an application's error, such as an illegal memory access, or that it can be ignored. Or \
-        the GPU has been reset, or the machine rebooted, since it was logged.",
-    why: "It can explain why a job crashed, but it is no reason to drain the machine.",
+    summary: "The kernel has logged an Xid error, but the GPU needs no repair.",
+    meaning: "An Xid is an error report of the NVIDIA driver in the kernel log. NVIDIA's \
+              catalogue says that this one is an application's error, such as an illegal memory \
+              access, or that it can be ignored. Or the Xid is old: the GPU has been reset or the \
+              machine has been rebooted since it was logged.",
+    why: "The Xid can explain why a job crashed, but it is not a reason to drain the machine.",
     fix: "For Xid 13, 31 or 43, run the application under `compute-sanitizer`. If many different \
-        applications fail on the same GPU and no other, have that GPU tested.",
-    without_root: "Nothing here needs root.",
+          applications fail on this GPU and on no other, have the GPU tested.",
+    without_root: "You can run `compute-sanitizer` without root. To have a GPU tested, send the \
+                   report to the administrator.",
 };
 
 fn harmless(case: &Case<'_>) -> Option<Finding> {
     let events =
         logged_or_checked(case).into_iter().flat_map(|id| case.topology.standing_events(id));
-    // An unhealthy GPU's finding quotes all its events.
+    // Unhealthy GPUs are skipped, because their own findings quote all their events.
     let is_healthy = |id: BusId| {
         case.topology.standing_events(id.into()).iter().all(|one| one.event().is_harmless())
     };
@@ -28,23 +30,25 @@ fn harmless(case: &Case<'_>) -> Option<Finding> {
     Some(note(
         case,
         &logged,
-        "NVIDIA's catalogue says that the GPU needs no action, and that at most the application must restart.",
+        "NVIDIA's catalogue says that the GPU needs no action. At most, the application must be \
+         restarted.",
     ))
 }
 
 fn cleared(case: &Case<'_>) -> Option<Finding> {
     let topology = case.topology;
     let of_gpu = |id: FunctionId| {
-        let standing = topology.standing_events(id);
+        let unresolved = topology.standing_events(id);
         topology
             .logged_of(id)
-            .filter(move |one| Cure::of_event(one.event()).is_some() && !standing.contains(one))
+            .filter(move |one| Cure::of_event(one.event()).is_some() && !unresolved.contains(one))
     };
     let logged = non_empty(logged_or_checked(case).into_iter().flat_map(of_gpu))?;
     Some(note(
         case,
         &logged,
-        "Since then the machine has rebooted, or the driver no longer asks for a reset. If the errors return, have the GPU replaced.",
+        "Since then the machine has rebooted, or the driver no longer asks for a reset. If the \
+         errors return, have the GPU replaced.",
     ))
 }
 

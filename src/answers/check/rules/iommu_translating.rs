@@ -1,25 +1,29 @@
 //! The rule `iommu-translating`.
 
-use super::acs_redirect::{COST, KEEP};
+use super::acs_redirect::{ISOLATION_COST, KEEP_FOR_VMS};
 use super::*;
 
 pub(super) const RULE: Rule = Rule {
     code: "iommu-translating",
     severity: Severity::Warning,
     tests: &[Test::Host(translating), Test::Doubt(in_doubt)],
-    summary: "The IOMMU translates the addresses of a GPU that has a peer on PCIe.",
-    meaning: "The GPU's IOMMU group has the type `DMA` or `DMA-FQ`. Once the live test has passed \
-        for all such pairs, this is only a note.",
+    summary: "The IOMMU translates the addresses of a GPU that uses peer access over PCIe.",
+    meaning: "The IOMMU is the part of the CPU that checks and translates the memory addresses \
+              that devices use. It is translating for this GPU: the GPU's IOMMU group has the \
+              type `DMA` or `DMA-FQ`. If the live test has passed for all the affected GPU pairs, \
+              this is only a note.",
     why: "On many machines the IOMMU then rejects transfers between GPUs, and NCCL hangs.",
-    fix: "Boot with `iommu=pt`, or on Arm with `iommu.passthrough=1`. This weakens the isolation \
-        between devices, which a host of virtual machines needs.",
-    without_root: "Set the variable that the report gives as the workaround, and send the report \
-        to the operator.",
+    fix: "Boot with the kernel option `iommu=pt`, or on Arm with `iommu.passthrough=1`. This \
+          weakens the isolation between devices, which a host of virtual machines needs.",
+    without_root: "Set the environment variable that the report gives as the workaround, and send \
+                   the report to the administrator.",
 };
 
 fn translating(case: &Case<'_>) -> Option<Finding> {
-    const UNBIND: &str = "Stop all jobs, unbind the GPUs' driver, run this and bind it again. It lasts \
-        until a reboot, and Linux 6.1 refuses it where a GPU shares its IOMMU group.";
+    const UNBIND: &str = "Stop all jobs and unbind the driver from the GPUs. Run this command, \
+                          and then bind the driver again. The change lasts until the next reboot. \
+                          Linux 6.1 refuses it if a GPU shares its IOMMU group with another \
+                          device.";
 
     let mode = |gpu: &Device| case.topology.translating_iommu(gpu);
     let pairs = non_empty(case.pcie_pairs().filter(|(pair, _)| mode(pair.from()).is_some()))?;
@@ -28,12 +32,13 @@ fn translating(case: &Case<'_>) -> Option<Finding> {
     let lead = format!("The IOMMU translates the addresses of {} ({modes})", names(&gpus));
 
     if pairs.iter().all(|(pair, _)| pair.verdict() == Verdict::Ok) {
-        let summary = format!("{lead}. No pair that relies on peer access suffers from it.");
+        let summary =
+            format!("{lead}. That does no harm here: every affected GPU pair passed the test.");
         return Some(
             Finding::new(Code::IommuTranslating, summary).with_severity(Severity::Note).on(gpus),
         );
     }
-    // Traffic that turns at a switch meets the IOMMU only if ACS sends it there.
+    // Traffic between two ports of a switch reaches the IOMMU only if ACS redirects it there.
     let exposed = pairs
         .iter()
         .filter(|(_, route)| !route.label().is_switched() || !route.redirecting_ports().is_empty());
@@ -50,10 +55,10 @@ fn translating(case: &Case<'_>) -> Option<Finding> {
         .on_pairs(exposed.map(|(pair, _)| *pair))
         .or_avoid_peer_access();
     if case.hosts_guests() {
-        return Some(finding.advise(Remedy::Lasting, KEEP));
+        return Some(finding.advise(Remedy::Lasting, KEEP_FOR_VMS));
     }
     let finding = finding
-        .advise(Remedy::Lasting, format!("Boot with {option}. {COST}."))
+        .advise(Remedy::Lasting, format!("Boot with the kernel option {option}. {ISOLATION_COST}."))
         .advise(Remedy::Surgery, UNBIND)
         .run(format!("for g in {addresses}; do {write}; done"));
     Some(finding)
@@ -66,5 +71,5 @@ pub(crate) fn was_read(case: &Case<'_>) -> bool {
 
 fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
     let unread = !was_read(case) && case.pcie_pairs().next().is_some();
-    unread.then(|| Unknown::limit("iommu", "whether the IOMMU translates"))
+    unread.then(|| Unknown::limit("iommu", "whether the IOMMU translates the GPUs' addresses"))
 }

@@ -7,19 +7,20 @@ pub(super) const RULE: Rule = Rule {
     severity: Severity::Warning,
     tests: &[Test::Host(on_links), Test::Host(on_nics), Test::Host(in_old_counts)],
     summary: "A PCIe link, an NVLink or an RDMA port is counting errors.",
-    meaning: "An error counter rose during the live test. PCIe replays count only above the rate \
-        that DCGM allows, which is 31 a minute at Gen5 x16. In a file of `nvidia-smi nvlink -e`, \
-        topo looks for 1,000 replays or 100 recoveries on one link; those two limits are \
-        guesses.",
-    why: "The link corrects these errors by sending the data again, which costs speed. Such a \
-        link often fails later.",
-    fix: "Power the machine off, and reseat the card, its riser, its NVLink bridge or its cable. `topo \
-        check --soak 1m` shows whether the errors continue.",
-    without_root: "Leave the GPU out of long jobs, and send the report to the operator.",
+    meaning: "An error counter increased during the live test. PCIe replays (packets that were \
+              sent again) are reported only above the rate that NVIDIA's DCGM allows, which is 31 \
+              per minute at Gen5 x16. In the saved output of `nvidia-smi nvlink -e`, topo reports \
+              1,000 replays or 100 recoveries on one link. Those two limits are guesses.",
+    why: "The link corrects these errors by sending the data again, which makes it slower. Such a \
+          link often fails later.",
+    fix: "Power the machine off, and reseat the card, its riser, its NVLink bridge or its cable. \
+          Then run `topo check --soak 1m` to see whether the errors continue.",
+    without_root: "Exclude the GPU from long jobs, and send the report to the administrator.",
 };
 
-/// PCIe allows one wrong bit in 10^12, and each costs a replay. As in DCGM, that is reckoned over a
-/// minute at least: 31 at Gen5 x16.
+/// How much a counter may increase on a healthy link. PCIe allows one wrong bit in 10^12, and each
+/// causes a replay. As in DCGM, the limit covers at least one minute, which gives 31 replays at
+/// Gen5 x16.
 fn tolerated(case: &Case<'_>, count: &Count) -> u64 {
     const USUAL: Link = Link { generation: 3, width: 16 };
     if count.counter != Counter::PcieReplays {
@@ -30,11 +31,12 @@ fn tolerated(case: &Case<'_>, count: &Count) -> u64 {
     (link.unwrap_or(USUAL).gb_per_s() * 8e9 * seconds * 1e-12).ceil() as u64
 }
 
-const RESEAT: &str = "A PCIe link is marginal. With the power off, reseat the card and any riser or \
-    cable. If the errors stay, have it serviced.";
+const RESEAT: &str = "A PCIe link is unreliable. Power the machine off, and reseat the card and \
+                      any riser or cable. If the errors continue, have the hardware repaired.";
 
-const RETRAIN: &str = "An NVLink is marginal. Power the machine off and on, and reseat the NVLink \
-    bridge if there is one. If the errors stay, have the board serviced.";
+const RETRAIN: &str = "An NVLink is unreliable. Power the machine off and on, and reseat the \
+                       NVLink bridge if there is one. If the errors continue, have the board \
+                       repaired.";
 
 fn on_links(case: &Case<'_>) -> Option<Finding> {
     let risen =
@@ -48,12 +50,12 @@ fn on_links(case: &Case<'_>) -> Option<Finding> {
         evidence.push(format!("{place}: {what} rose by {}, from {}.", count.rise(), count.before));
     }
     let summary = format!(
-        "{} of the links of {} rose during the live test.",
+        "{} on the links of {} rose during the live test.",
         words::count(risen.len(), "error counter"),
         case.name(&devices)
     );
-    let cure = |count: &Count| if count.counter.is_nvlink() { RETRAIN } else { RESEAT };
-    let mut cures = risen.iter().map(cure).unique();
+    let repair = |count: &Count| if count.counter.is_nvlink() { RETRAIN } else { RESEAT };
+    let mut repairs = risen.iter().map(repair).unique();
     let ports =
         risen.iter().map(|count| count.function).filter(|id| !devices.contains(id)).collect_vec();
     let finding = Finding::new(Code::LinkErrors, summary)
@@ -61,7 +63,7 @@ fn on_links(case: &Case<'_>) -> Option<Finding> {
         .on_pairs(pairs)
         .blaming(devices)
         .at(ports)
-        .advise(Remedy::Lasting, cures.join(" "));
+        .advise(Remedy::Lasting, repairs.join(" "));
     Some(finding)
 }
 
@@ -82,13 +84,14 @@ fn on_nics(case: &Case<'_>) -> Option<Finding> {
         .because(abridged(risen.iter().map(line)))
         .advise(
             Remedy::Lasting,
-            "Clean, reseat or replace the cable and its transceivers, and check the switch's port.",
+            "Clean, reseat or replace the cable and its transceivers, and check the port on the \
+             network switch.",
         );
     Some(finding)
 }
 
 fn in_old_counts(case: &Case<'_>) -> Option<Finding> {
-    let counts = standing_counts(case.topology);
+    let counts = imported_counts(case.topology);
     let high = non_empty(counts.filter(|count| {
         count.before >= count.counter.many() && case.gpus().any(|gpu| gpu.id == count.function)
     }))?;
@@ -107,7 +110,7 @@ fn in_old_counts(case: &Case<'_>) -> Option<Finding> {
         .on_pairs(gpus.iter().flat_map(|&id| pairs_through(case, id, true)))
         .blaming(gpus)
         .advise(Remedy::Lasting, RETRAIN)
-        .advise(Remedy::First, "See whether they still rise:")
+        .advise(Remedy::First, "Check whether the error counts are still rising:")
         .run("topo check --soak 1m");
     Some(finding)
 }
@@ -117,8 +120,9 @@ fn risen_counters(topology: &Topology<'_>) -> impl Iterator<Item = Count> {
     topology.snapshot.counters.items().iter().copied().filter(|count| count.rise() > 0)
 }
 
-/// The counts that a file gives, with no test between two readings.
-fn standing_counts(topology: &Topology<'_>) -> impl Iterator<Item = Count> {
+/// The NVLink error counts from an imported file. They are totals that were read once, not before
+/// and after a test.
+fn imported_counts(topology: &Topology<'_>) -> impl Iterator<Item = Count> {
     let counts = topology.snapshot.counters.items().iter().copied();
     counts.filter(|count| {
         count.after.is_none()

@@ -6,12 +6,14 @@ pub(super) const RULE: Rule = Rule {
     code: "mechanism-unavailable",
     severity: Severity::Note,
     tests: &[Test::Host(unavailable)],
-    summary: "This platform lacks one way of sharing GPU memory between processes.",
-    meaning: "topo tests both of CUDA's ways: legacy IPC handles and cuMem export. One of them is \
-        not available here, as under WSL, and was not tested.",
-    why: "Programs that rely on that way cannot use peer access. The GPUs are not at fault.",
+    summary: "This platform lacks one method of sharing GPU memory between processes.",
+    meaning: "CUDA has two methods of sharing GPU memory between processes: legacy IPC handles \
+              and cuMem export. One of them is not available here, as happens under WSL, so topo \
+              could not test it.",
+    why: "Programs that rely on that method cannot use peer access. The GPUs are not faulty.",
     fix: "Use a native Linux host, or a newer driver.",
-    without_root: "NCCL_CUMEM_ENABLE=0 or 1 chooses the way that NCCL uses.",
+    without_root: "Choose the method that NCCL uses: NCCL_CUMEM_ENABLE=0 selects legacy IPC, and \
+                   NCCL_CUMEM_ENABLE=1 selects cuMem export.",
 };
 
 fn unavailable(case: &Case<'_>) -> Option<Finding> {
@@ -27,13 +29,17 @@ fn unavailable(case: &Case<'_>) -> Option<Finding> {
         return None;
     }
     let summary = format!(
-        "Memory could not be shared between processes {} here, so that was not tested. It is no fault of the GPUs.",
+        "GPU memory could not be shared between processes {} here, so that was not tested. The \
+         GPUs are not the cause.",
         lacking.keys().copied().map(how).join(" or ")
     );
     let evidence = lacking.iter().map(|(&mechanism, (detail, pairs))| {
         let pairs = describe_pairs(pairs.iter().copied());
-        let line =
-            format!("{}, {pairs}: {detail}. It serves {}.", how(mechanism), users(mechanism));
+        let line = format!(
+            "{}, {pairs}: {detail}. This method is used by {}.",
+            how(mechanism),
+            users(mechanism)
+        );
         words::capitalised(&line)
     });
     let finding = Finding::new(Code::MechanismUnavailable, summary);

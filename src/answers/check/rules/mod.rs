@@ -81,7 +81,7 @@ use crate::util::{table, words};
 
 /// One kind of finding. `topo explain` prints its five texts.
 pub(crate) struct Rule {
-    /// Its stable name.
+    /// The stable name of the finding, such as `acs-redirect`.
     pub(crate) code: &'static str,
     /// The severity of its findings, unless a test chooses another.
     pub(crate) severity: Severity,
@@ -94,15 +94,15 @@ pub(crate) struct Rule {
     pub(crate) without_root: &'static str,
 }
 
-/// One question that a rule asks of the evidence.
+/// One check that a rule makes.
 pub(crate) enum Test {
     /// Gives a finding about one host.
     Host(fn(&Case<'_>) -> Option<Finding>),
     /// Gives several findings about one host.
     Each(fn(&Case<'_>) -> Vec<Finding>),
-    /// Says what the rule could not see on that host.
+    /// Reports what the rule could not check on that host.
     Doubt(fn(&Case<'_>) -> Option<Unknown>),
-    /// Gives the findings about nodes that show only beside the other nodes of their fleet.
+    /// Gives the findings that appear only when a node is compared with the rest of its fleet.
     Fleet(fn(&Summary, &Expectation) -> Vec<(NodeId, Finding)>),
     /// Gives the findings of a test between nodes.
     Cluster(fn(&ClusterTest, &Roster) -> Vec<(NodeId, Finding)>),
@@ -188,7 +188,8 @@ impl Code {
         Self::ALL.iter().copied().find(|code| code.name() == name)
     }
 
-    /// Whether the GPUs that it names may have to go back to their vendor.
+    /// Whether the finding may be a hardware defect, for which a GPU must be returned to its
+    /// vendor.
     pub(crate) fn is_of_the_hardware(self) -> bool {
         use Code::{
             GpuFaulty, GpuLost, GpuThrottled, GpuUnhealthy, KernelReports, LinkErrors, NvlinkDown,
@@ -205,16 +206,16 @@ impl Code {
         )
     }
 
-    /// Whether it is one of the ways in which the live test of a pair can fail.
+    /// Whether the finding is a failure of a GPU pair in the live test.
     pub(crate) fn is_of_the_live_test(self) -> bool {
         matches!(self, Self::P2pBroken | Self::P2pMirror | Self::P2pHang | Self::P2pError)
     }
 }
 
-/// What the rules know of one host.
+/// Everything that the rules know about one host.
 pub(crate) struct Case<'a> {
     pub(super) topology: &'a Topology<'a>,
-    /// It has its verdicts, but no findings yet.
+    /// The report so far. It has the verdicts of the pairs, but no findings yet.
     pub(super) report: &'a Report,
     pub(super) expected: &'a Expectation,
     pub(super) log: Option<Log<'a>>,
@@ -226,8 +227,8 @@ fn tests() -> impl Iterator<Item = &'static Test> {
 
 /// Applies every rule to one host.
 pub(super) fn judge(case: &Case<'_>) -> (Vec<Finding>, Vec<Unknown>) {
-    let mut findings = of_the_log(case);
-    let mut doubts = doubts_of_the_log(case, !findings.is_empty());
+    let mut findings = log_findings(case);
+    let mut doubts = log_unknowns(case, !findings.is_empty());
     for test in tests() {
         match test {
             Test::Host(find) => findings.extend(find(case)),

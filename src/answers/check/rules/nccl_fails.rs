@@ -12,14 +12,15 @@ pub(super) const RULE: Rule = Rule {
         Test::Doubt(benchmark_in_doubt),
     ],
     summary: "NCCL fails, hangs or gives wrong results.",
-    meaning: "NCCL failed in `topo check --nccl`, or a log has one of NCCL's known errors. The \
-        report quotes the message and gives its usual cause.",
-    why: "A job with the same library and the same variables fails in the same way, even if the \
-        hardware is healthy.",
-    fix: "Follow the fix in the report. `topo check --nccl` also searches for a variable under \
-        which NCCL passes, and says what that variable costs.",
-    without_root: "Most workarounds are environment variables, and another release of NCCL can be \
-        installed with pip. Neither needs root.",
+    meaning: "NCCL is the library that jobs use to exchange data between GPUs. It failed in `topo \
+              check --nccl`, or a job's log contains one of its known errors. The report quotes \
+              the message and gives its usual cause.",
+    why: "A job with the same NCCL library and the same environment variables fails in the same \
+          way, even if the hardware is healthy.",
+    fix: "Follow the fix in the report. `topo check --nccl` also searches for an environment \
+          variable with which NCCL passes, and gives the disadvantage of setting it.",
+    without_root: "Most workarounds are environment variables, and you can install another \
+                   version of NCCL with pip. Neither needs root.",
 };
 
 fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
@@ -48,8 +49,8 @@ fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
     let summary = format!("NCCL fails{step}: {how}.{who}{cause}");
     let mut finding = Finding::new(Code::NcclFails, summary)
         .blaming(blamed.iter().filter_map(|rank| rank.gpu))
-        .because([format!("The library is {}.", test.library)])
-        .because(first.said().map(|line| format!("It says: {}", line.text)));
+        .because([format!("The NCCL library is {}.", test.library)])
+        .because(first.said().map(|line| format!("NCCL says: {}", line.text)));
     finding.ranks.extend(failed.iter().filter(|_| is_singled_out).filter_map(|rank| rank.number));
 
     let best = test.best().map(|run| &run.setting);
@@ -62,28 +63,38 @@ fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
     }
     Some(match best {
         Some(setting) if setting.is_empty() => finding
-            .because(["It passed when run again, so the failure comes and goes.".into()])
-            .advise(Remedy::Next, "Look for it under load:")
+            .because(["NCCL passed when it ran again, so the failure is intermittent.".into()])
+            .advise(Remedy::Next, "Try to reproduce the failure under load:")
             .run("topo check --soak 10m"),
         Some(setting) if is_own_variable => finding
-            .advise(Remedy::Lasting, "NCCL passed without this variable of yours, so remove it from the job's environment.")
+            .advise(
+                Remedy::Lasting,
+                "NCCL passed without this variable, so remove it from the job's environment.",
+            )
             .run(setting::command(setting)),
         Some(setting) => with_setting(case, finding, setting),
         None if later.iter().any(Run::passed) => finding.advise(
             Remedy::Next,
-            "A group of settings helps, but the search ended before it found which one. Run the check again.",
+            "NCCL passed with a group of settings, but the search ended before it found which of \
+             them is needed. Run the check again.",
         ),
         None => {
             let tried = later.iter().filter(|run| run.ending().is_fault());
             let tried = non_empty(tried.map(|run| setting::in_words(&run.setting)));
             finding
-                .because(tried.map(|tried| format!("It also failed with each of these: {}.", tried.join("; "))))
-                .advise(Remedy::Next, "Try another release of NCCL, with --nccl-library.")
+                .because(tried.map(|tried| {
+                    format!("NCCL also failed with each of these settings: {}.", tried.join("; "))
+                }))
+                .advise(
+                    Remedy::Next,
+                    "Try another version of NCCL. Pass its path with --nccl-library.",
+                )
         }
     })
 }
 
-/// ` Rank 1 (GPU1) stopped, and the others waited for it.`
+/// A sentence that names the ranks that failed first, after a leading space: ` Rank 1 (GPU1)
+/// stopped, and the others waited for it.`
 fn who_failed(case: &Case<'_>, ranks: &[&Rank]) -> String {
     let numbers = words::list(ranks.iter().filter_map(|rank| rank.number));
     let gpus = case.name(&ranks.iter().filter_map(|rank| rank.gpu).collect());
@@ -99,16 +110,19 @@ fn who_failed(case: &Case<'_>, ranks: &[&Rank]) -> String {
 fn with_setting(case: &Case<'_>, finding: Finding, setting: &NcclSetting) -> Finding {
     let costs = Switch::among(setting).map(|switch| format!(" {}", switch.cost)).join("");
     let finding = if Switch::among(setting).any(|switch| switch.real_fix.is_some()) {
-        let text =
-            format!("Only for a job on this one machine: NCCL passed under this setting.{costs}");
+        let text = format!(
+            "NCCL passed with this setting. Use it only for jobs that run on this machine \
+             alone.{costs}"
+        );
         finding.advise(Remedy::Workaround, text)
     } else {
-        finding.advise(Remedy::Now, format!("Use this setting, under which NCCL passed.{costs}"))
+        finding.advise(Remedy::Now, format!("Use this setting, with which NCCL passed.{costs}"))
     };
     finding.run_in_job(setting::command(setting), case.report.nccl.breaks_vllm)
 }
 
-/// nccl-tests says so in its last lines too, but a paste may lack those.
+/// Finds wrong values in the rows of nccl-tests. Its last lines report them too, but a pasted text
+/// may not include those lines.
 fn wrong_in_benchmark(case: &Case<'_>) -> Option<Finding> {
     let log =
         case.log.as_ref().filter(|log| log.root().is_none_or(|root| root.kind > Kind::Cause))?;
@@ -126,13 +140,14 @@ fn wrong_in_benchmark(case: &Case<'_>) -> Option<Finding> {
 fn benchmark_in_doubt(case: &Case<'_>) -> Option<Unknown> {
     let timings = &case.log.as_ref().filter(|log| log.root().is_none())?.run.timings;
     let text = if timings.iter().any(|timing| timing.rates.is_empty()) {
-        "nccl-tests printed its heading and no row, so it hung or the text is cut off. Between GPUs on \
-         PCIe, the usual cause of such a hang is ACS or the IOMMU, and `sudo topo check` finds those"
+        "nccl-tests printed its table header but no results, so it hung or the text is cut off. \
+         Between GPUs on PCIe, the usual cause of such a hang is ACS or the IOMMU. Run `sudo topo \
+         check` to check both"
     } else if timings.iter().any(|timing| !timing.finished) {
         "the output of nccl-tests stops before its last line, so it hung or the text is cut off"
     } else if timings.iter().any(|timing| timing.ranks == 1) {
-        "nccl-tests ran with one rank, which sends no data. Give it more GPUs with -g, or build it \
-         with MPI=1 for mpirun and srun"
+        "nccl-tests ran with one rank, so it sent no data. Give it more GPUs with -g, or build it \
+         with MPI=1 to use it with mpirun or srun"
     } else {
         return None;
     };

@@ -5,17 +5,26 @@ use super::*;
 pub(super) const RULE: Rule = Rule {
     code: "nccl-slow",
     severity: Severity::Warning,
-    tests: &[Test::Host(slow), Test::Fleet(behind_its_equals), Test::Cluster(slow_alike)],
-    summary: "NCCL is slower than the links allow, or a variable keeps it off the best links.",
-    meaning: "A large all-reduce got under 60% of the rate of the GPUs' NVLinks, or of the NICs \
-        between nodes. Or a node got under 90% of the median of its equals. Or a variable such as \
-        NCCL_P2P_DISABLE keeps NCCL off NVLink or RDMA. Small sizes, PCIe and unknown links are not judged.",
-    why: "Every step of a training job waits for its collectives, and they run at the rate of the \
-        slowest node.",
-    fix: "Unset the variable that the report names. Otherwise fix the other findings, such as a link \
-        that is down or a hot GPU. Make sure that no other job was using the GPUs.",
-    without_root: "Variables need no root. Look in the job's script, the shell's profile and \
-        ~/.nccl.conf. For slow hardware, leave the node out and tell the operator.",
+    tests: &[
+        Test::Host(slow),
+        Test::Fleet(slower_than_other_nodes),
+        Test::Cluster(slow_on_all_nodes),
+    ],
+    summary: "NCCL is slower than the links allow, or an environment variable stops it from using \
+              the fastest links.",
+    meaning: "There are three cases. A large all-reduce reached less than 60% of the rate of the \
+              GPUs' NVLinks, or of the NICs between nodes. Or a node reached less than 90% of the \
+              median rate of comparable nodes. Or a variable such as NCCL_P2P_DISABLE stops NCCL \
+              from using NVLink or RDMA. topo does not compare the rate with the links for small \
+              messages, for PCIe, or for links whose speed it does not know.",
+    why: "Every step of a training job waits for its collective operations, and they run at the \
+          rate of the slowest node.",
+    fix: "Unset the variable that the report names. If it names none, fix the other findings, \
+          such as a link that is down or a hot GPU. Make sure that no other job was using the \
+          GPUs.",
+    without_root: "You can change environment variables without root. Look for them in the job \
+                   script, the shell profile and ~/.nccl.conf. If the hardware is slow, exclude \
+                   the node and tell the administrator.",
 };
 
 fn slow(case: &Case<'_>) -> Option<Finding> {
@@ -29,11 +38,13 @@ fn slow(case: &Case<'_>) -> Option<Finding> {
     let finding = Finding::new(Code::NcclSlow, summary);
     if let Some((names, effect)) = variable {
         let finding = finding.because(rate.map(|_| format!("The likely reason is that {effect}.")));
-        const FIX: &str = "Unset it, also in ~/.nccl.conf and /etc/nccl.conf. If it was set to get round a hang, `topo check --nccl` finds the cause of that.";
+        const FIX: &str = "Unset the variable, and remove it from ~/.nccl.conf and /etc/nccl.conf \
+                           too. If it was set as a workaround for a hang, run `topo check --nccl` \
+                           to find the cause of the hang.";
         return Some(finding.advise(Remedy::Lasting, FIX).run(format!("unset {names}")));
     }
     let runs = case.topology.snapshot.runs.iter().filter(|run| run.setting.is_empty());
-    let ways = runs.flat_map(Run::connections).filter_map(|one| match one.via.as_str() {
+    let transports = runs.flat_map(Run::connections).filter_map(|one| match one.via.as_str() {
         "NET/Socket" => Some("NCCL sent data over TCP."),
         via if via.starts_with("SHM") => {
             Some("NCCL sent data through host memory, and not directly between the GPUs.")
@@ -43,19 +54,20 @@ fn slow(case: &Case<'_>) -> Option<Finding> {
         }
         _ => None,
     });
-    let finding = finding.because(ways.unique().map(String::from));
+    let finding = finding.because(transports.unique().map(String::from));
     Some(
         finding
             .advise(
                 Remedy::Next,
-                "Make sure that no other job was using the GPUs. Then time each link by itself:",
+                "Make sure that no other job was using the GPUs. Then measure each link \
+                 separately:",
             )
             .run("sudo topo check --bandwidth --nccl"),
     )
 }
 
-/// The variables to unset, and what they do. That takes a run, since a shell's variables need not be
-/// those of any job.
+/// The variables to unset, and their effect. They are reported only if NCCL ran with them, because
+/// the variables of this shell may not be those of any job.
 fn harmful_variable(case: &Case<'_>) -> Option<(&'static str, String)> {
     let (topology, snapshot) = (case.topology, case.topology.snapshot);
     let run = snapshot.runs.first()?;
@@ -73,13 +85,17 @@ fn harmful_variable(case: &Case<'_>) -> Option<(&'static str, String)> {
         && has_nvlink
         && !pairs().any(|pair| pair.verdict().is_fault())
     {
-        // NCCL's log names the level even where the other variable was set.
+        // NCCL's log shows NCCL_P2P_LEVEL=LOC even if NCCL_P2P_DISABLE was the variable that was
+        // set.
         let setting = match variable {
             Variable::P2pDisable => "NCCL_P2P_DISABLE=1",
             _ if run.kind == RunKind::Log => "NCCL_P2P_LEVEL=LOC or NCCL_P2P_DISABLE=1",
             _ => "NCCL_P2P_LEVEL=LOC",
         };
-        return Some(("NCCL_P2P_DISABLE NCCL_P2P_LEVEL", format!("{setting} keeps it off NVLink")));
+        return Some((
+            "NCCL_P2P_DISABLE NCCL_P2P_LEVEL",
+            format!("{setting} stops NCCL from using NVLink"),
+        ));
     }
     let between_nodes = snapshot.cluster.is_some()
         || case.report.job.as_ref().is_some_and(|job| !job.between_nodes.is_empty());
@@ -87,11 +103,11 @@ fn harmful_variable(case: &Case<'_>) -> Option<(&'static str, String)> {
     let has_rdma = topology.nics().any(|nic| topology.is_up(nic))
         || interfaces.any(|one| one.name.starts_with("ib"));
     (settings.is_on(Variable::IbDisable) && between_nodes && has_rdma)
-        .then(|| ("NCCL_IB_DISABLE", "NCCL_IB_DISABLE=1 makes it use TCP in place of RDMA".into()))
+        .then(|| ("NCCL_IB_DISABLE", "NCCL_IB_DISABLE=1 makes NCCL use TCP instead of RDMA".into()))
 }
 
-/// A cluster in which no rail is behind the others can still be slow as a whole.
-fn slow_alike(test: &ClusterTest, _: &Roster) -> Vec<(NodeId, Finding)> {
+/// Finds a cluster that is slow as a whole, although no rail is slower than the others.
+fn slow_on_all_nodes(test: &ClusterTest, _: &Roster) -> Vec<(NodeId, Finding)> {
     let mut pairs = test
         .node_rates()
         .into_values()
@@ -100,28 +116,32 @@ fn slow_alike(test: &ClusterTest, _: &Roster) -> Vec<(NodeId, Finding)> {
     let median = pairs.nth(pairs.len() / 2).filter(|&share| share < Floors::NCCL_OF_TWO);
     let summary = match (test.rate().filter(|rate| rate.is_slow()), median) {
         _ if !test.suspects(false).is_empty() => return Vec::new(),
-        (Some(rate), _) => format!("NCCL is slow among all nodes alike: {}", rate.in_words()),
+        (Some(rate), _) => format!("NCCL is equally slow on all nodes: {}", rate.in_words()),
         (None, Some(share)) => format!(
-            "NCCL is slow on all nodes alike: in pairs they get {:.0}% of what their NICs allow.",
+            "NCCL is equally slow on all nodes: pairs of nodes get {:.0}% of the rate that their \
+             NICs allow.",
             100.0 * share
         ),
         (None, None) => return Vec::new(),
     };
-    const WHERE: &str = "No single node stands out, so look at what they share: GPUDirect RDMA, NCCL_IB_HCA, ACS, the switches, and other traffic on the network.";
+    const WHERE: &str = "No node is slower than the others, so check what they have in common: \
+                         GPUDirect RDMA, NCCL_IB_HCA, ACS, the switches, and other traffic on the \
+                         network.";
     let finding = Finding::new(Code::NcclSlow, summary).advise(Remedy::Suspect, WHERE);
     test.round_of_all().keys().map(|&node| (test.id(node), finding.clone())).collect()
 }
 
-fn behind_its_equals(fleet: &Summary, _: &Expectation) -> Vec<(NodeId, Finding)> {
+fn slower_than_other_nodes(fleet: &Summary, _: &Expectation) -> Vec<(NodeId, Finding)> {
     let finding = |place: &Place| {
         let summary = format!(
-            "Its NCCL gets {:.1} GB/s, which is {:.0}% of the {:.1} GB/s that is the median of its equals.",
+            "NCCL gets {:.1} GB/s on this node, which is {:.0}% of the median of comparable nodes \
+             ({:.1} GB/s).",
             place.gb_per_s,
             100.0 * place.share(),
             place.median
         );
         let finding = Finding::new(Code::NcclSlow, summary)
-            .advise(Remedy::Next, "Time each of its links by itself:");
+            .advise(Remedy::Next, "Measure each link of the node separately:");
         (place.node, finding.run("sudo topo check --bandwidth --nccl"))
     };
     fleet.ranking.places().iter().filter(|place| place.is_slow()).map(finding).collect()

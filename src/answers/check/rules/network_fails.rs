@@ -8,13 +8,13 @@ pub(super) const RULE: Rule = Rule {
     tests: &[Test::Host(interface_in_log), Test::Cluster(in_cluster), Test::Cluster(across_rails)],
     summary: "NCCL cannot move data between nodes.",
     meaning: "NCCL failed between nodes in `topo check --cluster`, or the first error in a job's \
-        log comes from the network.",
-    why: "A job that spans these nodes hangs or crashes, although each node works by itself.",
+              log comes from the network.",
+    why: "A job that uses several of these nodes hangs or crashes, although each node works alone.",
     fix: "Follow the fix in the report. The usual causes are a wrong network interface, a \
-        firewall, different MTUs, and a wrong GID index on RoCE.",
-    without_root: "Choosing the interface or the NICs takes only variables, such as \
-        NCCL_SOCKET_IFNAME. For a fault of a cable or a switch, leave the node out and tell the \
-        operator.",
+          firewall, different MTUs (maximum packet sizes), and a wrong GID index on RoCE.",
+    without_root: "You can choose the network interface and the NICs with environment variables, \
+                   such as NCCL_SOCKET_IFNAME. If a cable or a switch is faulty, exclude the node \
+                   and tell the administrator.",
 };
 
 fn interface_in_log(case: &Case<'_>) -> Option<Finding> {
@@ -28,10 +28,20 @@ fn interface_in_log(case: &Case<'_>) -> Option<Finding> {
     .because(log.root().map(|root| format!("That explains the first error, at {}.", root.quote())));
     finding.hosts.extend(wrong.nodes.iter().map(|&position| nodes[position].name.clone()));
     Some(if wrong.better.is_empty() {
-        finding.advise(Remedy::Lasting, "Set NCCL_SOCKET_IFNAME to the interface by which the nodes reach each other. This lists them:").run("ip -br addr")
+        finding
+            .advise(
+                Remedy::Lasting,
+                "Set NCCL_SOCKET_IFNAME to the network interface through which the nodes reach \
+                 each other. This command lists the interfaces:",
+            )
+            .run("ip -br addr")
     } else {
         finding
-            .advise(Remedy::Lasting, "On all nodes, name the interface that they share. `topo check --cluster` tests that setting.")
+            .advise(
+                Remedy::Lasting,
+                "On all nodes, tell NCCL to use the network interface that they share. You can \
+                 test the setting with `topo check --cluster`.",
+            )
             .run(format!("export NCCL_SOCKET_IFNAME={}", wrong.better.iter().join(",")))
     })
 }
@@ -44,12 +54,17 @@ fn in_cluster(test: &ClusterTest, roster: &Roster) -> Vec<(NodeId, Finding)> {
         .filter(|wrong| has_failed && (first_try_passed || wrong.better.is_empty()))
     {
         let summary = format!("The nodes cannot reach each other. {}", wrong.in_words(&nodes));
-        let finding = Finding::new(Code::NetworkFails, summary)
-            .advise(Remedy::Lasting, "Name the interface that the nodes share as NCCL_SOCKET_IFNAME in /etc/nccl.conf, and remove any other value from the job's environment.");
+        let finding = Finding::new(Code::NetworkFails, summary).advise(
+            Remedy::Lasting,
+            "In /etc/nccl.conf, set NCCL_SOCKET_IFNAME to the network interface that the nodes \
+             share. Remove any other value from the job's environment.",
+        );
         return wrong
             .nodes
             .iter()
-            .map(|&position| (test.id(numbers[position]), with_cure(test, finding.clone())))
+            .map(|&position| {
+                (test.id(numbers[position]), with_working_setting(test, finding.clone()))
+            })
             .collect();
     }
     let differences = Difference::among(&nodes);
@@ -60,9 +75,10 @@ fn in_cluster(test: &ClusterTest, roster: &Roster) -> Vec<(NodeId, Finding)> {
     {
         return Vec::new();
     }
-    let mut findings = of_suspects(test, roster, Code::NetworkFails, |crossing, partners| {
-        Some(format!("NCCL fails with {partners}: {}", failure(crossing.failure.as_ref()?)))
-    });
+    let mut findings =
+        blame_suspected_nodes(test, roster, Code::NetworkFails, |crossing, partners| {
+            Some(format!("NCCL fails with {partners}: {}", failure(crossing.failure.as_ref()?)))
+        });
     let suspects = test.suspects(true);
     for ((_, finding), (&node, ends)) in findings.iter_mut().zip(&suspects) {
         let partner = ends[0].crossing.ends.iter().map(|end| end.0).find(|&other| other != node);
@@ -75,7 +91,8 @@ fn in_cluster(test: &ClusterTest, roster: &Roster) -> Vec<(NodeId, Finding)> {
     findings
 }
 
-/// Where all pairs pass, the nodes that had an error of their own in the round of all are blamed.
+/// If every pair of nodes passed, blames the nodes that had an error of their own in the round in
+/// which all nodes ran together.
 fn among_all(test: &ClusterTest) -> Vec<(NodeId, Finding)> {
     let runs = test.round_of_all();
     let ranks = runs.iter().flat_map(|(&node, run)| run.ranks.iter().map(move |rank| (node, rank)));
@@ -87,7 +104,7 @@ fn among_all(test: &ClusterTest) -> Vec<(NodeId, Finding)> {
         .unique_by(|&(node, _)| node);
     let finding = |(node, rank): (u32, &Rank)| {
         let summary = format!(
-            "No pair failed, but NCCL fails when all nodes run together: {}",
+            "No pair of nodes failed, but NCCL fails when all nodes run together: {}",
             failure(rank)
         );
         (
@@ -98,14 +115,14 @@ fn among_all(test: &ClusterTest) -> Vec<(NodeId, Finding)> {
     failed.map(finding).collect()
 }
 
-/// How a rank failed, with the usual cause of what NCCL said.
+/// How a rank failed, followed by the usual cause of NCCL's error message.
 fn failure(rank: &Rank) -> String {
     let cause =
         Message::among(&rank.said).map(|known| format!(" {}", known.cause)).unwrap_or_default();
     format!("{}.{cause}", rank.ending)
 }
 
-/// Adds NCCL's words, the fix, and what the search for a setting has shown.
+/// Adds NCCL's log lines, the fix, and the result of the search for a working setting.
 fn explained(
     test: &ClusterTest,
     mut finding: Finding,
@@ -113,49 +130,82 @@ fn explained(
     node: u32,
     partner: Option<u32>,
 ) -> Finding {
-    let said = rank.map_or(&[][..], |rank| &rank.said);
-    finding.evidence.extend(said.iter().map(|line| format!("NCCL says: {}", line.text)));
-    if let Some(known) = Message::among(said) {
+    let log_lines = rank.map_or(&[][..], |rank| &rank.said);
+    finding.evidence.extend(log_lines.iter().map(|line| format!("NCCL says: {}", line.text)));
+    if let Some(known) = Message::among(log_lines) {
         finding = finding.advise(Remedy::Lasting, known.fix);
     }
     if test.cure().is_some() && test.together().is_none() {
-        return with_cure(test, finding);
+        return with_working_setting(test, finding);
     }
     let tries = test.tries();
     if tries.last().is_some_and(|&(_, passed)| passed) {
         finding.evidence.push(
-            "All nodes passed together when they ran again, so the failure comes and goes.".into(),
+            "All nodes passed together when they ran again, so the failure is intermittent.".into(),
         );
     } else if let Some(tried) = non_empty(tries.iter().map(|(tried, _)| setting::in_words(tried))) {
-        finding.evidence.push(format!("It also failed with each of these: {}.", tried.join("; ")));
+        finding
+            .evidence
+            .push(format!("NCCL also failed with each of these settings: {}.", tried.join("; ")));
     }
     let interface = |node: u32| test.parts.get(&node)?.interface();
     match interface(node).zip(partner.and_then(interface)) {
-        Some((own, theirs)) if rank.is_some_and(|rank| matches!(rank.carrier, None | Some(Carrier::Tcp))) && theirs.address.parse::<std::net::IpAddr>().is_ok() => {
+        Some((own, theirs))
+            if rank.is_some_and(|rank| matches!(rank.carrier, None | Some(Carrier::Tcp)))
+                && theirs.address.parse::<std::net::IpAddr>().is_ok() =>
+        {
             let mtu = own.mtu.unwrap_or(1500);
-            let other = theirs.mtu.filter(|&other| other != mtu).map(|other| format!(" Its partner's is {other}.")).unwrap_or_default();
-            let text = format!("The MTU of {} is {mtu}.{other} If a switch's port has a smaller one, small packets pass and large ones vanish. On that node, this ping then fails:", own.name);
-            finding.advise(Remedy::Next, text).run(format!("ping -c 3 -M do -s {} {}", mtu.saturating_sub(28), theirs.address))
+            let other = theirs
+                .mtu
+                .filter(|&other| other != mtu)
+                .map(|other| format!(" On the other node it is {other}."))
+                .unwrap_or_default();
+            let text = format!(
+                "The MTU of {} is {mtu}.{other} If a switch port has a smaller MTU, small packets \
+                 arrive but large packets are lost. To test that, run this ping on the failing \
+                 node. It fails if large packets are lost:",
+                own.name
+            );
+            finding.advise(Remedy::Next, text).run(format!(
+                "ping -c 3 -M do -s {} {}",
+                mtu.saturating_sub(28),
+                theirs.address
+            ))
         }
-        _ => finding.advise(Remedy::Next, "Test the NICs of both nodes without NCCL, with ib_write_bw, and see the state of their ports:").run("rdma link"),
+        _ => finding
+            .advise(
+                Remedy::Next,
+                "Use ib_write_bw to test the NICs of both nodes without NCCL. Also check the \
+                 state of their ports:",
+            )
+            .run("rdma link"),
     }
 }
 
-/// Some networks have no path between rails by design, and many jobs need none.
+/// A failure between rails is only a warning. Some networks have no path between rails by design,
+/// and many jobs do not need one.
 fn across_rails(test: &ClusterTest, roster: &Roster) -> Vec<(NodeId, Finding)> {
     let finding = |(&node, part): (&u32, &Part)| {
         let (partner, run) = part.across().find(|(partner, run)| {
             run.ending().is_fault() && !test.missing.contains_key(partner)
         })?;
         let summary = format!(
-            "Each GPU reaches its counterpart, but not a GPU on another rail of {}: {} A job that sends between rails, as an all-to-all may, hangs there.",
+            "Each GPU reaches the GPU on the same rail (at the same position) of {}, but not a \
+             GPU on another rail: {} A job that sends data between rails, for example in an \
+             all-to-all, hangs.",
             roster.name(test.id(partner)),
             failure(run.foremost().next()?)
         );
         let finding = Finding::new(Code::NetworkFails, summary)
             .with_severity(Severity::Warning)
-            .advise(Remedy::Lasting, "If the rails are meant to reach each other, check the routes between their subnets.")
-            .advise(Remedy::Workaround, "If they are separate by design, tell NCCL so:")
+            .advise(
+                Remedy::Lasting,
+                "If the rails should reach each other, check the routes between their subnets.",
+            )
+            .advise(
+                Remedy::Workaround,
+                "If the rails are separate by design, tell NCCL not to send data between them:",
+            )
             .run("export NCCL_CROSS_NIC=0");
         Some((test.id(node), finding))
     };

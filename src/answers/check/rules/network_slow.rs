@@ -6,22 +6,24 @@ pub(super) const RULE: Rule = Rule {
     code: "network-slow",
     severity: Severity::Warning,
     tests: &[Test::Cluster(slow)],
-    summary: "A GPU and its NIC are slower between nodes than the others.",
-    meaning: "In `topo check --cluster`, this GPU got under 60% of what the fastest tenth of its \
-        equals got, with more than one partner.",
-    why: "One slow NIC slows down every collective that spans the nodes.",
-    fix: "Check the NIC's rate with `ibstat`, then its cable, its port on the switch and its PCIe \
-        link.",
-    without_root: "Leave the node out, for example with `srun --exclude=NAME`, and tell the \
-        operator.",
+    summary: "One GPU and its NIC exchange data with other nodes more slowly than the rest.",
+    meaning: "`topo check --cluster` measures the rate between each GPU and GPUs on other nodes. \
+              With more than one partner, this GPU reached less than 60% of the rate of the \
+              fastest 10% of comparable GPUs.",
+    why: "One slow NIC slows down every collective operation between the nodes.",
+    fix: "Check the NIC's rate with `ibstat`. Then check its cable, its port on the network \
+          switch, and its PCIe link.",
+    without_root: "Exclude the node, for example with `srun --exclude=NAME`, and tell the \
+                   administrator.",
 };
 
 fn slow(test: &ClusterTest, roster: &Roster) -> Vec<(NodeId, Finding)> {
-    of_suspects(test, roster, Code::NetworkSlow, |crossing, partners| {
+    blame_suspected_nodes(test, roster, Code::NetworkSlow, |crossing, partners| {
         let (rate, usual) = crossing.gb_per_s.zip(crossing.slower_than)?;
-        let by = crossing.carrier.map(|carrier| format!(" by {carrier}")).unwrap_or_default();
+        let by = crossing.carrier.map(|carrier| format!(" over {carrier}")).unwrap_or_default();
         Some(format!(
-            "It gets {rate:.1} GB/s{by} with {partners}, where its equals get {usual:.1}."
+            "NCCL gets {rate:.1} GB/s{by} with {partners}, but comparable GPUs get {usual:.1} \
+             GB/s."
         ))
     })
 }

@@ -7,13 +7,15 @@ pub(super) const RULE: Rule = Rule {
     severity: Severity::Warning,
     tests: &[Test::Host(numa_unknown)],
     summary: "The firmware does not say which NUMA node a device is near.",
-    meaning: "The device's `numa_node` is -1 on a machine with several NUMA nodes. In a virtual \
-        machine this is only a note.",
-    why: "A job cannot be placed on the CPUs and memory nearest to its GPU, so transfers to the \
-        host can be slower.",
-    fix: "Turn NUMA on and node interleaving off in the firmware, or update the firmware.",
-    without_root: "Time your job on each node with `numactl --cpunodebind=N --membind=N`, and \
-        keep the fastest.",
+    meaning: "A NUMA node is a group of CPU cores with their own memory. This machine has \
+              several, but the device's `numa_node` file in sysfs says -1, which means unknown. \
+              In a virtual machine this is only a note.",
+    why: "A job cannot be placed on the CPUs and memory nearest to its GPU, so transfers to and \
+          from host memory can be slower.",
+    fix: "In the firmware (BIOS) settings, turn NUMA on and node interleaving off. If that does \
+          not help, update the firmware.",
+    without_root: "Time your job on each NUMA node with `numactl --cpunodebind=N --membind=N`, \
+                   and use the fastest.",
 };
 
 fn numa_unknown(case: &Case<'_>) -> Option<Finding> {
@@ -26,16 +28,19 @@ fn numa_unknown(case: &Case<'_>) -> Option<Finding> {
     let (severity, advice) = if case.topology.is_virtual() {
         (
             Severity::Note,
-            "Have the hypervisor give each device a NUMA node, or keep the VM within one node.",
+            "Configure the hypervisor to give each device a NUMA node, or keep the VM within one \
+             NUMA node.",
         )
     } else {
         (
             Severity::Warning,
-            "Turn on NUMA in the firmware (and node interleaving off), or update the firmware.",
+            "In the firmware settings, turn NUMA on and node interleaving off. Or update the \
+             firmware.",
         )
     };
     let summary = format!(
-        "The firmware does not say which of the {nodes} NUMA nodes is near {}, so jobs cannot be placed well.",
+        "The firmware does not say which of the {nodes} NUMA nodes is near {}, so jobs cannot be \
+         placed on the nearest CPUs and memory.",
         names(&devices)
     );
     Some(

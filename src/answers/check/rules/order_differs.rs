@@ -8,14 +8,15 @@ pub(super) const RULE: Rule = Rule {
     tests: &[Test::Host(order)],
     summary: "CUDA numbers the GPUs differently from nvidia-smi.",
     meaning: "CUDA puts the fastest GPU first, while nvidia-smi and topo order the GPUs by PCI \
-        address.",
-    why: "CUDA_VISIBLE_DEVICES=1 may select another GPU than the one that nvidia-smi calls 1.",
+              address.",
+    why: "CUDA_VISIBLE_DEVICES=1 may select a different GPU from the one that nvidia-smi calls \
+          GPU 1.",
     fix: "Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or name GPUs by UUID as `topo pick` does.",
-    without_root: "The fix needs no root.",
+    without_root: "You can set the environment variables without root.",
 };
 
 const BY_UUID: &str = "Name GPUs by UUID in CUDA_VISIBLE_DEVICES, as `topo pick` does, or set \
-    CUDA_DEVICE_ORDER=PCI_BUS_ID.";
+                       CUDA_DEVICE_ORDER=PCI_BUS_ID.";
 
 fn order(case: &Case<'_>) -> Option<Finding> {
     let seen =

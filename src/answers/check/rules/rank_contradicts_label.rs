@@ -5,18 +5,20 @@ use super::*;
 pub(super) const RULE: Rule = Rule {
     code: "rank-contradicts-label",
     severity: Severity::Warning,
-    tests: &[Test::Host(rank)],
-    summary: "CUDA rates a pair with more NVLinks as worse than a pair with fewer.",
-    meaning: "CUDA gives each pair a performance rank, where 0 is the best. Here that order \
-        contradicts the number of NVLinks.",
-    why: "Either the links or CUDA's view of them is wrong, and programs that choose GPUs by this \
-        number choose badly.",
-    fix: "Run `topo check --bandwidth` to measure which is right. If the pair is slow, power the \
-        machine off and on.",
-    without_root: "The measurement needs no root. Send its report to the operator.",
+    tests: &[Test::Host(contradiction)],
+    summary: "CUDA gives a GPU pair with more NVLinks a worse performance rank than a pair with \
+              fewer.",
+    meaning: "CUDA gives each GPU pair a P2P performance rank, where 0 is the best. A pair with \
+              more NVLinks should be at least as good as a pair with fewer, but here it has a \
+              worse performance rank.",
+    why: "Either the links or CUDA's information about them is wrong. Programs that choose GPUs \
+          by performance rank make a poor choice.",
+    fix: "Run `topo check --bandwidth` to measure which pair is faster. If the pair with more \
+          NVLinks is slow, power the machine off and on.",
+    without_root: "You can run the measurement without root. Send its report to the administrator.",
 };
 
-fn rank(case: &Case<'_>) -> Option<Finding> {
+fn contradiction(case: &Case<'_>) -> Option<Finding> {
     let ranked =
         || case.report.pairs().iter().filter_map(|pair| Some((pair, pair.label()?, pair.rank()?)));
     let kinds: BTreeSet<(u32, Label)> = ranked().map(|(_, label, rank)| (rank, label)).collect();
@@ -26,7 +28,10 @@ fn rank(case: &Case<'_>) -> Option<Finding> {
             kinds.iter().find(|(better, other)| *better < rank && other.nvlinks() < label.nvlinks())
         {
             lines
-                .entry(format!("{label} has rank {rank}, behind {other} with rank {better}"))
+                .entry(format!(
+                    "{label} has performance rank {rank}, which is worse than {other} with \
+                     performance rank {better}"
+                ))
                 .or_default()
                 .push(pair);
         }
@@ -38,7 +43,7 @@ fn rank(case: &Case<'_>) -> Option<Finding> {
     )?;
     let finding = Finding::new(
         Code::RankContradictsLabel,
-        "CUDA ranks a pair with more NVLinks behind one with fewer.",
+        "CUDA gives a GPU pair with more NVLinks a worse performance rank than a pair with fewer.",
     )
     .with_severity(if case.topology.may_mistake_routes() {
         Severity::Note
@@ -47,7 +52,7 @@ fn rank(case: &Case<'_>) -> Option<Finding> {
     })
     .on_pairs(lines.into_values().flatten())
     .because(evidence)
-    .advise(Remedy::Next, "Measure which of the two is right:")
+    .advise(Remedy::Next, "Measure which pair is really faster:")
     .run("topo check --bandwidth");
     Some(finding)
 }

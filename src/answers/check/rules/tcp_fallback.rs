@@ -7,16 +7,18 @@ pub(super) const RULE: Rule = Rule {
     severity: Severity::Warning,
     tests: &[Test::Host(in_log), Test::Cluster(in_cluster)],
     summary: "NCCL sends its data over TCP, although the machine has RDMA.",
-    meaning: "NCCL did not find or could not use the InfiniBand or RoCE NICs, and fell back to \
-        sockets without an error. It does not count if you set NCCL_IB_DISABLE.",
+    meaning: "NCCL did not find the InfiniBand or RoCE NICs, or could not use them. It fell back \
+              to TCP sockets without an error. topo does not give this finding if you turned RDMA \
+              off with NCCL_IB_DISABLE.",
     why: "TCP is often ten times slower than RDMA.",
-    fix: "Install libibverbs (the package rdma-core) where the job runs, pass /dev/infiniband \
-        into any container, and check NCCL_IB_HCA.",
-    without_root: "You can add rdma-core to your own image, and correct NCCL_IB_HCA. Ask the \
-        operator for /dev/infiniband.",
+    fix: "Install libibverbs (the package rdma-core) where the job runs. If the job runs in a \
+          container, pass /dev/infiniband into it. Check that NCCL_IB_HCA names the right NICs.",
+    without_root: "You can add rdma-core to your own container image, and correct NCCL_IB_HCA. \
+                   Ask the administrator for access to /dev/infiniband.",
 };
 
-const FIX: &str = "See that the job has libibverbs and /dev/infiniband, that the RDMA ports are up, and that NCCL_IB_HCA names them.";
+const FIX: &str = "Make sure that the job has libibverbs and /dev/infiniband, that the RDMA ports \
+                   are up, and that NCCL_IB_HCA names those ports.";
 
 fn in_log(case: &Case<'_>) -> Option<Finding> {
     let log = case.log.as_ref()?;
@@ -24,12 +26,12 @@ fn in_log(case: &Case<'_>) -> Option<Finding> {
     let has_rdma = case.topology.nics().any(|nic| !case.topology.is_down(nic));
     let falls_back = |node: &&Setup<'_>| {
         let Rank { carrier, interfaces, variables, connections, .. } = node.facts;
-        let has_left = nodes.len() > 1 || connections.iter().any(|one| one.via == "NET/Socket");
+        let uses_network = nodes.len() > 1 || connections.iter().any(|one| one.via == "NET/Socket");
         let is_chosen = variables.get("NCCL_IB_DISABLE").is_some_and(|value| value != "0")
             || variables.contains_key("NCCL_NET");
         // An interface such as ib0 carries IP over InfiniBand.
         let has_infiniband = interfaces.iter().any(|one| one.name.starts_with("ib"));
-        *carrier == Some(Carrier::Tcp) && has_left && !is_chosen && (has_rdma || has_infiniband)
+        *carrier == Some(Carrier::Tcp) && uses_network && !is_chosen && (has_rdma || has_infiniband)
     };
     let hosts = non_empty(nodes.iter().filter(falls_back).map(|node| node.name.clone()))?;
     let clue = log

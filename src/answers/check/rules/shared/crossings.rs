@@ -2,8 +2,9 @@
 
 use super::*;
 
-/// One finding for each suspected node. `describe` gets its first bad pair, and its partners' names.
-pub(crate) fn of_suspects(
+/// Gives one finding for each suspected node. `describe` receives the node's first bad pair and the
+/// names of the nodes at the other ends.
+pub(crate) fn blame_suspected_nodes(
     test: &ClusterTest,
     roster: &Roster,
     code: Code,
@@ -17,7 +18,11 @@ pub(crate) fn of_suspects(
         let Some(summary) = describe(suspects[0].crossing, &partners) else { continue };
         let mut finding = Finding::new(code, summary);
         if suspects.iter().all(|one| !one.is_certain) {
-            finding.evidence.push("The rounds do not tell which end is at fault, or whether it is the network between them.".into());
+            finding.evidence.push(
+                "The test does not show which of the nodes is at fault, or whether it is the \
+                 network between them."
+                    .into(),
+            );
         }
         let rails = suspects.iter().map(|one| one.end.1).sorted().dedup().collect_vec();
         finding.concerns = match test.parts.get(&node) {
@@ -32,12 +37,12 @@ pub(crate) fn of_suspects(
     findings
 }
 
-/// Adds the setting under which NCCL passed among all nodes, if one was found.
-pub(crate) fn with_cure(test: &ClusterTest, finding: Finding) -> Finding {
-    let Some(cure) = test.cure() else { return finding };
+/// Adds the setting with which NCCL passed on all nodes together, if one was found.
+pub(crate) fn with_working_setting(test: &ClusterTest, finding: Finding) -> Finding {
+    let Some(working) = test.cure() else { return finding };
     let text = format!(
-        "On all nodes, use this setting, under which NCCL passed among them.{}",
-        setting::cost(cure)
+        "Use this setting on all nodes. With it, NCCL passed on all nodes together.{}",
+        setting::cost(working)
     );
-    finding.advise(Remedy::Now, text).run(setting::command(cure))
+    finding.advise(Remedy::Now, text).run(setting::command(working))
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// The GPUs, grouped by something about their fabric.
+/// Groups the GPUs by a key that is computed from their fabric state.
 pub(crate) fn by_fabric<'a, K: Ord>(
     case: &Case<'a>,
     key: impl Fn(&Device, Fabric) -> Option<K>,
@@ -18,23 +18,25 @@ pub(crate) fn by_fabric<'a, K: Ord>(
 }
 
 pub(crate) fn repair_fabric(case: &Case<'_>, finding: Finding) -> Finding {
-    const RACK: &str = "A tray of this kind runs no fabric manager of its own. Have the rack's operator \
-        check its NVLink partition and the switch trays, then reset the GPUs.";
-    const INSTALL: &str =
-        "Install the fabric manager of exactly the driver's version, and enable it at boot.";
-    const MODULES: &str = "On these GPUs it also needs the modules mlx5_ib and ib_umad.";
-    const GUEST: &str = "In a VM without the NVSwitches, it runs on the host: ask the operator.";
-    const RESTART: &str =
-        "Stop all jobs. Then stop the fabric manager, reset the GPUs, and start it:";
+    const RACK: &str = "This kind of compute tray does not run its own fabric manager. Ask the \
+                        rack's administrator to check its NVLink partition and the switch trays. \
+                        Then reset the GPUs.";
+    const INSTALL: &str = "Install the fabric manager with exactly the same version as the \
+                           driver, and enable it at boot.";
+    const MODULES: &str = "With these GPUs, it also needs the kernel modules mlx5_ib and ib_umad.";
+    const GUEST: &str = "If this VM does not have the NVSwitches, the fabric manager runs on the \
+                         host, so ask the host's administrator.";
+    const RESTART: &str = "Stop all jobs. Then stop the fabric manager, reset the GPUs, and start \
+                           the fabric manager again:";
 
     let product = case.gpus().find_map(|gpu| case.topology.product(gpu));
-    let look = |finding: Finding| {
+    let save_state_first = |finding: Finding| {
         finding
-            .advise(Remedy::First, "Note the fabric's state, which a reset erases:")
+            .advise(Remedy::First, "Save the fabric's state now, because a reset erases it:")
             .run("nvidia-smi -q | grep -A 12 Fabric")
     };
     if case.gpus().any(|gpu| case.topology.bypasses_pcie(gpu)) {
-        return look(finding.advise(Remedy::Lasting, RACK));
+        return save_state_first(finding.advise(Remedy::Lasting, RACK));
     }
     let mut lasting = vec![INSTALL];
     if product.is_some_and(|product| product.name.starts_with('B')) {
@@ -43,8 +45,10 @@ pub(crate) fn repair_fabric(case: &Case<'_>, finding: Finding) -> Finding {
     if case.topology.is_virtual() {
         lasting.push(GUEST);
     }
-    let finding = finding.advise(Remedy::Lasting, lasting.join(" ")).advise(Remedy::Now, RESTART).run(
-        "sudo systemctl stop nvidia-fabricmanager; sudo nvidia-smi -r; sudo systemctl start nvidia-fabricmanager",
-    );
-    look(finding)
+    let finding =
+        finding.advise(Remedy::Lasting, lasting.join(" ")).advise(Remedy::Now, RESTART).run(
+            "sudo systemctl stop nvidia-fabricmanager; sudo nvidia-smi -r; sudo systemctl start \
+             nvidia-fabricmanager",
+        );
+    save_state_first(finding)
 }

@@ -1,11 +1,13 @@
-//! Turns the root of a log's failure into a finding, or says why the log does not show it.
+//! Turns the root cause in a job's log into a finding, or explains why the log does not show the
+//! cause.
 
 use super::*;
 
-const RECORDER: &str = "PyTorch's flight recorder shows what each rank was doing: set TORCH_NCCL_TRACE_BUFFER_SIZE=2000, and read its dumps with `torchfrtrace`.";
+const RECORDER: &str = "To see what each rank was doing, use PyTorch's flight recorder: set \
+                        TORCH_NCCL_TRACE_BUFFER_SIZE=2000, and read its dumps with `torchfrtrace`.";
 
-/// The findings that a log's errors give. Any rule's code may be among them.
-pub(crate) fn of_the_log(case: &Case<'_>) -> Vec<Finding> {
+/// The findings for the errors in a log. They can have the code of any rule.
+pub(crate) fn log_findings(case: &Case<'_>) -> Vec<Finding> {
     let Some((log, root)) = case.log.as_ref().and_then(|log| Some((log, log.root()?))) else {
         return Vec::new();
     };
@@ -13,22 +15,22 @@ pub(crate) fn of_the_log(case: &Case<'_>) -> Vec<Finding> {
         return Vec::new();
     }
     match root.kind {
-        // Each failure of a machine stands by itself.
+        // Failures of a machine are independent of each other, so each kind gets its own finding.
         Kind::Host => log
             .roots
             .iter()
             .unique_by(|error| error.code())
-            .filter_map(|error| of_root(log, error))
+            .filter_map(|error| root_cause_finding(log, error))
             .collect(),
         Kind::Timeout => {
-            Vec::from_iter(Timeout::of(log).and_then(|timeout| of_timeout(log, &timeout)))
+            Vec::from_iter(Timeout::of(log).and_then(|timeout| timeout_finding(log, &timeout)))
         }
-        _ => Vec::from_iter(of_root(log, root)),
+        _ => Vec::from_iter(root_cause_finding(log, root)),
     }
 }
 
 /// Whether the job failed or stalled in a way that a wrong setup of its nodes can cause.
-pub(crate) fn may_be_of_setup(log: &Log<'_>) -> bool {
+pub(crate) fn may_be_caused_by_setup(log: &Log<'_>) -> bool {
     let is_stalled = log.run.ranks.iter().any(|rank| rank.has_started == Some(false));
     match log.root() {
         Some(root) if root.kind == Kind::Timeout => Timeout::of(log)
@@ -42,7 +44,8 @@ pub(crate) fn may_be_of_setup(log: &Log<'_>) -> bool {
     }
 }
 
-/// The interface that keeps a log's nodes apart. A job on one node can use any.
+/// The network interface that stops the nodes in a log from reaching each other. A single-node job
+/// can use any interface, so it has no wrong one.
 pub(crate) fn wrong_interface<'a>(
     log: &Log<'a>,
     nodes: &[Setup<'a>],
@@ -53,10 +56,10 @@ pub(crate) fn wrong_interface<'a>(
         .errors
         .iter()
         .any(|error| error.kind <= Kind::Peer && error.line.text.contains("onnect to"));
-    let is_apart = cannot_connect || nodes.len() > 1 && !has_started;
+    let nodes_cannot_connect = cannot_connect || nodes.len() > 1 && !has_started;
     WrongInterface::among(nodes).filter(|_| {
-        is_apart
-            && may_be_of_setup(log)
+        nodes_cannot_connect
+            && may_be_caused_by_setup(log)
             && (nodes.len() > 1 || !has_started && log.run.size > Some(ranks.len() as u32))
     })
 }
@@ -64,10 +67,10 @@ pub(crate) fn wrong_interface<'a>(
 fn is_explained_by_setup(log: &Log<'_>) -> bool {
     let nodes = Setup::in_log(log.run);
     wrong_interface(log, &nodes).is_some()
-        || may_be_of_setup(log) && !Difference::among(&nodes).is_empty()
+        || may_be_caused_by_setup(log) && !Difference::among(&nodes).is_empty()
 }
 
-fn of_root(log: &Log<'_>, root: &Error<'_>) -> Option<Finding> {
+fn root_cause_finding(log: &Log<'_>, root: &Error<'_>) -> Option<Finding> {
     let code = Code::named(root.code()?)?;
     let culprits = log.culprits(root);
     let first = job::who(&[root.rank]).or_else(|| job::who(&culprits));
@@ -80,14 +83,14 @@ fn of_root(log: &Log<'_>, root: &Error<'_>) -> Option<Finding> {
     let cause = root.message.map(|message| format!(" {}", message.cause)).unwrap_or_default();
     let whose = match code {
         Code::JobFails if root.kind == Kind::Cause => {
-            " This is the job's own error, and no fault of the interconnect."
+            " This is the job's own error, not a fault of the interconnect."
         }
         _ => "",
     };
     let severity = if code == Code::DriverFailed { Severity::Warning } else { Severity::Fault };
     let mut finding =
         Finding::new(code, format!("{opening}{peer}{cause}{whose}")).with_severity(severity);
-    // Of two ranks that disagree, the one that notices need not be the one that is wrong.
+    // When two ranks disagree, the rank that reports the error may not be the one that is wrong.
     if root.kind != Kind::Suspect || code != Code::JobFails {
         finding = finding.blaming_ranks(&culprits);
     }
@@ -95,7 +98,8 @@ fn of_root(log: &Log<'_>, root: &Error<'_>) -> Option<Finding> {
         culprits.iter().copied().filter(|&rank| !std::ptr::eq(rank, root.rank)).collect_vec();
     if job::who(&[root.rank]).is_some() {
         finding.evidence.extend(
-            job::who(&others).map(|who| format!("An error of this kind also came from {who}.")),
+            job::who(&others)
+                .map(|who| format!("The same kind of error was also logged by {who}.")),
         );
     }
     let different = log
@@ -114,14 +118,18 @@ fn of_root(log: &Log<'_>, root: &Error<'_>) -> Option<Finding> {
 
     finding = finding.advise(Remedy::Lasting, message.fix);
     let setting = setting::with(&NcclSetting::new(), message.setting);
-    // The text does not say that the job has only one node.
+    // Some settings are safe only for a single-node job, and the log does not prove that this is
+    // one.
     if setting.is_empty() || Switch::among(&setting).any(|switch| switch.real_fix.is_some()) {
         return Some(finding);
     }
     let costs = Switch::among(&setting).map(|switch| format!(" {}", switch.cost)).join("");
     Some(
         finding
-            .advise(Remedy::Workaround, format!("Until then, this setting should help.{costs}"))
+            .advise(
+                Remedy::Workaround,
+                format!("Until that is fixed, this setting should help.{costs}"),
+            )
             .run(setting::command(&setting)),
     )
 }
@@ -135,11 +143,14 @@ fn consequences(log: &Log<'_>, culprits: &[&Rank]) -> Option<String> {
         .filter(|&rank| !blamed.contains(&Some(rank)));
     let count = others.unique().count();
     (count > 0).then(|| {
-        format!("The errors of {} only follow from this.", words::count(count, "other rank"))
+        format!(
+            "The errors of {} are only consequences of this.",
+            words::count(count, "other rank")
+        )
     })
 }
 
-fn of_timeout(log: &Log<'_>, timeout: &Timeout<'_>) -> Option<Finding> {
+fn timeout_finding(log: &Log<'_>, timeout: &Timeout<'_>) -> Option<Finding> {
     let (Reason::Late(numbers) | Reason::Silent(numbers) | Reason::Mismatch(numbers)) =
         &timeout.reason
     else {
@@ -153,21 +164,31 @@ fn of_timeout(log: &Log<'_>, timeout: &Timeout<'_>) -> Option<Finding> {
     let (what, fix) = match timeout.reason {
         Reason::Late(_) => (
             format!(
-                "{who} never came to a collective, and {waiting} waited until the watchdog fired. The counts of enqueued work show that. It is a problem in the job, and no fault of the interconnect."
+                "{who} never joined a collective operation, and {waiting} waited until the \
+                 watchdog timeout. The log's counts of enqueued work show this. It is a problem \
+                 in the job, not a fault of the interconnect."
             ),
-            "Find what the late rank was doing, with `py-spy dump --pid PID` while it hangs. Every rank must call the same collectives, also around saving and evaluating.",
+            "While the job hangs, run `py-spy dump --pid PID` on the late rank to see what it is \
+             doing. Every rank must call the same collectives, including in the code that saves \
+             checkpoints or runs evaluation.",
         ),
         Reason::Silent(_) => (
             format!(
-                "{who} printed nothing, while {waiting} waited in a collective until the watchdog fired. So it probably never came to that collective."
+                "{who} printed nothing, while {waiting} waited in a collective operation until \
+                 the watchdog timeout. A rank that prints nothing has probably never joined the \
+                 collective."
             ),
-            "Find what the silent rank was doing, with `py-spy dump --pid PID` while it hangs. If it is always on the same GPU, run `sudo topo check` on that node.",
+            "While the job hangs, run `py-spy dump --pid PID` on the silent rank to see what it \
+             is doing. If that rank is always on the same GPU, run `sudo topo check` on its node.",
         ),
         _ => (
             format!(
-                "{who} called another collective than the others, or the same one with another size. It is a problem in the job, and no fault of the interconnect."
+                "{who} called a different collective operation from the other ranks, or the same \
+                 one with a different size. It is a problem in the job, not a fault of the \
+                 interconnect."
             ),
-            "Make every rank call the same collectives in the same order. TORCH_DISTRIBUTED_DEBUG=DETAIL names the call that differs.",
+            "Make every rank call the same collectives in the same order. Set \
+             TORCH_DISTRIBUTED_DEBUG=DETAIL to see which call differs.",
         ),
     };
     let finding = Finding::new(
@@ -181,7 +202,8 @@ fn of_timeout(log: &Log<'_>, timeout: &Timeout<'_>) -> Option<Finding> {
     Some(finding)
 }
 
-/// The number and the host of some ranks, of which the log may have no line.
+/// Makes a `Rank` for each number, with its host if that is known. The log may have no lines from
+/// these ranks.
 fn ranks_numbered(log: &Log<'_>, numbers: &BTreeSet<u32>) -> Vec<Rank> {
     let hosts: BTreeMap<u32, &String> =
         log.run.ranks.iter().filter_map(|rank| rank.number.zip(rank.host.as_ref())).collect();
@@ -195,8 +217,8 @@ fn ranks_numbered(log: &Log<'_>, numbers: &BTreeSet<u32>) -> Vec<Rank> {
         .collect()
 }
 
-/// What keeps a log without a finding from passing, with the next step.
-pub(crate) fn doubts_of_the_log(case: &Case<'_>, has_finding: bool) -> Vec<Unknown> {
+/// The reasons why a log without a finding still does not pass, each with the next step.
+pub(crate) fn log_unknowns(case: &Case<'_>, has_finding: bool) -> Vec<Unknown> {
     let Some(log) = &case.log else { return Vec::new() };
     if log.roots.iter().any(|root| root.code() == Some(Code::DriverFailed.name())) {
         return vec![Unknown::gap("driver", "the driver did not start")];
@@ -212,14 +234,14 @@ pub(crate) fn doubts_of_the_log(case: &Case<'_>, has_finding: bool) -> Vec<Unkno
     {
         doubts.push(Unknown::gap(
             "unknown-error",
-            format!("the text has an error that topo does not know, at {}", quotes(&unknown)),
+            format!("the log has an error that topo does not know, at {}", quotes(&unknown)),
         ));
     }
     if let Some(survived) = non_empty(&log.survived) {
         doubts.push(Unknown::limit(
             "survived",
             format!(
-                "whether an error matters after which the job went on, at {}",
+                "whether this error matters (the job continued after it), at {}",
                 quotes(&survived)
             ),
         ));
@@ -228,13 +250,16 @@ pub(crate) fn doubts_of_the_log(case: &Case<'_>, has_finding: bool) -> Vec<Unkno
 }
 
 fn unexplained(log: &Log<'_>) -> Option<String> {
-    const TEST: &str = "Run `sudo topo check --nccl` on each node, which also reads ACS and the IOMMU, the usual causes on PCIe. For a job on several nodes, then run `topo check --cluster`.";
+    const TEST: &str = "Run `sudo topo check --nccl` on each node. It also checks ACS and the \
+                        IOMMU, which are the usual causes on PCIe. For a multi-node job, then run \
+                        `topo check --cluster`.";
     let Some(root) = log.root() else {
         let stalled =
             non_empty(log.run.ranks.iter().filter(|rank| rank.has_started == Some(false)))?;
         let who = job::who(&stalled).unwrap_or("some ranks".into());
         return Some(format!(
-            "the log ends while NCCL is still starting, for {who}. If the job hangs there, see that all ranks were started. {TEST}"
+            "the log ends while NCCL is still starting on {who}. If the job hangs there, make \
+             sure that all ranks were started. {TEST}"
         ));
     };
     let who = |error: &Error<'_>| {
@@ -263,22 +288,29 @@ fn unexplained(log: &Log<'_>) -> Option<String> {
                 .map(|error| format!(" A connection was also lost, {}", lost(error)));
             if timeout.reason == Reason::AllWaited {
                 format!(
-                    "every rank timed out in the same collective, first at {place}. So no rank was late, and the data did not get through, but the log does not show why. {TEST}"
+                    "every rank timed out in the same collective, first at {place}. So no rank \
+                     was late. The data did not arrive, but the log does not show why. {TEST}"
                 )
             } else {
                 format!(
-                    "{waiting} timed out in a collective, first at {place}. A rank that times out is waiting for another, and this log does not show which.{} Give topo the logs of all nodes together. {RECORDER} If no rank is late: {TEST}",
+                    "{waiting} timed out in a collective, first at {place}. A rank that times out \
+                     is waiting for another rank, and this log does not show which one.{} Give \
+                     topo the logs of all nodes together. {RECORDER} If no rank is late, test the \
+                     machines. {TEST}",
                     peer.unwrap_or_default()
                 )
             }
         }
         Kind::Unexplained => format!(
-            "the first error is one that topo does not know, at {}{}. It comes from CUDA or NCCL, so it may be the job's fault or the machine's. Run `sudo topo check` on that node",
+            "the first error is one that topo does not know, at {}{}. It comes from CUDA or NCCL, \
+             so the cause may be in the job or in the machine. Run `sudo topo check` on that node",
             root.quote(),
             who(root)
         ),
         _ => format!(
-            "the job failed, but the log shows only what followed from that, first at {}{}. Give topo the logs of all nodes together, or run the job again with NCCL_DEBUG=INFO",
+            "the job failed, but the log shows only the consequences and not the cause, first at \
+             {}{}. Give topo the logs of all nodes together, or run the job again with \
+             NCCL_DEBUG=INFO",
             root.quote(),
             who(root)
         ),

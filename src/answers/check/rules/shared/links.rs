@@ -1,13 +1,13 @@
-//! Finds the GPUs and pairs that a link serves, and quotes the kernel about it.
+//! Finds the GPUs and pairs that use a link, and quotes the kernel log about it.
 
 use super::*;
 
-/// The checked GPUs that are a function, or lie below it.
+/// The checked GPUs that are this PCI function, or are below it in the PCIe tree.
 pub(crate) fn gpus_at<'a>(case: &Case<'a>, id: FunctionId) -> Vec<&'a Device> {
     case.gpus().filter(|gpu| case.topology.chain(gpu.id).contains(&id)).collect()
 }
 
-/// The pairs whose traffic may pass a function, over NVLink or over PCIe.
+/// The pairs whose traffic may pass through a PCI function, over NVLink or over PCIe.
 pub(crate) fn pairs_through<'a>(case: &Case<'a>, id: FunctionId, nvlink: bool) -> Vec<&'a Pair> {
     if nvlink {
         let is_switch = case.topology.pci(id).is_nvswitch();
@@ -22,7 +22,7 @@ pub(crate) fn pairs_through<'a>(case: &Case<'a>, id: FunctionId, nvlink: bool) -
     passing.map(|(pair, _)| pair).collect()
 }
 
-/// A logged event as evidence.
+/// Quotes an event from the kernel log, as a line of evidence.
 pub(crate) fn quote(case: &Case<'_>, logged: &Logged) -> String {
     let what = match logged.event() {
         Event::Xid(code) | Event::NonfatalXid(code) => format!("Xid {code}"),
@@ -31,7 +31,9 @@ pub(crate) fn quote(case: &Case<'_>, logged: &Logged) -> String {
         Event::SwitchXid(code) => format!("SXid {code}"),
         Event::FellOffBus => "it fell off the bus".into(),
         Event::StartFailed => "it failed to start".into(),
-        Event::NoAddressSpace => "the firmware gave one of its BARs no address".into(),
+        Event::NoAddressSpace => {
+            "the firmware gave no address to one of its BARs (memory windows)".into()
+        }
         Event::FatalAer => "a fatal PCIe error".into(),
         Event::Other => "a message".into(),
         Event::IommuFault => "an IOMMU fault".into(),
@@ -48,7 +50,8 @@ pub(crate) fn on_links_of(case: &Case<'_>, gpus: &[&Device], finding: Finding) -
     finding.on_pairs(pairs).blaming(gpus.iter().map(|gpu| gpu.id))
 }
 
-/// How many links a GPU has up. MIG shows them all as down, and a lost GPU has its own finding.
+/// How many NVLinks a GPU has up. `None` in MIG mode, which shows all links as down, and for a lost
+/// GPU, which has its own finding.
 pub(crate) fn links_up(case: &Case<'_>, device: &Device) -> Option<u32> {
     let topology = case.topology;
     topology.nvlinks_up(device).filter(|_| {
@@ -56,14 +59,15 @@ pub(crate) fn links_up(case: &Case<'_>, device: &Device) -> Option<u32> {
     })
 }
 
-/// The NICs closest to a GPU, of those whose port is known. All below one switch are as close.
+/// The NICs closest to a GPU, among those whose port state is known. All NICs below the same switch
+/// count as equally close.
 pub(crate) fn nearest_nics<'a>(case: &Case<'a>, gpu: &Device) -> Vec<&'a Device> {
     let topology = case.topology;
     let closeness = |nic: &&Device| Some(topology.pcie_labels(gpu, nic)?.farthest.min(Label::Pxb));
     topology.nics().filter(|nic| topology.port(nic).known().is_some()).max_set_by_key(closeness)
 }
 
-/// The checked GPUs, and those that a pasted log names by an address that no other source has.
+/// The checked GPUs, plus the GPUs whose PCI addresses appear only in a pasted kernel log.
 pub(crate) fn logged_or_checked(case: &Case<'_>) -> BTreeSet<FunctionId> {
     let snapshot = case.topology.snapshot;
     let logged = snapshot.kernel_log.items().iter().map(|logged| FunctionId::from(logged.function));

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// Picks the symptoms of one kind from a trial.
+/// A function that picks one kind of symptom from the results of a test.
 pub(crate) type Diagnosis<'a> = &'a dyn Fn(&Trial) -> Vec<(Site, Symptom)>;
 
 pub(crate) fn wrong_pairs<'a>(case: &Case<'a>, mirrored: bool) -> Option<Vec<&'a Pair>> {
@@ -12,14 +12,15 @@ pub(crate) fn wrong_pairs<'a>(case: &Case<'a>, mirrored: bool) -> Option<Vec<&'a
     }))
 }
 
-/// The steps that gave no result, for pairs and for controls.
-pub(crate) fn unfinished(
+/// A finding for the steps that hung or returned an error, both in GPU pairs and in the GPUs'
+/// self-tests.
+pub(crate) fn failed_steps(
     case: &Case<'_>,
     code: Code,
     lead: &str,
     wanted: fn(&Failure) -> bool,
 ) -> Option<Finding> {
-    const RESET: &str = "may need a reset. See what the driver logged:";
+    const RESET: &str = "may need a reset. Read the driver's messages:";
     let symptoms = |trial: &Trial| -> Vec<(Site, Symptom)> {
         let found = failures(trial).filter(|(_, failure)| wanted(failure));
         found.map(|(site, failure)| (site, Symptom::of_failure(failure))).collect()
@@ -27,23 +28,23 @@ pub(crate) fn unfinished(
     let has_symptoms =
         |pair: &&Pair| pair.results.trials().any(|(_, trial)| !symptoms(trial).is_empty());
     let pairs: Vec<&Pair> = case.report.pairs().iter().filter(has_symptoms).collect();
-    let (gpus, evidence) = by_control(case, &symptoms);
+    let (gpus, evidence) = by_self_test(case, &symptoms);
     let places = [
-        (!pairs.is_empty()).then(|| whereabouts(&pairs)),
-        (!gpus.is_empty()).then(|| format!("in the control of {}", names(&gpus))),
+        (!pairs.is_empty()).then(|| in_which_pairs(&pairs)),
+        (!gpus.is_empty()).then(|| format!("in the self-test of {}", names(&gpus))),
     ];
     let summary = format!("{lead} {}.", words::list(non_empty(places.into_iter().flatten())?));
     let mut finding =
         Finding::new(code, summary).because(by_pair(&pairs, &symptoms)).because(evidence);
     if !gpus.is_empty() {
         finding = finding
-            .advise(Remedy::Next, format!("A GPU that fails with no peer involved {RESET}"))
+            .advise(Remedy::Next, format!("A GPU that fails with no other GPU involved {RESET}"))
             .run("sudo dmesg | grep Xid");
     }
     Some(finding.on(gpus).on_failing(pairs))
 }
 
-pub(crate) fn whereabouts(pairs: &[&Pair]) -> String {
+pub(crate) fn in_which_pairs(pairs: &[&Pair]) -> String {
     let count = words::count(pairs.len(), "pair");
     match common_gpu(pairs.iter().copied()) {
         Some(gpu) => format!("in {count}, all of them with {gpu}"),
@@ -51,8 +52,8 @@ pub(crate) fn whereabouts(pairs: &[&Pair]) -> String {
     }
 }
 
-/// One line for each symptom, which names its pairs only if it is not common to them all. Then
-/// the mechanisms.
+/// Gives one line for each symptom, followed by lines about the mechanisms that fail. A symptom's
+/// line names its pairs only if some pairs do not have that symptom.
 pub(crate) fn by_pair(pairs: &[&Pair], diagnose: Diagnosis<'_>) -> Vec<String> {
     let mut groups: BTreeMap<(Sites, Symptom), Vec<&Pair>> = BTreeMap::new();
     for &pair in pairs {
@@ -66,12 +67,12 @@ pub(crate) fn by_pair(pairs: &[&Pair], diagnose: Diagnosis<'_>) -> Vec<String> {
         let which = if is_common { String::new() } else { describe_pairs(own) + ", " };
         lines.push(words::capitalised(&format!("{which}{sites}: {symptom}.")));
     }
-    lines.extend(whom_it_affects(pairs));
+    lines.extend(affected_programs(pairs));
     lines
 }
 
-/// The GPUs whose control has symptoms, and a line for each symptom.
-pub(crate) fn by_control<'a>(
+/// The GPUs whose self-test has symptoms, and a line for each symptom.
+pub(crate) fn by_self_test<'a>(
     case: &Case<'a>,
     diagnose: Diagnosis<'_>,
 ) -> (Vec<&'a Device>, Vec<String>) {
@@ -109,16 +110,17 @@ pub(crate) fn symptoms_of(results: &Results, diagnose: Diagnosis<'_>) -> BTreeMa
 pub(crate) fn users(mechanism: Mechanism) -> &'static str {
     match mechanism {
         Mechanism::InProcess | Mechanism::ThroughHost => {
-            "programs that drive several GPUs themselves, such as PyTorch's copies between devices"
+            "programs that use several GPUs in one process, such as PyTorch when it copies between \
+             devices"
         }
         Mechanism::Ipc => "vLLM's own all-reduce, and NCCL with NCCL_CUMEM_ENABLE=0",
-        Mechanism::Export => "NCCL with cuMem, the default of its recent releases",
+        Mechanism::Export => "NCCL with cuMem, which is the default in recent versions",
     }
 }
 
-/// Which mechanisms fail for these pairs and which work, and whom that affects. It says nothing of
-/// a pair that was not tried across processes.
-pub(crate) fn whom_it_affects(pairs: &[&Pair]) -> Vec<String> {
+/// Says which mechanisms fail for these pairs, which work, and which programs are affected. A pair
+/// that was not tested across processes is left out.
+pub(crate) fn affected_programs(pairs: &[&Pair]) -> Vec<String> {
     let mut groups: BTreeMap<(Vec<Mechanism>, Vec<Mechanism>), Vec<&Pair>> = BTreeMap::new();
     for &pair in pairs {
         let working = pair.results.trials().filter(|(_, trial)| Verdict::of(trial) == Verdict::Ok);
@@ -135,17 +137,20 @@ pub(crate) fn whom_it_affects(pairs: &[&Pair]) -> Vec<String> {
         } else {
             "it".into()
         };
-        let ways = |mechanisms: &[Mechanism]| words::list(mechanisms.iter().copied().map(how));
+        let methods = |mechanisms: &[Mechanism]| words::list(mechanisms.iter().copied().map(how));
         let line = if failed == Mechanism::DIRECT {
-            format!("{it} fails within one process and across processes, so any job can meet it.")
+            format!(
+                "{it} fails both within one process and across processes, so it can affect any \
+                 job."
+            )
         } else {
             let but = if working.is_empty() {
                 String::new()
             } else {
-                format!(", but works {}", ways(&working))
+                format!(", but works {}", methods(&working))
             };
             let users = failed.iter().copied().map(users).join("; and ");
-            format!("{it} fails {}{but}. That affects {users}.", ways(&failed))
+            format!("{it} fails {}{but}. That affects {users}.", methods(&failed))
         };
         lines.push(words::capitalised(&line));
     }

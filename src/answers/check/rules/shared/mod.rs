@@ -1,4 +1,4 @@
-//! What several rules need.
+//! Helpers that several rules use.
 
 mod crossings;
 mod fabric;
@@ -30,7 +30,7 @@ impl<'a> Case<'a> {
         answering.filter_map(|pair| Some((pair, topology.route_with_gaps(pair.from(), pair.to())?)))
     }
 
-    /// Whether some GPU is given to a guest, so that the machine needs its ACS and its IOMMU.
+    /// Whether a GPU is passed through to a VM. Such a host needs ACS and the IOMMU for isolation.
     pub(crate) fn hosts_guests(&self) -> bool {
         self.topology.gpus_on_bus().any(|id| self.topology.is_for_a_guest(id))
     }
@@ -41,7 +41,7 @@ impl<'a> Case<'a> {
         if name.ends_with(&id.to_string()) { name } else { format!("{name} ({id})") }
     }
 
-    /// Functions in few words: GPUs and NICs by name, and others by address.
+    /// Names PCI functions briefly: GPUs and NICs by name, and others by address.
     pub(crate) fn name(&self, ids: &BTreeSet<FunctionId>) -> String {
         let devices = self.topology.gpus().iter().chain(self.topology.nics());
         let devices: Vec<&Device> = devices.filter(|device| ids.contains(&device.id)).collect();
@@ -59,12 +59,13 @@ pub(crate) fn names(devices: &[&Device]) -> String {
     Device::names(devices)
 }
 
-/// A list, unless it is empty. Rules start with it, and stop there if all is well.
+/// Collects the items, or gives `None` if there are none. Rules use it with `?` to return early
+/// when there is nothing to report.
 pub(crate) fn non_empty<T>(items: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
     Some(Vec::from_iter(items)).filter(|items| !items.is_empty())
 }
 
-/// At most a screenful of evidence.
+/// Shortens a long list of evidence, and says how many lines were left out.
 pub(crate) fn abridged(lines: impl IntoIterator<Item = String>) -> Vec<String> {
     const MOST: usize = 8;
     let mut lines = Vec::from_iter(lines);

@@ -1,17 +1,17 @@
-//! The measured rate of each route, beside what the route allows.
+//! The measured rate of each route, together with the rate that the route allows.
 
 use super::*;
 
 /// The rate of one route in one direction.
 pub(crate) struct Measured<'a> {
     pub(crate) gpu: &'a Device,
-    /// None for host memory.
+    /// `None` for a transfer to or from host memory.
     pub(crate) pair: Option<&'a Pair>,
     pub(crate) reading: bool,
-    /// The faster engine's, in the slowest run.
+    /// The rate in GB/s of the kernel or the copy engine, whichever is faster, in the slowest run.
     pub(crate) rate: f64,
     pub(crate) nominal: Option<f64>,
-    /// Whether its host memory lay on another node, where a cpuset can put it.
+    /// Whether the host memory was on a different NUMA node from the GPU. A cpuset can cause that.
     pub(crate) is_far: bool,
 }
 
@@ -50,8 +50,8 @@ impl<'a> Measured<'a> {
         self.gpu == gpu || self.pair.is_some_and(|pair| pair.to() == gpu)
     }
 
-    /// What routes that should be as fast have in common. A copy through the host has no nominal
-    /// rate, so the links of its two GPUs stand for that.
+    /// A key that is equal for routes that should be equally fast. A copy through the host has no
+    /// nominal rate, so the key uses the PCIe rates of its two GPUs instead.
     pub(crate) fn kind(&self, case: &Case<'_>) -> impl Ord + use<'a> {
         let link = |gpu: &Device| case.topology.host_gb_per_s(gpu).map(f64::to_bits);
         let peer = self.pair.map(|pair| {
@@ -61,19 +61,19 @@ impl<'a> Measured<'a> {
         (self.gpu.description(), peer, self.reading, self.is_far, self.nominal.map(f64::to_bits))
     }
 
-    /// What the same pair gets without peer access.
+    /// The rate of the same pair through host memory, without peer access.
     pub(crate) fn through_host(&self) -> Option<f64> {
         self.pair?.results.by(Mechanism::ThroughHost)?.best_gb_per_s(true)
     }
 
-    pub(crate) fn is_slower_than_staged(&self) -> bool {
+    pub(crate) fn is_slower_than_through_host(&self) -> bool {
         self.through_host().is_some_and(|staged| self.rate < Floors::OF_THE_HOSTS_WAY * staged)
     }
 
     pub(crate) fn line(&self, reference: &str) -> String {
-        let to = self.pair.map_or("the host".into(), |pair| pair.to().to_string());
+        let to = self.pair.map_or("host memory".into(), |pair| pair.to().to_string());
         let verb = if self.reading { "reads" } else { "writes" };
-        format!("{} {verb} {to} at {:.1} GB/s, where {reference}.", self.gpu, self.rate)
+        format!("{} {verb} {to} at {:.1} GB/s, but {reference}.", self.gpu, self.rate)
     }
 }
 
