@@ -1,4 +1,4 @@
-//! The most permissive settings under which NCCL touches no failing pair.
+//! Finds the least restrictive settings under which NCCL uses no failing pair.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,9 +11,9 @@ use crate::topology::{Device, Topology};
 /// What to set, given the results of a check.
 #[derive(Debug, Default)]
 pub(crate) struct Advice<'a> {
-    /// The failing pairs that NCCL will or may use under the settings in force.
+    /// The failing pairs that NCCL will or may use under the current settings.
     pub(crate) exposed: Vec<Connection<'a>>,
-    /// Whether a job is in trouble as things are set: it uses a failing pair, or does not start.
+    /// Whether, under the current settings, a job uses a failing pair or does not start.
     pub(crate) is_needed: bool,
     /// Settings that each avoid every failing pair, the most permissive first. There are none if
     /// no pair fails.
@@ -21,7 +21,8 @@ pub(crate) struct Advice<'a> {
     /// A level that lets NCCL use more of the pairs that work. Whether that is faster is for the
     /// user to measure.
     pub(crate) to_measure: Option<Change>,
-    /// Whether a pair fails with legacy IPC, which vLLM's own all-reduce uses whatever NCCL is told.
+    /// Whether a pair fails with legacy IPC, which vLLM's own all-reduce uses regardless of NCCL's
+    /// settings.
     pub(crate) breaks_vllm: bool,
     /// The GPUs that no setting helps: they are unusable, or a copy through the host fails.
     pub(crate) beyond_help: Vec<&'a Device>,
@@ -55,8 +56,9 @@ impl<'a> Advice<'a> {
     }
 }
 
-/// A level alone always does. Where pairs fail with only one way of sharing memory, choosing the
-/// other may allow a higher level.
+/// The settings that avoid every failing pair. Lowering the level for peer access is always enough.
+/// If pairs fail with only one mechanism of sharing memory, choosing the other may allow a higher
+/// level.
 fn remedies(job: &Job<'_>, checked: &Topology<'_>) -> Vec<Change> {
     let limit = |sharing: &[Mechanism]| -> Option<PathType> {
         let failing =
@@ -81,14 +83,14 @@ fn remedies(job: &Job<'_>, checked: &Topology<'_>) -> Vec<Change> {
         let stops = job.count(Transport::Stops) > 0;
         return Vec::from_iter(stops.then(|| change(None, None, &any)));
     }
-    // No level at all is more permissive than any.
-    let freedom = |level: Option<PathType>| level.unwrap_or(PathType::Sys);
+    // Needing no level is as permissive as the highest level.
+    let permissiveness = |level: Option<PathType>| level.unwrap_or(PathType::Sys);
     let choices = [(Mechanism::Ipc, "0"), (Mechanism::Export, "1")];
     let choices = choices.map(|(mechanism, value)| (limit(&[mechanism]), mechanism, value));
-    let best = choices.into_iter().max_by_key(|&(level, ..)| freedom(level));
+    let best = choices.into_iter().max_by_key(|&(level, ..)| permissiveness(level));
     let mut remedies = Vec::new();
     if let Some((level, mechanism, value)) = best
-        && freedom(level) > freedom(plain)
+        && permissiveness(level) > permissiveness(plain)
     {
         remedies.push(change(level, Some(value), &[mechanism]));
     }
@@ -96,7 +98,8 @@ fn remedies(job: &Job<'_>, checked: &Topology<'_>) -> Vec<Change> {
     remedies
 }
 
-/// The lowest level that wins the most pairs, all of which passed their test.
+/// The lowest level that gives peer access to the most additional pairs, all of which passed their
+/// test.
 fn level_to_measure(job: &Job<'_>, checked: &Topology<'_>) -> Option<Change> {
     let mut worthwhile = BTreeSet::new();
     for pair in job.pairs.iter().filter(|pair| pair.reason == Reason::BeyondLevel) {
@@ -105,16 +108,17 @@ fn level_to_measure(job: &Job<'_>, checked: &Topology<'_>) -> Option<Change> {
         }
     }
     let change = |level: PathType| Change::to_level(job, checked, level);
-    let is_sound = |change: &Change| change.untested == 0 && change.gained.count > 0;
-    worthwhile.into_iter().rev().map(change).find(is_sound)
+    let gains_only_tested_pairs = |change: &Change| change.untested == 0 && change.gained.count > 0;
+    worthwhile.into_iter().rev().map(change).find(gains_only_tested_pairs)
 }
 
 impl Job<'_> {
-    /// The most permissive level at which NCCL uses none of these pairs of the job. There is none if it would
-    /// use none at any level.
+    /// The most permissive level at which NCCL uses none of these pairs of the job. There is none
+    /// if NCCL would not use them at any level.
     ///
-    /// The level also holds for a communicator of only some of the GPUs, which has no relay for an
-    /// `NVB` pair and, on AMD, another default. Where a path is uncertain, its closest type counts.
+    /// The level is also safe for a communicator with only some of the GPUs, which may lack the
+    /// relay of an `NVB` pair and, on AMD, has another default. If a path is uncertain, its closest
+    /// possible type counts.
     pub(crate) fn level_avoiding<'d>(
         &self,
         pairs: impl IntoIterator<Item = (&'d Device, &'d Device)>,
@@ -138,8 +142,8 @@ impl Job<'_> {
         Some(self.level_below(pairs.into_iter().filter(is_allowed).map(closest).min()?))
     }
 
-    /// The most permissive level at which GPUDirect RDMA joins none of these GPUs and NICs. There
-    /// is none if the level in force already does that.
+    /// The most permissive level at which NCCL uses GPUDirect RDMA on none of these routes between
+    /// a GPU and a NIC. There is none if the current level already avoids them.
     pub(crate) fn gdr_level_avoiding<'d>(
         &self,
         routes: impl Iterator<Item = (&'d Device, &'d Device)>,
@@ -153,7 +157,8 @@ impl Job<'_> {
         levels.into_iter().rfind(|&level| level < closest)
     }
 
-    /// NCCL's manual does not list `NVB`, so that is named only where it makes a difference.
+    /// The highest level that excludes `path`. NCCL's manual does not list `NVB`, so that level is
+    /// chosen only where it makes a difference.
     pub(super) fn level_below(&self, path: PathType) -> PathType {
         let has_relays = self.pairs.iter().any(|pair| pair.relay.is_some());
         let mut levels = PathType::LEVELS.into_iter().filter(|&level| level < path);

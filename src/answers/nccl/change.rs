@@ -1,4 +1,4 @@
-//! Variables to set, and what that costs. `topo nccl` and `topo check` say it in the same words.
+//! Variables to set, and what that costs. `topo nccl` and `topo check` share this wording.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -11,21 +11,22 @@ use crate::snapshot::{Mechanism, NcclSetting, Variable};
 use crate::topology::Topology;
 use crate::util::words;
 
-/// vLLM's own all-reduce opens its peers' memory by legacy IPC, and by default takes the driver's
-/// claim on trust.
-pub(crate) const VLLM_ADVICE: &str = "On two GPUs or over NVLink, vLLM's own all-reduce uses the \
-    failing peer access whatever NCCL is told: start vLLM with --disable-custom-all-reduce.";
+/// vLLM's own all-reduce opens its peers' memory by legacy IPC, and by default trusts the driver's
+/// claim of peer access without testing it.
+pub(crate) const VLLM_ADVICE: &str = "If you use vLLM, start it with \
+    --disable-custom-all-reduce. On two GPUs or over NVLink, vLLM's own all-reduce ignores \
+    NCCL's settings and uses the peer access that fails.";
 pub(crate) const VLLM_FLAG: &str = "--disable-custom-all-reduce";
 
 /// Variables to set, and what that does to the pairs that do not fail.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Change {
     pub(crate) variables: Vec<(Variable, String)>,
-    /// Those that have peer access now, and would lose it.
+    /// The pairs that have peer access now, and would lose it.
     pub(crate) lost: PairCount,
-    /// Those that would get it.
+    /// The pairs that would gain peer access.
     pub(crate) gained: PairCount,
-    /// How many of those were not tested.
+    /// How many of the `gained` pairs were not tested.
     pub(crate) untested: usize,
     /// How many pairs would have peer access.
     pub(crate) kept: usize,
@@ -33,7 +34,7 @@ pub(crate) struct Change {
 
 /// Some ordered pairs, and the types of their paths.
 #[derive(Clone, Debug, Default, Display)]
-#[display("{} ({})", words::count(*count, "pair"), paths.iter().format(", "))]
+#[display("{}", words::count(*count, "pair"))]
 pub(crate) struct PairCount {
     pub(crate) count: usize,
     pub(crate) paths: BTreeSet<PathType>,
@@ -86,19 +87,28 @@ impl Change {
             sentences.extend(effect(*variable, value).map(String::from));
         }
         if self.kept == 0 {
-            sentences.push("No pair is left with peer access.".into());
+            sentences.push("With this setting, NCCL makes no direct GPU-to-GPU transfers.".into());
         }
         if self.lost.count > 0 {
-            sentences.push(format!("It takes peer access from {} that did not fail.", self.lost));
+            sentences.push(format!(
+                "The setting also turns off peer access for {} that did not fail ({}), so the \
+                 job can be slower.",
+                self.lost,
+                self.lost.paths_in_words()
+            ));
         } else if self.kept > 0 && self.gained.count == 0 {
-            sentences.push("It slows no pair that works now.".into());
+            sentences.push("The setting does not slow down any pair that works now.".into());
         }
         if self.gained.count > 0 {
             let untested = match self.untested {
                 0 => String::new(),
-                count => format!(", of which {count} went untested"),
+                count => format!(", including {count} untested"),
             };
-            sentences.push(format!("It gives peer access to {}{untested}.", self.gained));
+            sentences.push(format!(
+                "It turns on peer access for {} ({}){untested}.",
+                self.gained,
+                self.gained.paths_in_words()
+            ));
         }
         sentences.join(" ")
     }
@@ -108,21 +118,32 @@ impl Change {
 fn effect(variable: Variable, value: &str) -> Option<&'static str> {
     match (variable, value) {
         (Variable::CumemEnable, "0") => Some(
-            "Processes then share memory by legacy IPC, which works here. NCCL's features that \
-             need cuMem, such as NVLink between machines, are lost.",
+            "Processes then share GPU memory by legacy CUDA IPC, which works on this machine. \
+             NCCL features that need CUDA's cuMem API, such as NVLink between machines, are \
+             turned off.",
         ),
         (Variable::CumemEnable, _) => Some(
-            "Processes then share memory by cuMem, which works here. That is NCCL's default, but \
-             some frameworks turn it off.",
+            "Processes then share GPU memory by CUDA's cuMem API, which works on this machine. \
+             That is NCCL's default, but some frameworks turn it off.",
         ),
-        (Variable::IgnoreDisabledP2p, _) => {
-            Some("NCCL then starts, and uses host memory for the pairs that NVML denies.")
-        }
+        (Variable::IgnoreDisabledP2p, _) => Some(
+            "NCCL then starts, and uses host memory for the pairs for which NVML reports no peer \
+             access.",
+        ),
         _ => None,
     }
 }
 
 impl PairCount {
+    /// Names the path types as NCCL's, because NCCL's `PHB` is not the same as our label `PHB`.
+    pub(crate) fn paths_in_words(&self) -> String {
+        if self.paths.iter().eq([&PathType::Nvl]) {
+            "connected by NVLink".into()
+        } else {
+            format!("NCCL's path type: {}", self.paths.iter().format(", "))
+        }
+    }
+
     fn add(&mut self, path: Option<PathTypes>) {
         self.count += 1;
         self.paths.extend(path.into_iter().flat_map(PathTypes::iter));
@@ -140,7 +161,8 @@ impl fmt::Display for Change {
     }
 }
 
-/// `NCCL_P2P_DISABLE=1` overrides any level, so a level that is to count must undo it.
+/// The variables that set a level for peer access. `NCCL_P2P_DISABLE=1` overrides any level, so
+/// they also reset it if it is set.
 pub(super) fn level_variables(job: &Job<'_>, level: PathType) -> Vec<(Variable, String)> {
     if level == PathType::Loc {
         return vec![(Variable::P2pDisable, "1".into())];

@@ -1,4 +1,4 @@
-//! Holds the topology file that is in force against the machine.
+//! Compares the topology file that NCCL will use with the machine.
 
 use itertools::Itertools;
 
@@ -9,7 +9,7 @@ use super::place::Place;
 use crate::snapshot::{Fact, FunctionId};
 use crate::topology::{Device, Topology};
 
-/// A topology file, and what became of it.
+/// A topology file, with its differences from the machine or the reason why it was not read.
 #[derive(Debug)]
 pub(crate) struct FileCheck<'a> {
     pub(crate) path: &'a str,
@@ -24,11 +24,12 @@ pub(crate) enum FileDifference<'a> {
     UnlistedNics(Vec<&'a Device>),
     /// The machine has no GPU or NIC at these addresses, so NCCL drops them.
     Absent(Vec<FunctionId>),
-    /// The file puts these in other NUMA nodes than sysfs does.
+    /// The file and sysfs disagree about the NUMA nodes of these.
     Nodes(Vec<&'a Device>),
-    /// The file gives these another count of NVLinks than NVML does, and NCCL believes it.
+    /// The file and NVML disagree about the number of NVLinks of these, and NCCL believes the file.
     NvLinks(Vec<&'a Device>),
-    /// The file gives so many pairs another type of path. The first is an example.
+    /// The file changes the path type of `count` pairs. The other fields describe the first of
+    /// them.
     Paths {
         count: usize,
         ends: [&'a Device; 2],
@@ -38,8 +39,9 @@ pub(crate) enum FileDifference<'a> {
 }
 
 impl FileDifference<'_> {
-    /// Whether it shows that the file is wrong for the machine. A guest's tree is made up, and to
-    /// correct that is what such files are for. Nor need a file list the NICs that jobs do not use.
+    /// Whether the difference shows that the file is wrong for the machine. In a virtual machine,
+    /// moved devices are no fault: its PCIe tree is artificial, and such files exist to correct
+    /// that. A file may also leave out the NICs that jobs do not use.
     pub(crate) fn is_fault(&self, topology: &Topology<'_>) -> bool {
         let is_bare_metal = topology.snapshot.host.virtual_machine == Fact::Known(false);
         matches!(self, Self::UnlistedGpus(_) | Self::NvLinks(_))
@@ -62,7 +64,7 @@ pub(super) fn differences<'a>(
         gpus.iter().copied().filter(has_address).partition(is_listed);
     let (nics, mut unlisted_nics): (Vec<_>, Vec<_>) =
         topology.nics().filter(has_address).partition(is_listed);
-    // NCCL looks for every function of a card under the address of its first.
+    // NCCL looks up every function of a card under the address of the card's first function.
     unlisted_nics.retain(|nic| Place::of(file, nic).is_none());
 
     let in_file = file.devices().iter().map(|device| device.id).unique();
@@ -94,7 +96,7 @@ fn differ(a: Option<u32>, b: Option<u32>) -> bool {
     a.zip(b).is_some_and(|(a, b)| a != b)
 }
 
-/// The PCIe paths from the listed GPUs, with the file and without it.
+/// Compares the PCIe paths from the listed GPUs with the file and without it.
 fn paths<'a>(
     topology: &'a Topology<'a>,
     file: &Topology<'_>,

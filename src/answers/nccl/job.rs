@@ -59,7 +59,7 @@ impl<'a> Job<'a> {
 /// Why a topology file plays no part in the prediction.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Unread {
-    /// NCCL goes on without it too.
+    /// The file does not exist. NCCL also continues without it.
     Missing,
     Unreadable(String),
 }
@@ -70,7 +70,9 @@ pub(super) fn read_file(file: &TopologyFile) -> Result<Snapshot, Unread> {
         Fact::Known(text) => parse(text).map_err(Unread::Unreadable),
         Fact::Absent => Err(Unread::Missing),
         Fact::Unreadable(error) => Err(Unread::Unreadable(error.reason.clone())),
-        Fact::NotCollected => Err(Unread::Unreadable("the snapshot does not hold it".into())),
+        Fact::NotCollected => {
+            Err(Unread::Unreadable("the snapshot does not include its contents".into()))
+        }
     }
 }
 

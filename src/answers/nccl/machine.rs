@@ -14,7 +14,7 @@ pub(super) struct Machine<'a> {
     places: BTreeMap<FunctionId, Place>,
 }
 
-/// A path, with the GB/s that NCCL credits it with.
+/// A path, with NCCL's estimate of its GB/s.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Path {
     pub(super) types: PathTypes,
@@ -22,7 +22,7 @@ pub(super) struct Path {
 }
 
 impl<'a> Machine<'a> {
-    /// A device that the topology file lists is where that says.
+    /// If the topology `file` lists a device, its position there overrides the machine's.
     pub(super) fn new(topology: &'a Topology<'a>, file: Option<&Topology<'_>>) -> Self {
         let place = |device: &Device| -> Option<(FunctionId, Place)> {
             let listed = file.and_then(|file| Place::of(file, device));
@@ -32,8 +32,8 @@ impl<'a> Machine<'a> {
         Self { topology, places: devices.filter_map(place).collect() }
     }
 
-    /// The path between two GPUs by themselves. There is none if a GPU did not tell its links or
-    /// its address.
+    /// The path between two GPUs, without a relay. There is none if the links or the address of one
+    /// of them are unknown.
     pub(super) fn between_gpus(&self, a: &Device, b: &Device) -> Option<Path> {
         if let Some(links) = self.nvlinks(a, b) {
             let rate = f64::from(links) * rates::of_nvlink(self.topology.nvlink_mb_per_s(a));
@@ -43,7 +43,7 @@ impl<'a> Machine<'a> {
         self.over_pcie(a, b)
     }
 
-    /// To NCCL all NVSwitches are one, whatever the GPUs' cliques.
+    /// NCCL treats all NVSwitches as one switch, and ignores the GPUs' cliques.
     fn nvlinks(&self, a: &Device, b: &Device) -> Option<u32> {
         let to_switches = self.topology.switch_links(a).min(self.topology.switch_links(b));
         if to_switches > 0 {
@@ -74,13 +74,13 @@ impl<'a> Machine<'a> {
         Some(path)
     }
 
-    /// The path by way of host memory.
+    /// The path through host memory.
     pub(super) fn through_host(&self, a: &Device, b: &Device) -> Option<Path> {
         let (here, there) = (self.places.get(&a.id)?, self.places.get(&b.id)?);
         let is_near =
             || self.topology.pcie_labels(a, b).is_some_and(|labels| labels.farthest >= Label::Node);
-        // A NIC that a matrix calls `SYS` is on another node or on none, which to NCCL is the same.
-        // Driver 535 says that of `NODE` too.
+        // A NIC that a matrix labels `SYS` is on another NUMA node or on none, and NCCL treats both
+        // alike. But driver 535 also prints `SYS` instead of `NODE`.
         let is_far_nic = !b.is_gpu()
             && !there.node.is_settled()
             && self.topology.pcie_label(a, b) == Some(Label::Sys);
@@ -105,9 +105,10 @@ impl<'a> Machine<'a> {
         Some(Path { types, rate })
     }
 
-    /// NCCL sends a pair without peer access by way of the second GPU's NUMA node, and then judges
-    /// that path afresh. If the first GPU has NVLink to one of `neighbours` that lies right on a root
-    /// port of that node, the new path is `PHB`. So at that level a `SYS` pair can get peer access.
+    /// NCCL routes a pair without peer access through the second GPU's NUMA node, and then
+    /// classifies that path again. If the first GPU has NVLink to one of `neighbours` that sits
+    /// directly on a root port of that node, the new path is `PHB`. So at the level `PHB`, a `SYS`
+    /// pair can get peer access.
     pub(super) fn shortcut(
         &self,
         from: &Device,
@@ -128,7 +129,7 @@ impl<'a> Machine<'a> {
         Some(Path { types: PathType::Phb.into(), rate })
     }
 
-    /// Those of some GPUs to which a GPU has NVLinks of its own.
+    /// The GPUs in `among` to which `gpu` has direct NVLinks.
     pub(super) fn neighbours<'d>(&self, gpu: &Device, among: &[&'d Device]) -> Vec<&'d Device> {
         among.iter().copied().filter(|other| self.direct_links(gpu, other) > 0).collect()
     }
@@ -143,7 +144,7 @@ impl<'a> Machine<'a> {
         rates::of_interconnect(&self.topology.snapshot.host.cpu)
     }
 
-    /// Whether the rates of a device's paths are NCCL's, with nothing assumed.
+    /// Whether all the rates that NCCL gives a device's paths are known, so that none is a guess.
     pub(super) fn knows_rates(&self, device: &Device) -> bool {
         self.interconnect().is_some() && self.places.get(&device.id).is_some_and(Place::knows_rates)
     }
@@ -152,7 +153,7 @@ impl<'a> Machine<'a> {
 /// For each GPU that shares a switch with a NIC, the GB/s of the fastest such path, if known.
 pub(super) type NicRates = BTreeMap<FunctionId, Option<f64>>;
 
-/// What the network offers to pairs of GPUs within the machine.
+/// The rates that pairs of GPUs within the machine could get through their NICs.
 pub(super) fn nic_rates(machine: &Machine<'_>, gpus: &[&Device], settings: &Settings) -> NicRates {
     let mut nic_rates = NicRates::new();
     if settings.is_on(Variable::NetDisableIntra) {

@@ -1,8 +1,8 @@
 //! A model of how NCCL will move data on a machine, and of what to set so that it avoids trouble.
 //!
 //! It follows the rules of NCCL's `src/graph/paths.cc`, `topo.cc` and `xml.cc`, and is a pure
-//! function of the snapshot. Where it advises, `checked` is the machine that has the results
-//! of a test: the job's own, or a saved check of it.
+//! function of the snapshot. In the functions that give advice, `checked` is the topology that has
+//! test results: either the job's own, or a saved check of the same machine.
 
 mod advice;
 mod change;

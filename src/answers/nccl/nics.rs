@@ -1,4 +1,5 @@
-//! Which NICs each GPU prefers in a job that spans machines, and whether they reach its memory.
+//! Which NICs each GPU prefers in a job on several machines, and whether they can use GPUDirect
+//! RDMA.
 
 use std::collections::BTreeMap;
 
@@ -9,18 +10,19 @@ use super::{Connection, PathType, PathTypes, Settings, Transport};
 use crate::snapshot::{FunctionId, Variable};
 use crate::topology::{Device, RdmaSupport};
 
-/// The NICs from which NCCL gives a GPU one or more.
+/// The best NICs for a GPU. NCCL gives it one or more of them.
 #[derive(Clone, Debug)]
 pub(crate) struct Preference<'a> {
     pub(crate) gpu: &'a Device,
     pub(crate) nics: Vec<&'a Device>,
-    /// Several types mean that the source does not tell which of these NICs are the nearest.
+    /// It has several types if the source does not show which of these NICs are the nearest.
     pub(crate) path: PathTypes,
     /// Whether the path is within the level for GPUDirect RDMA.
     pub(crate) in_reach: Option<bool>,
 }
 
-/// For each GPU that has a path to a NIC, those with the highest rate, and of them the closest.
+/// For each GPU that has a path to a NIC: the NICs with the highest rate and, among those, the
+/// closest.
 pub(super) fn preferences<'a>(
     machine: &Machine<'a>,
     gpus: &[&'a Device],
@@ -34,7 +36,7 @@ pub(super) fn preferences<'a>(
     if is_supported && !settings.is_on(Variable::PxnDisable) {
         relays = Relays::new(machine, gpus, &nics, pairs);
     }
-    let way = |gpu: &Device, nic: &'a Device| -> Option<(NicRoute<'a>, Path)> {
+    let route = |gpu: &Device, nic: &'a Device| -> Option<(NicRoute<'a>, Path)> {
         let own = to_nic(machine, gpu, nic)?;
         let (path, near_end) = match relays.path(gpu, nic, own, level) {
             Some(far) => (Path { types: PathType::Pxn.into(), ..far }, far.types),
@@ -48,24 +50,24 @@ pub(super) fn preferences<'a>(
         Some((NicRoute { nic, types: path.types, in_reach }, taken))
     };
     let preference = |gpu: &&'a Device| -> Option<Preference<'a>> {
-        let ways = best(nics.iter().filter_map(|nic| way(gpu, nic)).collect());
-        let closest = ways.iter().map(|way| way.types.closest).min()?;
-        let nearest = ways.iter().min_by_key(|way| way.types)?;
+        let routes = best(nics.iter().filter_map(|nic| route(gpu, nic)).collect());
+        let closest = routes.iter().map(|route| route.types.closest).min()?;
+        let nearest = routes.iter().min_by_key(|route| route.types)?;
         let path = PathTypes { closest, farthest: nearest.types.farthest };
-        let nics = ways.iter().map(|way| way.nic).collect();
+        let nics = routes.iter().map(|route| route.nic).collect();
         Some(Preference { gpu, nics, path, in_reach: nearest.in_reach })
     };
     gpus.iter().filter_map(preference).collect()
 }
 
-/// A GPU's way to one NIC.
+/// A GPU's route to one NIC.
 struct NicRoute<'a> {
     nic: &'a Device,
     types: PathTypes,
     in_reach: Option<bool>,
 }
 
-/// Those with the highest rate, and of them all that may be the closest.
+/// Keeps the items whose paths have the highest rate and, among those, all that may be the closest.
 pub(super) fn best<T>(mut paths: Vec<(T, Path)>) -> Vec<T> {
     let fastest = paths.iter().map(|(_, path)| path.rate).fold(0.0, f64::max);
     paths.retain(|(_, path)| path.rate == fastest || path.types.certain().is_none());
@@ -126,7 +128,7 @@ impl<'a> Relays<'a> {
         relays
     }
 
-    /// The relay's path to the NIC, if it is faster than the GPU's `own` or keeps it off the CPU.
+    /// The relay's path to the NIC, if it is faster than the GPU's `own` path or avoids the CPU.
     pub(super) fn path(
         &self,
         gpu: &Device,
@@ -142,8 +144,9 @@ impl<'a> Relays<'a> {
     }
 }
 
-/// Which of its `nics` nearest NICs a GPU gets, where `sharers` GPUs have them in common. It gets a
-/// run of them, which starts at its number, with the bits reversed if `nics` is a power of two.
+/// Which of its `nics` nearest NICs a GPU gets, where `sharers` GPUs have them in common. It gets
+/// consecutive NICs, starting at its own number. The bits of that number are reversed if `nics` is
+/// a power of two.
 fn share_of_nics(gpu: usize, nics: usize, sharers: usize) -> impl Iterator<Item = usize> {
     let start = if nics > 1 && nics.is_power_of_two() {
         gpu.reverse_bits() >> (usize::BITS - nics.ilog2())

@@ -9,19 +9,19 @@ use super::{PathType, PathTypes, Settings, rates};
 use crate::snapshot::{FunctionId, P2pStatus, Variable};
 use crate::topology::{Device, Topology};
 
-/// One GPU's way to another.
+/// How NCCL sends data from one GPU to another.
 #[derive(Clone, Debug)]
 pub(crate) struct Connection<'a> {
     pub(crate) from: &'a Device,
     pub(crate) to: &'a Device,
-    /// There is none if a GPU did not tell its links or its address.
+    /// There is none if the links or the address of one of the GPUs are unknown.
     pub(crate) path: Option<PathTypes>,
     /// The GPU in the middle of an `NVB` path.
     pub(crate) relay: Option<&'a Device>,
     pub(crate) transport: Transport,
     pub(crate) reason: Reason,
-    /// Whether NCCL may take the network instead, since each of the two GPUs has a NIC that is, or
-    /// may be, faster than their own path. Its releases differ in when they do.
+    /// Whether NCCL may use the network instead, because each of the two GPUs has a NIC that is, or
+    /// may be, faster than the path between them. NCCL's releases differ in when they do that.
     pub(crate) may_use_network: bool,
 }
 
@@ -41,11 +41,13 @@ pub(crate) enum Transport {
 pub(crate) enum Reason {
     WithinLevel,
     BeyondLevel,
-    /// Its own path is beyond the level, but NCCL takes it for `PHB`: see `Machine::shortcut`.
+    /// The pair's own path is beyond the level, but NCCL treats it as `PHB`: see
+    /// `Machine::shortcut`.
     TakenForPhb,
     NvmlRefuses(P2pStatus),
     CudaRefuses,
-    /// NICs that are faster than the GPUs' own paths have cut the job into islands.
+    /// The GPUs are in different islands. NCCL splits a job into islands where the NICs are faster
+    /// than the paths between the GPUs.
     OtherIsland,
     /// It has no peer access, and `NCCL_SHM_DISABLE` rules out host memory.
     HostMemoryDisabled,
@@ -63,7 +65,7 @@ pub(crate) struct Level {
 }
 
 impl Level {
-    /// The default is `PXB`, but two GPUs by themselves on an AMD CPU may use any path.
+    /// The default is `PXB`, but on an AMD CPU a job with only two GPUs may use any path.
     pub(super) fn new(topology: &Topology<'_>, gpus: usize, settings: &Settings) -> Self {
         if let Some((level, variable)) = settings.p2p_level() {
             return Self { types: level.into(), set_by: Some(variable) };
@@ -79,8 +81,8 @@ impl Level {
 
 /// Every ordered pair of the GPUs.
 ///
-/// NCCL first weighs each pair's path against the NICs. Where that cuts the GPUs into islands, each
-/// island counts as a machine of its own.
+/// NCCL first compares each pair's path with the path through the NICs. If that splits the GPUs
+/// into islands, each island counts as a separate machine.
 pub(super) fn predict<'a>(
     machine: &Machine<'a>,
     gpus: &[&'a Device],
@@ -131,8 +133,8 @@ fn islands<'a>(gpus: &[&'a Device], pairs: &[Connection<'a>]) -> Vec<Vec<&'a Dev
 }
 
 impl Connection<'_> {
-    /// Whether one of the two GPUs touches the other's memory. On an `NVB` path both touch the
-    /// relay's instead.
+    /// Whether one of the two GPUs accesses the other's memory. On an `NVB` path both access the
+    /// relay's memory instead.
     pub(crate) fn is_direct(&self) -> bool {
         self.transport == Transport::Peer && self.relay.is_none()
     }
@@ -146,7 +148,7 @@ impl Connection<'_> {
     }
 }
 
-/// GPUs that work together.
+/// The GPUs of one NCCL communicator.
 pub(super) struct Communicator<'c, 'a> {
     machine: &'c Machine<'a>,
     gpus: &'c [&'a Device],
@@ -244,7 +246,8 @@ impl<'c, 'a> Communicator<'c, 'a> {
         }
     }
 
-    /// `path` is the one that the pair takes without the network.
+    /// Decides whether the pair will or may use the network. `path` is its path without the
+    /// network.
     fn weigh_network(&self, pair: &mut Connection<'_>, path: Path) {
         match pair.transport {
             Transport::Host if self.settings.is_on(Variable::ShmDisable) => {

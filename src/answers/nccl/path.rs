@@ -3,12 +3,12 @@
 use derive_more::Display;
 use itertools::Itertools;
 
-/// A kind of path, from the closest to the farthest. As a level, it admits itself and all that are
-/// closer.
+/// A kind of path, from the closest to the farthest. Used as a level (`NCCL_P2P_LEVEL`), it allows
+/// its own kind and all closer ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 #[display(rename_all = "UPPERCASE")]
 pub(crate) enum PathType {
-    /// Within one GPU. As a level, it admits no pair.
+    /// Within one GPU. As a level, it allows no pair.
     Loc,
     Nvl,
     /// Over two NVLinks, with a third GPU between them.
@@ -26,7 +26,7 @@ pub(crate) enum PathType {
     Sys,
 }
 
-/// The types that a path may have. Only a gap in what is known makes those several.
+/// The range of types that a path may have. There are several only if facts are missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 #[display("{}", self.iter().format("|"))]
 pub(crate) struct PathTypes {
@@ -48,13 +48,14 @@ impl PathType {
         Self::Sys,
     ];
 
-    /// The levels that tell pairs of GPUs apart.
+    /// The levels that make a difference for pairs of GPUs.
     pub(super) const LEVELS: [Self; 7] =
         [Self::Loc, Self::Nvl, Self::Nvb, Self::Pix, Self::Pxb, Self::Phb, Self::Sys];
 }
 
 impl PathTypes {
-    /// Whether the path lies within a level, if that is so for all that either may be.
+    /// Whether the path is within a level. It is `None` if that depends on which of their possible
+    /// types the path and the level have.
     pub(super) fn within(self, level: Self) -> Option<bool> {
         if self.farthest <= level.closest {
             Some(true)

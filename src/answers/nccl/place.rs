@@ -1,5 +1,5 @@
-//! Where NCCL takes a device to be. Its tree is coarser than ours: it has switches and NUMA nodes,
-//! and no root ports or host bridges.
+//! Where NCCL thinks that a device is. NCCL's tree is coarser than ours: it has switches and NUMA
+//! nodes, but no root ports or host bridges.
 
 use itertools::Itertools;
 
@@ -10,15 +10,15 @@ use crate::topology::{Device, Hop, Node, Topology};
 /// The place of a GPU or a NIC.
 #[derive(Clone, Debug)]
 pub(super) struct Place {
-    /// The NUMA node. It is absent where sysfs says -1, which to NCCL is one more node.
+    /// The NUMA node. It is absent where sysfs says -1, which NCCL treats as a separate node.
     pub(super) node: Fact<u32>,
-    /// The CPUs of that node, by which a matrix tells nodes apart where it does not number them.
+    /// The CPUs of that node. They identify the node in a pasted matrix that has no node numbers.
     cpus: Option<IdSet>,
     /// The switches above it, from the top.
     switches: Vec<Switch>,
     /// The GB/s of its own link.
     link: Option<f64>,
-    /// Whether the source tells all that lies between it and its node.
+    /// Whether the source shows every bridge between the device and its NUMA node.
     pub(super) is_whole: bool,
 }
 
@@ -27,7 +27,7 @@ struct Switch {
     id: FunctionId,
     /// The GB/s of the link above it.
     link: Option<f64>,
-    /// Whether NCCL may count it as part of the switch above, for all that is known.
+    /// Whether NCCL may count it as part of the switch above. The known facts do not decide that.
     may_be_fused: bool,
 }
 
@@ -91,8 +91,8 @@ impl Place {
     }
 }
 
-/// NCCL looks for every function of a NIC under the address of the card's first, and so a topology
-/// file need list only that.
+/// NCCL looks up every function of a NIC under the address of the card's first function, so a
+/// topology file only needs to list that one.
 fn as_listed(topology: &Topology<'_>, device: &Device) -> Device {
     if device.is_gpu() || topology.is_placed(device) {
         return device.clone();
@@ -103,8 +103,9 @@ fn as_listed(topology: &Topology<'_>, device: &Device) -> Device {
     Device { id: first.unwrap_or(device.id), ..device.clone() }
 }
 
-/// What NCCL keeps of a chain, from the top, each with the GB/s of its link. From the device up it
-/// takes every second function for a switch, whatever that really is.
+/// The functions that NCCL keeps of the chain above a device, from the top, each with the GB/s of
+/// its link. Going up from the device, NCCL treats every second function as a switch, whatever it
+/// really is.
 fn elements(topology: &Topology<'_>, hops: &[Hop<'_>]) -> Vec<(FunctionId, Option<f64>)> {
     let chain = hops.iter().flat_map(|hop| [hop.port, Some(hop.function)]).flatten().collect_vec();
     let element = |ends: &[FunctionId]| -> Option<(FunctionId, Option<f64>)> {
@@ -115,7 +116,7 @@ fn elements(topology: &Topology<'_>, hops: &[Hop<'_>]) -> Vec<(FunctionId, Optio
     chain.rchunks(2).rev().filter_map(element).collect()
 }
 
-/// Broadcom's PEX switches show two levels, and NCCL makes one switch of them.
+/// A Broadcom PEX switch appears as two levels of switches, which NCCL merges into one.
 fn fused(topology: &Topology<'_>, elements: Vec<(FunctionId, Option<f64>)>) -> Vec<Switch> {
     let mut switches = Vec::new();
     let mut above = None;
@@ -155,7 +156,7 @@ fn are_one_switch(topology: &Topology<'_>, upper: FunctionId, lower: FunctionId)
     answer
 }
 
-/// The subsystem's ids of a Broadcom bridge. Where sysfs was read and has none, NCCL takes 0.
+/// The subsystem ids of a Broadcom bridge. If sysfs was read and has none, NCCL uses 0.
 fn subsystem(topology: &Topology<'_>, id: FunctionId) -> Option<(Hex, Hex)> {
     let was_read = topology.snapshot.origin.has_sysfs();
     topology.snapshot.pci.get(&id)?.subsystem.or(was_read.then_some((Hex(0), Hex(0))))

@@ -40,7 +40,7 @@ impl<'a> Prediction<'a> {
         self.job.topology()
     }
 
-    /// Whether the peer access of any of the job's pairs was tried to its end.
+    /// Whether the test of peer access finished for any of the job's pairs.
     pub(crate) fn is_tested(&self) -> bool {
         let result = |pair: &Connection<'_>| self.checked.pair_works(pair.from, pair.to, &[]);
         self.job.pairs.iter().any(|pair| result(pair).is_some())
@@ -64,7 +64,8 @@ impl<'a> Prediction<'a> {
         self.job.settings.level(Variable::NetGdrLevel)
     }
 
-    /// Before 2.23 the default level was `SYS` on every AMD CPU, however many the GPUs.
+    /// Whether older NCCL releases would use peer access for more pairs. Before 2.23 the default
+    /// level was `SYS` on every AMD CPU, with any number of GPUs.
     pub(crate) fn older_releases_go_further(&self) -> bool {
         self.job.level().set_by.is_none()
             && rates::is_amd(&self.topology().snapshot.host.cpu) == Some(true)
@@ -81,8 +82,13 @@ impl<'a> Prediction<'a> {
 
     fn undecided_pairs(&self) -> Vec<Unknown> {
         let causes = [
-            (Reason::PathUnknown, "path", "the source does not tell their path"),
-            (Reason::VendorUnknown, "cpu", "the source does not tell whether the CPU is AMD's"),
+            (Reason::PathUnknown, "path", "the input does not show how the GPUs are connected"),
+            (
+                Reason::VendorUnknown,
+                "cpu",
+                "the input does not show whether the CPU is from AMD, where NCCL has another \
+                 default",
+            ),
         ];
         let is_all = self.job.count(Transport::Unknown) == self.job.pairs.len();
         let mut unknowns = Vec::new();
@@ -112,18 +118,20 @@ impl Answer for Prediction<'_> {
         let mut unknowns = Unknown::of_machine_and_nvlink(topology);
         unknowns.extend(self.undecided_pairs());
         if !topology.snapshot.nics.is_settled() {
-            unknowns.push(Unknown::limit("nics", "the source does not list the RDMA NICs"));
+            unknowns.push(Unknown::limit("nics", "the input does not list the RDMA NICs"));
         }
         if let Some(FileCheck { path, outcome: Err(Unread::Unreadable(why)) }) = &self.topology_file
         {
-            let text = format!("the topology file {path} is left out of the prediction: {why}");
+            let text = format!(
+                "the prediction ignores the topology file {path}, which could not be read: {why}"
+            );
             unknowns.push(Unknown::gap("topology-file", text));
         }
         unknowns
     }
 }
 
-/// The releases whose rules these are.
+/// The oldest and the newest NCCL release whose rules this model follows.
 pub(crate) const VERSIONS: [&str; 2] = ["2.23", "2.30"];
 
 impl Advice<'_> {

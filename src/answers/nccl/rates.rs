@@ -1,18 +1,19 @@
-//! The GB/s that NCCL credits each kind of link with. They are its own estimates, by which it ranks
-//! paths, and are not measurements.
+//! NCCL's own estimates of the GB/s of each kind of link, by which it compares paths. They are not
+//! measurements.
 
 use crate::snapshot::{Architecture, Cpu, Fact, Function};
 
-/// Gen3 x16, for a link that tells no figures.
+/// Gen3 x16, which NCCL assumes for a link that reports no speed or width.
 pub(super) const ASSUMED_PCIE: f64 = 12.0;
-/// The slowest that NCCL knows between NUMA nodes.
+/// NCCL's lowest estimate for the link between NUMA nodes.
 pub(super) const SLOWEST_INTERCONNECT: f64 = 6.0;
 
 pub(super) const INTEL: &str = "GenuineIntel";
 pub(super) const AMD: &str = "AuthenticAMD";
 
-/// The link of a function, given the one above it. NCCL reads the most that both can do, so it never
-/// notices a degraded link. Where one of them tells no figures, it takes the width for x16.
+/// The GB/s of a function's link, given the function above it. NCCL reads the maximum that both
+/// ends support, so it never notices a degraded link. If one end reports nothing, NCCL assumes the
+/// width x16.
 pub(super) fn of_pcie(function: &Function, above: Option<&Function>) -> Option<f64> {
     if !function.link.is_settled() {
         return None;
@@ -34,7 +35,7 @@ pub(super) fn of_nvlink(mb_per_s: Option<u32>) -> f64 {
     0.8 * f64::from(mb_per_s.unwrap_or(25_000)) / 1e3
 }
 
-/// Between two NUMA nodes, whether or not they are in one socket.
+/// The GB/s between two NUMA nodes, whether or not they are in one socket.
 pub(super) fn of_interconnect(cpu: &Cpu) -> Option<f64> {
     match (cpu.architecture.get(), cpu.vendor.known().map(String::as_str)) {
         (Some(Architecture::Power), _) => Some(32.0),

@@ -1,7 +1,8 @@
-//! Which setting to try next on an NCCL that has failed. Nothing here runs it.
+//! Chooses which setting to try next after NCCL has failed. Nothing here runs NCCL.
 //!
-//! A failing run may take a whole timeout, and a passing one takes seconds. So after the likeliest
-//! settings it tries all switches at once, and then takes them away one by one.
+//! A failing run may take a whole timeout, but a passing run takes seconds. So after the most
+//! likely settings, the search sets all the variables in `SWITCHES` at once, and then removes them
+//! one by one.
 
 use crate::snapshot::{Failure, Memory, SkipReason};
 use std::cmp::Reverse;
@@ -16,9 +17,10 @@ use crate::topology::{Device, Topology};
 
 pub(crate) struct Search<'a> {
     job: Job<'a>,
-    /// What the model advises for the pairs that failed. The last keeps NCCL off them in any case.
+    /// What the model advises for the pairs that failed. The last setting avoids them whichever way
+    /// processes share memory.
     advice: Vec<NcclSetting>,
-    /// It unsets the caller's own variables.
+    /// The setting that unsets the user's own NCCL variables.
     without_own: NcclSetting,
 }
 
@@ -30,13 +32,13 @@ impl<'a> Search<'a> {
         Self { job, advice, without_own: own.into_iter().map(|name| (name, None)).collect() }
     }
 
-    /// Whether NCCL would keep off every pair that may hang.
+    /// Whether NCCL would avoid peer access for every pair that may hang.
     pub(crate) fn is_safe(&self, setting: &NcclSetting) -> bool {
         self.direct_pairs(setting).iter().all(|(from, to)| !may_hang(self.job.topology(), from, to))
     }
 
-    /// There is none once the narrowest that passes is known, or nothing is left to try. When it
-    /// `is_late`, the long shots are left out.
+    /// The next setting to try. There is none once the least restrictive setting that passes is
+    /// known, or nothing is left to try. If the search `is_late`, it skips the unlikely settings.
     pub(crate) fn next(&self, runs: &[Run], is_late: bool) -> Option<NcclSetting> {
         let last = runs.last()?;
         if !last.passed() && !has_failed(last) {
@@ -44,7 +46,8 @@ impl<'a> Search<'a> {
         }
         let is_new = |setting: &NcclSetting| runs.iter().all(|run| run.setting != *setting);
         if let Some(best) = runs.iter().rfind(|run| run.passed()) {
-            // A failure that comes and goes would make any setting look like its cure.
+            // An intermittent failure would make any setting look like a workaround, so run once
+            // more with the user's own settings.
             let as_set = runs.iter().filter(|run| run.setting.is_empty());
             if runs[0].ending().is_fault() && as_set.count() == 1 {
                 return Some(NcclSetting::new());
@@ -64,13 +67,14 @@ impl<'a> Search<'a> {
         candidates.extend(self.advice.clone());
         candidates.push(everything);
         if !is_late {
-            // One switch may fail where another would have helped.
+            // One of the variables may itself make the combined run fail, so also try each alone.
             candidates.extend(switches.into_iter().map(|switch| with(&base, [switch])));
         }
         candidates.into_iter().find(|setting| is_new(setting) && self.is_safe(setting))
     }
 
-    /// The setting of a run without each variable that may not be needed, the costliest first.
+    /// Less restrictive versions of the `best` run's setting. Each drops one variable that may not
+    /// be needed, the most costly first. The last may raise the level for peer access instead.
     fn narrower(&self, runs: &[Run], best: &Run) -> Vec<NcclSetting> {
         let cost =
             |name: &&String| Switch::among(&best.setting).position(|switch| switch.name == *name);
@@ -89,7 +93,8 @@ impl<'a> Search<'a> {
         settings
     }
 
-    /// A level is worth trying only if it takes peer access from some pairs, and leaves it to others.
+    /// The variables to try. A level is included only if it takes peer access from some pairs and
+    /// leaves it to others.
     fn switches(&self, base: &NcclSetting) -> Vec<(&'static str, &'static str)> {
         let now = self.direct_pairs(base).len();
         let is_worthwhile = |&switch: &(&str, &str)| {
@@ -105,7 +110,8 @@ impl<'a> Search<'a> {
     }
 }
 
-/// Whether peer access between two GPUs hung, or was not tried for fear that it would.
+/// Whether peer access between two GPUs hung, or was not tested because it might hang or a GPU was
+/// busy.
 fn may_hang(topology: &Topology<'_>, a: &Device, b: &Device) -> bool {
     let both =
         topology.records(a, Memory::Gpu(b.id)).iter().chain(topology.records(b, Memory::Gpu(a.id)));

@@ -1,4 +1,4 @@
-//! Settings that get NCCL round a failure: the usual ones, and what each of them costs.
+//! The usual settings that work around an NCCL failure, and what each of them costs.
 
 use std::sync::LazyLock;
 
@@ -12,11 +12,11 @@ pub(crate) struct Switch {
     pub(crate) name: &'static str,
     pub(crate) value: &'static str,
     pub(crate) cost: &'static str,
-    /// For one that breaks or cripples a job on several nodes: what to repair instead.
+    /// What to repair instead, if the variable breaks or greatly slows a job on several nodes.
     pub(crate) real_fix: Option<&'static str>,
 }
 
-/// From the one that costs least.
+/// All the switches, the least costly first.
 pub(crate) static SWITCHES: LazyLock<Vec<Switch>> = LazyLock::new(|| {
     let rows = table::rows(include_str!("../../../data/switches.tsv"));
     rows.map(|[name, value, cost, fix]| Switch { name, value, cost, real_fix: table::cell(fix) })
@@ -24,7 +24,7 @@ pub(crate) static SWITCHES: LazyLock<Vec<Switch>> = LazyLock::new(|| {
 });
 
 impl Switch {
-    /// Those that a setting has.
+    /// The switches that are part of a setting.
     pub(crate) fn among(setting: &NcclSetting) -> impl Iterator<Item = &'static Self> {
         let value = |switch: &Self| setting.get(switch.name).and_then(Option::as_deref);
         SWITCHES.iter().filter(move |switch| value(switch) == Some(switch.value))
@@ -33,12 +33,22 @@ impl Switch {
 
 /// What a setting costs, in sentences. Most choices of an interface or a NIC cost nothing.
 pub(crate) fn cost(setting: &NcclSetting) -> String {
-    let between_nodes = setting.iter().filter(|(_, value)| value.is_some()).filter_map(|(name, _)| match name.as_str() {
-        "NCCL_CROSS_NIC" => Some("It keeps each ring on one rail, which can slow down jobs that use only some GPUs of a node."),
-        "NCCL_DMABUF_ENABLE" => Some("GPUDirect RDMA then needs nvidia-peermem."),
-        "NCCL_MNNVL_ENABLE" => Some("It sends the data between nodes through the NICs, and not over NVLink."),
-        _ => None,
-    });
+    let between_nodes =
+        setting.iter().filter(|(_, value)| value.is_some()).filter_map(|(name, _)| {
+            match name.as_str() {
+                "NCCL_CROSS_NIC" => Some(
+                    "It makes each NCCL ring use the same NIC on every node, which can slow down \
+                     jobs that use only some GPUs of a node.",
+                ),
+                "NCCL_DMABUF_ENABLE" => {
+                    Some("GPUDirect RDMA then needs the kernel module nvidia-peermem.")
+                }
+                "NCCL_MNNVL_ENABLE" => {
+                    Some("It sends the data between nodes through the NICs, and not over NVLink.")
+                }
+                _ => None,
+            }
+        });
     Switch::among(setting)
         .map(|switch| switch.cost)
         .chain(between_nodes)

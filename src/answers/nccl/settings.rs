@@ -1,4 +1,4 @@
-//! What NCCL makes of its variables.
+//! How NCCL interprets its environment variables.
 
 use std::collections::BTreeMap;
 use strum::IntoEnumIterator;
@@ -13,7 +13,7 @@ pub(crate) struct Settings(BTreeMap<Variable, Assignment>);
 /// What NCCL does when NVML refuses peer access to a pair.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum OnRefusal {
-    /// It stops if the pair has NVLink, and otherwise does without.
+    /// It stops if the pair has NVLink, and otherwise runs without peer access.
     Stop,
     DoWithout,
     /// It does not ask NVML.
@@ -25,7 +25,7 @@ impl Settings {
         Self(nccl.variables.known().cloned().unwrap_or_default())
     }
 
-    /// The same, with these set in the environment.
+    /// A copy of these settings, with `changes` set in the environment.
     pub(super) fn with(&self, changes: &[(Variable, String)]) -> Self {
         let mut changed = self.clone();
         for (variable, value) in changes {
@@ -34,7 +34,7 @@ impl Settings {
         changed
     }
 
-    /// These, with the setting of a run laid over them.
+    /// A copy of these settings, overridden by the setting of a run.
     pub(super) fn under(&self, setting: &NcclSetting) -> Self {
         let mut changed = self.clone();
         for variable in Variable::iter() {
@@ -62,7 +62,7 @@ impl Settings {
         (!value.is_empty()).then(|| leading_number(value))
     }
 
-    /// Whether a switch is on. For some of them only 1 will do.
+    /// Whether a boolean variable is on. For most of them, only the value 1 counts as on.
     pub(crate) fn is_on(&self, variable: Variable) -> bool {
         let number = self.number(variable).unwrap_or(0);
         match variable {
@@ -79,7 +79,7 @@ impl Settings {
         Some((self.level(Variable::P2pLevel)?, Variable::P2pLevel))
     }
 
-    /// A level is a name in capitals, or a number of the old scale.
+    /// A level is a name in capitals, or a number as in NCCL's older releases.
     pub(super) fn level(&self, variable: Variable) -> Option<PathType> {
         let value = &self.get(variable)?.value;
         if !value.starts_with(|first: char| first.is_ascii_digit()) {
@@ -94,7 +94,8 @@ impl Settings {
         })
     }
 
-    /// The farthest path on which NCCL uses GPUDirect RDMA. The default is `PXB`, and on Grace `P2C`.
+    /// The farthest path on which NCCL uses GPUDirect RDMA. The default is `PXB`, and on Grace
+    /// `P2C`.
     pub(super) fn gdr_level(&self) -> PathType {
         self.level(Variable::NetGdrLevel).unwrap_or(PathType::P2c)
     }
@@ -113,8 +114,8 @@ impl Settings {
         self.number(Variable::CumemEnable).filter(|&number| number != AUTOMATIC).map(|n| n > 0)
     }
 
-    /// Whether NCCL may use an RDMA device. `NCCL_IB_HCA` lists the starts of names, each perhaps
-    /// with a port. A `^` before the list excludes them, and a `=` makes them whole names.
+    /// Whether NCCL may use an RDMA device. `NCCL_IB_HCA` lists name prefixes, each with an
+    /// optional port. A `^` before the list excludes them, and a `=` requires exact names.
     pub(super) fn admits_nic(&self, name: &str) -> bool {
         if self.is_on(Variable::IbDisable) {
             return false;
@@ -129,8 +130,8 @@ impl Settings {
         listed != excludes
     }
 
-    /// Whether a variable has a value that NCCL does not understand, such as `pxb` or `true`. It
-    /// says nothing of that, and goes on as if a level were unset and a switch were 0.
+    /// Whether a variable has a value that NCCL does not understand, such as `pxb` or `true`. NCCL
+    /// gives no warning. It treats such a level as unset, and such a boolean as 0.
     pub(crate) fn is_misspelt(&self, variable: Variable) -> bool {
         let Some(Assignment { value, .. }) = self.get(variable) else { return false };
         match variable {

@@ -1,4 +1,4 @@
-//! What came of running the real NCCL on one machine, under one setting after another.
+//! The results of running the real NCCL on one machine, under one setting after another.
 
 use crate::snapshot::{Ending, Fact, NcclLibrary, Run, RunKind, SkipReason};
 use crate::topology::Topology;
@@ -6,7 +6,7 @@ use crate::topology::Topology;
 #[derive(Clone, Debug)]
 pub(crate) struct NcclTest {
     pub(crate) library: NcclLibrary,
-    /// The first has the caller's own variables.
+    /// The first run has the user's own variables.
     pub(crate) runs: Vec<Run>,
 }
 
@@ -17,8 +17,8 @@ impl NcclTest {
         library.map(|library| Self { library, runs: runs.cloned().collect() })
     }
 
-    /// The run that passed with the narrowest setting, if every variable of that was shown to be
-    /// needed. A search that was cut short has none.
+    /// The run that passed with the least restrictive setting, if each of its variables was shown
+    /// to be needed. There is none if the search ended early.
     pub(crate) fn best(&self) -> Option<&Run> {
         let best = self.runs.iter().rfind(|run| run.passed())?;
         best.setting.keys().all(|name| is_needed(&self.runs, best, name)).then_some(best)
@@ -33,7 +33,7 @@ pub(super) fn is_needed(runs: &[Run], best: &Run, name: &str) -> bool {
     runs.iter().any(|run| has_failed(run) && has_the_others(run))
 }
 
-/// Whether it failed, or could not be risked.
+/// Whether the run failed, or was skipped because an earlier failure made it unsafe.
 pub(super) fn has_failed(run: &Run) -> bool {
     match run.ending() {
         Ending::Skipped(skip) => skip.reason == SkipReason::EarlierFailure,

@@ -75,7 +75,8 @@ proptest! {
             let error = Failure::Error { code: None, message: String::new() };
             let fails = faults.contains(&(pair.ids(), mechanism));
             let delivery = if fails { Delivery::Failed(error) } else { Delivery::Ok };
-            let outcome = Trial { ways: [(Way::KernelRead, delivery.into())].into(), ..Trial::default() };
+            let outcome =
+                Trial { ways: [(Way::KernelRead, delivery.into())].into(), ..Trial::default() };
             let (from, to) = (pair.from.id, Memory::Gpu(pair.to.id));
             checked.results.push(Record { from, to, mechanism, program: Program::Topo, outcome });
         }
@@ -84,7 +85,8 @@ proptest! {
         assert!(!advice.remedies.is_empty());
         for change in &advice.remedies {
             let advised = job.settings.with(&change.variables);
-            let ruled_out = advised.cumem().map(|on| if on { Mechanism::Ipc } else { Mechanism::Export });
+            let ruled_out =
+                advised.cumem().map(|on| if on { Mechanism::Ipc } else { Mechanism::Export });
             let failing = faults.iter().filter(|&&(_, mechanism)| Some(mechanism) != ruled_out);
             let failing: BTreeSet<Ends> = failing.map(|&(ids, _)| ids).collect();
             let used = touched(&job, &advised);
@@ -97,7 +99,8 @@ proptest! {
             }
             let Some((level, _)) = advised.p2p_level() else { continue };
             for higher in PathType::LEVELS.into_iter().filter(|&other| other > level) {
-                let more = touched(&job, &job.settings.with(&change::level_variables(&job, higher)));
+                let more =
+                    touched(&job, &job.settings.with(&change::level_variables(&job, higher)));
                 let changes_nothing = higher == PathType::Nvb && more == used;
                 assert!(changes_nothing || !more.is_disjoint(&failing), "{change} {higher}");
             }

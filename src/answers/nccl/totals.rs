@@ -1,21 +1,21 @@
-//! What becomes of a job's pairs, in sum.
+//! Counts how many of a job's pairs use each transport.
 
 use std::collections::BTreeMap;
 
 use super::Transport;
 use crate::util::words;
 
-/// How many ordered pairs there are, and what becomes of them.
+/// How many ordered pairs there are, and which transports they use.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Totals {
     pub(crate) pairs: usize,
     pub(crate) transports: BTreeMap<Transport, usize>,
     pub(crate) may_use_network: usize,
-    /// How many of those with peer access have it only to a GPU between them.
+    /// How many of the pairs with peer access use it only to reach a third GPU between them.
     pub(crate) relayed: usize,
-    /// Whether a pair is taken to get peer access though no driver is known to allow it.
+    /// Whether peer access is assumed for a pair, although no driver is known to allow it.
     pub(crate) assumes_access: bool,
-    /// If not, the paths are those of PCIe.
+    /// Whether the NVLinks are known. If not, the paths are those of PCIe.
     pub(crate) knows_nvlink: bool,
 }
 
@@ -29,18 +29,20 @@ impl Totals {
         if let Some(&stopping) = counts.get(&Transport::Stops) {
             let share = words::share_of_pairs(stopping, all);
             return format!(
-                "NCCL will refuse to start: in spite of NVLink, NVML denies peer access {share}."
+                "NCCL will refuse to start: NVML reports no peer access {share}, although NVLink \
+                 connects the GPUs."
             );
         }
         if self.is_unknown() {
-            return "What NCCL will do cannot be told from this source.".into();
+            return "This input does not have enough information to predict what NCCL will do."
+                .into();
         }
         let unknown = counts.remove(&Transport::Unknown);
         let mut ways = Vec::new();
         for (transport, count) in counts {
             if transport == Transport::Peer {
                 ways.push((transport.in_words(), count - self.relayed));
-                ways.push(("the NVLinks of a third GPU", self.relayed));
+                ways.push(("NVLink through a third GPU", self.relayed));
             } else {
                 ways.push((transport.in_words(), count));
             }
@@ -54,21 +56,28 @@ impl Totals {
             };
             uses.push(format!("{way} {share}"));
         }
-        let subject = if self.knows_nvlink { "NCCL" } else { "Going by PCIe alone, NCCL" };
+        let subject = if self.knows_nvlink {
+            "NCCL"
+        } else {
+            "Judging only by PCIe (NVLink is unknown), NCCL"
+        };
         let mut text = format!("{subject} will use {}", words::list(uses));
         if let Some(count) = unknown {
-            text += &format!("; for {count} that cannot be told");
+            text += &format!("; for {count} more, its choice cannot be predicted");
         }
         if self.may_use_network > 0 {
-            text += &format!("; for {} of them it may prefer the network", self.may_use_network);
+            text += &format!(
+                "; for {} of these pairs it may use the network instead",
+                self.may_use_network
+            );
         }
         if self.assumes_access {
-            text += ". Its use of peer access depends on the driver allowing it";
+            text += ". This assumes that the driver allows peer access";
         }
         text + "."
     }
 
-    /// Whether nothing can be said of any pair.
+    /// Whether the transport of every pair is unknown.
     pub(crate) fn is_unknown(&self) -> bool {
         self.transports.get(&Transport::Unknown) == Some(&self.pairs)
     }
