@@ -1,4 +1,4 @@
-//! The answer of `topo check`: a report, how it is judged, and the figures that a monitor keeps.
+//! The answer of `topo check`: a report, the policy that judges it, and the figures for monitoring.
 
 use std::time::SystemTime;
 
@@ -18,15 +18,16 @@ pub(crate) struct Checked<'a> {
 pub(crate) struct DeviceLinks {
     pub(crate) device: Device,
     pub(crate) lanes: Option<u8>,
-    /// The most that both ends of its link have.
+    /// The most lanes that both ends of its link support.
     pub(crate) most_lanes: Option<u8>,
-    /// What the narrowest link between it and the host carries.
+    /// The bandwidth of the slowest link between the device and the host.
     pub(crate) route_gb_per_s: Option<f64>,
     pub(crate) nvlinks_up: Option<u32>,
     pub(crate) port: Option<Port>,
 }
 
-/// A check that could not run. It takes the place of the last result, which may have been good.
+/// A check that could not run. It replaces the previous result, so that monitoring does not keep
+/// showing an old pass.
 pub(crate) struct NotChecked {
     pub(crate) cause: String,
     pub(crate) tried: SystemTime,
@@ -42,14 +43,15 @@ impl Checked<'_> {
         super::summary::of(&self.report, &self.policy)
     }
 
-    /// What to do now, step by step, if anything is in a job's way.
+    /// The steps to take first, in order. It is empty if no finding needs action.
     pub(crate) fn first_aid(&self) -> Vec<&Fix> {
-        let is_in_the_way = |finding: &&Finding| {
+        let needs_action = |finding: &&Finding| {
             self.policy.objects_to(finding)
                 || finding.likely_cause
                 || matches!(finding.code, Code::DriverFailed | Code::MulticastFails)
         };
-        // ACS can be read only by root, so its fix is within the reader's reach, but for in a container.
+        // Only root can read ACS, so a user who sees that finding can also apply its fix, except in
+        // a container.
         let may_change_the_host = !self.topology.snapshot.host.container;
         let urgency = |&(finding, fix): &(&Finding, &Fix)| match fix.remedy {
             Remedy::Lasting | Remedy::Now if finding.code == Code::NcclFails => Some(0),
@@ -60,10 +62,10 @@ impl Checked<'_> {
             Remedy::Workaround | Remedy::Next => Some(5),
             Remedy::First | Remedy::Surgery | Remedy::Suspect => None,
         };
-        let findings = self.report.findings().iter().filter(is_in_the_way);
-        let gravest = findings.clone().map(Finding::severity).max();
-        let findings =
-            findings.filter(|finding| finding.likely_cause || Some(finding.severity) == gravest);
+        let findings = self.report.findings().iter().filter(needs_action);
+        let highest_severity = findings.clone().map(Finding::severity).max();
+        let findings = findings
+            .filter(|finding| finding.likely_cause || Some(finding.severity) == highest_severity);
         let fixes =
             findings.flat_map(|finding| finding.advice.iter().map(move |fix| (finding, fix)));
         let best = fixes.filter(|one| urgency(one).is_some()).min_by_key(urgency);
@@ -114,7 +116,7 @@ impl Answer for NotChecked {
     }
 }
 
-/// When the machine was read, which for a file is not now.
+/// When the snapshot was taken. For a saved file, that is in the past.
 pub(crate) fn taken(topology: &Topology<'_>) -> Option<SystemTime> {
     humantime::parse_rfc3339(topology.snapshot.origin.taken.known()?).ok()
 }

@@ -1,4 +1,4 @@
-//! Holds the bus bandwidth of NCCL against what the links allow.
+//! Compares NCCL's bus bandwidth with what the links allow.
 //!
 //! Bus bandwidth is defined so that it can be compared with the rate of one GPU's links, in one
 //! direction, whatever the number of ranks.
@@ -12,18 +12,19 @@ use crate::util::words;
 /// A collective that takes this long is limited by bandwidth, however small it is.
 const LONG_SECONDS: f64 = 0.01;
 
-/// Beyond so many ranks, healthy clusters differ too widely at any size that fits a GPU.
+/// With more ranks than this, healthy clusters vary too much at every message size that fits in a
+/// GPU.
 const MOST_RANKS: u32 = 256;
 
 /// One timed collective, and what is expected of it.
 #[derive(Clone, Debug)]
 pub(crate) struct BusRate {
     pub(crate) timing: Timing,
-    /// The size and the GB/s at which it levels off.
+    /// The message size at which the rate levels off. `gb_per_s` is the rate at that size.
     pub(crate) bytes: u64,
     pub(crate) gb_per_s: f64,
     pub(crate) links: Option<Links>,
-    /// The share of their rate under which it is slow, or why it cannot be judged.
+    /// The fraction of the links' rate below which the run is slow, or why it cannot be judged.
     pub(crate) floor: Result<f64, &'static str>,
     pub(crate) is_of_a_cluster: bool,
 }
@@ -46,7 +47,7 @@ pub(crate) enum LinkKind {
 }
 
 impl BusRate {
-    /// The rates of the runs that had their owner's own settings.
+    /// The rates of the runs under the user's own settings, without the rounds between two nodes.
     pub(crate) fn all(topology: &Topology<'_>) -> Vec<Self> {
         let runs = topology
             .snapshot
@@ -61,7 +62,8 @@ impl BusRate {
 
     fn new(topology: &Topology<'_>, run: &Run, timing: &Timing) -> Option<Self> {
         let (bytes, gb_per_s) = timing.level()?;
-        // One slow node holds back all the others, so a cluster's rate is no single node's.
+        // One slow node slows down all the others, so a cluster's rate says nothing about a single
+        // node.
         let is_of_a_cluster = run.kind == RunKind::Cluster;
         let links = match timing.nodes {
             0 => None,
@@ -75,16 +77,20 @@ impl BusRate {
                 && bytes >= 16 << 20;
         let floor = if timing.ranks == 2 { Floors::NCCL_OF_TWO } else { Floors::NCCL };
         let floor = match (links.map(|links| links.kind), timing.collective.as_deref()) {
-            _ if timing.ranks == 1 => Err("one rank sends no data"),
-            _ if timing.shares_gpus => Err("ranks that share a GPU take turns"),
-            (None, _) if timing.nodes > 1 => Err("the rate of the network is not known"),
+            _ if timing.ranks == 1 => Err("a job with only one rank sends no data"),
+            _ if timing.shares_gpus => Err("several ranks shared one GPU and had to take turns"),
+            (None, _) if timing.nodes > 1 => Err("the speed of the network is not known"),
             (None, _) => Err("the GPUs' links are not known"),
-            (Some(LinkKind::Pcie), _) => Err("healthy machines differ too widely on PCIe"),
-            _ if timing.ranks > MOST_RANKS => Err("there is no published figure for so many ranks"),
-            _ if !is_large => Err("the sizes are too small to reach the full rate"),
+            (Some(LinkKind::Pcie), _) => {
+                Err("the rates of healthy machines vary too much over PCIe")
+            }
+            _ if timing.ranks > MOST_RANKS => {
+                Err("there is no published reference rate for so many ranks")
+            }
+            _ if !is_large => Err("the messages were too small to reach the full rate"),
             (_, Some(Timing::ALL_REDUCE)) => Ok(floor),
             (_, Some("all_gather" | "reduce_scatter")) => Ok(floor * Floors::NCCL_HALF_RING),
-            _ => Err("there is no published figure for this collective"),
+            _ => Err("there is no published reference rate for this collective"),
         };
         Some(Self { timing: timing.clone(), bytes, gb_per_s, links, floor, is_of_a_cluster })
     }
@@ -99,7 +105,7 @@ impl BusRate {
         self.share().zip(self.floor.ok()).is_some_and(|(share, floor)| share < floor)
     }
 
-    /// Whether it can be set beside the same collective on another node.
+    /// Whether it can be compared with the same collective on another node.
     pub(crate) fn is_comparable(&self) -> bool {
         self.timing.collective.as_deref() == Some(Timing::ALL_REDUCE)
             && self.timing.ranks > 1
@@ -123,7 +129,7 @@ impl BusRate {
         if let Some((bytes, best)) =
             self.timing.best().filter(|&(_, best)| best > self.gb_per_s + 0.05)
         {
-            text += &format!(", and at best {best:.1} at {}", words::bytes(bytes));
+            text += &format!(", and at best {best:.1} GB/s at {}", words::bytes(bytes));
         }
         if let Some((links, share)) = self.links.zip(self.share()) {
             text += &format!(
@@ -136,20 +142,21 @@ impl BusRate {
         text + "."
     }
 
-    /// The same, with the verdict.
+    /// Like `in_words`, followed by the verdict.
     pub(crate) fn judged_in_words(&self) -> String {
         let verdict = match self.floor {
             Ok(_) if self.is_slow() => "This is slow.".into(),
             Ok(_) => "This is normal.".into(),
-            Err(reason) => format!("It was not judged, since {reason}."),
+            Err(reason) => format!("topo cannot say whether this is normal, because {reason}."),
         };
         let unchecked = if self.timing.wrong.is_none() { " The data was not checked." } else { "" };
         format!("{} {verdict}{unchecked}", self.in_words())
     }
 }
 
-/// The GPUs of a run on one node, as far as they are known. nccl-tests does not say which GPUs of
-/// another source it had, so that is clear only if it had all, or if all pairs are alike.
+/// The GPUs of a run on one node, as far as they are known. The output of nccl-tests cannot be
+/// matched to the GPUs of another source. So its GPUs are known only if it used all of them, or if
+/// all pairs have the same label.
 fn gpus_of<'a>(topology: &'a Topology<'_>, run: &Run, timing: &Timing) -> Vec<&'a Device> {
     let gpus = topology.gpus();
     if run.kind != RunKind::Log {
@@ -171,7 +178,8 @@ fn gpus_of<'a>(topology: &'a Topology<'_>, run: &Run, timing: &Timing) -> Vec<&'
 fn within_a_node(topology: &Topology<'_>, gpus: &[&Device], timing: &Timing) -> Option<Links> {
     let named = timing.model.as_deref().and_then(Product::named);
     if gpus.len() < 2 || !topology.knows_nvlink() {
-        // Fewer GPUs than a small board has may be joined by only some of their links.
+        // On a board without switches, a job on only some of the GPUs may not be able to use all
+        // their links.
         let whole = named.filter(|product| {
             product.attach == Attach::Board && product.mesh <= Some(timing.ranks as usize)
         })?;
@@ -216,7 +224,8 @@ fn within_a_node(topology: &Topology<'_>, gpus: &[&Device], timing: &Timing) -> 
     Some(Links { kind: LinkKind::Nvlink, gb_per_s: rates?.into_iter().reduce(f64::min)? })
 }
 
-/// All nodes are taken to be like this one. Each GPU can fill one NIC, and NCCL takes the fastest.
+/// The links that limit a run on several nodes, assuming that all nodes are like this one. Each GPU
+/// can saturate one NIC, and NCCL uses the fastest NICs.
 fn between_nodes(topology: &Topology<'_>, timing: &Timing) -> Option<Links> {
     let gpus = (timing.ranks / timing.nodes) as usize;
     let rates = topology

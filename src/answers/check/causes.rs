@@ -1,4 +1,4 @@
-//! Ties the failed pairs to the findings that fit them, and says what sets them apart.
+//! Finds the findings that best explain the failed pairs, and says what those pairs have in common.
 
 use std::collections::BTreeSet;
 
@@ -10,8 +10,8 @@ use crate::topology::{Attach, Node};
 
 type Pairs = BTreeSet<(FunctionId, FunctionId)>;
 
-/// The findings that can make a pair fail, the likelier first.
-const CAUSES: [Code; 8] = [
+/// The findings that can make a pair fail, the most likely first.
+const CAUSES_OF_FAILURE: [Code; 8] = [
     Code::FalsePeerClaim,
     Code::AcsRedirect,
     Code::IommuTranslating,
@@ -22,8 +22,8 @@ const CAUSES: [Code; 8] = [
     Code::DriversDisagree,
 ];
 
-/// The findings that can make NCCL slow, the likelier first.
-const OF_SLOWNESS: [Code; 9] = [
+/// The findings that can make NCCL slow, the most likely first.
+const CAUSES_OF_SLOWNESS: [Code; 9] = [
     Code::TcpFallback,
     Code::NvlinkDown,
     Code::GpuThrottled,
@@ -41,27 +41,27 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
     let failed: Pairs =
         tested.iter().filter(|pair| pair.verdict().is_fault()).map(|pair| pair.ids()).collect();
     if failed.is_empty() && case.report.rates.iter().any(BusRate::is_slow) {
-        return mark_the_first(findings, &OF_SLOWNESS);
+        return mark_likely_cause(findings, &CAUSES_OF_SLOWNESS);
     } else if failed.is_empty() {
         return explain_the_log(case, findings);
     }
     let all: Pairs = tested.iter().map(|pair| pair.ids()).collect();
 
     let (mut unexplained, mut weakly_explained) = (failed.clone(), Pairs::new());
-    let is_tied = !case.topology.may_mistake_routes();
+    let knows_routes = !case.topology.may_mistake_routes();
     // The driver's version is the one cause that does not depend on a pair's route.
-    let causes: &[Code] = if is_tied { &CAUSES } else { &[Code::FalsePeerClaim] };
+    let causes: &[Code] = if knows_routes { &CAUSES_OF_FAILURE } else { &[Code::FalsePeerClaim] };
     while let Some(cause) = best_fit(findings, causes, &all, &failed, &unexplained) {
         cause.likely_cause = true;
         unexplained = &unexplained - &cause.pairs;
-        // Nearly every machine has ACS on its root ports.
+        // Nearly every machine has ACS on its root ports, so that is a weak explanation.
         if cause.code == Code::AcsRedirect {
             let at_the_cpu =
                 case.report.pairs_of(cause).filter(|pair| pair.label() == Some(Label::Phb));
             weakly_explained.extend(at_the_cpu.map(Pair::ids));
         }
     }
-    // Most machines with a small BAR1 are healthy too, so it explains nothing away.
+    // Most machines with a small BAR1 are healthy, so the pairs still count as unexplained.
     let open = &unexplained | &weakly_explained;
     if let Some(cause) = best_fit(findings, &[Code::SmallBar1], &all, &failed, &open) {
         cause.likely_cause = true;
@@ -72,21 +72,23 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
             .iter()
             .all(|finding| !finding.likely_cause || finding.pairs.is_disjoint(&unexplained));
     let logged = findings.iter().find(|finding| finding.code == Code::KernelReports).cloned();
-    let mut shared = of_failures(case, &tested).filter(|_| is_tied && case.report.live);
+    let mut shared = of_failures(case, &tested).filter(|_| knows_routes && case.report.live);
     for fault in findings
         .iter_mut()
         .filter(|finding| finding.code.is_of_the_live_test() && !finding.pairs.is_empty())
     {
         fault.evidence.extend(shared.take());
         if logged.as_ref().is_some_and(|logged| !logged.pairs.is_disjoint(&fault.pairs)) {
-            fault
-                .evidence
-                .push("The kernel has logged errors on their routes: see kernel-reports.".into());
+            fault.evidence.push(
+                "The kernel has logged errors on the routes of these pairs. See the finding \
+                 kernel-reports."
+                    .into(),
+            );
         }
         if fault.code != Code::P2pMirror && !fault.pairs.is_disjoint(&unexplained) {
             let all_nvlink = case.report.pairs_of(fault).all(Pair::is_nvlink);
             let marks = if all_nvlink { "Xid" } else { "Xid|DMAR|AMD-Vi|AER" };
-            fault.evidence.extend(fits_nothing.then(|| "No finding fits these pairs.".into()));
+            fault.evidence.extend(fits_nothing.then(|| "The cause is unknown.".into()));
             *fault = fault
                 .clone()
                 .advise(Remedy::Suspect, &next)
@@ -97,7 +99,8 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
     }
 }
 
-/// Where a log shows that data did not get through, the machine's own findings may say why.
+/// If a log shows that data did not arrive, marks the finding about the machine that may explain
+/// it.
 fn explain_the_log(case: &Case<'_>, findings: &mut [Finding]) {
     let Some((log, root)) = case.log.as_ref().and_then(|log| Some((log, log.root()?))) else {
         return;
@@ -106,18 +109,18 @@ fn explain_the_log(case: &Case<'_>, findings: &mut [Finding]) {
         Timeout::of(log).is_some_and(|it| matches!(it.reason, Reason::AllWaited | Reason::Unknown))
     };
     let causes: &[Code] = match root.message {
-        _ if root.kind == LineKind::Timeout && is_stuck() => &CAUSES,
+        _ if root.kind == LineKind::Timeout && is_stuck() => &CAUSES_OF_FAILURE,
         Some(message) if message.fix.contains("ACS") => {
             &[Code::AcsRedirect, Code::IommuTranslating, Code::NoGpudirectRdma]
         }
         _ if root.code() == Some(Code::NetworkFails.name()) => &[Code::NicDown],
         _ => &[],
     };
-    mark_the_first(findings, causes);
+    mark_likely_cause(findings, causes);
 }
 
-/// Calls the first of some causes that the machine has the likely one.
-fn mark_the_first(findings: &mut [Finding], causes: &[Code]) {
+/// Marks as the likely cause the first of `causes` that the machine has as a warning or a fault.
+fn mark_likely_cause(findings: &mut [Finding], causes: &[Code]) {
     let fitting = findings.iter_mut().filter(|finding| finding.severity > Severity::Note);
     let ranked = fitting.filter_map(|finding| {
         Some((causes.iter().position(|&code| code == finding.code)?, finding))
@@ -127,8 +130,9 @@ fn mark_the_first(findings: &mut [Finding], causes: &[Code]) {
     }
 }
 
-/// A cause fits if at least half of the tested pairs that it concerns have failed. Of those that
-/// do, the best has the least left over on either side. A note comes after any warning.
+/// The finding that best explains the `open` pairs. A finding fits if at least half of the tested
+/// pairs that it concerns have failed. The best has the fewest mismatches: pairs that it concerns
+/// although they work, and open pairs that it does not concern. Any warning beats a note.
 fn best_fit<'a>(
     findings: &'a mut [Finding],
     causes: &[Code],
@@ -136,7 +140,7 @@ fn best_fit<'a>(
     failed: &Pairs,
     open: &Pairs,
 ) -> Option<&'a mut Finding> {
-    let misfit = |finding: &Finding| -> Option<(bool, usize, usize)> {
+    let mismatch = |finding: &Finding| -> Option<(bool, usize, usize)> {
         let order = causes.iter().position(|&code| code == finding.code)?;
         let concerned = &finding.pairs & tested;
         let working = concerned.difference(failed).count();
@@ -149,48 +153,55 @@ fn best_fit<'a>(
             order,
         ))
     };
-    let fitting = findings.iter_mut().filter_map(|finding| Some((misfit(finding)?, finding)));
-    fitting.min_by_key(|(misfit, _)| *misfit).map(|(_, finding)| finding)
+    let fitting = findings.iter_mut().filter_map(|finding| Some((mismatch(finding)?, finding)));
+    fitting.min_by_key(|(mismatch, _)| *mismatch).map(|(_, finding)| finding)
 }
 
-/// What to try for the pairs that no finding explains. It calls clean only what was read.
+/// What to try for the pairs that no finding explains. It only rules out settings that could be
+/// read.
 fn next_step(case: &Case<'_>, findings: &[Finding], unexplained: &Pairs) -> String {
     let pairs = || case.report.pairs().iter().filter(|pair| unexplained.contains(&pair.ids()));
     let has = |code: Code| findings.iter().any(|finding| finding.code == code);
     let text = if pairs().all(|pair| Verdict::of(pair.results.trial()) == Verdict::Ok) {
-        "These pairs work within one process, so their route is sound. Try another driver version, and \
-         outside any container."
+        "These pairs work within one process, so their hardware route is healthy. Try another \
+         driver version. If you use a container, also try outside it."
     } else if pairs().all(Pair::is_nvlink) {
-        "These pairs use NVLink. See `nvidia-smi nvlink --errorcounters`, and the fabric manager's \
-         log if there is one."
+        "These pairs use NVLink. Look for errors with `nvidia-smi nvlink --errorcounters`. If \
+         the machine runs the fabric manager, read its log too."
     } else if case.topology.is_virtual() {
-        "A guest cannot see its host's ACS or IOMMU. Run `topo check` on the host."
+        "This is a virtual machine, which cannot see the ACS and IOMMU settings of its host. Run \
+         `topo check` on the host."
     } else if !acs_unknown::was_read(case) && !case.topology.snapshot.origin.has_sysfs() {
         return format!("The usual cause is {}.", suspects(case, pairs()));
     } else if !acs_unknown::was_read(case) {
-        "ACS is the usual cause, and could not be read. Check again as root."
+        "ACS is the usual cause, but its settings could not be read. Run the check again as root."
     } else if has(Code::AcsRedirect) || has(Code::IommuTranslating) {
-        "The settings below do not fit these pairs well. Rule them out, then try another driver version."
+        "The ACS or IOMMU settings reported below do not explain these failures well. Correct \
+         them first to rule them out. If the pairs still fail, try another driver version."
     } else if !iommu_translating::was_read(case) {
-        "ACS does not redirect, and the IOMMU's mode could not be read. Try iommu=pt, then another \
-         driver version."
+        "ACS does not redirect traffic, and the IOMMU's mode could not be read. Boot with the \
+         kernel option iommu=pt. If the pairs still fail, try another driver version."
     } else {
-        "ACS and the IOMMU are clean, so suspect the driver, which on some cards claims access that \
-         they lack; then the card. Try another driver version, then another slot."
+        "The ACS and IOMMU settings are clean. Suspect the driver, which on some cards claims \
+         peer access that they do not have: try another driver version. Then suspect the card: \
+         try another slot."
     };
     text.into()
 }
 
-/// What is most often wrong on such routes, where the source shows neither ACS nor the IOMMU.
+/// The most common causes of failure on these pairs' routes, for a source that shows neither ACS
+/// nor the IOMMU.
 fn suspects<'a>(case: &Case<'_>, pairs: impl Iterator<Item = &'a Pair>) -> String {
-    const DRIVER: &str = "a driver that claims peer access, which GeForce cards lack";
-    const ACS: &str = "ACS, on pairs that share a PCIe switch";
-    const IOMMU: &str = "the IOMMU, on pairs that pass through the CPU (boot with iommu=pt)";
-    const NVLINK: &str = "a link that is down or the fabric manager, on NVLink";
+    const DRIVER: &str = "a driver that claims peer access, although GeForce cards do not have it";
+    const ACS: &str = "ACS, for pairs that share a PCIe switch";
+    const IOMMU: &str =
+        "the IOMMU, for pairs whose traffic goes through the CPU (boot with iommu=pt)";
+    const NVLINK: &str =
+        "a link that is down or a problem with the fabric manager, for pairs that use NVLink";
 
     let mut fit = [(DRIVER, false), (ACS, false), (IOMMU, false), (NVLINK, false)];
     for pair in pairs {
-        // Where the source has no NVLink, a module is known to have it all the same.
+        // A GPU module on a baseboard has NVLink, even if the source has no NVLink information.
         let is_module =
             case.topology.product(pair.from()).is_some_and(|it| it.attach == Attach::Board);
         let is_nvlink = pair.is_nvlink() || is_module && !case.topology.knows_nvlink();
@@ -209,10 +220,11 @@ fn suspects<'a>(case: &Case<'_>, pairs: impl Iterator<Item = &'a Pair>) -> Strin
     itertools::join(fit.into_iter().filter(|&(_, fits)| fits).map(|(words, _)| words), "; or ")
 }
 
-/// For one who has a job that hangs, and a text that shows neither a fault nor its usual causes.
+/// A hint for a user whose job hangs, if the source shows neither a fault nor the settings that
+/// usually cause one.
 pub(super) fn usual_suspect(case: &Case<'_>, findings: &[Finding]) -> Option<String> {
-    let has_a_lead = findings.iter().any(|finding| finding.severity > Severity::Note);
-    if case.topology.snapshot.origin.has_sysfs() || acs_unknown::was_read(case) || has_a_lead {
+    let has_a_warning = findings.iter().any(|finding| finding.severity > Severity::Note);
+    if case.topology.snapshot.origin.has_sysfs() || acs_unknown::was_read(case) || has_a_warning {
         return None;
     }
     let is_open = |pair: &&Pair| pair.verdict() == Verdict::Untested && !pair.is_refused();
@@ -220,16 +232,17 @@ pub(super) fn usual_suspect(case: &Case<'_>, findings: &[Finding]) -> Option<Str
     (!suspects.is_empty()).then(|| format!("the usual suspect is {suspects}."))
 }
 
-/// The kinds of route that fail together, and how to say so.
+/// A kind of route whose pairs often fail together: a test of the label, and the words for it.
 type Kind = (fn(Label) -> bool, &'static str);
 const KINDS: [Kind; 4] = [
-    (Label::is_switched, "meet at a PCIe switch (PIX, PXB)"),
+    (Label::is_switched, "are connected through PCIe switches (PIX, PXB)"),
     (|label| label == Label::Sys, "cross between NUMA nodes (SYS)"),
     (|label| label <= Label::Phb, "go through the CPU (PHB, NODE, SYS)"),
     (Label::is_nvlink, "use NVLink"),
 ];
 
-/// A sentence, if one thing tells the two apart exactly.
+/// A sentence about what the failing pairs have in common, if one property separates them exactly
+/// from the working pairs.
 pub(super) fn of_failures(case: &Case<'_>, tested: &[&Pair]) -> Option<String> {
     let first = tested.iter().find(|pair| pair.verdict().is_fault())?;
     let working = tested.iter().filter(|pair| pair.verdict() == Verdict::Ok).count();
@@ -257,16 +270,16 @@ fn shared_by_failures(case: &Case<'_>, tested: &[&Pair], first: &Pair) -> Option
         }
     }
     if exactly(&|pair| pair.from() == from) {
-        return Some(format!("{from} starts"));
+        return Some(format!("access another GPU from {from}"));
     }
     if exactly(&|pair| pair.to() == to) {
-        return Some(format!("reach into {to}"));
+        return Some(format!("access the memory of {to}"));
     }
     for node in nodes_on_route(case, first) {
         if let Node::Switch(id) = node
             && exactly(&|pair| nodes_on_route(case, pair).contains(&node))
         {
-            return Some(format!("pass through the switch at {id}"));
+            return Some(format!("pass through the PCIe switch at {id}"));
         }
     }
     None

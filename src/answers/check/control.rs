@@ -1,4 +1,4 @@
-//! Each GPU by itself, with what the live test saw of it.
+//! Each GPU's self-test: what the live test found with no other GPU involved.
 
 use std::sync::Arc;
 
@@ -6,7 +6,8 @@ use super::{Results, Verdict};
 use crate::snapshot::{Health, Memory, Skip};
 use crate::topology::{Device, Topology};
 
-/// One GPU's test on its own memory and on host memory.
+/// One GPU's self-test, on its own memory and on host memory. It is the control experiment for the
+/// tests of pairs.
 #[derive(Clone, Debug)]
 pub(crate) struct Control {
     pub(crate) gpu: Arc<Device>,
@@ -15,11 +16,11 @@ pub(crate) struct Control {
     pub(crate) health: Health,
     pub(crate) own: Results,
     pub(crate) host: Results,
-    /// The NUMA node on which that host memory lay.
+    /// The NUMA node on which that host memory was allocated.
     pub(crate) host_node: Option<u32>,
     /// What the route to the host allows, in GB/s.
     pub(crate) nominal: Option<f64>,
-    /// How far the error counters on that route rose in a soak, if any could be read.
+    /// How much the error counters on that route rose in a soak test, if any could be read.
     pub(crate) link_errors: Option<u64>,
 }
 
@@ -46,7 +47,7 @@ impl Control {
         self.own.verdict().max(self.host.verdict())
     }
 
-    /// Why it was not run, or not finished.
+    /// Why the self-test was not run, or did not finish.
     pub(crate) fn skip(&self) -> Option<&Skip> {
         if self.verdict().is_fault() { None } else { self.own.skip().or(self.host.skip()) }
     }

@@ -10,7 +10,7 @@ use crate::snapshot::{BusId, FunctionId, Rank};
 use crate::topology::Device;
 use derive_more::Display;
 
-/// How much a finding matters. A greater severity is a graver one.
+/// How much a finding matters. A more serious severity compares as greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[non_exhaustive]
 #[display(rename_all = "kebab-case")]
@@ -33,22 +33,22 @@ pub struct Finding {
     pub(crate) devices: BTreeSet<FunctionId>,
     /// Those devices in few words, such as `GPU0-3 and mlx5_0`.
     pub(crate) concerns: String,
-    /// Those of them that have names, by which `--allow` can know them.
+    /// Those devices that have names, so that `--allow` can match them by name.
     pub(crate) named: Vec<Device>,
     /// The hosts and the ranks at fault, where a source has several.
     pub(crate) hosts: BTreeSet<String>,
     pub(crate) ranks: BTreeSet<u32>,
-    /// The bridges at which it lies.
+    /// The PCIe ports at which the problem is.
     pub(crate) ports: BTreeSet<FunctionId>,
     /// Ordered pairs: accessor, then owner.
     pub(crate) pairs: BTreeSet<(FunctionId, FunctionId)>,
-    /// The GPUs whose way to host memory it concerns.
+    /// The GPUs whose route to host memory it concerns.
     pub(crate) to_host: BTreeSet<FunctionId>,
     pub(crate) evidence: Vec<String>,
     pub(crate) advice: Vec<Fix>,
-    /// Whether keeping NCCL off peer access would get round it.
+    /// Whether a job can avoid the problem by turning off NCCL's peer access.
     pub(super) avoidable: bool,
-    /// The one GPU without which a job would get round it.
+    /// The one GPU that a job can leave out to avoid the problem.
     pub(crate) leave_out: Option<FunctionId>,
 }
 
@@ -57,21 +57,22 @@ pub struct Finding {
 pub struct Fix {
     pub(crate) remedy: Remedy,
     pub(crate) text: String,
-    /// To be typed. It holds nothing but our own words and addresses, and is never run.
+    /// A command for the user to type. It contains only our own text and addresses, and topo never
+    /// runs it.
     pub(crate) command: Option<String>,
 }
 
-/// Advice is given in this order.
+/// The kinds of advice, in the order in which they are shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Remedy {
-    /// Must be done before the fix, which would erase what it shows.
+    /// A step that must come before the fix, because the fix would erase the evidence.
     First,
     Lasting,
     /// Works at once, and may not survive a reboot.
     Now,
-    /// The same, but it takes such care that it is shown only on request.
+    /// Like `Now`, but it needs so much care that only `--verbose` shows it.
     Surgery,
-    /// Avoids the fault without curing it.
+    /// Avoids the fault without repairing it.
     Workaround,
     /// Where to look for a cause that was not found.
     Suspect,
@@ -116,7 +117,7 @@ impl Finding {
         &self.summary
     }
 
-    /// Whether it fits the pairs that failed.
+    /// Whether it is a likely cause of the failures that were seen.
     pub fn is_likely_cause(&self) -> bool {
         self.likely_cause
     }
@@ -126,7 +127,7 @@ impl Finding {
         self.devices.iter().filter_map(|id| id.address())
     }
 
-    /// The names of the hosts at fault, where a job's log tells them.
+    /// The names of the hosts at fault, if a job's log shows them.
     pub fn hosts(&self) -> impl Iterator<Item = &str> {
         self.hosts.iter().map(String::as_str)
     }
@@ -136,12 +137,13 @@ impl Finding {
         self.ranks.iter().copied()
     }
 
-    /// What shows it, in sentences.
+    /// The evidence for it, in sentences.
     pub fn evidence(&self) -> &[String] {
         &self.evidence
     }
 
-    /// What to do about it: any step that must come before the fix, and then the lasting fix first.
+    /// What to do about it. Any step that must precede the fix comes first, followed by the lasting
+    /// fix and then the other advice.
     pub fn advice(&self) -> &[Fix] {
         &self.advice
     }
@@ -165,7 +167,7 @@ impl Finding {
         self
     }
 
-    /// The same for pairs that fail. If one GPU is in all of them, the others are not blamed.
+    /// Like `on_pairs`, for pairs that fail. If one GPU is in all of them, only that GPU is blamed.
     pub(super) fn on_failing<'a>(mut self, pairs: impl IntoIterator<Item = &'a Pair>) -> Self {
         let pairs = Vec::from_iter(pairs);
         let Some(gpu) = common_gpu(pairs.iter().copied()) else { return self.on_pairs(pairs) };
@@ -174,7 +176,7 @@ impl Finding {
         Self { leave_out: Some(gpu.id), ..self }
     }
 
-    /// Names the devices at fault in place of all that it concerns, which include their partners.
+    /// Replaces the finding's devices with those at fault, so that their partners are not named.
     pub(super) fn blaming(self, ids: impl IntoIterator<Item = FunctionId>) -> Self {
         Self { devices: ids.into_iter().collect(), ..self }
     }
@@ -200,7 +202,7 @@ impl Finding {
         self
     }
 
-    /// Gives the last advice a command.
+    /// Adds a command to the latest advice.
     pub(super) fn run(mut self, command: impl Into<String>) -> Self {
         if let Some(advice) = self.advice.last_mut() {
             advice.command = Some(command.into());
@@ -208,18 +210,19 @@ impl Finding {
         self
     }
 
-    /// Gives the last advice a line that sets variables, with vLLM's flag if they do not reach all of vLLM.
+    /// Adds a command that sets NCCL variables to the latest advice. If `breaks_vllm`, it also
+    /// names the flag for vLLM's own all-reduce, which ignores those variables.
     pub(super) fn run_in_job(self, command: String, breaks_vllm: bool) -> Self {
         self.run(if breaks_vllm {
-            format!("{command}  # and give vLLM {VLLM_FLAG}")
+            format!("{command}  # also start vLLM with {VLLM_FLAG}")
         } else {
             command
         })
     }
 
-    /// For a fix that restarts the driver or the machine.
+    /// Adds the step of saving the driver's log, for a fix that restarts the driver or the machine.
     pub(super) fn save_the_log_first(self) -> Self {
-        self.advise(Remedy::First, "Save the driver's log, which a reboot erases:")
+        self.advise(Remedy::First, "Save the driver's log, because a reboot erases it:")
             .run("sudo nvidia-bug-report.sh")
     }
 
@@ -239,7 +242,7 @@ impl Fix {
         &self.text
     }
 
-    /// A line to type, or an option to boot with, where the text leads to one.
+    /// The command to type, or the kernel boot option, if the text refers to one.
     pub fn command(&self) -> Option<&str> {
         self.command.as_deref()
     }

@@ -1,4 +1,5 @@
-//! Sets each label beside CUDA's claim and the live test's result, and names causes.
+//! Compares each pair's label with CUDA's claim and the live test's result, and finds the causes of
+//! failures.
 
 mod answer;
 mod bus_rate;
@@ -50,7 +51,8 @@ use crate::util::words;
 /// let cause = report.findings().iter().find(|finding| finding.is_likely_cause()).unwrap();
 /// assert_eq!((cause.code(), report.pairs_of(cause).count()), ("acs-redirect", 18));
 /// assert!(cause.evidence()[0].contains("control word"));
-/// assert!(cause.advice().iter().any(|fix| fix.command().is_some_and(|line| line.contains("setpci"))));
+/// let mut commands = cause.advice().iter().filter_map(|fix| fix.command());
+/// assert!(commands.any(|line| line.contains("setpci")));
 /// # Ok::<(), gpu_topo::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -67,7 +69,7 @@ pub struct Report {
     pub(crate) live: bool,
     pub(crate) soak: Option<SoakTime>,
     pub(crate) nccl: NcclForecast,
-    /// The runs of the real NCCL, and what to say of the one that passed.
+    /// The runs of the real NCCL. `nccl_passed` has the sentences about the run that passed.
     pub(crate) nccl_test: Fact<NcclTest>,
     pub(crate) nccl_passed: Vec<String>,
     pub(crate) rates: Vec<BusRate>,
@@ -75,22 +77,22 @@ pub struct Report {
     /// The numbers of the GPUs that were not selected for the check.
     left_out: Vec<usize>,
     pub(crate) modelled: bool,
-    /// What its source tells of a job, if it holds a log.
+    /// A summary of the job, if the source contains a job's log.
     pub(crate) job: Option<job::Overview>,
-    /// What to suspect if a job hangs, where the source shows too little.
+    /// The usual causes of a hanging job, where the source has too little information to find one.
     pub(crate) suspect: Option<String>,
-    /// What it could not tell.
+    /// What the check could not find out.
     pub(crate) unknowns: Vec<Unknown>,
 }
 
 impl Report {
-    /// Draws the verdicts and the findings. Past 768 GPUs, or 2,048 with the NICs, the report is
-    /// empty and not complete.
+    /// Works out the verdicts and the findings. With more than 768 GPUs, or more than 2,048 GPUs
+    /// and NICs together, the report is empty and not complete.
     pub fn new(topology: &Topology<'_>) -> Self {
         Self::expecting(topology, &Expectation::default())
     }
 
-    /// The same, and holds the machine against what its owner says that it should have.
+    /// Like [`Report::new`], but also compares the machine with what it is expected to have.
     pub fn expecting(topology: &Topology<'_>, expected: &Expectation) -> Self {
         let too_large = topology.ensure_pairs_fit().err();
         let gpus: Vec<Arc<Device>> = topology
@@ -180,7 +182,7 @@ impl Report {
         self.gap().is_none()
     }
 
-    /// The answer in one word. Only faults fail it.
+    /// The answer in one word. Only faults make the check fail, and warnings do not.
     pub fn standing(&self) -> Standing {
         Standing::of(self, &Policy::default())
     }
@@ -199,7 +201,7 @@ impl Report {
         self.pairs.iter().filter(|pair| pair.verdict() == verdict).count()
     }
 
-    /// The GPUs whose control did not run to its end, and why.
+    /// The GPUs whose self-test did not finish, each with the reason.
     pub(crate) fn untested_gpus(&self) -> impl Iterator<Item = (&Device, &Skip)> {
         let untested =
             self.controls.iter().filter(|control| control.verdict() == Verdict::Untested);
@@ -215,7 +217,7 @@ impl Report {
     }
 }
 
-/// What a vendor asks for.
+/// A sentence with the GPU's serial number and UUID, which a vendor's support will ask for.
 fn identity(topology: &Topology<'_>, gpu: &Device) -> Option<String> {
     let serial =
         topology.state(gpu).serial.known().map(|serial| format!("the serial number {serial}"));

@@ -1,4 +1,4 @@
-//! What the real NCCL did where it passed, held against what the model predicts.
+//! Describes the run of the real NCCL that passed, and compares it with the model's prediction.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +24,7 @@ pub(super) fn sentences(topology: &Topology<'_>, test: &Fact<NcclTest>) -> Vec<S
         (false, _) => format!(" with {}", setting::in_words(&run.setting)),
     };
     let mut sentences = vec![format!(
-        "{} passed all-reduce, all-gather and send/receive{setting}, as {} on {}.",
+        "{} passed all-reduce, all-gather and send/receive{setting}, using {} on {}.",
         test.library,
         words::count(run.ranks.len(), "rank"),
         words::gpus(gpus.iter().map(|gpu| gpu.number))
@@ -34,26 +34,26 @@ pub(super) fn sentences(topology: &Topology<'_>, test: &Fact<NcclTest>) -> Vec<S
     if !kinds.is_empty() {
         let kinds =
             kinds.iter().map(|(via, &count)| format!("{via} for {}", words::count(count, "pair")));
-        sentences.push(format!("It used {}.", words::list(kinds)));
+        sentences.push(format!("NCCL logged these transports: {}.", words::list(kinds)));
     }
-    // A timing with the caller's own variables is judged, and told by itself.
+    // A timing under the user's own variables is judged and reported separately, as a `BusRate`.
     let rate = run.bus_gb_per_s().filter(|_| run.timings.is_empty() || !run.setting.is_empty());
     sentences.extend(rate.map(|rate| format!("Its bus bandwidth was {rate:.1} GB/s.")));
     if run.setting.is_empty() {
         let job = Job::new(topology, gpus);
-        sentences.extend(surprises(&job, run));
-        sentences.extend(job_of_two(&job));
+        sentences.extend(differences_from_prediction(&job, run));
+        sentences.extend(warning_for_two_gpus(&job));
     }
     sentences
 }
 
-fn surprises(job: &Job<'_>, run: &Run) -> Option<String> {
+fn differences_from_prediction(job: &Job<'_>, run: &Run) -> Option<String> {
     let gpu = |rank: usize| run.ranks.get(rank)?.gpu;
     let used: BTreeMap<_, &str> = run
         .connections()
         .filter_map(|one| Some(((gpu(one.from)?, gpu(one.to)?), &*one.via)))
         .collect();
-    let surprise = |pair: &Connection<'_>| {
+    let difference = |pair: &Connection<'_>| {
         let via = used.get(&pair.ids())?;
         let predicted = match pair.transport {
             Transport::Unknown => return None,
@@ -61,29 +61,30 @@ fn surprises(job: &Job<'_>, run: &Run) -> Option<String> {
             Transport::Peer => "P2P",
             Transport::Host => "SHM",
             Transport::Network => "NET",
-            Transport::Stops => "a refusal",
+            Transport::Stops => "a refusal to start",
         };
         (!via.starts_with(predicted))
-            .then(|| format!("{} to {} by {via}, not {predicted}", pair.from, pair.to))
+            .then(|| format!("{} to {} used {via} instead of {predicted}", pair.from, pair.to))
     };
-    let all = job.pairs.iter().filter_map(surprise).collect_vec();
+    let all = job.pairs.iter().filter_map(difference).collect_vec();
     (!all.is_empty())
         .then(|| format!("That differs from what `topo nccl` predicts: {}.", words::some(all, 3)))
 }
 
-/// On AMD, NCCL gives two GPUs peer access that it denies them among more.
-fn job_of_two(job: &Job<'_>) -> Option<String> {
+/// On an AMD CPU, NCCL uses peer access on any path in a job with only two GPUs. So a failing pair
+/// that a larger job avoids can still break a smaller one.
+fn warning_for_two_gpus(job: &Job<'_>) -> Option<String> {
     let topology = job.topology();
-    let is_taken = |from: &Device, to: &Device| {
+    let is_used = |from: &Device, to: &Device| {
         Job::new(topology, vec![from, to]).pairs.iter().any(|pair| pair.may_be_direct())
     };
     let mut avoided = job
         .pairs
         .iter()
         .filter(|pair| !pair.may_be_direct() && topology.is_faulty_pair(pair.from, pair.to));
-    let pair = avoided.find(|pair| is_taken(pair.from, pair.to))?;
+    let pair = avoided.find(|pair| is_used(pair.from, pair.to))?;
     Some(format!(
-        "A job on just {} and {} would use their failing peer access.",
+        "A job that uses only {} and {} would still use peer access between them, which fails.",
         pair.from, pair.to
     ))
 }

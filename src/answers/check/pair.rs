@@ -1,4 +1,4 @@
-//! Each pair, with what is claimed of it and what the live test saw.
+//! Each ordered pair of GPUs, with what the drivers claim about it and what the live test found.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::util::words;
 pub struct Pair {
     from: Arc<Device>,
     to: Arc<Device>,
-    /// One, unless the source leaves several open.
+    /// The possible labels. There is one, unless the source has too little information to decide.
     pub(crate) labels: Option<Labels>,
     /// NVML's answer about reading, or about writing if only that is refused.
     pub(crate) status: Fact<P2pStatus>,
@@ -23,7 +23,7 @@ pub struct Pair {
     pub(crate) results: Results,
     /// What the route allows, in GB/s.
     pub(crate) nominal: Option<f64>,
-    /// How far the error counters on the route rose in a soak, if any could be read.
+    /// How much the error counters on the route rose in a soak test, if any could be read.
     pub(crate) link_errors: Option<u64>,
     verdict: Verdict,
 }
@@ -49,7 +49,8 @@ impl Pair {
         let (mut verdict, mut nominal) = (results.verdict(), topology.gb_per_s(from, to));
         if lacks_access && !verdict.is_fault() {
             nominal = None;
-            // Where one of the GPUs went untested, that is the gap, and the pair adds none.
+            // If one of the GPUs was not tested, that is already reported as a gap, so the pair
+            // does not count as untested too.
             if verdict == Verdict::Ok
                 || !topology.passed_control(from)
                 || !topology.passed_control(to)
@@ -85,7 +86,8 @@ impl Pair {
         self.labels?.certain()
     }
 
-    /// CUDA's performance rank: 0 is the best on this machine. There is none without peer access.
+    /// CUDA's P2P performance rank, where 0 is the best on this machine. There is none without peer
+    /// access.
     pub fn rank(&self) -> Option<u32> {
         self.claim.known().filter(|claim| claim.access)?.rank
     }
@@ -95,12 +97,13 @@ impl Pair {
         self.verdict
     }
 
-    /// The measured GB/s of the slower of reading and writing, each by its faster engine.
+    /// The measured GB/s of reading or writing, whichever is slower. Each counts with the faster of
+    /// kernel and copy engine.
     pub fn gb_per_s(&self) -> Option<f64> {
         self.results.trial().slower_gb_per_s()
     }
 
-    /// The accessor's function, then the owner's.
+    /// The PCI function of the GPU that accesses, then that of the GPU that owns the memory.
     pub(crate) fn ids(&self) -> (FunctionId, FunctionId) {
         (self.from.id, self.to.id)
     }
@@ -122,7 +125,7 @@ impl Pair {
     }
 }
 
-/// The GPU that is in every one of some pairs, if there is exactly one.
+/// The GPU that all these pairs have in common, if there is exactly one.
 pub(super) fn common_gpu<'a>(pairs: impl IntoIterator<Item = &'a Pair>) -> Option<&'a Device> {
     let mut pairs = pairs.into_iter();
     let first = pairs.next()?;
@@ -139,24 +142,24 @@ pub(crate) fn describe_pairs<'a>(pairs: impl IntoIterator<Item = &'a Pair>) -> S
     for pair in pairs {
         targets.entry(pair.from.number).or_default().insert(pair.to.number);
     }
-    let circle = |gpu: usize| -> Option<BTreeSet<usize>> {
+    let group = |gpu: usize| -> Option<BTreeSet<usize>> {
         Some(targets.get(&gpu)? | &BTreeSet::from([gpu]))
     };
-    let circles: BTreeMap<usize, BTreeSet<usize>> =
-        targets.keys().filter_map(|&g| Some((g, circle(g)?))).collect();
+    let groups: BTreeMap<usize, BTreeSet<usize>> =
+        targets.keys().filter_map(|&g| Some((g, group(g)?))).collect();
     let mut members: BTreeMap<&BTreeSet<usize>, usize> = BTreeMap::new();
-    for circle in circles.values() {
-        *members.entry(circle).or_default() += 1;
+    for group in groups.values() {
+        *members.entry(group).or_default() += 1;
     }
     let mut phrases = Vec::new();
     let mut sources: BTreeMap<&BTreeSet<usize>, Vec<usize>> = BTreeMap::new();
-    for (gpu, circle) in &circles {
-        if members[circle] < circle.len() {
+    for (gpu, group) in &groups {
+        if members[group] < group.len() {
             sources.entry(&targets[gpu]).or_default().push(*gpu);
-        } else if circle.first() == Some(gpu) {
-            let phrase = match circle.last() {
-                Some(other) if circle.len() == 2 => format!("between GPU{gpu} and GPU{other}"),
-                _ => format!("among {}", words::gpus(circle.iter().copied())),
+        } else if group.first() == Some(gpu) {
+            let phrase = match group.last() {
+                Some(other) if group.len() == 2 => format!("between GPU{gpu} and GPU{other}"),
+                _ => format!("among {}", words::gpus(group.iter().copied())),
             };
             phrases.push((*gpu, phrase));
         }

@@ -9,7 +9,7 @@ use crate::snapshot::{FunctionId, Link};
 /// Which findings make a check fail.
 #[derive(Clone, Default)]
 pub(crate) struct Policy {
-    /// Warnings do, as well as faults.
+    /// Whether warnings make the check fail too, and not only faults.
     pub(crate) strict: bool,
     pub(crate) allowed: Vec<Allowance>,
 }
@@ -52,7 +52,7 @@ impl Policy {
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Expectation {
-    /// The least bus bandwidth of an all-reduce, in GB/s.
+    /// The minimum bus bandwidth of an all-reduce, in GB/s.
     pub(crate) busbw: Option<f64>,
     /// The driver's version, or its first numbers.
     pub(crate) driver: Option<String>,
@@ -63,7 +63,7 @@ pub struct Expectation {
     pub(crate) nvlinks: Option<u32>,
     /// The RDMA devices that have a port up.
     pub(crate) ports: Option<u32>,
-    /// The least that each GPU's way to the host should have.
+    /// The minimum PCIe generation and width of each GPU's route to the host.
     pub(crate) pcie: Option<Link>,
     /// The nodes of a fleet.
     pub(crate) nodes: Option<u32>,
@@ -99,7 +99,8 @@ impl Expectation {
                 "driver" => expected.driver.replace(version(value)?).is_some(),
                 _ => {
                     return Err(format!(
-                        "{key:?} is none of gpus, nics, ports, nvlinks, pcie, busbw, driver, nodes and domain"
+                        "{key:?} is not a known key; the keys are gpus, nics, ports, nvlinks, \
+                         pcie, busbw, driver, nodes and domain"
                     ));
                 }
             };
@@ -125,7 +126,7 @@ fn version(text: &str) -> Result<String, String> {
 
 fn link(text: &str) -> Result<Link, String> {
     let spelled = text.to_lowercase().replace(' ', "").replace("gen", "Gen").replace('x', " x");
-    spelled.parse().map_err(|_| format!("{text:?} is not a link such as gen5x16"))
+    spelled.parse().map_err(|_| format!("{text:?} is not a PCIe link such as gen5x16"))
 }
 
 /// A check's verdict in one word. The worst comes first.
@@ -139,9 +140,9 @@ pub enum Standing {
     NotChecked,
     /// Something that was asked for was not done.
     Incomplete,
-    /// Nothing fails it, and the live test was not asked for.
+    /// Nothing failed, but the live test was not asked for.
     Untested,
-    /// All that was asked for was tested, and nothing fails it.
+    /// Everything that was asked for was tested, and nothing failed.
     Passed,
 }
 

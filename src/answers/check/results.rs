@@ -1,4 +1,4 @@
-//! From the records of an access to its verdict.
+//! Turns the test records of one GPU's access to one memory into a verdict.
 
 use std::sync::LazyLock;
 
@@ -8,14 +8,15 @@ use crate::snapshot::{
 use crate::topology::{Device, Topology};
 use derive_more::Display;
 
-/// The trial of all that has no record, where there was no live test and where there was one.
+/// The placeholder trial for an access without records: the first if no live test was run, and the
+/// second if one was.
 static NOT_RUN: LazyLock<[Trial; 2]> = LazyLock::new(|| {
     let details = ["the live test was not run", "left out of the live test"];
     details.map(|detail| Skip::new(SkipReason::NotRun, detail).into())
 });
 
 /// The records of one GPU's access to one memory.
-// There are as many as the square of the GPUs, so one that was not tested allocates nothing.
+// Their number grows with the square of the number of GPUs, so an untested one allocates nothing.
 #[derive(Clone, Debug)]
 pub(crate) struct Results {
     records: Box<[Record]>,
@@ -35,7 +36,7 @@ impl Results {
         self.records.iter().map(|record| (record.mechanism, &record.outcome))
     }
 
-    /// The records of other programs than topo.
+    /// The records of programs other than topo.
     pub(crate) fn imported(&self) -> impl Iterator<Item = &Record> {
         self.records.iter().filter(|record| record.program != Program::Topo)
     }
@@ -44,12 +45,13 @@ impl Results {
         self.trials().find(|(by, _)| *by == mechanism).map(|(_, trial)| trial)
     }
 
-    /// The trial within one process, which alone is timed.
+    /// The trial within one process, which is the only one that is timed.
     pub(crate) fn trial(&self) -> &Trial {
         self.by(Mechanism::InProcess).or(self.by(Mechanism::ThroughHost)).unwrap_or(self.not_run)
     }
 
-    /// The faster engine's GB/s in each run of that trial, whichever program made it.
+    /// For each run of that trial, by any program, the GB/s of the faster of kernel and copy
+    /// engine.
     pub(super) fn rates(&self, reading: bool) -> impl Iterator<Item = f64> {
         let is_direct = self.by(Mechanism::InProcess).is_some();
         let timed = if is_direct { Mechanism::InProcess } else { Mechanism::ThroughHost };
@@ -57,14 +59,14 @@ impl Results {
         runs.filter_map(move |(_, trial)| trial.best_gb_per_s(reading))
     }
 
-    /// The worst of all. A mechanism that the platform lacks has no say.
+    /// The worst verdict of all records. A mechanism that the platform lacks is ignored.
     pub(super) fn verdict(&self) -> Verdict {
-        // That another program checked nothing takes nothing from one that did.
-        let has_a_say = |record: &&Record| {
+        // A record of another program that did not check the data must not hide one that did.
+        let counts = |record: &&Record| {
             record.program == Program::Topo || record.outcome.passed() || record.outcome.failed()
         };
         let verdicts =
-            self.records.iter().filter(has_a_say).map(|record| Verdict::of(&record.outcome));
+            self.records.iter().filter(counts).map(|record| Verdict::of(&record.outcome));
         verdicts
             .filter(|&verdict| verdict != Verdict::Unsupported)
             .max()
@@ -77,7 +79,7 @@ impl Results {
         self.trials().filter(|(_, trial)| trial.failed()).map(|(mechanism, _)| mechanism).collect()
     }
 
-    /// Why it went untested, by the first mechanism that did.
+    /// Why the access was not tested, taken from the first mechanism that was not.
     pub(crate) fn skip(&self) -> Option<&Skip> {
         let trials = self.trials().map(|(_, trial)| trial).chain([self.trial()]);
         let mut untested = trials.filter(|trial| Verdict::of(trial) == Verdict::Untested);
@@ -90,21 +92,21 @@ impl Results {
     }
 }
 
-/// What became of a pair. The label never predicts it.
+/// The result of testing a pair. It is never inferred from the pair's label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[non_exhaustive]
 #[display(rename_all = "kebab-case")]
 pub enum Verdict {
-    /// Peer access is claimed, and every word arrived in all four ways. So it did across
-    /// processes, by each mechanism that the platform has.
+    /// Peer access is claimed, and all data arrived in reads and writes, both by kernel and by copy
+    /// engine. It also arrived across processes, by each mechanism that the platform has.
     Ok,
     /// Peer access is not claimed.
     Unsupported,
-    /// It was not tested, or not to the end.
+    /// The pair was not tested, or its test did not finish.
     Untested,
     /// A call failed, or the test process crashed.
     Error,
-    /// A step gave no answer within its deadline.
+    /// A step did not finish before its timeout.
     Hang,
     /// The data was wrong.
     Broken,

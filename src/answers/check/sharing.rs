@@ -1,4 +1,5 @@
-//! For transfers that ran together: which link they had to share, and what that left to each.
+//! For transfers that ran at the same time: which link they shared, and how much bandwidth that
+//! left for each.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,10 +24,10 @@ pub(crate) struct Share {
 }
 
 /// A link in one direction. The two directions do not compete.
-type Lane<'a> = (Hop<'a>, bool);
+type DirectedLink<'a> = (Hop<'a>, bool);
 
 pub(super) fn shares(topology: &Topology<'_>, report: &Report) -> Vec<Share> {
-    let mut flows: Vec<(Share, Vec<Lane<'_>>)> = Vec::new();
+    let mut flows: Vec<(Share, Vec<DirectedLink<'_>>)> = Vec::new();
     let mut add =
         |gpu: &Arc<Device>, peer: Option<&Device>, trial: &Trial, nominal: Option<f64>| {
             for (&way, attempt) in &trial.together {
@@ -42,7 +43,7 @@ pub(super) fn shares(topology: &Topology<'_>, report: &Report) -> Vec<Share> {
                 };
                 flows.push((
                     share,
-                    if nominal.is_some() { lanes(topology, gpu, peer) } else { Vec::new() },
+                    if nominal.is_some() { links(topology, gpu, peer) } else { Vec::new() },
                 ));
             }
         };
@@ -53,19 +54,21 @@ pub(super) fn shares(topology: &Topology<'_>, report: &Report) -> Vec<Share> {
         add(&Arc::new(pair.from().clone()), Some(pair.to()), pair.results.trial(), pair.nominal);
     }
 
-    // Transfers to the host and to peers ran in separate rounds, as did each way.
-    let key =
-        |share: &Share, (hop, up): Lane<'_>| (share.peer.is_some(), share.way, hop.identity(), up);
+    // Only transfers of the same round compete. Transfers to the host and to peers ran in separate
+    // rounds, and so did each kind of transfer (`Way`).
+    let key = |share: &Share, (hop, up): DirectedLink<'_>| {
+        (share.peer.is_some(), share.way, hop.identity(), up)
+    };
     let mut users: BTreeMap<(bool, Way, FunctionId, bool), usize> = BTreeMap::new();
-    for (share, lanes) in &flows {
-        lanes.iter().for_each(|&lane| *users.entry(key(share, lane)).or_default() += 1);
+    for (share, links) in &flows {
+        links.iter().for_each(|&link| *users.entry(key(share, link)).or_default() += 1);
     }
-    for (share, lanes) in &mut flows {
-        for &lane in lanes.iter() {
-            let count = users[&key(share, lane)];
-            let portion = lane.0.gb_per_s().map(|rate| rate / count as f64);
+    for (share, links) in &mut flows {
+        for &link in links.iter() {
+            let count = users[&key(share, link)];
+            let portion = link.0.gb_per_s().map(|rate| rate / count as f64);
             if portion.is_some() && portion < share.nominal {
-                (share.nominal, share.bottleneck) = (portion, Some((lane.0.identity(), count)));
+                (share.nominal, share.bottleneck) = (portion, Some((link.0.identity(), count)));
             }
         }
     }
@@ -73,13 +76,17 @@ pub(super) fn shares(topology: &Topology<'_>, report: &Report) -> Vec<Share> {
     flows.into_iter().map(|(share, _)| share).collect()
 }
 
-fn lanes<'a>(topology: &'a Topology<'_>, gpu: &Device, peer: Option<&Device>) -> Vec<Lane<'a>> {
+fn links<'a>(
+    topology: &'a Topology<'_>,
+    gpu: &Device,
+    peer: Option<&Device>,
+) -> Vec<DirectedLink<'a>> {
     let above = topology.hops_above(gpu.id);
     let Some(peer) = peer else { return above.into_iter().map(|hop| (hop, true)).collect() };
     if topology.nvlink_route(gpu, peer).is_some() {
         return Vec::new();
     }
-    let climbs = |hop: Hop<'_>| above.iter().any(|own| own.function == hop.function);
+    let goes_up = |hop: Hop<'_>| above.iter().any(|own| own.function == hop.function);
     let hops = topology.route(gpu, peer).into_iter().flat_map(|route| route.hops());
-    hops.map(|hop| (hop, climbs(hop))).collect()
+    hops.map(|hop| (hop, goes_up(hop))).collect()
 }

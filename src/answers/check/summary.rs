@@ -1,4 +1,4 @@
-//! The verdict of a report in sentences, and what it was asked to do and could not.
+//! The verdict of a report in sentences, and the list of what the check could not find out.
 
 use super::pair::common_gpu;
 use super::rules::driver_failed;
@@ -9,12 +9,12 @@ use crate::topology::{Device, Topology};
 use crate::util::words;
 use std::collections::BTreeSet;
 
-/// What fails the check comes first, then what keeps it from passing. Only where there is neither
-/// does it say that anything works.
+/// The failures come first, and then whatever makes the check incomplete. The summary says that
+/// something works only if there is neither.
 pub(crate) fn of(report: &Report, policy: &Policy) -> String {
     let findings = || report.findings().iter();
     let mut sentences = Vec::from_iter(failed_pairs(report));
-    // The faults of the live test in pairs have just been counted.
+    // `failed_pairs` has already counted the live test's faults between GPUs.
     let is_counted = |fault: &&Finding| fault.code.is_of_the_live_test() && !fault.pairs.is_empty();
     let faults = findings().filter(|finding| finding.severity == Severity::Fault);
     sentences.extend(faults.filter(|fault| !is_counted(fault)).map(|fault| fault.summary.clone()));
@@ -23,7 +23,7 @@ pub(crate) fn of(report: &Report, policy: &Policy) -> String {
         .filter(|finding| finding.severity == Severity::Warning && !policy.allows(finding))
         .partition(|warning| warning.code == Code::DriverFailed);
     if sentences.is_empty() && policy.strict && !warnings.is_empty() {
-        sentences.push(format!("The strict check fails on {}.", list(&warnings)));
+        sentences.push(format!("With --strict, the check fails because of {}.", list(&warnings)));
     }
     sentences.extend(failed_drivers.iter().map(|warning| warning.summary.clone()));
 
@@ -46,7 +46,7 @@ pub(crate) fn of(report: &Report, policy: &Policy) -> String {
         && report.job.is_none()
         && programs(report, is_checked).is_empty()
     {
-        sentences.push("No data was tested.".into());
+        sentences.push("No data transfer was tested.".into());
     }
     if !report.left_out.is_empty() {
         let checked = words::gpus(report.controls.iter().map(|control| control.gpu.number));
@@ -79,13 +79,14 @@ fn failed_pairs(report: &Report) -> Option<String> {
     };
     if failed.iter().all(|pair| pair.is_claimed() && pair.results.failures().next().is_none()) {
         return Some(format!(
-            "Peer access is broken {share}: CUDA claims it and no call fails, yet the data is wrong."
+            "Peer access is broken {share}. CUDA says that it is supported and no call fails, \
+             but the data is wrong."
         ));
     }
     let kinds = [
-        (Verdict::Broken, "with wrong data"),
+        (Verdict::Broken, "gave wrong data"),
         (Verdict::Hang, "hung"),
-        (Verdict::Error, "with an error"),
+        (Verdict::Error, "ended with an error"),
     ];
     let counted = kinds.into_iter().map(|(verdict, words)| (report.count(verdict), words));
     let kinds =
@@ -100,9 +101,9 @@ pub(super) fn untested(report: &Report) -> Option<String> {
     let share = format!("{} of {}", pairs().count(), words::count(report.pairs().len(), "pair"));
     match (gpus.is_empty(), pairs().next().is_none()) {
         (true, true) => None,
-        (true, false) => Some(format!("{share} went untested ({})", describe_pairs(pairs()))),
-        (false, true) => Some(format!("{} went untested", words::gpus(gpus))),
-        (false, false) => Some(format!("{} and {share} went untested", words::gpus(gpus))),
+        (true, false) => Some(format!("{share} could not be tested ({})", describe_pairs(pairs()))),
+        (false, true) => Some(format!("{} could not be tested", words::gpus(gpus))),
+        (false, false) => Some(format!("{} and {share} could not be tested", words::gpus(gpus))),
     }
 }
 
@@ -112,19 +113,21 @@ fn success(report: &Report) -> String {
     }
     match (report.count(Verdict::Ok), report.count(Verdict::Unsupported)) {
         (0, 0) => {
-            "The GPU passed its control, on its own memory and on host memory; there is no pair \
-                   to test."
+            "The GPU passed its self-test, on its own memory and on host memory. There is no \
+             pair of GPUs to test."
                 .into()
         }
         (0, _) => {
-            "No fault was found: no pair claims peer access, and copies go through the host.".into()
+            "No fault was found. No pair of GPUs supports peer access, so copies between them go \
+             through host memory."
+                .into()
         }
         (ok, 0) => format!("Peer access works {}.", words::share_of_pairs(ok, ok)),
         (ok, rest) => {
             let working = match ok {
-                1 => "the one ordered GPU pair that claims it".into(),
-                2 => "the two ordered GPU pairs that claim it".into(),
-                _ => format!("all {ok} ordered GPU pairs that claim it"),
+                1 => "the one ordered GPU pair that supports it".into(),
+                2 => "the two ordered GPU pairs that support it".into(),
+                _ => format!("all {ok} ordered GPU pairs that support it"),
             };
             let others = if rest == 1 { "one does".into() } else { format!("{rest} do") };
             format!("Peer access works for {working}; the other {others} not support it.")
@@ -141,18 +144,20 @@ fn without_the_live_test(report: &Report) -> String {
         return "The log shows no failure.".into();
     }
     if timers.is_empty() {
-        return "No fault was found, but no data was tested.".into();
+        return "No fault was found, but no data transfer was tested.".into();
     }
     if checkers.is_empty() {
         return format!(
-            "No fault was found, but no data was tested: {timers} only timed the copies. Speed proves nothing, \
-             since wrong data can arrive just as fast."
+            "No fault was found, but the data was not checked: {timers} only measured the speed \
+             of the copies. Wrong data can arrive just as fast as correct data."
         );
     }
     match report.count(Verdict::Ok) {
-        0 => format!("No fault was found, but {checkers} checked no data between two GPUs."),
+        0 => {
+            format!("No fault was found, but {checkers} did not check a transfer between two GPUs.")
+        }
         ok => format!(
-            "No fault was found: {checkers} got the right data {}.",
+            "No fault was found: {checkers} received correct data {}.",
             words::share_of_pairs(ok, report.pairs().len())
         ),
     }
@@ -162,7 +167,7 @@ fn is_checked(trial: &Trial) -> bool {
     trial.passed() || trial.failed()
 }
 
-/// The names of the other programs that have such a trial.
+/// The names of the programs other than topo that have a trial for which `wanted` is true.
 fn programs(report: &Report, wanted: fn(&Trial) -> bool) -> String {
     let hosts = report.controls.iter().map(|control| &control.host);
     let records =
@@ -181,7 +186,7 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
         unknowns.extend(untested(report).map(|text| Unknown::gap("untested", text)));
     }
     if report.soak.is_some_and(|soak| !soak.finished) {
-        unknowns.push(Unknown::gap("soak", "the soak was cut short"));
+        unknowns.push(Unknown::gap("soak", "the soak test ended early"));
     }
     let shows_nothing = report.job.is_none() && report.findings().is_empty();
     if topology.gpus().is_empty() && shows_nothing && !topology.snapshot.origin.has_sysfs() {
@@ -193,8 +198,9 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
             matches!(run.kind, RunKind::Cluster | RunKind::Pair(_) | RunKind::Across(_))
         });
     if rounds.any(|round| round.ranks.iter().any(|rank| rank.ending.is_fault())) {
-        const ASK_THE_FOLDER: &str = "NCCL failed with another node, and only `topo check FOLDER` can tell whose fault that was";
-        unknowns.push(Unknown::gap("other-nodes", ASK_THE_FOLDER).weighing(Weight::ForTheCluster));
+        const CHECK_FOLDER: &str = "NCCL failed between this node and another node. To find out \
+            which node is at fault, run `topo check FOLDER` on the folder of the cluster test";
+        unknowns.push(Unknown::gap("other-nodes", CHECK_FOLDER).weighing(Weight::ForTheCluster));
     }
     for (name, _) in driver_failed::failed_drivers(topology) {
         unknowns.push(Unknown::gap("driver", format!("{name} did not start")));
@@ -217,7 +223,7 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
         } else {
             ""
         };
-        unknowns.push(Unknown::limit("nvlink", format!("whether NVLink joins any pair{why}")));
+        unknowns.push(Unknown::limit("nvlink", format!("whether NVLink connects any pair{why}")));
     }
     let is_open = |pair: &&Pair| pair.label().is_none() && pair.from().number < pair.to().number;
     let open = report.pairs().iter().filter(is_open).count();
@@ -234,7 +240,7 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     if !unplaced.is_empty() {
         unknowns.push(Unknown::limit(
             "place",
-            format!("the place of {} in the PCIe tree", Device::names(&unplaced)),
+            format!("the position of {} in the PCIe tree", Device::names(&unplaced)),
         ));
     }
     unknowns

@@ -1,4 +1,5 @@
-//! What went wrong in a trial and in which steps, as data that groups, and then in words.
+//! What went wrong in a trial and in which steps: first as data by which pairs can be grouped, and
+//! then in words.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -21,11 +22,11 @@ pub(super) enum Site {
     Step(Step),
 }
 
-/// What went wrong, less the details that differ from one pattern to the next.
+/// What went wrong, without the details that differ from one test pattern to the next.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Symptom {
     EveryWord(Shape),
-    /// The few that another program shows.
+    /// Another program's output shows only a few of the wrong words.
     Sample(Shape),
     SomeWords {
         shape: Shape,
@@ -67,7 +68,8 @@ pub(super) fn failures(trial: &Trial) -> impl Iterator<Item = (Site, &Failure)> 
         .chain(trial.failed_step.iter().map(|failed| (Site::Step(failed.step), &failed.failure)))
 }
 
-/// A way that fails alone is not named again for failing in the soak.
+/// The outcome of each step. A transfer that gives wrong data by itself is not listed again for
+/// wrong data in the soak test.
 fn deliveries(trial: &Trial) -> impl Iterator<Item = (Site, &Delivery)> {
     let groups = [
         (&trial.ways, Site::Alone as fn(Way) -> Site),
@@ -77,12 +79,12 @@ fn deliveries(trial: &Trial) -> impl Iterator<Item = (Site, &Delivery)> {
     let attempts = groups.into_iter().flat_map(|(attempts, site)| {
         attempts.iter().map(move |(&way, attempt)| (site(way), &attempt.delivery))
     });
-    let is_news = |way: &Way, soaked: &Delivery| {
+    let is_new_failure = |way: &Way, soaked: &Delivery| {
         let alone = trial.ways.get(way).map(|attempt| &attempt.delivery);
         !matches!((alone, soaked), (Some(Delivery::Wrong(_)), Delivery::Wrong(_)))
     };
     let soaked = trial.soak.iter().flat_map(|soak| &soak.first_failures);
-    let soaked = soaked.filter(move |(way, delivery)| is_news(way, delivery));
+    let soaked = soaked.filter(move |(way, delivery)| is_new_failure(way, delivery));
     attempts
         .chain(trial.atomics.iter().map(|delivery| (Site::Atomics, delivery)))
         .chain(trial.signals.iter().map(|delivery| (Site::Signals, delivery)))
@@ -90,7 +92,7 @@ fn deliveries(trial: &Trial) -> impl Iterator<Item = (Site, &Delivery)> {
 }
 
 impl Symptom {
-    /// `buffer_words` is what was checked, unless the damage names another number.
+    /// `buffer_words` is the number of words that were checked, unless `damage` has its own number.
     pub(super) fn of_damage(damage: &Damage, buffer_words: u64) -> Self {
         let Damage { shape, wrong_words: wrong, first_offset, expected, found, .. } = *damage;
         let of = damage.of_words.unwrap_or(buffer_words);
@@ -120,8 +122,8 @@ impl Sites {
         self.0.entry(mechanism).or_default().insert(site);
     }
 
-    /// Steps that fail within one process usually fail across processes too. That is said once for
-    /// a finding, so the other mechanisms keep only the steps that are their own.
+    /// Removes from the cross-process mechanisms the steps that also fail within one process. Such
+    /// steps usually fail everywhere, and the finding says that only once.
     pub(super) fn without_repeats(mut self) -> Self {
         let within = self.0.get(&Mechanism::InProcess).cloned().unwrap_or_default();
         for mechanism in Mechanism::ACROSS_PROCESSES {
@@ -146,17 +148,17 @@ impl fmt::Display for Sites {
     }
 }
 
-/// A mechanism, as it follows a verb.
+/// The words for a mechanism that complete a phrase such as "it fails ...".
 pub(super) fn how(mechanism: Mechanism) -> &'static str {
     match mechanism {
         Mechanism::InProcess => "within one process",
-        Mechanism::ThroughHost => "through the host",
+        Mechanism::ThroughHost => "through host memory",
         Mechanism::Ipc => "by legacy IPC",
         Mechanism::Export => "by cuMem export",
     }
 }
 
-/// `kernel read and copy write in the soak`.
+/// `kernel read and copy write in the soak test`.
 fn list(sites: &BTreeSet<Site>) -> String {
     let alike = sites.iter().map(|site| site.in_words()).chunk_by(|&(_, setting)| setting);
     let phrases = alike
@@ -166,16 +168,16 @@ fn list(sites: &BTreeSet<Site>) -> String {
 }
 
 impl Site {
-    /// The step, and the setting in which it ran.
+    /// The step, and the conditions under which it ran.
     fn in_words(self) -> (String, &'static str) {
         match self {
             Self::Alone(way) => (way.to_string(), ""),
             Self::Atomics => ("atomic add".into(), ""),
-            Self::Signals => ("data behind a flag".into(), ""),
+            Self::Signals => ("writing data and then a ready flag".into(), ""),
             Self::SingleReads => ("single reads".into(), ""),
-            Self::BothDirections(way) => (way.to_string(), " with both directions at work"),
-            Self::Together(way) => (way.to_string(), " with all GPUs at work"),
-            Self::Soak(way) => (way.to_string(), " in the soak"),
+            Self::BothDirections(way) => (way.to_string(), " in both directions at once"),
+            Self::Together(way) => (way.to_string(), " on all GPUs at once"),
+            Self::Soak(way) => (way.to_string(), " in the soak test"),
             Self::Step(step) => (step.to_string(), ""),
         }
     }
@@ -194,7 +196,7 @@ impl fmt::Display for Symptom {
 
             Self::EveryWord(shape) => write!(f, "every word is {}", look(shape)),
             Self::Sample(Shape::AllOnes) => {
-                f.write_str("the wrong words are NaN, as is 0xffffffff")
+                f.write_str("the wrong words are NaN, which is how 0xffffffff reads as a float")
             }
             Self::Sample(shape) => write!(f, "the wrong words are {}", look(shape)),
             Self::SomeWords { shape, wrong, of, first_offset } => {
@@ -204,7 +206,7 @@ impl fmt::Display for Symptom {
             Self::FlippedBit { offset } => {
                 write!(f, "one bit is flipped, in the word at byte {offset}")
             }
-            Self::Hang => f.write_str("no answer within the deadline"),
+            Self::Hang => f.write_str("no answer before the timeout"),
             Self::Error { message, .. } => f.write_str(message),
         }
     }

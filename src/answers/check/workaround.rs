@@ -1,4 +1,5 @@
-//! What NCCL will do on a checked machine, and how to run in spite of a finding.
+//! What NCCL will do on a checked machine, and the workarounds that let a job run despite a
+//! finding.
 
 use itertools::Itertools;
 
@@ -10,13 +11,13 @@ use crate::snapshot::FunctionId;
 use crate::topology::{Device, Topology};
 use crate::util::words;
 
-/// What the report says of a job on all the checked GPUs.
+/// The prediction for a job that uses all the checked GPUs.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct NcclForecast {
     pub(crate) totals: Totals,
     /// How many failing pairs NCCL will or may use.
     pub(crate) exposed: usize,
-    /// What to set, if the job is in trouble without it.
+    /// The variables to set, if the job would use a failing pair or not start without them.
     pub(crate) needed: Option<Change>,
     pub(crate) to_measure: Option<Change>,
     pub(crate) breaks_vllm: bool,
@@ -46,14 +47,14 @@ fn job_on<'a>(topology: &'a Topology<'a>) -> Job<'a> {
     )
 }
 
-/// Adds the way to run a job on the checked GPUs without one of them.
+/// Adds the workaround of running the job on the checked GPUs without the GPU `id`.
 pub(super) fn leave_out(case: &Case<'_>, finding: Finding, id: FunctionId) -> Finding {
     let topology = case.topology;
     let others = || topology.selected_gpus().filter(|gpu| gpu.id != id && topology.is_running(gpu));
     let indices: Result<Vec<usize>, String> = others().map(|gpu| index(topology, gpu)).collect();
     let text = format!("Run the job without {}.", case.name(&[id].into()));
     let finding = finding.advise(Remedy::Workaround, text);
-    // A text without addresses has only the numbers that its own tool gave the GPUs.
+    // A text without PCI addresses has only the GPU numbers of the tool that printed it.
     let numbers = || others().map(|gpu| gpu.number).collect();
     let indices = if id.address().is_none() { Ok(numbers()) } else { indices };
     match indices {
@@ -65,7 +66,7 @@ pub(super) fn leave_out(case: &Case<'_>, finding: Finding, id: FunctionId) -> Fi
     }
 }
 
-/// Adds the narrowest settings that keep NCCL off the routes of a finding.
+/// Adds the least restrictive settings that stop NCCL from using the routes of a finding.
 pub(super) fn advise(case: &Case<'_>, mut finding: Finding) -> Finding {
     let job = job_on(case.topology);
 
@@ -76,8 +77,9 @@ pub(super) fn advise(case: &Case<'_>, mut finding: Finding) -> Finding {
             .run_in_job(format!("export {change}"), breaks_vllm);
     }
     if let Some(level) = towards_nics(&job, &finding) {
-        const THROUGH_HOST: &str = "Send the data of these NICs through host memory. That is slower, and leaves peer \
-        access between GPUs alone.";
+        const THROUGH_HOST: &str = "Turn off GPUDirect RDMA for these NICs, so that their data \
+            goes through host memory. This is slower. It does not change peer access between \
+            GPUs.";
         finding = finding
             .advise(Remedy::Workaround, THROUGH_HOST)
             .run(format!("export NCCL_NET_GDR_LEVEL={level}"));
@@ -85,28 +87,38 @@ pub(super) fn advise(case: &Case<'_>, mut finding: Finding) -> Finding {
     finding
 }
 
-/// A pair that passed its test needs no workaround, whatever the finding says of it.
+/// The workaround for the GPU pairs of a finding, with its description. A pair that passed its test
+/// needs none, even if the finding lists it.
 fn between_gpus(job: &Job<'_>, finding: &Finding) -> Option<(String, Change)> {
     let checked = job.topology();
     let concerned = job.pairs.iter().filter(|pair| finding.pairs.contains(&pair.ids()));
     let suspects = concerned.filter(|pair| !checked.pair_passed(pair.from, pair.to)).collect_vec();
     if suspects.iter().any(|pair| checked.is_faulty_pair(pair.from, pair.to)) {
         let remedy = Advice::new(job, checked).remedies.into_iter().next()?;
-        return Some((format!("Keep NCCL off every failing pair. {}", remedy.cost()), remedy));
+        return Some((
+            format!("Stop NCCL from using peer access for the failing pairs. {}", remedy.cost()),
+            remedy,
+        ));
     }
     let level = job.level_avoiding(suspects.iter().map(|pair| (pair.from, pair.to)))?;
-    // Nothing was seen to fail or to work, so this is no occasion to go beyond the default.
+    // These pairs were not tested, so there is no reason to allow more than NCCL's default, `PXB`.
     let change = Change::to_level(job, checked, level.min(PathType::Pxb));
     if suspects.iter().any(|pair| pair.may_be_direct()) {
-        return Some((format!("Keep NCCL off these pairs. {}", change.cost()), change));
+        return Some((
+            format!("Stop NCCL from using peer access for these pairs. {}", change.cost()),
+            change,
+        ));
     }
     Some((
-        "NCCL does not use these pairs as it is set, and this keeps it so in any job.".into(),
+        "With its current settings, NCCL does not use peer access for these pairs. This setting \
+         makes sure that it stays so in every job."
+            .into(),
         change,
     ))
 }
 
-/// No setting of peer access changes the way to a NIC.
+/// The `NCCL_NET_GDR_LEVEL` that avoids the finding's routes from GPUs to NICs. The settings for
+/// peer access do not affect those routes.
 fn towards_nics(job: &Job<'_>, finding: &Finding) -> Option<PathType> {
     let is_concerned = |device: &&Device| finding.devices.contains(&device.id);
     let gpus = job.gpus.iter().copied().filter(is_concerned);
@@ -120,25 +132,27 @@ impl NcclForecast {
         if self.breaks_vllm { format!("{of_nccl} {VLLM_ADVICE}") } else { of_nccl }
     }
 
-    /// The summary without vLLM's own all-reduce.
+    /// The summary without the advice about vLLM's own all-reduce.
     pub(crate) fn of_nccl(&self) -> String {
         let mut sentences = Vec::new();
         if !self.beyond_help.is_empty() {
             let gpus = words::gpus(self.beyond_help.iter().copied());
-            sentences.push(format!("No setting of NCCL's helps a job on {gpus}."));
+            sentences.push(format!("No NCCL setting can make a job work on {gpus}."));
         } else if !self.totals.is_unknown() || self.needed.is_none() {
             sentences.push(self.totals.summary());
         }
         if let Some(change) = &self.needed {
             sentences.push(match self.exposed {
-                0 => format!("With {change} it starts."),
-                _ => format!("Unless you set {change}, a job can meet the failure."),
+                0 => format!("Set {change} to let NCCL start."),
+                _ => format!("Unless you set {change}, NCCL may use the peer access that fails."),
             });
         }
         if let Some(change) = &self.to_measure {
             sentences.push(format!(
-                "{change} would give peer access to {} that passed, which is worth measuring.",
-                change.gained
+                "With {change}, NCCL would also use peer access for {} that passed the test \
+                 ({}). Measure whether that makes your job faster.",
+                change.gained,
+                change.gained.paths_in_words()
             ));
         }
 

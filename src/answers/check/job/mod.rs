@@ -1,8 +1,8 @@
-//! Finds the root of a failure in a job's log.
+//! Finds the root cause of a failure in a job's log.
 //!
-//! Each rank counts with its first error, since its later ones follow from that. Among the ranks, the
-//! [`Kind`] of error that is nearest to a root wins. So the order in which the ranks' lines reached
-//! the file never changes who is blamed.
+//! Only each rank's first error counts, because its later errors follow from that one. Among the
+//! ranks, the error whose [`Kind`] is closest to a root cause wins. So the order in which the
+//! ranks' lines reached the file never changes which rank is blamed.
 
 pub(crate) mod nodes;
 mod overview;
@@ -29,7 +29,7 @@ pub(crate) struct Log<'a> {
     pub(crate) run: &'a Run,
     /// Every error that the job did not survive, in the order of the log.
     pub(crate) errors: Vec<Error<'a>>,
-    /// Those that are nearest to the root. The first is the one to quote.
+    /// The errors that are closest to the root cause. The report quotes the first.
     pub(crate) roots: Vec<Error<'a>>,
     pub(crate) survived: Vec<Error<'a>>,
 }
@@ -78,7 +78,8 @@ impl<'a> Log<'a> {
         let candidates =
             candidates.filter(|error| error.kind != Kind::Status || self.is_silent(error.rank));
         let nearest = candidates.copied().min_set_by_key(|error| error.kind);
-        // A line with a rank says more than one without, and the job's own error explains any of NCCL's.
+        // Prefer a line that names its rank or host. Then prefer the job's own error, which
+        // explains any error of NCCL.
         let order = |error: &Error<'_>| {
             let is_anonymous = error.rank.number.is_none() && error.rank.host.is_none();
             (is_anonymous, error.code() != Some("job-fails"), error.code())
@@ -88,27 +89,28 @@ impl<'a> Log<'a> {
         roots
     }
 
-    /// Whether no error can be a rank's own, but for its launcher's report.
+    /// Whether the log has no error that this rank may have printed, apart from the launcher's
+    /// report of its exit.
     fn is_silent(&self, rank: &Rank) -> bool {
         let may_be_own = |error: &&Error<'_>| {
             std::ptr::eq(error.rank, rank)
                 || error.rank.number.is_none() && error.rank.pid.is_none()
         };
-        let tells = |error: &Error<'_>| match error.kind {
+        let shows_a_failure = |error: &Error<'_>| match error.kind {
             Kind::Unexplained | Kind::Suspect | Kind::Timeout | Kind::Peer => true,
             Kind::Follows => {
                 error.line.text.contains("NCCL error") || is_exception(&error.line.text)
             }
             _ => false,
         };
-        !self.errors.iter().filter(may_be_own).any(tells)
+        !self.errors.iter().filter(may_be_own).any(shows_a_failure)
     }
 
-    /// The ranks whose own error has the same finding as the one that is quoted.
+    /// The ranks whose own error leads to the same finding as the error `root`.
     pub(crate) fn culprits(&self, root: &Error<'a>) -> Vec<&'a Rank> {
         let alike = self.roots.iter().filter(|error| error.code() == root.code());
         let mut ranks = alike.map(|error| error.rank).collect_vec();
-        // An exception without a prefix belongs to the ranks that the launcher then reports.
+        // An exception without a rank prefix belongs to the ranks whose exit the launcher reports.
         if root.kind == Kind::Cause && ranks.iter().all(|rank| rank.number.is_none()) {
             let exited = self.errors.iter().filter(|error| error.kind == Kind::Status);
             let has_no_other = |error: &&Error<'_>| {
@@ -119,15 +121,16 @@ impl<'a> Log<'a> {
             ranks.extend(
                 exited
                     .filter(has_no_other)
-                    .filter(|error| self.has_only_this_voice(error.rank))
+                    .filter(|error| self.has_no_anonymous_wait(error.rank))
                     .map(|error| error.rank),
             );
         }
         ranks.into_iter().unique_by(|&rank| std::ptr::from_ref(rank)).collect()
     }
 
-    /// Whether no line without a rank tells of waiting for another rank, which could be this one's.
-    fn has_only_this_voice(&self, rank: &Rank) -> bool {
+    /// Whether the log is free of anonymous lines about waiting for another rank that could come
+    /// from this rank. With such a line, the rank may be a victim and not the cause.
+    fn has_no_anonymous_wait(&self, rank: &Rank) -> bool {
         let is_unowned = |error: &&Error<'_>| {
             error.rank.number.is_none()
                 && error.rank.pid.is_none()
@@ -165,7 +168,7 @@ impl<'a> Error<'a> {
         Self { rank, line, kind: message.map_or(own, |message| message.kind), message }
     }
 
-    /// The finding that it gives as a root.
+    /// The code of the finding to report if this error is the root cause.
     pub(crate) fn code(&self) -> Option<&'static str> {
         self.message
             .map_or((self.kind == Kind::Cause).then_some("job-fails"), |message| message.code)

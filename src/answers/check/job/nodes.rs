@@ -1,4 +1,5 @@
-//! Compares how NCCL is set up on the nodes of one run, whether a log or a cluster's test tells that.
+//! Compares how NCCL is set up on the nodes of one run. The facts come from a log or from a cluster
+//! test.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,8 +8,8 @@ use itertools::Itertools;
 use crate::snapshot::{Interface, Rank, Run};
 use crate::util::words;
 
-/// The variables that decide how data is cut up or which way it takes, so that both ends of a
-/// connection must have them alike.
+/// The variables that decide how data is split or which route it takes. They must have the same
+/// value at both ends of a connection.
 pub(crate) const MUST_AGREE: [&str; 19] = [
     "NCCL_ALGO",
     "NCCL_BUFFSIZE",
@@ -31,8 +32,8 @@ pub(crate) const MUST_AGREE: [&str; 19] = [
     "NCCL_SOCKET_FAMILY",
 ];
 
-/// How the names of interfaces start that stay within one host: loopback, and the bridges of
-/// containers and VMs.
+/// The name prefixes of interfaces that only work within one host, such as the bridges of
+/// containers and VMs. Loopback is checked separately.
 const LOCAL: [&str; 9] =
     ["docker", "br-", "virbr", "veth", "cni", "lxcbr", "lxdbr", "podman", "kube-"];
 
@@ -44,24 +45,25 @@ pub(crate) struct Setup<'a> {
     pub(crate) is_complete: bool,
 }
 
-/// Something that the nodes must have alike, and do not.
+/// A setting that must be the same on all nodes, but is not.
 pub(crate) struct Difference {
     /// A variable's name, or a phrase.
     pub(crate) what: &'static str,
-    /// Each value with the positions of its nodes, the commonest first. An unset variable has none.
+    /// Each value with the positions of its nodes, the most common first. `None` means that the
+    /// variable is unset.
     pub(crate) values: Vec<(Option<String>, Vec<usize>)>,
 }
 
-/// The nodes on which NCCL has chosen an interface that cannot join them to the others.
+/// The nodes on which NCCL chose a network interface that the other nodes cannot reach.
 pub(crate) struct WrongInterface<'a> {
     pub(crate) nodes: Vec<usize>,
     pub(crate) chosen: &'a Interface,
-    /// The names of the interfaces that should serve, which is one name on most clusters.
+    /// The names of the interfaces to use instead. On most clusters this is a single name.
     pub(crate) better: BTreeSet<&'a str>,
 }
 
 impl<'a> Setup<'a> {
-    /// The hosts of a log, as far as NCCL has told of them.
+    /// The setup of each host for which NCCL logged any details.
     pub(crate) fn in_log(run: &'a Run) -> Vec<Self> {
         let started: BTreeSet<&String> = run
             .ranks
@@ -88,7 +90,7 @@ impl<'a> Setup<'a> {
 }
 
 impl Difference {
-    pub(crate) const RELEASE: &str = "NCCL's release";
+    pub(crate) const RELEASE: &str = "the NCCL version";
 
     pub(crate) fn among(nodes: &[Setup<'_>]) -> Vec<Self> {
         let of = |what: &'static str, value: &dyn Fn(&Setup<'_>) -> Option<Option<String>>| {
@@ -107,7 +109,8 @@ impl Difference {
         let mut all =
             Vec::from_iter(of(Self::RELEASE, &|node| node.facts.version.clone().map(Some)));
         for name in MUST_AGREE {
-            // The default of these is 0, and many images set that.
+            // These two default to 0, and many container images set them to 0, which is no
+            // difference.
             let is_default = |value: &&String| {
                 *value == "0" && matches!(name, "NCCL_IB_DISABLE" | "NCCL_COLLNET_ENABLE")
             };
@@ -123,7 +126,8 @@ impl Difference {
         all
     }
 
-    /// The nodes that differ from most. Where two values are as common, no node is singled out.
+    /// The nodes that differ from the majority. If two values are equally common, it returns all
+    /// nodes.
     pub(crate) fn minority(&self) -> Vec<usize> {
         let has_majority = self.values[0].1.len() > self.values[1].1.len();
         self.values.iter().skip(has_majority.into()).flat_map(|(_, nodes)| nodes).copied().collect()
@@ -141,7 +145,7 @@ impl Difference {
 
 impl<'a> WrongInterface<'a> {
     pub(crate) fn among(nodes: &[Setup<'a>]) -> Option<Self> {
-        // Processes that play several nodes on one machine can use any interface.
+        // Processes that simulate several nodes on one machine can use any interface.
         if !nodes.iter().map(|node| &node.name).all_unique() {
             return None;
         }
@@ -179,11 +183,11 @@ impl<'a> WrongInterface<'a> {
         let names = words::some(self.nodes.iter().map(|&position| &nodes[position].name), 4);
         let Interface { name, address, .. } = self.chosen;
         let what = match name.as_str() {
-            "lo" => "loopback, which no other node can reach",
+            "lo" => "the loopback interface, which no other node can reach",
             _ if LOCAL.iter().any(|start| name.starts_with(start)) => {
                 "a bridge for containers or VMs, which no other node can reach"
             }
-            _ => "an interface whose address another node has too",
+            _ => "an interface whose IP address is also used by another node",
         };
         format!("On {names}, NCCL chose the network interface {name} ({address}). That is {what}.")
     }

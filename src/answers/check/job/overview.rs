@@ -1,4 +1,4 @@
-//! What a log tells of its job, whether that failed or not.
+//! A summary of the job in a log, whether the job failed or not.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,7 +17,7 @@ pub(crate) struct Overview {
     pub(crate) hosts: BTreeSet<String>,
     /// Each variable that NCCL says it has read, with its values.
     pub(crate) variables: BTreeMap<String, BTreeSet<String>>,
-    /// What carried the data.
+    /// The transports that carried the data, within a node and between nodes.
     pub(crate) within_nodes: BTreeSet<&'static str>,
     pub(crate) between_nodes: BTreeSet<String>,
 }
@@ -47,7 +47,7 @@ impl Overview {
                     _ => None,
                 }
             }));
-            let has_left = overview.hosts.len() > 1
+            let uses_network = overview.hosts.len() > 1
                 || facts.connections.iter().any(|one| one.via.starts_with("NET"));
             let over = facts
                 .nic
@@ -64,7 +64,7 @@ impl Overview {
                     .carrier
                     .into_iter()
                     .chain(direct)
-                    .filter(|_| has_left)
+                    .filter(|_| uses_network)
                     .map(|carrier| format!("{carrier}{over}")),
             );
         }
@@ -91,13 +91,13 @@ impl Overview {
         }
         if !self.within_nodes.is_empty() {
             sentences.push(format!(
-                "Within a node, its data went by {}.",
+                "Within a node, it sent data through {}.",
                 words::list(&self.within_nodes)
             ));
         }
         if !self.between_nodes.is_empty() {
             sentences.push(format!(
-                "Between nodes, its data went by {}.",
+                "Between nodes, it sent data through {}.",
                 words::some(&self.between_nodes, 3)
             ));
         }
@@ -106,7 +106,7 @@ impl Overview {
                 .variables
                 .iter()
                 .map(|(name, values)| format!("{name}={}", values.iter().take(3).join(" or ")));
-            sentences.push(format!("It had set {}.", words::some(variables, 16)));
+            sentences.push(format!("It ran with {}.", words::some(variables, 16)));
         }
         sentences
     }

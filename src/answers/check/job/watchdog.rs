@@ -1,7 +1,7 @@
 //! Finds the ranks for which the others were waiting when PyTorch's watchdog fired.
 //!
-//! The rank that prints a timeout is the one that waited. The late one has enqueued fewer
-//! collectives, or says nothing.
+//! A rank that prints a timeout was waiting, so it is not the cause. The late rank has enqueued
+//! fewer collectives, or prints nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +18,7 @@ static ENQUEUED: Pattern = Pattern::new(r"ast\ enqueued\ (?:NCCL\ )?work:\ (-?\d
 static GROUP: Pattern = Pattern::new(r"\[PG\ (?:ID\ \d+\ PG\ GUID\ )?(\w+)");
 
 pub(crate) struct Timeout<'a> {
-    /// The first line of a watchdog.
+    /// The first timeout line that a watchdog printed.
     pub(crate) first: Error<'a>,
     pub(crate) waiting: BTreeSet<u32>,
     pub(crate) reason: Reason,
@@ -28,10 +28,10 @@ pub(crate) struct Timeout<'a> {
 pub(crate) enum Reason {
     /// These ranks say that they had not enqueued the collective.
     Late(BTreeSet<u32>),
-    /// These few ranks say nothing, while all others waited.
+    /// These few ranks logged no error, while all the others waited.
     Silent(BTreeSet<u32>),
-    /// The ranks waited in different collectives. These called another one than most did, if there is
-    /// a majority.
+    /// The ranks waited in different collectives. The set has the ranks whose call differs from the
+    /// majority's, and is empty if there is no majority.
     Mismatch(BTreeSet<u32>),
     /// Every rank had reached the collective, so the data did not get through.
     AllWaited,
@@ -56,7 +56,7 @@ fn number(pattern: &Pattern, error: &Error<'_>) -> Option<i64> {
     pattern.group(&error.line.text)?.parse().ok()
 }
 
-/// The process groups in which some ranks timed out. Each group counts its collectives by itself.
+/// The process groups in which some ranks timed out. Each group numbers its collectives separately.
 fn groups_of<'a>(lines: &[&Error<'a>], caught: &[&Error<'a>]) -> BTreeSet<&'a str> {
     let waited: BTreeSet<Option<u32>> = caught.iter().map(|error| error.rank.number).collect();
     let own = lines.iter().filter(|error| {
@@ -98,7 +98,7 @@ fn mismatch(lines: &[&Error<'_>], caught: &[&Error<'_>]) -> Option<Reason> {
     let mut calls: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
     for error in caught {
         let operation = OPERATION.group(&error.line.text)?;
-        // The two ends of these rightly differ.
+        // In these operations it is normal that the two ends make different calls.
         if matches!(operation, "SEND" | "RECV" | "COALESCED") {
             return None;
         }
@@ -112,22 +112,22 @@ fn mismatch(lines: &[&Error<'_>], caught: &[&Error<'_>]) -> Option<Reason> {
         .then(|| Reason::Mismatch(majority.map(|most| &all - most).unwrap_or_default()))
 }
 
-/// A launcher kills the other ranks as soon as one has timed out, so silence tells something only
-/// where nearly all the others have spoken.
+/// A launcher kills the other ranks as soon as one has timed out. So a silent rank is suspicious
+/// only if nearly all the others have logged a timeout.
 fn silent(log: &Log<'_>, waiting: &BTreeSet<u32>) -> Reason {
     let Some((&lowest, &highest)) = waiting.first().zip(waiting.last()) else {
         return Reason::Unknown;
     };
     let present = log.run.ranks.iter().filter_map(|rank| rank.number);
     let between = (lowest..=highest).take(4 * waiting.len());
-    let spoke: BTreeSet<u32> = log
+    let with_errors: BTreeSet<u32> = log
         .errors
         .iter()
         .filter(|error| error.kind <= Kind::Peer)
         .filter_map(|error| error.rank.number)
         .collect();
     let silent: BTreeSet<u32> =
-        present.chain(between).filter(|rank| !spoke.contains(rank)).collect();
+        present.chain(between).filter(|rank| !with_errors.contains(rank)).collect();
     match silent.len() {
         0 if log.run.size == Some(waiting.len() as u32) => Reason::AllWaited,
         0 => Reason::Unknown,
