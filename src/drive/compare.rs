@@ -5,7 +5,8 @@ use crate::topology::Topology;
 use crate::{Error, import};
 
 impl<'a> Comparison<'a> {
-    /// It fails unless the text holds a whole matrix.
+    /// Compares the machine with the output of `nvidia-smi`. It fails unless `text` has a complete
+    /// matrix.
     pub fn of_text(topology: &'a Topology<'a>, text: &str) -> Result<Self, Error> {
         let mut comparison = Self::new(topology, false);
         let pastes = import::matrix::read_output(text).map_err(Error::BadInput)?;

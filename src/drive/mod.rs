@@ -1,6 +1,8 @@
-//! The steps that both gather evidence and judge it, such as running NCCL again under another setting.
+//! The steps that both gather evidence and judge it, such as running NCCL again under another
+//! setting.
 //!
-//! `probe` and `import` only gather, and `answers` only judges. None of them knows the others.
+//! `probe` and `import` only gather, and `answers` only judges. None of the three depends on
+//! another.
 
 mod compare;
 pub(crate) mod partners;

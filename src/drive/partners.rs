@@ -1,6 +1,7 @@
-//! NCCL between machines: a round of all nodes, rounds of pairs, and the search for a setting.
+//! Tests NCCL between machines: one round with all nodes, rounds with pairs of nodes, and then a
+//! search for a setting that works around a failure.
 //!
-//! Every node learns the same results, so each works out the same next round.
+//! Every node sees the same results, so each computes the same next round.
 
 use std::collections::BTreeMap;
 use std::{env, io, thread};
@@ -16,19 +17,20 @@ use crate::probe::{self, LiveTest, Probe, Ranks};
 use crate::snapshot::{Carrier, Ending, NcclSetting, Rank, Run, Snapshot};
 use crate::topology::Topology;
 
-/// Each try can cost a timeout.
+/// The most settings to try. Each attempt can take a whole timeout.
 const MOST_TRIES: usize = 8;
 
 /// Each node's own record of one round.
 type Round = BTreeMap<u32, Run>;
 
-/// Adds this node's part to its snapshot. A node whose hardware is not `sound` only waits along with
-/// the others. It fails if the folder does, or if the others have left this node out.
+/// Runs this node's part of the cluster test, and adds it to the snapshot. A node whose hardware is
+/// not `healthy` runs no NCCL, and only waits with the others. It fails if the shared folder cannot
+/// be used, or if the other nodes have left this one out.
 pub(crate) fn test(
     probe: &Probe,
     test: &LiveTest,
     snapshot: &mut Snapshot,
-    sound: bool,
+    healthy: bool,
     meeting: &mut Meeting,
 ) -> io::Result<()> {
     let topology = Topology::of_any(snapshot);
@@ -36,7 +38,7 @@ pub(crate) fn test(
     let passed = own
         .known()
         .and_then(|own| Some((own, own.best()?)))
-        .filter(|(_, run)| sound && serves_a_cluster(&run.setting));
+        .filter(|(_, run)| healthy && serves_a_cluster(&run.setting));
     let ranks = passed.map(|(own, run)| {
         let gpus = topology
             .gpus()
@@ -46,7 +48,8 @@ pub(crate) fn test(
     });
     let knowledge = passed.map(|(own, run)| knowledge(&topology, own, run, meeting));
     meeting.cluster.setup = knowledge.as_ref().map(|own| own.setup.clone()).unwrap_or_default();
-    meeting.cluster.stayed_out = ranks.is_none().then(|| "it did not pass its own check".into());
+    meeting.cluster.stayed_out =
+        ranks.is_none().then(|| "it did not pass its own single-node check".into());
     meeting.cluster.cpus = thread::available_parallelism().ok().map(|count| count.get() as u32);
 
     let mut node = Node::new(meeting, ranks, probe.deadline);
@@ -54,13 +57,13 @@ pub(crate) fn test(
     let all = node.meeting.agree("known", &knowledge)?;
     node.meeting.cluster.has_twin = node.meeting.twins().contains(&node.meeting.node());
     node.gpus.retain(|rank, _| all.contains_key(rank));
-    play(&mut node, &all.values().flatten().collect_vec())?;
+    run_rounds(&mut node, &all.values().flatten().collect_vec())?;
     snapshot.runs.append(&mut node.runs);
     snapshot.cluster = Some(node.meeting.record());
     Ok(())
 }
 
-/// What this node's own `run` and its environment tell.
+/// What this node shares with the others, taken from its single-node `run` and its environment.
 fn knowledge(topology: &Topology<'_>, own: &NcclTest, run: &Run, meeting: &Meeting) -> Knowledge {
     let logged = &run.ranks[0];
     let is_kept = |name: &&str| !run.setting.contains_key(*name);
@@ -91,7 +94,7 @@ fn knowledge(topology: &Topology<'_>, own: &NcclTest, run: &Run, meeting: &Meeti
     }
 }
 
-fn play(node: &mut Node<'_, '_>, knowledge: &[&Knowledge]) -> io::Result<()> {
+fn run_rounds(node: &mut Node<'_, '_>, knowledge: &[&Knowledge]) -> io::Result<()> {
     let remedies = Remedies::new(knowledge.into());
     let mut setting = remedies.base.clone();
     node.is_impatient = remedies.releases_differ || remedies.of_the_setup.is_some();
@@ -100,21 +103,21 @@ fn play(node: &mut Node<'_, '_>, knowledge: &[&Knowledge]) -> io::Result<()> {
     if node.gpus.len() < present
         || ranks(&all).any(|rank| matches!(rank.ending, Ending::Skipped(_)))
     {
-        // A node or a worker was killed, which says nothing of the others.
+        // A node or a worker was killed. That says nothing about the others, so run again.
         all = together(node, "all-again", &setting)?;
     }
     if !has_passed(&all) && remedies.releases_differ {
         return Ok(());
     }
-    if let Some(cure) = remedies.of_the_setup.as_ref().filter(|_| !has_passed(&all)) {
-        let cured = together(node, "cure", cure)?;
-        if has_passed(&cured) {
-            (setting, all) = (cure.clone(), cured);
+    if let Some(workaround) = remedies.of_the_setup.as_ref().filter(|_| !has_passed(&all)) {
+        let retried = together(node, "cure", workaround)?;
+        if has_passed(&retried) {
+            (setting, all) = (workaround.clone(), retried);
         }
     }
     node.is_impatient = !has_passed(&all);
 
-    // Within an NVLink domain, the pairs would never touch the NICs.
+    // Within an NVLink domain the pairs would never use the NICs, so turn off NVLink between nodes.
     let has_nics = knowledge.iter().all(|node| !node.fastest_nics.is_empty());
     let by_nvlink =
         has_passed(&all) && ranks(&all).any(|rank| rank.carrier == Some(Carrier::Nvlink));
@@ -144,7 +147,8 @@ fn play(node: &mut Node<'_, '_>, knowledge: &[&Knowledge]) -> io::Result<()> {
     }
     for (number, candidate) in remedies.after(&failed).iter().take(MOST_TRIES).enumerate() {
         if has_passed(&together(node, &format!("try{number}"), candidate)?) {
-            // A failure that comes and goes would make any setting look like its cure.
+            // An intermittent failure would make any setting look like a workaround, so run once
+            // more without it.
             return together(node, "confirm", &setting).map(drop);
         }
     }

@@ -1,4 +1,5 @@
-//! Runs NCCL on this machine: as it is set, and then under whatever may mend it.
+//! Runs NCCL on this machine: first with the user's settings, and then with settings that may work
+//! around a failure.
 
 use std::time::{Duration, Instant};
 
@@ -9,28 +10,31 @@ use crate::probe::{self, Deadlines, LiveTest, Probe, Ranks};
 use crate::snapshot::{Cause, Ending, Fact, NcclSetting, Run, RunKind, Skip, SkipReason, Snapshot};
 use crate::topology::{Device, Topology};
 
-/// Healthy starts have been silent for 55 s (NVIDIA/nccl#1646), and a deadline is 10 s by default.
+/// How many timeouts NCCL may take to start. Healthy starts have been silent for 55 s
+/// (NVIDIA/nccl#1646), and a timeout is 10 s by default.
 const DEADLINES_TO_START: u32 = 8;
-/// After so many deadlines or starts, whichever is longer, the search leaves out its long shots.
+/// After this many timeouts or NCCL start times, whichever is longer, the search skips the settings
+/// that are unlikely to help.
 const LONG_SEARCH: u32 = 12;
 
-/// It does nothing unless the live test has found a library.
+/// Adds the runs to the snapshot. It does nothing unless the live test has found an NCCL library.
 pub(super) fn run_nccl(probe: &Probe, test: &LiveTest, snapshot: &mut Snapshot) {
     let Some(library) = snapshot.live.known().and_then(|live| live.nccl.known()).cloned() else {
         return;
     };
     let topology = Topology::of_any(snapshot);
-    let is_sound = |gpu: &&Device| topology.passed_control(gpu) && !topology.is_unusable(gpu);
-    let gpus = topology.selected_gpus().filter(is_sound).collect_vec();
+    let is_healthy = |gpu: &&Device| topology.passed_control(gpu) && !topology.is_unusable(gpu);
+    let gpus = topology.selected_gpus().filter(is_healthy).collect_vec();
     if gpus.is_empty() {
         if let Some(live) = snapshot.live.known_mut() {
-            live.nccl = Fact::unreadable(Cause::Error, "no GPU has passed its control");
+            live.nccl = Fact::unreadable(Cause::Error, "no usable GPU passed its self-test");
         }
         return;
     }
     let each = gpus.iter().flat_map(|&gpu| vec![gpu; 1 + test.extra_ranks]);
     let mut ranks = Ranks::new(probe, test, &topology, library, each);
-    // The ranks make their contexts and connections partly in turn.
+    // The ranks create their contexts and connections partly one after another, so more ranks need
+    // more time.
     let deadline =
         probe.deadline.mul_f64(1.0 + (gpus.len() * (1 + test.extra_ranks)) as f64 / 16.0);
     let search = Search::new(&topology, gpus, probe::own_variables());
@@ -46,7 +50,10 @@ pub(super) fn run_nccl(probe: &Probe, test: &LiveTest, snapshot: &mut Snapshot) 
         runs.push(if search.is_safe(&setting) {
             ranks.run(setting, deadlines)
         } else {
-            let skip = Skip::new(SkipReason::EarlierFailure, "it would use a pair that may hang");
+            let skip = Skip::new(
+                SkipReason::EarlierFailure,
+                "it would use peer access between two GPUs that may hang",
+            );
             ranks.record(RunKind::Node, setting, Ending::Skipped(skip))
         });
         let long = LONG_SEARCH * probe.deadline.max(slowest_start(&runs).unwrap_or_default());

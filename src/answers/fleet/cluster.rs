@@ -22,9 +22,9 @@ pub(crate) struct Part {
     pub(super) cluster: Cluster,
     rounds: Vec<Run>,
     host: Option<String>,
-    /// The rate of the round of all nodes, held against this node's links.
+    /// The rate of the round with all nodes, compared with this node's links.
     rate: Option<BusRate>,
-    /// What its fastest NICs carry together, with one for each GPU at most.
+    /// The total bandwidth of its fastest NICs, counting at most one NIC for each GPU.
     nics_gb_per_s: f64,
     pub(crate) gpus: BTreeMap<FunctionId, String>,
     pub(crate) has_rdma: bool,
@@ -33,7 +33,7 @@ pub(crate) struct Part {
 
 /// One test of a cluster. Its nodes are numbered as their launcher numbered them.
 pub(crate) struct ClusterTest {
-    /// Each node has its place in the roster, with a file or without.
+    /// Each node's id in the roster, whether or not it has a file.
     pub(crate) ids: Vec<NodeId>,
     pub(crate) parts: BTreeMap<u32, Part>,
     pub(crate) missing: BTreeMap<u32, Absence>,
@@ -83,12 +83,13 @@ impl Part {
         self.rounds.iter().flat_map(|round| round.ranks.iter().enumerate())
     }
 
-    /// The interface over which NCCL starts on it.
+    /// The network interface that NCCL uses on this node to set up its connections.
     pub(crate) fn interface(&self) -> Option<&Interface> {
         self.cluster.setup.interfaces.first()
     }
 
-    /// Its rounds with a GPU on another rail of its partner.
+    /// Its rounds across rails, in which a GPU was paired with a GPU at another position in the
+    /// partner node.
     pub(crate) fn across(&self) -> impl Iterator<Item = (u32, &Run)> {
         self.rounds.iter().filter_map(|run| {
             if let RunKind::Across(partner) = run.kind { Some((partner, run)) } else { None }
@@ -107,15 +108,16 @@ impl Part {
     }
 }
 
-/// What a node got with its best partner, over all its rails at once.
+/// The bandwidth that a node reached with its best partner, over all its rails at once.
 pub(crate) struct NodeRate {
     pub(crate) gb_per_s: f64,
     /// What its NICs allow, if the size was large and RDMA carried the data.
     pub(crate) of_its_nics: Option<f64>,
 }
 
-/// The run to report on, of those whose files lie in one folder: the latest. A run does not count if
-/// it has only nodes that another run of its size had given up on, since those came too late for that.
+/// The run to report on, among those that have files in one folder: the latest. A run is passed
+/// over if all its nodes are ones that another run of the same size stopped waiting for, because
+/// those are only latecomers to that other run.
 pub(super) fn current_run<'a>(
     parts: impl Iterator<Item = (&'a Part, Option<SystemTime>)>,
 ) -> Option<String> {
@@ -189,8 +191,8 @@ impl ClusterTest {
         setups.unzip()
     }
 
-    /// The rounds of all nodes, in order, each with every node's own record. One that a killed worker
-    /// or a missing node has spoilt is left out, if it was run again.
+    /// The rounds with all nodes, in order, each with every node's own record. The first is left
+    /// out if it had to be repeated, because a worker was killed or a node went missing.
     fn rounds_of_all(&self) -> Vec<BTreeMap<u32, &Run>> {
         let mut rounds: Vec<BTreeMap<u32, &Run>> = Vec::new();
         for (&node, part) in &self.parts {
@@ -207,7 +209,8 @@ impl ClusterTest {
         rounds
     }
 
-    /// The first of them, which had only what each node needed by itself.
+    /// The first round with all nodes. It had only the settings that the nodes needed in their
+    /// single-node tests.
     pub(crate) fn round_of_all(&self) -> BTreeMap<u32, &Run> {
         self.rounds_of_all().into_iter().next().unwrap_or_default()
     }
@@ -220,7 +223,8 @@ impl ClusterTest {
             .collect()
     }
 
-    /// The variables under which NCCL passed among all nodes, where it needs any.
+    /// The workaround: the variables under which NCCL passed on all nodes together, if it needs
+    /// any.
     pub(crate) fn cure(&self) -> Option<&NcclSetting> {
         let first = setting_of(&self.round_of_all())?;
         let last_passed =
@@ -261,14 +265,15 @@ impl ClusterTest {
         self.parts.iter().filter_map(|(&node, part)| Some((node, best(part)?))).collect()
     }
 
-    /// How many nodes took part in the round of all, if that passed, and its bus bandwidth.
+    /// If the round with all nodes passed: how many nodes took part, and its bus bandwidth.
     pub(crate) fn together(&self) -> Option<(usize, Option<f64>)> {
         let runs = self.round_of_all();
         let rate = runs.values().filter_map(|run| run.bus_gb_per_s()).reduce(f64::max);
         (!runs.is_empty() && runs.values().all(|run| run.passed())).then_some((runs.len(), rate))
     }
 
-    /// The sorted rates of the pairs that passed, by the GPU's position in its node and the carrier.
+    /// The sorted rates of the pairs that passed, by the GPU's position in its node and the
+    /// carrier.
     pub(crate) fn rates(&self) -> BTreeMap<(usize, Option<Carrier>), Vec<f64>> {
         let mut rates: BTreeMap<_, Vec<f64>> = BTreeMap::new();
         for crossing in self.crossings.0.iter().filter(|one| one.failure.is_none()) {
@@ -281,7 +286,8 @@ impl ClusterTest {
         rates
     }
 
-    /// The suspected ends of the pairs that failed, or else of those that were slow, by node.
+    /// By node, the suspected ends of the pairs that failed or, if `failed` is false, that were
+    /// slow.
     pub(crate) fn suspects(&self, failed: bool) -> BTreeMap<u32, Vec<Suspect<'_>>> {
         let suspects = self.crossings.suspects().into_iter();
         let wanted = suspects.filter(|one| one.crossing.failure.is_some() == failed);
@@ -293,7 +299,7 @@ impl ClusterTest {
         !self.missing.is_empty() || !self.suspects(true).is_empty()
     }
 
-    /// What the test could not tell of each node.
+    /// What the test could not find out about each node.
     pub(super) fn unknowns(&self) -> Vec<(NodeId, Unknown)> {
         let passed = self.crossings.0.iter().filter(|one| one.failure.is_none());
         let mut judged: BTreeSet<End> = passed.flat_map(|crossing| crossing.ends).collect();
@@ -315,24 +321,31 @@ impl ClusterTest {
         {
             let mut gap = |text: String| unknowns.push((id, Unknown::gap("cluster", text)));
             let Some(part) = self.parts.get(&node) else {
-                gap("its file is not there".into());
+                gap("its result file is missing from the folder".into());
                 continue;
             };
             let untried = part.rails().find(|&(index, _)| !judged.contains(&(node, index)));
             if let Some(why) = &part.cluster.stayed_out {
-                gap(format!("it stayed out of the cluster's test: {why}"));
+                gap(format!("it did not take part in the cluster test: {why}"));
             } else if part.cluster.has_twin {
                 gap(format!(
-                    "two processes claimed rank {node}, so one machine was not tested; start topo once on each node, and one test in a folder"
+                    "two topo processes both had the node rank {node}, so one machine was not \
+                     tested. Start topo only once on each node, and run only one test at a time \
+                     in a folder"
                 ));
             } else if has_no_pairs {
-                gap("it was not tested in pairs, since the nodes could not run together".into());
+                gap("it was not tested in pairs of nodes, because NCCL could not run on all \
+                    nodes together"
+                    .into());
             } else if let Some((index, _)) = untried {
-                gap(format!("{} met no sound partner", part.name_rail(index)));
+                gap(format!(
+                    "{} was not tested with a healthy partner node",
+                    part.name_rail(index)
+                ));
             } else if part.rounds.is_empty() {
                 gap("no other node took part".into());
             } else if lacks_round_of_all {
-                gap("the round of all nodes was not run".into());
+                gap("the test of all nodes together was not run".into());
             }
             if let Some(cpus) = part
                 .cluster
@@ -340,13 +353,15 @@ impl ClusterTest {
                 .filter(|&cpus| (cpus as usize) < all.get(&node).map_or(0, |run| run.ranks.len()))
             {
                 let text = format!(
-                    "whether the rates are the best, since the launcher gave the ranks of a node only {}; with srun, add --whole",
+                    "whether NCCL could be faster, because the launcher gave all the ranks of a \
+                     node only {} (with srun, add --whole)",
                     words::count(cpus as usize, "CPU")
                 );
                 unknowns.push((id, Unknown::limit("cpus", text)));
             }
             if part.host.as_ref().is_some_and(|host| hosts[host] > 1) {
-                let text = "whether any network was crossed, since nodes share a host name";
+                let text = "whether any data crossed a network, because several nodes have the \
+                    same host name";
                 unknowns.push((id, Unknown::limit("hosts", text)));
             }
         }

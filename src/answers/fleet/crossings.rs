@@ -1,4 +1,5 @@
-//! From the rounds of pairs to the rails at fault, and to the pairs that would tell more.
+//! Finds the faulty rails from the rounds between pairs of nodes, and chooses the pairs to test
+//! next. A rail is one GPU's route to other nodes, with its NIC.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,23 +11,24 @@ use crate::snapshot::{Carrier, Ending, Rank, Run};
 /// A node, and the position of one of its GPUs.
 pub(crate) type End = (u32, usize);
 
-/// Two rounds give each node two partners. More are needed if the number of nodes is uneven, so that
-/// one sits out each round, or if both partners of a node were bad.
+/// Two rounds give each node two partners. More are needed if the number of nodes is odd, so that
+/// one node is idle in each round, or if both partners of a node were faulty.
 pub(crate) const MOST_ROUNDS: usize = 5;
-/// A rail is slow under this share of its equals, as a PCIe route is.
+/// A rail is slow below this fraction of the rate of comparable rails. PCIe routes have the same
+/// threshold.
 const SLOW: f64 = 0.6;
-/// With so many figures, a rail is held only against the same rail of other nodes: the design may
-/// give some GPUs a poorer NIC.
+/// With at least this many measurements, a rail is compared only with the same rail of other nodes,
+/// because some GPUs may have a slower NIC by design.
 const ENOUGH_FIGURES: usize = 8;
 
-/// The same rail of two nodes, tried against each other.
+/// One test between the same rail of two nodes.
 pub(crate) struct Crossing {
     pub(crate) ends: [End; 2],
-    /// The record that tells most, of a crossing that failed.
+    /// If the crossing failed, the most informative of its records.
     pub(crate) failure: Option<Rank>,
     pub(crate) carrier: Option<Carrier>,
     pub(crate) gb_per_s: Option<f64>,
-    /// What its equals get, if it is far slower.
+    /// The rate of comparable crossings, if this one is far slower.
     pub(crate) slower_than: Option<f64>,
 }
 
@@ -34,14 +36,15 @@ pub(crate) struct Crossing {
 pub(crate) struct Suspect<'a> {
     pub(crate) end: End,
     pub(crate) crossing: &'a Crossing,
-    /// If not, the other end may as well be at fault.
+    /// Whether this end is known to be at fault. If not, it may equally be the other end.
     pub(crate) is_certain: bool,
 }
 
 pub(crate) struct Crossings(pub(crate) Vec<Crossing>);
 
 impl Crossings {
-    /// A failure with a node that has gone `missing` says nothing of its partner.
+    /// A failure with a `missing` node is ignored, because it says nothing about that node's
+    /// partner.
     pub(crate) fn new(rounds: &BTreeMap<u32, Vec<Run>>, missing: &BTreeSet<u32>) -> Self {
         let mut all = Vec::new();
         for (&node, own) in rounds {
@@ -54,14 +57,16 @@ impl Crossings {
                 if theirs.is_some() && partner < node {
                     continue;
                 }
-                let is_void = missing.contains(&node) || missing.contains(&partner);
+                let has_missing_node = missing.contains(&node) || missing.contains(&partner);
                 for (index, rail) in round.ranks.iter().enumerate() {
                     let records = [rail]
                         .into_iter()
                         .chain(theirs.and_then(|round| round.ranks.get(index)))
                         .collect_vec();
                     let crossing = Crossing::new([(node, index), (partner, index)], &records);
-                    all.extend(crossing.filter(|crossing| crossing.failure.is_none() || !is_void));
+                    all.extend(
+                        crossing.filter(|crossing| crossing.failure.is_none() || !has_missing_node),
+                    );
                 }
             }
         }
@@ -69,7 +74,8 @@ impl Crossings {
         Self(all)
     }
 
-    /// An end is cleared by one good crossing. Beside a cleared end, a bad crossing convicts the other.
+    /// The ends that may be at fault. One good crossing clears an end. If a bad crossing has one
+    /// cleared end, the other end is at fault.
     pub(crate) fn suspects(&self) -> Vec<Suspect<'_>> {
         let failures = self.0.iter().map(|one| (one, one.failure.is_some()));
         let rates = self
@@ -85,24 +91,24 @@ impl Crossings {
             let open = |one: &Crossing| {
                 one.ends.into_iter().filter(|end| !cleared.contains(end)).collect_vec()
             };
-            let convicted: BTreeSet<End> =
+            let at_fault: BTreeSet<End> =
                 bad().map(open).filter(|ends| ends.len() == 1).flatten().collect();
             for crossing in bad() {
-                let is_certain = crossing.ends.iter().any(|end| convicted.contains(end));
-                // One slow reading between two rails that are fast otherwise is no finding.
-                let is_passing = crossing.failure.is_none() && open(crossing).is_empty();
+                let is_certain = crossing.ends.iter().any(|end| at_fault.contains(end));
+                // One slow measurement between two rails that are otherwise fast is noise.
+                let is_noise = crossing.failure.is_none() && open(crossing).is_empty();
                 let ends = crossing
                     .ends
                     .into_iter()
-                    .filter(|end| !is_passing && (!is_certain || convicted.contains(end)));
+                    .filter(|end| !is_noise && (!is_certain || at_fault.contains(end)));
                 suspects.extend(ends.map(|end| Suspect { end, crossing, is_certain }));
             }
         }
         suspects
     }
 
-    /// The pairs of the next round. There are none once each node has had two partners, and each rail
-    /// is either sound or convicted.
+    /// The pairs of the next round. There are none once each node has had two partners, and each
+    /// rail is known to be either healthy or at fault.
     pub(crate) fn next_pairs(&self, nodes: &[u32], round: usize) -> Vec<[u32; 2]> {
         let mut partners: BTreeMap<u32, BTreeSet<u32>> =
             nodes.iter().map(|&node| (node, BTreeSet::new())).collect();
@@ -115,11 +121,11 @@ impl Crossings {
             if is_bad { &mut troubled } else { &mut settled }.extend(crossing.ends);
         }
         let unproven: BTreeSet<End> = &troubled - &settled;
-        let convicted =
+        let at_fault =
             self.suspects().into_iter().filter(|one| one.is_certain).map(|one| one.end).collect();
         let nodes_of =
             |ends: &BTreeSet<End>| BTreeSet::from_iter(ends.iter().map(|&(node, _)| node));
-        let (doubtful, unproven) = (nodes_of(&(&unproven - &convicted)), nodes_of(&unproven));
+        let (doubtful, unproven) = (nodes_of(&(&unproven - &at_fault)), nodes_of(&unproven));
         let lacks_partners = |node: &u32| partners[node].len() < 2;
 
         let mut free = nodes.to_vec();
@@ -128,9 +134,9 @@ impl Crossings {
         let mut pairs = Vec::new();
         while free.first().is_some_and(|node| doubtful.contains(node) || lacks_partners(node)) {
             let node = free.remove(0);
-            let strangers = || free.iter().positions(|other| !partners[&node].contains(other));
-            let sound = strangers().find(|&at| !unproven.contains(&free[at]));
-            if let Some(at) = sound.or_else(|| strangers().next()) {
+            let new_partners = || free.iter().positions(|other| !partners[&node].contains(other));
+            let healthy = new_partners().find(|&at| !unproven.contains(&free[at]));
+            if let Some(at) = healthy.or_else(|| new_partners().next()) {
                 pairs.push([node, free.remove(at)]);
             }
         }
@@ -161,7 +167,7 @@ impl Crossing {
 }
 
 fn mark_slow(all: &mut [Crossing]) {
-    // A rail that has lost GPUDirect is held against those that have it.
+    // A rail without GPUDirect RDMA is compared with those that have it, so that the loss shows.
     let kind = |one: &Crossing| {
         one.carrier.map(|carrier| {
             if carrier == Carrier::HostMemory { Carrier::GpudirectRdma } else { carrier }
@@ -177,10 +183,11 @@ fn mark_slow(all: &mut [Crossing]) {
     for one in all {
         let Some(rate) = one.gb_per_s else { continue };
         let same_rail = &rates[&(kind(one), Some(one.ends[0].1))];
-        let equals =
+        let comparable =
             if same_rail.len() >= ENOUGH_FIGURES { same_rail } else { &rates[&(kind(one), None)] };
-        // A bad node slows all its partners, so in a small cluster most figures may be slow.
-        let usual = equals[equals.len() * 9 / 10];
+        // Use the 90th percentile: a bad node slows all its partners, so in a small cluster most
+        // rates may be slow.
+        let usual = comparable[comparable.len() * 9 / 10];
         one.slower_than = (rate < SLOW * usual).then_some(usual);
     }
 }
@@ -193,7 +200,7 @@ mod tests {
     use crate::snapshot::{Failure, RunKind};
     use crate::util::testing::seeded;
 
-    /// Each bad end, and whether it fails rather than crawls.
+    /// Each bad end, with true if it fails and false if it is only slow.
     type Faults = BTreeMap<End, bool>;
 
     fn rail(ends: [End; 2], faults: &Faults) -> Rank {
@@ -211,8 +218,8 @@ mod tests {
         }
     }
 
-    /// Plays the rounds, and gives how many there were.
-    fn play(size: u32, rails: usize, faults: &Faults) -> (BTreeMap<u32, Vec<Run>>, usize) {
+    /// Simulates the rounds, and returns their results and their number.
+    fn simulate(size: u32, rails: usize, faults: &Faults) -> (BTreeMap<u32, Vec<Run>>, usize) {
         let (nodes, mut rounds) = (Vec::from_iter(0..size), BTreeMap::<u32, Vec<Run>>::new());
         for round in 0..MOST_ROUNDS {
             let pairs = Crossings::new(&rounds, &BTreeSet::new()).next_pairs(&nodes, round);
@@ -230,9 +237,9 @@ mod tests {
     }
 
     #[test]
-    fn a_sound_cluster_takes_two_rounds_or_three_at_any_size() {
+    fn a_healthy_cluster_takes_two_rounds_or_three_at_any_size() {
         for (size, due) in [(2, 1), (3, 3), (4, 2), (8, 2), (63, 3), (64, 2), (1000, 2)] {
-            let (rounds, count) = play(size, 2, &Faults::new());
+            let (rounds, count) = simulate(size, 2, &Faults::new());
             assert_eq!((count, rounds.len()), (due, size as usize), "{size}");
             assert!(
                 size == 2
@@ -248,7 +255,7 @@ mod tests {
 
     #[test]
     fn of_two_nodes_both_are_named() {
-        let (rounds, _) = play(2, 1, &Faults::from([((1, 0), true)]));
+        let (rounds, _) = simulate(2, 1, &Faults::from([((1, 0), true)]));
         let crossings = Crossings::new(&rounds, &BTreeSet::new());
         let named =
             crossings.suspects().iter().map(|one| (one.end.0, one.is_certain)).collect_vec();
@@ -261,17 +268,18 @@ mod tests {
 
         /// A fault is a node, one of its rails or all of them, and whether that fails.
         #[test]
-        fn each_bad_node_or_rail_is_found_and_no_sound_one(
+        fn each_bad_node_or_rail_is_found_and_no_healthy_one(
             size in prop_oneof![6..10u32, 10..40u32],
             rails in 1..5usize,
             drawn in prop::collection::vec(any::<(u32, Option<usize>, bool)>(), 1..=2),
         ) {
             let mut faults = Faults::new();
             for (node, rail, fails) in drawn {
-                let struck = (0..rails).filter(|index| rail.is_none_or(|rail| rail % rails == *index));
+                let struck =
+                    (0..rails).filter(|index| rail.is_none_or(|rail| rail % rails == *index));
                 faults.extend(struck.map(|index| ((node % size, index), fails)));
             }
-            let (rounds, _) = play(size, rails, &faults);
+            let (rounds, _) = simulate(size, rails, &faults);
             let crossings = Crossings::new(&rounds, &BTreeSet::new());
             let suspects = crossings.suspects();
             let found = suspects.iter().map(|one| (one.end, one.crossing.failure.is_some()));

@@ -1,4 +1,5 @@
-//! The NVLink domains of a fleet: which nodes NVLink joins, and which are apart from their rack.
+//! The NVLink domains of a fleet: which nodes NVLink connects, and which are cut off from their
+//! rack.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,7 +15,7 @@ pub(crate) struct Domain {
     pub(crate) clique: u32,
 }
 
-/// One node's place. `fabric-split` tells of a node that is in several domains.
+/// The domain of one node. A node that is in several domains is reported by `fabric-split`.
 #[derive(Clone)]
 pub(crate) struct Membership {
     pub(crate) domain: Domain,
@@ -28,11 +29,11 @@ pub(crate) struct Members {
     pub(crate) gpus: usize,
 }
 
-/// By the model of GPU, since a rack has only one.
+/// The members of each domain, also keyed by GPU model, because a rack has only one model.
 #[derive(Default)]
 pub(crate) struct Domains(BTreeMap<(Option<String>, Domain, Option<NodeId>), Members>);
 
-/// A node that is not where its like are.
+/// A node that is in a different domain from the rest of its rack.
 pub(crate) struct Stray {
     pub(crate) node: NodeId,
     pub(crate) own: Domain,
@@ -40,7 +41,7 @@ pub(crate) struct Stray {
 }
 
 impl Membership {
-    /// That of its first GPU that has joined a fabric, if the source tells which.
+    /// The domain of the node's first GPU that has joined a fabric, if the source shows it.
     pub(crate) fn of(topology: &Topology<'_>) -> Option<Self> {
         let mut joined = topology.gpus().iter().filter_map(|gpu| {
             let fabric = topology.state(gpu).fabric.get().filter(|fabric| fabric.is_ready())?;
@@ -71,8 +72,8 @@ impl Domains {
         self.0.iter().map(|((_, domain, _), members)| (*domain, members))
     }
 
-    /// The nodes of a clique that has at most half as many as another of its cluster, and each node
-    /// that is alone while others of its model are joined.
+    /// The nodes of each clique that is at most half the size of another clique in its cluster.
+    /// Also each node that is alone in its domain, while other nodes with its GPU model share one.
     pub(crate) fn strays(&self) -> Vec<Stray> {
         let mut largest: BTreeMap<_, (usize, Domain)> = BTreeMap::new();
         for ((model, domain, _), members) in &self.0 {
@@ -87,9 +88,9 @@ impl Domains {
         let mut strays = Vec::new();
         for (&(ref model, own, _), members) in &self.0 {
             let size = members.nodes.len();
-            let dwarfs_it = |&&(most, _): &&(usize, Domain)| most >= 2 * size;
-            let in_its_cluster = largest.get(&(model, Some(own.cluster))).filter(dwarfs_it);
-            let anywhere = largest.get(&(model, None)).filter(dwarfs_it).filter(|_| size == 1);
+            let is_much_larger = |&&(most, _): &&(usize, Domain)| most >= 2 * size;
+            let in_its_cluster = largest.get(&(model, Some(own.cluster))).filter(is_much_larger);
+            let anywhere = largest.get(&(model, None)).filter(is_much_larger).filter(|_| size == 1);
             if let Some(&(_, rack)) = in_its_cluster.or(anywhere) {
                 strays.extend(members.nodes.iter().map(|&node| Stray { node, own, rack }));
             }

@@ -1,4 +1,5 @@
-//! Guarding many nodes: the verdicts of all from their files, and what shows only among them.
+//! Checks many nodes from their files: each node's verdict, and the problems that only show when
+//! nodes are compared.
 
 mod cluster;
 mod crossings;

@@ -1,4 +1,4 @@
-//! Ranks the nodes of a fleet by the bus bandwidth of their own GPUs.
+//! Sorts the nodes of a fleet by the bus bandwidth among each node's own GPUs.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +7,14 @@ use crate::answers::check::BusRate;
 use crate::snapshot::Timing;
 use crate::topology::Floors;
 
-/// Nodes are equals if they have timed as many GPUs of one model, at one size or at large ones.
-type Equals = (Option<String>, u32, u64);
+/// Nodes are comparable if they timed the same model and number of GPUs, with the same message
+/// size. All sizes from 1 GiB up count as the same.
+type ComparisonKey = (Option<String>, u32, u64);
 
 #[derive(Default)]
-pub(crate) struct Ranking(BTreeMap<Equals, Vec<(NodeId, f64)>>);
+pub(crate) struct Ranking(BTreeMap<ComparisonKey, Vec<(NodeId, f64)>>);
 
-/// One node's rate beside those of its equals.
+/// One node's rate, with the median of the comparable nodes.
 pub(crate) struct Place {
     pub(crate) node: NodeId,
     pub(crate) gb_per_s: f64,
@@ -25,8 +26,8 @@ pub(crate) struct Place {
 impl Ranking {
     pub(super) fn add(&mut self, node: NodeId, rate: &BusRate) {
         // Rates still grow a little between large sizes, but not from 1 GiB on.
-        let equals = (rate.timing.model.clone(), rate.timing.ranks, rate.bytes.min(1 << 30));
-        self.0.entry(equals).or_default().push((node, rate.gb_per_s));
+        let key = (rate.timing.model.clone(), rate.timing.ranks, rate.bytes.min(1 << 30));
+        self.0.entry(key).or_default().push((node, rate.gb_per_s));
     }
 
     /// The slowest node comes first.

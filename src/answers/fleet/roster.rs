@@ -11,17 +11,19 @@ use crate::answers::{Unknown, Weight};
 /// A node's position in its roster.
 pub(crate) type NodeId = usize;
 
-/// The nodes of a fleet. Nothing else grows with the number of those that are alike.
+/// The nodes of a fleet, with one entry for each. Other structures keep only the ids of identical
+/// nodes.
 pub(crate) struct Roster {
     files: Vec<PathBuf>,
-    /// What is left out of a node's name: the folder, and whether the extension too.
+    /// The folder to strip from a path to get the node's name. With `by_stem`, the extension is
+    /// stripped too.
     folder: PathBuf,
     by_stem: bool,
-    /// The host names of a cluster's nodes, whose files are named by rank.
+    /// The host names of a cluster's nodes, whose files are named by node number.
     hosts: BTreeMap<NodeId, String>,
     /// How many nodes have each of those names.
     counts: BTreeMap<String, usize>,
-    /// Each with the cause.
+    /// The nodes whose files could not be read, each with the cause.
     unreadable: BTreeMap<NodeId, String>,
     is_anonymous: bool,
 }
@@ -40,13 +42,13 @@ impl Roster {
         }
     }
 
-    /// Nodes that are named by their files, without the extension if that still tells them apart.
+    /// Nodes that are named by their files, without the extension if the names stay unique.
     pub(crate) fn of_folder(folder: &Path, files: Vec<PathBuf>) -> Self {
         let by_stem = files.iter().map(|file| (file.parent(), file.file_stem())).all_unique();
         Self { folder: folder.into(), by_stem, ..Self::of_files(files) }
     }
 
-    /// The hosts of one text, which are named as it names them.
+    /// The hosts that appear in one text, under the names that it gives them.
     pub(crate) fn of_hosts(hosts: impl Iterator<Item = String>) -> Self {
         Self::of_files(hosts.map(PathBuf::from).collect())
     }
@@ -89,12 +91,13 @@ impl Roster {
         self.hosts.get(&node).cloned().unwrap_or_else(|| self.name(node))
     }
 
-    /// The folder in which a node's file lies.
+    /// The folder that contains a node's file.
     pub(super) fn folder_of(&self, node: NodeId) -> Option<&Path> {
         self.files[node].parent()
     }
 
-    /// Adds a node whose file should have lain beside another's.
+    /// Adds a node whose file is missing. It was expected in the same folder as the file of
+    /// `beside`.
     pub(super) fn add_absent(&mut self, beside: NodeId, file_name: &str) -> NodeId {
         self.files.push(self.files[beside].with_file_name(file_name));
         self.files.len() - 1

@@ -32,25 +32,25 @@ pub(crate) struct Survey {
     pub(crate) verbose: bool,
 }
 
-/// The nodes' assessments, added up. Of a healthy node it keeps only the id.
+/// The nodes' assessments, combined. For a healthy node it keeps only the id.
 #[derive(Default)]
 pub(crate) struct Summary {
     pub(crate) standings: BTreeMap<Standing, Vec<NodeId>>,
     pub(crate) findings: BTreeMap<(Reverse<Severity>, Code), Concerned<Finding>>,
-    /// What the checks could not tell, by whether that leaves them incomplete, and by topic.
+    /// What the checks could not find out, by whether that makes them incomplete, and by topic.
     pub(crate) unknowns: BTreeMap<(Reverse<bool>, &'static str), Concerned<String>>,
-    /// The node that was read longest ago, of those that tell.
+    /// The node with the oldest snapshot, among those whose time is known.
     pub(crate) oldest: Option<(SystemTime, NodeId)>,
-    /// How many nodes are models.
+    /// How many nodes are modelled, and not real hardware.
     pub(crate) modelled: usize,
-    /// How many were read.
+    /// How many nodes were read.
     pub(crate) read: usize,
-    /// The nodes of clusters, until it is known which run counts.
-    held: Vec<(NodeId, Part, Assessment)>,
+    /// The nodes that come from cluster tests. They wait here until the current run is known.
+    cluster_nodes: Vec<(NodeId, Part, Assessment)>,
     pub(crate) domains: Domains,
     pub(crate) ranking: Ranking,
     pub(crate) without_imex: BTreeSet<NodeId>,
-    /// The nodes whose file does not tell their domain.
+    /// The nodes whose file does not show their NVLink domain.
     unplaced: Vec<NodeId>,
     /// How many files each source is part of.
     sources: BTreeMap<Source, usize>,
@@ -58,14 +58,14 @@ pub(crate) struct Summary {
 
 /// The nodes that have a finding or a gap in common.
 pub(crate) struct Concerned<T> {
-    /// By the devices that it concerns on them.
+    /// The nodes, grouped by the devices that are affected on them.
     pub(crate) nodes: BTreeMap<String, Vec<NodeId>>,
     /// The first of those nodes, and what its own report says.
     pub(crate) first: NodeId,
     pub(crate) example: T,
 }
 
-/// What a fleet's report keeps of one node's.
+/// The part of one node's report that the fleet's report keeps.
 pub(crate) struct Assessment {
     standing: Standing,
     findings: Vec<Finding>,
@@ -76,7 +76,7 @@ pub(crate) struct Assessment {
     membership: Option<Membership>,
     lacks_imex: bool,
     part: Option<Part>,
-    /// Of an all-reduce among its own GPUs.
+    /// The rate of an all-reduce among the node's own GPUs.
     rate: Option<BusRate>,
 }
 
@@ -97,7 +97,7 @@ impl Assessment {
         }
     }
 
-    /// A node that has no GPU, where none was expected.
+    /// A node that has no GPU, if `--expect` did not ask for any.
     pub(crate) fn without_gpus(topology: &Topology<'_>) -> Self {
         Self {
             standing: Standing::Incomplete,
@@ -117,7 +117,7 @@ impl Assessment {
 impl Summary {
     pub(crate) fn add(&mut self, node: NodeId, mut assessment: Assessment) {
         if let Some(part) = assessment.part.take() {
-            return self.held.push((node, part, assessment));
+            return self.cluster_nodes.push((node, part, assessment));
         }
         self.standings.entry(assessment.standing).or_default().push(node);
         assessment.findings.into_iter().for_each(|finding| self.add_finding(node, finding));
@@ -150,9 +150,10 @@ impl Summary {
 
     /// Gives the current test of each folder, and the files that other tests have left there.
     fn add_clusters(&mut self, roster: &mut Roster) -> (Vec<ClusterTest>, Vec<NodeId>) {
-        let held = mem::take(&mut self.held).into_iter().sorted_by_key(|&(node, ..)| node);
-        let folders =
-            held.into_group_map_by(|&(node, ..)| roster.folder_of(node).map(PathBuf::from));
+        let cluster_nodes =
+            mem::take(&mut self.cluster_nodes).into_iter().sorted_by_key(|&(node, ..)| node);
+        let folders = cluster_nodes
+            .into_group_map_by(|&(node, ..)| roster.folder_of(node).map(PathBuf::from));
         let (mut tests, mut stale) = (Vec::new(), Vec::new());
         for files in folders.into_values().sorted_by_key(|files| files[0].0) {
             let run = cluster::current_run(files.iter().map(|(_, part, own)| (part, own.taken)));
@@ -170,7 +171,8 @@ impl Summary {
         (tests, stale)
     }
 
-    /// Adds what shows only among the nodes, and lowers their standings to match.
+    /// Adds the findings and unknowns that come from comparing nodes, and downgrades each node's
+    /// standing to match.
     fn amend(
         &mut self,
         findings: Vec<(NodeId, Finding)>,
@@ -228,8 +230,10 @@ impl Survey {
     ) -> Self {
         let (clusters, stale) = summary.add_clusters(&mut roster);
         let findings = rules::judge_fleet(&summary, &clusters, &roster, expected);
-        let uncounted =
-            Unknown::gap("domain", "its NVLink domain is unknown, which --expect asks about");
+        let uncounted = Unknown::gap(
+            "domain",
+            "its NVLink domain is unknown, so `--expect domain` could not be checked",
+        );
         let unplaced = summary.unplaced.iter().filter(|_| expected.domain.is_some());
         let gaps = unplaced.map(|&node| (node, uncounted.clone()));
         let unknowns = gaps.chain(clusters.iter().flat_map(ClusterTest::unknowns)).collect();
@@ -243,12 +247,13 @@ impl Survey {
         Self { roster, summary, miscount, policy, clusters, stale, verbose }
     }
 
-    /// Those that fail the check come first, and then the gravest.
+    /// The findings that make the check fail come first, and then the rest by severity.
     pub(crate) fn findings(&self) -> impl Iterator<Item = &Concerned<Finding>> {
         self.summary.findings.values().sorted_by_key(|one| !self.policy.objects_to(&one.example))
     }
 
-    /// Whether each file is from another tool, as the attachments of one bug report are.
+    /// Whether each file comes from a different tool. Then they may all describe one machine, as
+    /// the attachments of a bug report do.
     pub(crate) fn may_be_one_machine(&self) -> bool {
         let sources = &self.summary.sources;
         let read_by_topo =
