@@ -6,9 +6,10 @@ use crate::topology::{Branch, Node, Outline, Topology};
 /// The answer of `topo tree` and `topo graph`.
 pub(crate) struct Drawing<'a> {
     pub(crate) outline: Outline<'a>,
-    /// What is marked in it.
+    /// The report whose findings are marked in the drawing.
     pub(crate) report: Report,
-    /// Whether the machine is an example or a model. A picture travels alone, so it says that.
+    /// A note that the machine is an example or a model. A picture is often shared without its
+    /// context, so it includes this note.
     pub(crate) provenance: Option<String>,
 }
 
@@ -55,7 +56,8 @@ impl<'a> Drawing<'a> {
                     (Spot::Link, branch.links.iter().copied().any(is_port))
                 }
                 Code::NvlinkDown => (Spot::NvLinks, is_named),
-                // Failed pairs are drawn as such, and the others concern the whole machine.
+                // Failed pairs are drawn separately. The findings that are skipped below concern
+                // the whole machine.
                 code if code.is_of_the_live_test() => {
                     (Spot::Part, is_named && finding.pairs.is_empty())
                 }

@@ -8,11 +8,11 @@ use crate::topology::{Affinity, Device, DeviceKind, Topology};
 pub(crate) enum Rows {
     /// GPUs and every RDMA NIC.
     People,
-    /// Those of `nvidia-smi`, which leaves out a lost GPU, and other vendors' NICs.
+    /// The rows of `nvidia-smi`, which leaves out lost GPUs and other vendors' NICs.
     Smi { nics: bool, disks: bool },
 }
 
-/// What its cells hold.
+/// What the cells of a matrix show.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Cells {
     /// NVLinks as `nvidia-smi` counts them: those of the row's GPU.
@@ -89,7 +89,8 @@ pub(super) fn device_of<'a>(
     topology.devices().get(row).filter(|device| Some(device.id) == matrix.rows[row].function)
 }
 
-/// The matrix that `-m` prints again as it was, unless topo has read the machine itself.
+/// The pasted matrix, which `-m` prints unchanged. There is none if topo has read the machine
+/// itself.
 pub(crate) fn pasted<'a>(topology: &Topology<'a>) -> &'a Fact<Paste> {
     if topology.snapshot.origin.has_sysfs() {
         &Fact::NotCollected
@@ -98,7 +99,8 @@ pub(crate) fn pasted<'a>(topology: &Topology<'a>) -> &'a Fact<Paste> {
     }
 }
 
-/// The matrix of `-m` or `-mp`, with its lists clipped, and the GPUs that lost something by that.
+/// The matrix of `-m` or `-mp` with its affinity lists clipped, and the GPUs whose lists became
+/// shorter.
 pub(crate) fn as_printed(topology: &Topology<'_>, cells: Cells) -> (Matrix, Vec<usize>) {
     if let (Cells::ByRow, Some(paste)) = (cells, pasted(topology).known()) {
         return (paste.matrix.clone(), Vec::new());

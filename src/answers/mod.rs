@@ -1,4 +1,4 @@
-//! The answers, as plain data. Each says what it found, and what it could not tell.
+//! The results of the commands, as plain data. Each says what it found and what stayed unknown.
 
 pub(crate) mod check;
 pub(crate) mod compare;
@@ -17,38 +17,39 @@ use serde::Serialize;
 use crate::snapshot::{Cause, Fact};
 use crate::topology::{Device, Topology};
 
-/// The result of a command, as plain data. The exit status follows from these two alone.
+/// The result of a command, as plain data. These two methods alone decide the exit status.
 pub(crate) trait Answer {
     /// Whether it found a fault or a difference.
     fn found(&self) -> bool {
         false
     }
 
-    /// What it could not tell.
+    /// What the command could not find out.
     fn unknowns(&self) -> Vec<Unknown>;
 }
 
-/// Something that an answer could not tell.
+/// Something that a command could not find out.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Unknown {
     /// A stable word for programs, such as `nvlink`.
     pub(crate) topic: &'static str,
-    /// A clause for people, with the reason.
+    /// The text for people, with the reason. It has no final full stop, so that it fits in a
+    /// sentence.
     pub(crate) text: String,
     #[serde(rename = "incomplete", serialize_with = "as_flag")]
     pub(crate) weight: Weight,
 }
 
-/// What an unknown does to the answer.
+/// How an unknown affects the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Weight {
-    /// It is said, and fails nothing.
+    /// It is reported, but the answer still counts as complete.
     Limit,
-    /// The question went unanswered, so finding nothing is no pass.
+    /// The question was not answered, so finding no fault does not count as a pass.
     Gap,
-    /// A gap in one node's file, which the files of all nodes fill.
+    /// A gap in one node's file that closes when the files of all nodes are checked together.
     ForTheCluster,
-    /// A gap in what is known of some GPUs, since the driver did not answer about them.
+    /// A gap in the facts about some GPUs, because the driver did not answer queries about them.
     OfSilentGpus,
     /// One of several files could not be read.
     UnreadableInput,
@@ -62,12 +63,13 @@ impl Unknown {
     pub(crate) fn new(topic: &'static str, text: impl Into<String>, is_gap: bool) -> Self {
         Self { topic, text: text.into(), weight: if is_gap { Weight::Gap } else { Weight::Limit } }
     }
-    /// What the source cannot hold, or the user ruled out. It is said, and fails nothing.
+    /// Something that the source cannot contain, or that the user excluded. It is reported, but the
+    /// answer still counts as complete.
     pub(crate) fn limit(topic: &'static str, text: impl Into<String>) -> Self {
         Self::new(topic, text, false)
     }
 
-    /// What was asked for, and could not be had.
+    /// Something that was asked for and could not be found out. It makes the answer incomplete.
     pub(crate) fn gap(topic: &'static str, text: impl Into<String>) -> Self {
         Self::new(topic, text, true)
     }
@@ -81,12 +83,12 @@ impl Unknown {
         self.weight > Weight::Limit
     }
 
-    /// What the file that the machine was read from leaves in doubt, as when it is cut off.
+    /// The gaps that come from the input file itself, for example because it is cut off.
     pub(crate) fn of_source(topology: &Topology<'_>) -> Vec<Self> {
         topology.snapshot.origin.doubts.iter().map(|doubt| Self::gap("source", doubt)).collect()
     }
 
-    /// Those of some GPUs about which the driver did not answer.
+    /// A gap that names those of `gpus` about which the driver did not answer, if there are any.
     pub(crate) fn of_silent<'a>(
         topology: &Topology<'_>,
         gpus: impl Iterator<Item = &'a Device>,
@@ -97,19 +99,22 @@ impl Unknown {
             return None;
         }
         let names = Device::names(&silent);
-        let gap = Self::gap("gpu", format!("the driver gave no full answer about {names}"));
+        let gap = Self::gap("gpu", format!("the driver did not answer every query about {names}"));
         Some(gap.weighing(Weight::OfSilentGpus))
     }
 
-    /// What any answer about a machine lacks, since a driver or a GPU did not answer.
+    /// The unknowns that every answer about this machine has, for example because the driver or a
+    /// GPU did not answer.
     pub(crate) fn of_machine(topology: &Topology<'_>) -> Vec<Self> {
         let mut unknowns = Self::of_source(topology);
         let unplaced = topology.gpus().iter().filter(|gpu| !topology.is_placed(gpu));
         let unplaced: Vec<&Device> = unplaced.collect();
         if !unplaced.is_empty() {
             let gpus = Device::names(&unplaced);
-            let text =
-                format!("{gpus} cannot be found in sysfs, so PCIe labels and CPUs are unknown");
+            let text = format!(
+                "{gpus} cannot be found in sysfs, so the PCIe labels and the CPU affinity are \
+                 unknown"
+            );
             unknowns.push(Self::limit("place", text));
         }
         match &topology.snapshot.nvml {
@@ -119,7 +124,8 @@ impl Unknown {
                 unknowns.push(Self::new("nvml", text, was_cut_short));
             }
             Fact::Absent => {
-                let text = "the NVIDIA driver is not loaded or NVML is not installed, so NVLink is unknown";
+                let text = "the NVIDIA driver is not loaded or NVML is not installed, so NVLink \
+                    is unknown";
                 unknowns.push(Self::limit("nvml", text));
             }
             Fact::NotCollected if is_unbound(topology) => {

@@ -63,7 +63,7 @@ pub(crate) enum Reply {
         cpu: i64,
         gpus: Vec<usize>,
     },
-    /// For each GPU, its status towards each.
+    /// For each GPU, its peer-to-peer status towards every GPU.
     P2p(Vec<(usize, Vec<P2pStatus>)>),
     CpuNodes(IdSet),
     MemoryNodes(IdSet),
@@ -94,7 +94,7 @@ impl<'a> Replies<'a> {
         } else {
             Unknown::of_machine(topology)
         };
-        // What is in doubt about the machine does not make a pasted text another.
+        // `-m` only prints the pasted text again, so gaps in the facts do not make it incomplete.
         if matches!(queries, [Query::Table(Table::Matrix)]) && pasted(topology).known().is_some() {
             unknowns.iter_mut().for_each(|unknown| unknown.weight = super::Weight::Limit);
         }
@@ -128,7 +128,8 @@ impl<'a> Replies<'a> {
             Query::GpuNumaId(gpu) => {
                 let id = row_of(&pcie(), gpu)?.1.gpu_numa_id.clone();
                 if id.is_not_collected() {
-                    let text = "only NVML knows the GPU NUMA ID, and it was not read";
+                    let text = "the GPU NUMA ID is unknown, because it comes from NVML and NVML \
+                        was not read";
                     self.unknowns.push(Unknown::limit("gpu-numa-id", text));
                 }
                 Reply::GpuNumaId(id.get())
@@ -153,10 +154,10 @@ impl<'a> Replies<'a> {
             }
         }
         if unknown.len() == matrix.gpus().count() {
-            return Err("the GPUs' CPUs are unknown".into());
+            return Err("the CPU affinity of the GPUs is unknown".into());
         }
         if !unknown.is_empty() {
-            let text = format!("the CPUs of {} are unknown", words::gpus(unknown));
+            let text = format!("the CPU affinity of {} is unknown", words::gpus(unknown));
             self.unknowns.push(Unknown::gap("affinity", text));
         }
         Ok(Reply::NearCpu { cpu, gpus })
@@ -215,7 +216,8 @@ impl<'a> Replies<'a> {
         };
         if has_gaps {
             let text = if table == Table::Pcie && self.topology.snapshot.origin.inferred.is_some() {
-                "in the pasted text NVLink hides some PCIe labels; they are shown as ?"
+                "the pasted matrix shows NVLink instead of the PCIe label for some pairs; their \
+                 PCIe labels are shown as ?"
             } else {
                 "the labels of some pairs are unknown; they are shown as ?"
             };
@@ -234,7 +236,8 @@ impl<'a> Replies<'a> {
 
     fn note_clipping(&mut self, what: &str) {
         let text = format!(
-            "{what} is clipped to 15 characters, as nvidia-smi does it; `topo` alone shows it whole"
+            "{what} is clipped to 15 characters, as in nvidia-smi; run `topo` without flags to \
+             see all of it"
         );
         self.unknowns.push(Unknown::limit("affinity", text));
     }
@@ -253,7 +256,8 @@ impl<'a> Replies<'a> {
             rows.push((from.number, row));
         }
         if !all_known {
-            let text = "only NVML knows the peer status, and it did not tell that of every pair";
+            let text = "the peer-to-peer status of some pairs is unknown, because it comes from \
+                NVML and NVML did not report it";
             self.unknowns.push(Unknown::gap("p2p", text));
         }
         Reply::P2p(rows)
@@ -266,8 +270,8 @@ impl Table {
     }
 }
 
-/// A GPU's row, and its place.
+/// The index of a GPU's row, and the row.
 fn row_of(matrix: &Matrix, gpu: usize) -> Result<(usize, &Row), String> {
     let found = matrix.gpus().find(|(_, row)| row.gpu_number() == Some(gpu));
-    found.ok_or_else(|| format!("GPU{gpu} is lost"))
+    found.ok_or_else(|| format!("GPU{gpu} is lost: the driver cannot reach it"))
 }

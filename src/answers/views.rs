@@ -1,4 +1,5 @@
-//! The answers that only show a machine: its matrix, its tree, the way between two devices, and its snapshot.
+//! The answers that only show a machine: its matrix, its tree, the route between two devices, and
+//! its snapshot.
 
 use itertools::Itertools;
 
@@ -11,13 +12,13 @@ use crate::topology::{Device, Route, Topology};
 use crate::util::words;
 use crate::{Finding, Pair, Report, Severity};
 
-/// The answer of `topo path`: two devices, and what lies between them.
+/// The answer of `topo path`: two devices, and the route between them.
 pub(crate) struct PathView<'a> {
     pub(crate) topology: &'a Topology<'a>,
     pub(crate) ends: [&'a Device; 2],
-    /// There is none where NVLink hid the PCIe label in a matrix.
+    /// There is none if a pasted matrix shows NVLink instead of the PCIe label.
     pub(crate) route: Option<Route<'a>>,
-    /// What a check says of the machine, unless only the route is asked for.
+    /// The report of a check of the machine, unless only the route is asked for.
     pub(crate) report: Option<&'a Report>,
 }
 
@@ -27,7 +28,7 @@ impl<'a> PathView<'a> {
         self.report?.pairs().iter().find(|pair| [pair.from(), pair.to()] == self.ends)
     }
 
-    /// The faults and warnings that concern the way between the two.
+    /// The faults and warnings that concern the route between the two devices.
     pub(crate) fn findings(&self) -> Vec<&'a Finding> {
         let [from, to] = self.ends.map(|end| end.id);
         let hops = self.route.into_iter().flat_map(|route| route.hops());
@@ -73,7 +74,7 @@ impl Answer for PathView<'_> {
             Unknown::of_machine(self.topology)
         };
         if self.topology.pcie_label(from, to).is_none() {
-            let text = format!("the source does not tell the PCIe label of {from} and {to}");
+            let text = format!("the input does not show the PCIe label of {from} and {to}");
             unknowns.push(Unknown::new("labels", text, self.topology.label(from, to).is_none()));
         }
         unknowns
@@ -109,7 +110,7 @@ impl<'a> Overview<'a> {
         Self { topology, matrix }
     }
 
-    /// The labels that a cell may have, where the source leaves several open.
+    /// The labels that a cell may have, if the source has too little information to decide.
     pub(crate) fn possible(&self, row: usize, column: usize) -> Option<Labels> {
         if self.matrix.labels[row][column].is_some() {
             return None;
@@ -151,19 +152,21 @@ impl Answer for Overview<'_> {
 }
 
 impl Unknown {
-    /// The same, for an answer that NVLink would change.
+    /// Like `of_machine`, for an answer that also depends on NVLink.
     pub(crate) fn of_machine_and_nvlink(topology: &Topology<'_>) -> Vec<Self> {
         let mut unknowns = Self::of_machine(topology);
-        let is_said = matches!(topology.snapshot.nvml, Fact::Absent | Fact::Unreadable(_));
-        if topology.knows_nvlink() || is_said {
+        let is_reported = matches!(topology.snapshot.nvml, Fact::Absent | Fact::Unreadable(_));
+        if topology.knows_nvlink() || is_reported {
             return unknowns;
         }
         let has_sysfs = topology.snapshot.origin.has_sysfs();
         if !has_sysfs && topology.gpus().len() > 1 {
-            let text = "the source does not tell of NVLink, so the labels are those of PCIe";
+            let text =
+                "the input has no NVLink information, so the labels show only the PCIe connections";
             unknowns.push(Self::limit("nvlink", text));
         } else if topology.snapshot.nvml.is_not_collected() && has_sysfs {
-            let text = "no driver was read, so NVLink is unknown and the labels are those of PCIe";
+            let text = "the driver was not queried, so NVLink is unknown and the labels show \
+                only the PCIe connections";
             unknowns.push(Self::limit("nvlink", text));
         }
         unknowns

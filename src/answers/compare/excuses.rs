@@ -1,9 +1,10 @@
-//! Where `nvidia-smi` is known to label a pair wrongly. Each excuse needs its cause to be present.
+//! The cases in which `nvidia-smi` is known to label a pair wrongly. Each applies only if its cause
+//! is present on the machine.
 
 use crate::snapshot::{IdSet, Label, Paste};
 use crate::topology::{Device, Topology};
 
-/// Every driver that NVML can be read from has had `NODE` for years.
+/// The oldest driver whose NVML topo can read. It and all later drivers have the label `NODE`.
 const OLDEST_SUPPORTED: u32 = 470;
 
 pub(super) fn find(
@@ -28,16 +29,17 @@ pub(super) fn find(
 
     if in_two_cliques && !ours.is_nvlink() {
         Some(
-            "the GPUs are in different fabric cliques, which nvidia-smi ignores; no NVLink joins them",
+            "the GPUs are in different fabric cliques, so no NVLink connects them, but \
+             nvidia-smi ignores cliques",
         )
     } else if swapped && is_confined(topology) {
         Some("inside a cpuset, nvidia-smi confuses NODE and SYS")
     } else if swapped && has_cpuless_nodes {
         Some("with CPU-less NUMA nodes, nvidia-smi confuses NODE and SYS")
     } else if too_old && matches!((theirs, ours), (Sys | Phb, Node)) {
-        Some("that driver is too old to have NODE")
+        Some("that driver is too old to have the label NODE")
     } else if driver == Some(535) && (theirs, ours) == (Sys, Node) {
-        Some("driver 535 prints SYS within one NUMA node")
+        Some("driver 535 prints SYS instead of NODE for devices in one NUMA node")
     } else {
         None
     }

@@ -1,4 +1,4 @@
-//! Holds `nvidia-smi`'s matrix against ours, cell by cell.
+//! Compares `nvidia-smi`'s matrix with ours, cell by cell.
 
 mod excuses;
 
@@ -16,11 +16,11 @@ pub(crate) struct Mismatch {
     pub(crate) cell: Cell,
     pub(crate) theirs: String,
     pub(crate) ours: String,
-    /// Why `nvidia-smi` is known to say that on this machine.
+    /// The known mistake of `nvidia-smi` that explains the difference on this machine.
     pub(crate) excuse: Option<&'static str>,
 }
 
-/// Numbers are rows of our matrix.
+/// Where a mismatch is. The numbers are rows of our matrix.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Cell {
     /// A device that only one side lists.
@@ -29,7 +29,7 @@ pub(crate) enum Cell {
     Affinity(usize, &'static str),
 }
 
-/// A machine held against the text of `nvidia-smi topo -m` or `-mp`, as `topo compare` does it.
+/// A machine compared with the output of `nvidia-smi topo -m` or `-mp`, as in `topo compare`.
 ///
 /// ```
 /// use gpu_topo::{Comparison, Snapshot, Topology};
@@ -40,7 +40,8 @@ pub(crate) enum Cell {
 /// assert!(Comparison::of_text(&topology, &text)?.agrees());
 ///
 /// let comparison = Comparison::of_text(&topology, &text.replace("\tPHB", "\tPIX"))?;
-/// assert_eq!(comparison.differences().next().unwrap(), "GPU0 to GPU1: nvidia-smi says PIX, topo says PHB.");
+/// let first = comparison.differences().next().unwrap();
+/// assert_eq!(first, "GPU0 to GPU1: nvidia-smi says PIX, topo says PHB.");
 /// # Ok::<(), gpu_topo::Error>(())
 /// ```
 pub struct Comparison<'a> {
@@ -48,12 +49,12 @@ pub struct Comparison<'a> {
     /// The same rows, without NVLink.
     ours_pcie: Matrix,
     pub(crate) topology: &'a Topology<'a>,
-    /// Known differences fail too.
+    /// Whether known mistakes of `nvidia-smi` make the comparison fail too.
     strict: bool,
     pub(crate) compared: usize,
-    /// The cells of theirs for which we have no value.
+    /// How many cells of `nvidia-smi` we have no value for.
     pub(crate) not_compared: usize,
-    /// One that shows in both outputs is here once.
+    /// A difference that appears in both `-m` and `-mp` is listed once.
     pub(crate) differences: BTreeSet<Mismatch>,
 }
 
@@ -70,7 +71,8 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Whether every cell could be compared, and none differs but by a known mistake of `nvidia-smi`.
+    /// Whether every cell could be compared, and all differences are known mistakes of
+    /// `nvidia-smi`.
     pub fn agrees(&self) -> bool {
         !self.found() && self.unknowns().iter().all(|unknown| !unknown.is_gap())
     }
@@ -81,20 +83,23 @@ impl<'a> Comparison<'a> {
         let verdict = match (failures, all) {
             (0, 0) => "nvidia-smi agrees".into(),
             (0, _) => {
-                format!("nvidia-smi agrees, but for {}", words::count(all, "known difference"))
+                format!("nvidia-smi agrees, except for {}", words::count(all, "known difference"))
             }
             _ => format!("nvidia-smi differs in {}", words::count(failures, "place")),
         };
-        let why =
-            if self.ours.knows_nvlink { "" } else { ", as NVLink and GPU NUMA IDs need NVML" };
+        let why = if self.ours.knows_nvlink {
+            ""
+        } else {
+            ", because NVLink and GPU NUMA IDs can only be read through NVML"
+        };
         let rest = match self.not_compared {
-            0 => "0 could not be".into(),
-            count => format!("{count} could not be{why}"),
+            0 => "0 could not be compared".into(),
+            count => format!("{count} could not be compared{why}"),
         };
         format!("{verdict}. {} compared; {rest}.", words::count(self.compared, "cell"))
     }
 
-    /// A sentence for each difference that counts.
+    /// A sentence for each difference that makes the comparison fail.
     pub fn differences(&self) -> impl Iterator<Item = String> {
         let failures = self.differences.iter().filter(|difference| self.fails(difference));
         failures.map(|difference| format!("{}: {}", self.title(difference), difference.values()))
@@ -217,7 +222,8 @@ impl<'a> Comparison<'a> {
             Fact::Absent => Some(IdSet::default()),
             id => id.get().map(|id| [id].into_iter().collect()),
         };
-        // Without NVML only their text says which nodes are the GPUs' own memory.
+        // Without NVML, only the output of `nvidia-smi` shows which NUMA nodes are the GPUs' own
+        // memory.
         let own_memory = if self.ours.knows_nvlink { &IdSet::default() } else { gpu_memory };
         let nodes = ours.numa_nodes.known().map(|nodes| nodes.without(own_memory));
         let cells = [

@@ -1,4 +1,4 @@
-//! Takes in a fleet's nodes, and keeps each distinct set of facts once.
+//! Collects a fleet's nodes, and stores each distinct set of facts only once.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -16,10 +16,10 @@ use crate::answers::fleet::{Domains, NodeId};
 
 #[derive(Default)]
 pub(crate) struct Grouping {
-    /// The machine whose ids name the slots of all.
+    /// The layout to which all nodes are aligned. Its ids name their slots.
     template: Option<Layout>,
     fleet_figures: FleetFigures,
-    /// The nodes with a rate that too few others have shown yet.
+    /// The nodes that cannot be judged yet, because too few other nodes have the same measurements.
     waiting: Vec<(NodeId, Profile)>,
     kinds: HashMap<Condition, Members>,
     domains: Domains,
@@ -36,19 +36,19 @@ pub(super) struct Condition {
 /// The nodes that are in one condition.
 #[derive(Default)]
 pub(super) struct Members {
-    /// The least comes first.
+    /// The lowest id comes first.
     pub(super) nodes: Vec<NodeId>,
-    /// Those of the first node.
+    /// The device names of the first node.
     pub(super) names: Names,
-    /// Those of the first node.
+    /// The first node's figures that are far worse than the fleet's.
     pub(super) shortfalls: Gaps,
 }
 
 impl Grouping {
-    /// The first nodes that are added stand for the fleet, so they should come from all over it.
+    /// The first batch is taken to represent the fleet, so it should be a sample from all over it.
     pub(crate) fn add(&mut self, mut batch: Vec<(NodeId, Profile)>) {
         if self.template.is_none() {
-            self.template = commonest(batch.iter().map(|(_, profile)| &profile.layout)).cloned();
+            self.template = most_common(batch.iter().map(|(_, profile)| &profile.layout)).cloned();
         }
         let Some(template) = &self.template else { return };
         batch.par_iter_mut().for_each(|(_, profile)| profile.align_with(template));
@@ -88,8 +88,9 @@ impl Grouping {
     }
 }
 
-/// The first layout of the commonest shape; of equals, the one with most devices.
-fn commonest<'a>(layouts: impl Iterator<Item = &'a Layout> + Clone) -> Option<&'a Layout> {
+/// The first layout of the most common shape. If shapes are equally common, the one with most
+/// devices wins.
+fn most_common<'a>(layouts: impl Iterator<Item = &'a Layout> + Clone) -> Option<&'a Layout> {
     let counts = layouts.clone().map(Layout::shape).counts();
     layouts.min_by_key(|layout| Reverse((counts[&layout.shape()], layout.places.len())))
 }

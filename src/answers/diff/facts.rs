@@ -6,7 +6,7 @@ use crate::answers::check::Verdict;
 use crate::snapshot::{Counter, FunctionId, Label};
 use derive_more::Display;
 
-/// What a fact tells. Differences are listed in this order.
+/// The kind of a fact. Differences are listed in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub(crate) enum Topic {
@@ -46,9 +46,9 @@ pub(crate) enum Topic {
 /// A function, under the name by which it is compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Slot {
-    /// Its own id, or that of its counterpart in the machine that it is held against.
+    /// Its own id, or the id of its counterpart in the machine that it is compared with.
     At(FunctionId),
-    /// It has no counterpart, and its own id may mean something else there.
+    /// It has no counterpart, and its own id may belong to a different device in the other machine.
     Extra(u32),
 }
 
@@ -57,7 +57,7 @@ pub(crate) enum Slot {
 pub(crate) enum Subject {
     Machine,
     Function(Slot),
-    /// The lesser comes first.
+    /// The lower slot comes first.
     Pair(Slot, Slot),
     /// The accessing GPU, then the owner.
     Access(Slot, Slot),
@@ -105,8 +105,8 @@ impl Facts {
         known.filter(|(_, old, new)| old != new).collect()
     }
 
-    /// Whether it has what a fact is about, and could not read the fact. An RDMA name is left out
-    /// on purpose where addresses differ.
+    /// Whether the machine has the devices that a fact is about, but could not read the fact. RDMA
+    /// names do not count, because they are dropped on purpose where addresses differ.
     pub(super) fn lacks(&self, key: &Key) -> bool {
         let (topic, subject) = key;
         !topic.is_presence()

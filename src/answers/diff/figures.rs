@@ -1,5 +1,5 @@
-//! Measured rates and error counts. They are never equal, so only one that is far from another is a
-//! difference.
+//! Measured rates and error counts. Two measurements are never exactly equal, so only a large gap
+//! counts as a difference.
 
 use std::collections::BTreeMap;
 
@@ -8,14 +8,14 @@ use crate::answers::check::BusRate;
 use crate::snapshot::{Counter, Mechanism, Memory, Record, Timing};
 use crate::topology::{Floors, Topology};
 
-/// The share of a rate below which another is far under it. On a shared host, a healthy GPU has
-/// read at three quarters of the usual rate.
+/// A rate is far worse below this fraction of the usual rate. On a shared host, a healthy GPU has
+/// measured three quarters of the usual rate.
 const FAR_UNDER: f64 = 0.7;
 
-/// The multiple of an error count from which another is far above it.
+/// An error count is far worse above this multiple of the usual count.
 const FAR_ABOVE: u64 = 10;
 
-/// How many nodes' figures make the fleet's.
+/// How many nodes are sampled for the fleet's median.
 const ENOUGH: usize = 63;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,7 +24,7 @@ pub(super) enum Measure {
     Rate {
         buffer_bytes: u64,
     },
-    /// The bus bandwidth of NCCL's all-reduce among so many of its GPUs, in MB/s.
+    /// The bus bandwidth of NCCL's all-reduce among `ranks` of the node's GPUs, in MB/s.
     Nccl {
         ranks: u32,
         bytes: u64,
@@ -37,7 +37,7 @@ pub(super) type Figure = (Subject, Measure);
 
 pub(super) struct Figures(BTreeMap<Figure, u64>);
 
-/// Some figures in one place, and in another.
+/// For each figure that differs: its earlier or usual value, and its value on this machine.
 pub(super) type Gaps = BTreeMap<Figure, (u64, u64)>;
 
 impl Measure {
@@ -110,14 +110,14 @@ impl Figures {
     }
 
     /// Whether both have rates, and none that can be compared.
-    pub(super) fn is_apart_from(&self, other: &Self) -> bool {
+    pub(super) fn has_no_comparable_rate(&self, other: &Self) -> bool {
         self.has_rates()
             && other.has_rates()
             && !self.rates().any(|rate| other.0.contains_key(rate))
     }
 
-    /// The figures that are far apart. Where both are of one machine, with so many `seconds` between
-    /// them, a NIC's errors count by how fast they have risen.
+    /// The figures that are far apart. If both sets come from one machine, `seconds` is the time
+    /// between them, and a NIC's errors are judged by how fast they rose.
     pub(super) fn gaps(&self, after: &Self, seconds: Option<f64>) -> Gaps {
         let differs = |&((_, measure), (old, new)): &(Figure, (u64, u64))| match measure {
             Measure::Rate { .. } | Measure::Nccl { .. } => {
@@ -152,12 +152,13 @@ impl FleetFigures {
         }
     }
 
-    /// Whether no further node can change how these figures are judged. It must have learnt them.
+    /// Whether no further node can change how these figures are judged. They must have been passed
+    /// to `learn`.
     pub(super) fn is_final_for(&self, figures: &Figures) -> bool {
         figures.0.keys().all(|figure| self.0[figure].len() == ENOUGH)
     }
 
-    /// The figures that are far worse than the fleet's. It must have learnt them.
+    /// The figures that are far worse than the fleet's. They must have been passed to `learn`.
     pub(super) fn shortfalls(&self, figures: &Figures) -> Gaps {
         // Of two middle values it takes the better one.
         let median = |figure: &Figure| {

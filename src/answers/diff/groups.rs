@@ -1,8 +1,8 @@
 //! Groups the nodes of a fleet that are alike, in time linear in their number.
 //!
-//! "Alike" is not transitive where some nodes could read less than others, so nodes are not held
-//! against each other. Each is held against one reference, and those that differ from it in the
-//! same way form a group.
+//! "Alike" is not transitive where some nodes could read less than others, so nodes are not
+//! compared with each other. Each is compared with one reference, and those that differ from it in
+//! the same way form a group.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,16 +18,17 @@ use crate::answers::fleet::{Domains, NodeId, Roster};
 use crate::answers::{Answer, Unknown};
 use crate::util::words;
 
-/// Many machines, held against each other.
+/// The comparison of many machines.
 pub(crate) struct Groups {
     pub(crate) roster: Roster,
     /// The one without changes comes first, then the largest.
     pub(crate) groups: Vec<Group>,
-    /// A node that is set apart is in a group too only if it differs in what it could tell.
+    /// The nodes that could not be compared in full. Such a node is also in a group only if it
+    /// differs in the facts that could be read.
     pub(crate) set_apart: BTreeMap<Obstacle, SetApart>,
     /// What some nodes could read and others could not, with the number of those others.
     pub(crate) unread: BTreeMap<Topic, usize>,
-    /// Whether the live test failed on the nodes that the others are held against.
+    /// Whether the live test failed on the reference nodes, with which the others are compared.
     pub(crate) reference_is_faulty: bool,
 }
 
@@ -40,7 +41,7 @@ pub(crate) struct Group {
 #[derive(Default)]
 pub(crate) struct SetApart {
     pub(crate) nodes: Vec<NodeId>,
-    /// What the drivers or the readers said.
+    /// The error messages of the drivers or the file readers.
     pub(crate) details: BTreeSet<String>,
 }
 
@@ -66,8 +67,9 @@ impl Groups {
             let changes = named(&differences, &members.shortfalls, [&names, &members.names]);
             let mut nodes = Vec::new();
             for (condition, members) in alike {
-                let (met, details) = condition.reason.clone().unzip();
-                let reason = met.or_else(|| Obstacle::among(&condition.facts, &widely_known));
+                let (read_failure, details) = condition.reason.clone().unzip();
+                let reason =
+                    read_failure.or_else(|| Obstacle::among(&condition.facts, &widely_known));
                 if let Some(reason) = reason {
                     let apart = fleet.set_apart.entry(reason).or_default();
                     apart.nodes.extend(&members.nodes);
@@ -92,7 +94,7 @@ impl Groups {
         fleet
     }
 
-    /// Moves the nodes that are apart from their rack into groups of their own.
+    /// Moves the nodes that are outside their rack's NVLink domain into separate groups.
     fn single_out(&mut self, domains: &Domains) {
         let strays: BTreeMap<NodeId, _> =
             domains.strays().into_iter().map(|one| (one.node, (one.rack, one.own))).collect();
@@ -127,7 +129,8 @@ impl Group {
     }
 }
 
-/// The facts of the largest group. The fleet supplies what none of its nodes could read.
+/// The facts of the largest group. Those that none of its nodes could read come from the whole
+/// fleet.
 fn reference(kinds: &[&Kind]) -> (Facts, Names) {
     let everyone = consensus(kinds);
     let largest = split(kinds, &everyone).into_iter().next().unwrap_or_default();
@@ -139,8 +142,8 @@ fn reference(kinds: &[&Kind]) -> (Facts, Names) {
     (reference, names.collect())
 }
 
-/// Groups nodes by how they differ from a reference. The largest group comes first; of equals, the
-/// one whose first node does.
+/// Groups nodes by how they differ from a reference. The largest group comes first, and groups of
+/// equal size are ordered by their first node.
 fn split<'a>(kinds: &[&'a Kind], reference: &Facts) -> Vec<Vec<&'a Kind>> {
     let groups = kinds.iter().copied().into_group_map_by(|&(condition, _)| {
         (reference.differences(&condition.facts), &condition.outliers)
@@ -149,7 +152,7 @@ fn split<'a>(kinds: &[&'a Kind], reference: &Facts) -> Vec<Vec<&'a Kind>> {
     groups.into_values().sorted_by_cached_key(order).collect()
 }
 
-/// For each fact, the value that most of the nodes which know it have.
+/// For each fact, its most common value among the nodes that know it.
 fn consensus(kinds: &[&Kind]) -> Facts {
     let knows_nics = kinds.iter().any(|(condition, _)| condition.facts.knows_nics);
     let mut facts = Facts { knows_nics, ..Facts::default() };

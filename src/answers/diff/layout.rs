@@ -9,8 +9,9 @@ use crate::topology::{Device, DeviceKind, Node, Topology};
 pub(super) struct Layout {
     /// The GPUs, then the NICs.
     pub(super) places: Vec<PlacedDevice>,
-    /// For each GPU, its tie to each later place. Ties between NICs add nothing but noise.
-    ties: Vec<Vec<Tie>>,
+    /// For each GPU, its connection to each later place. Connections between NICs would only add
+    /// noise.
+    connections: Vec<Vec<Connection>>,
     /// The host bridges of a machine whose slots are physical; otherwise none.
     hosts: Vec<HostId>,
 }
@@ -20,17 +21,17 @@ pub(super) struct PlacedDevice {
     pub(super) id: FunctionId,
     pub(super) is_gpu: bool,
     /// Its position among the places of its kind.
-    pub(super) rank: usize,
+    pub(super) position: usize,
     pub(super) host: Option<HostId>,
     /// The functions from the host bridge down to it.
     pub(super) chain: Vec<FunctionId>,
-    /// What tells it from its siblings: its NUMA node, its PCI id and its link's width.
+    /// What distinguishes it from similar devices: its NUMA node, its PCI id and its link's width.
     pub(super) traits: [Option<u32>; 3],
 }
 
 /// How two devices are connected, as far as that is known.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tie {
+pub(super) struct Connection {
     pub(super) pcie: Option<Label>,
     pub(super) nvlinks: Option<u32>,
 }
@@ -39,30 +40,34 @@ impl Layout {
     /// The devices must be those of [`devices`].
     pub(super) fn new(topology: &Topology<'_>, devices: &[Device]) -> Self {
         let gpus = devices.partition_point(Device::is_gpu);
-        let ranks = (0..gpus).chain(0..);
-        let places =
-            devices.iter().zip(ranks).map(|(own, rank)| PlacedDevice::new(topology, own, rank));
+        let positions = (0..gpus).chain(0..);
+        let places = devices
+            .iter()
+            .zip(positions)
+            .map(|(own, position)| PlacedDevice::new(topology, own, position));
         let knows_nvlink = topology.knows_nvlink();
-        let tie = |gpu: &Device, other: &Device| {
+        let connection = |gpu: &Device, other: &Device| {
             let both_listed = topology.gpu(gpu).is_some() && topology.gpu(other).is_some();
             let label = if knows_nvlink && both_listed { topology.label(gpu, other) } else { None };
-            Tie { pcie: topology.pcie_label(gpu, other), nvlinks: label.map(Label::nvlinks) }
+            Connection { pcie: topology.pcie_label(gpu, other), nvlinks: label.map(Label::nvlinks) }
         };
-        let row = |n: usize| devices[n + 1..].iter().map(|other| tie(&devices[n], other)).collect();
+        let row = |n: usize| {
+            devices[n + 1..].iter().map(|other| connection(&devices[n], other)).collect()
+        };
         let mut hosts = topology.snapshot.host_bridges.keys().copied().collect_vec();
         if topology.is_virtual() || hosts.iter().any(|host| matches!(host, HostId::Unnamed(_))) {
             hosts.clear();
         }
-        Self { places: places.collect(), ties: (0..gpus).map(row).collect(), hosts }
+        Self { places: places.collect(), connections: (0..gpus).map(row).collect(), hosts }
     }
 
-    /// The tie between two different places.
-    pub(super) fn tie(&self, a: usize, b: usize) -> Tie {
+    /// The connection between two different places.
+    pub(super) fn connection(&self, a: usize, b: usize) -> Connection {
         let (first, second) = (a.min(b), a.max(b));
-        self.ties.get(first).map(|row| row[second - first - 1]).unwrap_or_default()
+        self.connections.get(first).map(|row| row[second - first - 1]).unwrap_or_default()
     }
 
-    /// Whether both are built on one board, so that a slot of one is that slot of the other.
+    /// Whether both machines have the same mainboard layout, so that their slots correspond.
     pub(super) fn shares_board(&self, other: &Self) -> bool {
         !self.hosts.is_empty() && self.hosts == other.hosts
     }
@@ -74,7 +79,7 @@ impl Layout {
 }
 
 impl PlacedDevice {
-    fn new(topology: &Topology<'_>, device: &Device, rank: usize) -> Self {
+    fn new(topology: &Topology<'_>, device: &Device, position: usize) -> Self {
         let hops = topology.hops_above(device.id);
         let host = topology.host_bridge_of(device).and_then(|part| match part.node {
             Node::HostBridge(id) => Some(id),
@@ -85,7 +90,7 @@ impl PlacedDevice {
         Self {
             id: device.id,
             is_gpu: device.is_gpu(),
-            rank,
+            position,
             host,
             chain: hops.iter().flat_map(|hop| [hop.port, Some(hop.function)]).flatten().collect(),
             traits: [topology.numa_node_of(device).get(), pci_id.map(|id| id.0), width],

@@ -9,7 +9,7 @@ use crate::snapshot::FunctionId;
 
 /// How many pairings the search for a flawless match may try. Eight GPUs need a few hundred.
 const MOST_TRIES: usize = 20_000;
-/// How many of the nearest free places are weighed where no match is flawless.
+/// How many of the nearest free places are compared if no match is flawless.
 const MOST_WEIGHED: usize = 16;
 
 /// For each function of `ours` that has one, its counterpart in `theirs`. It is `None` where the
@@ -59,12 +59,17 @@ impl Sides<'_> {
     /// The places that may be this one's counterpart, the likeliest first.
     fn candidates(&self, ours: &PlacedDevice) -> Vec<usize> {
         let count = |side: &Layout| side.places.iter().filter(|p| p.is_gpu == ours.is_gpu).count();
-        // With none missing, the order tells more than an address that is equal by chance.
+        // If no device is missing, the order is better evidence than an address that is equal by
+        // chance.
         let some_missing = count(self.few) != count(self.many);
         let bus = |place: &PlacedDevice| place.id.address().map(|id| id.bus.number);
         let distance = |theirs: &PlacedDevice| {
             let address = some_missing.then(|| (ours.id != theirs.id, bus(ours) != bus(theirs)));
-            (address, ours.has_path_of(theirs) == Some(false), ours.rank.abs_diff(theirs.rank))
+            (
+                address,
+                ours.has_path_of(theirs) == Some(false),
+                ours.position.abs_diff(theirs.position),
+            )
         };
         let places = &self.many.places;
         let possible = places.iter().positions(|theirs| self.may_match(ours, theirs));
@@ -77,13 +82,17 @@ impl Sides<'_> {
             a.zip(b).is_some_and(|(a, b)| a != b)
         }
         let traits = self.few.places[ours].traits.into_iter().zip(self.many.places[theirs].traits);
-        let ties = matched.iter().map(|&(a, b)| (self.few.tie(ours, a), self.many.tie(theirs, b)));
+        let connections = matched
+            .iter()
+            .map(|&(a, b)| (self.few.connection(ours, a), self.many.connection(theirs, b)));
         traits.filter(|&(a, b)| differ(a, b)).count()
-            + ties.filter(|(a, b)| differ(a.pcie, b.pcie) || differ(a.nvlinks, b.nvlinks)).count()
+            + connections
+                .filter(|(a, b)| differ(a.pcie, b.pcie) || differ(a.nvlinks, b.nvlinks))
+                .count()
     }
 
-    /// Extends `matched` to all of `few`, if that can be done without a flaw. A cloud may shuffle
-    /// the GPUs of a cube mesh, which only such a search puts back.
+    /// Extends `matched` to all of `few`, if that can be done without a difference. A cloud may
+    /// shuffle the GPUs of a cube mesh, and only a full search finds the right order again.
     fn match_flawlessly(
         &self,
         candidates: &[Vec<usize>],
@@ -118,7 +127,8 @@ impl Sides<'_> {
                 None => left.push(ours),
             }
         }
-        // A card in another slot that kept its address is not both missing and new.
+        // A card that moved to another slot but kept its address must not count as both missing and
+        // new.
         for ours in left {
             let place = &self.few.places[ours];
             let is_twin =
@@ -132,7 +142,8 @@ impl Sides<'_> {
         matched
     }
 
-    /// The devices' ids, and those of the bridges above two that lie equally deep.
+    /// The ids of the matched devices, and of the bridges above each two that are at the same
+    /// depth.
     fn with_bridges(&self, matched: &[Match]) -> Vec<(FunctionId, FunctionId)> {
         let places = matched.iter().map(|&(a, b)| (&self.few.places[a], &self.many.places[b]));
         let devices = places.clone().map(|(a, b)| (a.id, b.id));

@@ -1,4 +1,4 @@
-//! What changed between two snapshots, and which nodes of a fleet are odd.
+//! What changed between two snapshots, and which nodes of a fleet differ from the others.
 
 mod census;
 mod facts;
@@ -28,7 +28,7 @@ use crate::answers::{Answer, Unknown};
 use crate::topology::{Device, Topology};
 use crate::util::words;
 
-/// Two machines, or one on two days, held against each other.
+/// The comparison of two machines, or of one machine at two times.
 pub(crate) struct Changes {
     pub(crate) before: String,
     pub(crate) after: String,
@@ -42,7 +42,8 @@ pub(crate) struct Changes {
 #[derive(Clone, Debug)]
 pub(crate) struct ChangedFact {
     pub(crate) topic: Topic,
-    /// None for the machine, one function, or a pair.
+    /// What the fact is about. It is empty for the whole machine, and otherwise has one function or
+    /// a pair.
     pub(crate) functions: Vec<Name>,
     pub(crate) before: Value,
     pub(crate) after: Value,
@@ -56,7 +57,7 @@ impl ChangedFact {
 }
 
 impl Changes {
-    /// Each side has its name for people.
+    /// Each side comes with the name to show for it.
     pub(crate) fn new(sides: [(String, &Topology<'_>); 2]) -> Self {
         let (by_topo, with_drivers) = {
             let origin = &sides[1].1.snapshot.origin;
@@ -73,7 +74,8 @@ impl Changes {
             }
         }
         let unread_now = new.facts.unread(&old.facts);
-        // Another tool's text, or a probe that was told to load no driver, was never asked for it.
+        // A missing fact is a gap only if topo tried to read it. It did not for another tool's
+        // text, or for a driver's facts if it was told not to load the driver.
         let was_tried = |topic: &&Topic| {
             by_topo && !topic.needs_the_live_test() && (with_drivers || !topic.needs_the_driver())
         };
@@ -84,7 +86,7 @@ impl Changes {
             unknowns.push(Unknown::gap("unread", text));
         }
         let mut one_sided = &old.facts.unread(&new.facts) | &unread_now;
-        if old.figures.is_apart_from(&new.figures) {
+        if old.figures.has_no_comparable_rate(&new.figures) {
             one_sided.insert(Topic::Bandwidth);
         }
         let (differences, gaps) = (
@@ -147,8 +149,8 @@ impl Answer for Changes {
     }
 }
 
-/// Names the functions as the second machine does, where that has them. At an unchanged address
-/// the first one's alias stands, since a missing GPU shifts the numbers of the rest.
+/// Names each function as the second machine does, if that machine has it. At an unchanged address
+/// the first machine's alias is kept, because a missing GPU shifts the numbers of the rest.
 fn named(
     differences: &[Difference<'_>],
     gaps: &Gaps,

@@ -1,4 +1,5 @@
-//! Reduces a snapshot to the facts on which two machines, or two days, should agree.
+//! Reduces a snapshot to the facts that should be the same on two machines, or on one machine at
+//! two times.
 //!
 //! UUIDs, host names and idle link speeds are left out, and so is whatever the snapshot does not
 //! know.
@@ -22,9 +23,9 @@ pub(crate) struct Profile {
     pub(super) figures: Figures,
     pub(super) names: Names,
     pub(super) layout: Layout,
-    /// It is no fact to agree on, since a fleet may have many racks.
+    /// The NVLink domain. It is not among the facts, because a fleet may have many racks.
     pub(super) membership: Option<Membership>,
-    /// Why it must be set apart, if reading it went wrong, with the details.
+    /// What went wrong in reading the machine, if anything, with the details.
     pub(super) reason: Option<(Obstacle, String)>,
 }
 
@@ -46,7 +47,7 @@ impl Profile {
         notes.set(Topic::Driver, Subject::Machine, topology.driver_version().map(text));
         notes.set(Topic::Cpus, Subject::Machine, topology.snapshot.host.cpus.known().map(text));
         devices.iter().for_each(|device| notes.add_device(topology, device));
-        notes.add_ties(&layout);
+        notes.add_connections(&layout);
         let figures = Figures::new(topology);
         if topology.snapshot.live.known().is_some() {
             let report = Report::new(topology);
@@ -69,7 +70,7 @@ impl Profile {
             names,
             layout,
             membership: Membership::of(topology),
-            reason: Obstacle::met_in(topology),
+            reason: Obstacle::while_reading(topology),
         }
     }
 
@@ -85,10 +86,11 @@ impl Profile {
             });
             slots.insert(own, slot);
         }
-        // A GPU that is nowhere to be found has results, and no place.
+        // A GPU that is not in the PCIe tree can have results but no slot, so it keeps its own id.
         let rename = |own: Slot| slots.get(&own).copied().unwrap_or(own);
         let mut values = mem::take(&mut self.facts.values);
-        // The kernel numbers NICs in the order of their addresses.
+        // The kernel numbers NICs by address, so the name of a NIC at another address is not
+        // compared.
         values.retain(|&(topic, own), _| topic != Topic::RdmaName || own.renamed(rename) == own);
         let values = values.into_iter();
         let values = values.map(|((topic, own), value)| ((topic, own.renamed(rename)), value));
@@ -186,16 +188,16 @@ impl Notes {
         self.set(Topic::Fabric, at, fabric.map(Value::Word));
     }
 
-    fn add_ties(&mut self, layout: &Layout) {
+    fn add_connections(&mut self, layout: &Layout) {
         let nvlink = |links: u32| match links {
             0 => Value::Word("none"),
             _ => Value::Label(Label::NvLink(links)),
         };
         let slots = layout.places.iter().map(|place| Slot::At(place.id)).enumerate();
         for [(a, first), (b, second)] in slots.array_combinations() {
-            let (tie, pair) = (layout.tie(a, b), Subject::pair(first, second));
-            self.set(Topic::PcieLabel, pair, tie.pcie.map(Value::Label));
-            self.set(Topic::Nvlink, pair, tie.nvlinks.map(nvlink));
+            let (connection, pair) = (layout.connection(a, b), Subject::pair(first, second));
+            self.set(Topic::PcieLabel, pair, connection.pcie.map(Value::Label));
+            self.set(Topic::Nvlink, pair, connection.nvlinks.map(nvlink));
         }
     }
 
@@ -216,7 +218,7 @@ fn text(value: impl ToString) -> Value {
     Value::Text(value.to_string())
 }
 
-/// That a thing is absent is knowledge too.
+/// A fact that is known to be absent gets the value `none`, so that it is compared too.
 fn or_none(fact: Fact<impl ToString>) -> Option<Value> {
     match fact {
         Fact::Known(value) => Some(text(value)),

@@ -1,4 +1,4 @@
-//! The reasons for setting a machine apart, as one that could not be compared in full.
+//! The reasons why a machine could not be compared in full, and is listed separately.
 
 use super::facts::{Facts, Key, Topic};
 use crate::answers::Unknown;
@@ -17,13 +17,13 @@ pub(crate) enum Obstacle {
     DriverUnread,
     #[display("the PCIe links were not read")]
     LinksUnread,
-    #[display("the live test was not run, or not on every GPU and pair")]
+    #[display("the live test was not run, or did not cover every GPU and pair")]
     Untested,
 }
 
 impl Obstacle {
     /// What went wrong in reading a machine, with the details.
-    pub(super) fn met_in(topology: &Topology<'_>) -> Option<(Self, String)> {
+    pub(super) fn while_reading(topology: &Topology<'_>) -> Option<(Self, String)> {
         if let Some(error) = topology.snapshot.nvml.error().or(topology.snapshot.cuda.error()) {
             return Some((Self::DriverFailed, error.reason.clone()));
         }
@@ -34,8 +34,8 @@ impl Obstacle {
         gap.map(|gap| (Self::DriverFailed, gap.text))
     }
 
-    /// What a node did not tell, of the facts that its fleet did. A fact that only takes root, or a
-    /// newer driver, sets no node apart.
+    /// The reason why a node lacks facts that most of its fleet has. A fact that only needs root or
+    /// a newer driver does not count.
     pub(super) fn among(facts: &Facts, widely_known: &[Key]) -> Option<Self> {
         let lacking = widely_known.iter().filter(|key| facts.lacks(key));
         let reasons = lacking.filter_map(|(topic, _)| match topic {

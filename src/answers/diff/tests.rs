@@ -1,4 +1,5 @@
-//! The invariants of matching: addresses mean nothing by themselves, and neither side is special.
+//! The invariants of matching: a different address alone is no difference, and swapping the two
+//! sides changes nothing.
 
 use std::collections::BTreeMap;
 use std::iter;

@@ -25,17 +25,19 @@ pub(crate) struct Pick<'a> {
     /// The whole set, in the order of its ranks.
     pub(crate) chosen: Vec<&'a Device>,
     pub(crate) rank: Option<usize>,
-    /// Those of the whole set, or of the one rank.
+    /// The placements of the whole set, or only that of `rank`.
     pub(crate) placements: Vec<Placement<'a>>,
-    /// CUDA's numbers for those under `CUDA_DEVICE_ORDER=PCI_BUS_ID`, if they were asked for.
+    /// CUDA's numbers for the placed GPUs under `CUDA_DEVICE_ORDER=PCI_BUS_ID`, if they were asked
+    /// for.
     pub(crate) indices: Option<Vec<usize>>,
-    /// There is none for a single GPU, or if a pair has no label.
+    /// The label of the worst link in the set. There is none for a single GPU, or if a pair has no
+    /// label.
     pub(crate) worst: Option<Labels>,
     /// The sum of the pairs' nominal rates, if all are known.
     pub(crate) total_gb_per_s: Option<f64>,
     /// How many of its pairs a driver denies peer access.
     pub(crate) refused: usize,
-    /// Those of its GPUs that a check found slow. They are chosen only if there are no others.
+    /// The chosen GPUs that a check found slow. They are chosen only if there are no others.
     pub(crate) slow: Vec<&'a Device>,
     /// What NCCL needs in order to start on these GPUs, if it would not.
     pub(crate) to_start: Option<Change>,
@@ -58,7 +60,7 @@ pub(crate) enum Optimality {
     BestFound,
     /// NVLink is unknown, so it is the best only by PCIe.
     BestOnPcie,
-    /// Some labels are open, so it is the best only if each is the worst that it may be.
+    /// Some labels are uncertain, and the set is the best if each has its worst possible value.
     Safest,
 }
 
@@ -70,7 +72,8 @@ impl<'a> Pick<'a> {
         checked: &'a Topology<'a>,
     ) -> Result<Self, String> {
         let links = Ranking::new(topology, checked);
-        // A job's first ranks make their GPUs busy before its last rank asks. All must get one set.
+        // A job's first ranks make their GPUs busy before its last rank asks, yet all ranks must
+        // get the same set.
         let include_busy = request.include_busy || request.rank.is_some();
         let offered = request.visibility.gpus(topology)?;
         let gpus = links.candidates(offered, request.count, include_busy)?;
@@ -93,7 +96,7 @@ impl<'a> Pick<'a> {
 
         let mut placements = Placement::of_each(topology, &chosen);
         let mut unknowns = Unknown::of_machine_and_nvlink(topology);
-        // A GPU that does not answer is never chosen, so the choice stands without it.
+        // A GPU that does not answer is never chosen, so it does not make the answer incomplete.
         for unknown in unknowns.iter_mut().filter(|unknown| unknown.weight == Weight::OfSilentGpus)
         {
             unknown.weight = Weight::Limit;
@@ -111,7 +114,7 @@ impl<'a> Pick<'a> {
             placements,
             indices,
             worst: worst_link(topology, &chosen),
-            // A pair without peer access gets nothing like the nominal rate of its link.
+            // A pair without peer access is far slower than the nominal rate of its link.
             total_gb_per_s: pairs(&chosen)
                 .map(|(a, b)| topology.gb_per_s(a, b).filter(|_| refused == 0))
                 .sum(),

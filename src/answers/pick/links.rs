@@ -6,7 +6,7 @@ use crate::snapshot::Label;
 use crate::topology::{Device, Occupancy, Topology};
 use crate::util::words;
 
-/// The rates assumed where the machine does not tell them.
+/// The rates to assume where the real ones are unknown.
 const NVLINK_GB_PER_S: f64 = 25.0;
 const PCIE_GB_PER_S: f64 = 16.0;
 
@@ -16,7 +16,7 @@ const STEPS: u32 = Label::PCIE.len() as u32;
 pub(super) struct Ranking<'a> {
     pub(super) topology: &'a Topology<'a>,
     pub(super) checked: &'a Topology<'a>,
-    /// The check's warning of slow routes.
+    /// The check's warning about slow routes.
     slow: Option<Finding>,
 }
 
@@ -28,7 +28,7 @@ impl<'a> Ranking<'a> {
         Self { topology, checked, slow }
     }
 
-    /// Whether a GPU is a last choice: it is throttled or waits for a reset, or the check found it
+    /// Whether a GPU should be chosen last: it is throttled or needs a reset, or the check found it
     /// slow towards the host or with all its peers.
     pub(super) fn is_slow(&self, gpu: &Device) -> bool {
         let slow = self.slow.as_ref();
@@ -45,8 +45,8 @@ impl<'a> Ranking<'a> {
         self.is_slow(a) || self.is_slow(b) || is_listed((a.id, b.id)) || is_listed((b.id, a.id))
     }
 
-    /// The GPUs that a job can use. Among equals the search takes the first, so those near the
-    /// cpuset's CPUs go first, and slow ones last.
+    /// The GPUs that a job can use. The search takes the first of equally good GPUs, so those near
+    /// the cpuset's CPUs go first, and slow ones last.
     pub(super) fn candidates(
         &self,
         offered: Vec<&'a Device>,
@@ -64,18 +64,21 @@ impl<'a> Ranking<'a> {
             return Ok(gpus);
         }
         let (wanted, total) = (words::count(count, "GPU"), topology.gpus().len());
-        let mut message = format!("{wanted} wanted, but the machine has {total}");
+        let mut message = format!("you asked for {wanted}, but the machine has {total}");
         let names = |gpus: &[&Device]| words::gpus(gpus.iter().map(|gpu| gpu.number));
         if offered.len() < total {
-            message += &format!("; CUDA_VISIBLE_DEVICES hides {}", total - offered.len());
+            message += &format!("; CUDA_VISIBLE_DEVICES hides {} of them", total - offered.len());
         }
         if !busy.is_empty() {
-            message += &format!("; a job is using {} (--include-busy shares them)", names(&busy));
+            message += &format!(
+                "; a job is using {} (add --include-busy to pick busy GPUs too)",
+                names(&busy)
+            );
         }
         if !unfit.is_empty() {
             message += &format!(
-                "; {} cannot be used: lost, faulty, unhealthy, waiting for the fabric or split by MIG, as \
-                 `topo check` will tell",
+                "; {} cannot be used (lost, faulty, unhealthy, waiting for the NVLink fabric, or \
+                 split by MIG). Run `topo check` for the reason",
                 names(&unfit)
             );
         }
@@ -88,8 +91,8 @@ impl<'a> Ranking<'a> {
         })
     }
 
-    /// There is no weight for a pair that must not be chosen. An open label counts as the worst that
-    /// it may be. `local` is how many of the two have CPUs in the cpuset.
+    /// There is no weight for a pair that must not be chosen. An uncertain label counts as its
+    /// worst possible value. `local` is how many of the two GPUs have CPUs in the cpuset.
     pub(super) fn weigh(&self, a: &Device, b: &Device, local: u64) -> Option<Weight> {
         if a.number == b.number || self.checked.is_faulty_pair(a, b) {
             return None;

@@ -38,7 +38,8 @@ pub fn pick<'a>(topology: &'a Topology<'a>, count: usize) -> Result<Vec<&'a Devi
     pick_among(topology, topology.gpus(), count)
 }
 
-/// The same, among only some of the machine's GPUs, such as those that a scheduler has granted.
+/// Like [`pick`], but among only some of the machine's GPUs, such as those that a scheduler has
+/// granted.
 ///
 /// ```
 /// use gpu_topo::{Snapshot, Topology};
@@ -73,7 +74,7 @@ fn choose<'a>(
     count: usize,
 ) -> Result<(Vec<&'a Device>, bool), String> {
     let choice = search::best(&weights(links, gpus), count)
-        .ok_or_else(|| no_sound_set(links.topology, count, gpus, links.checked))?;
+        .ok_or_else(|| no_healthy_set(links.topology, count, gpus, links.checked))?;
     let members = choice.members.iter().map(|&index| gpus[index]);
     Ok((members.sorted_by_key(|gpu| gpu.number).collect(), choice.exact))
 }
@@ -86,22 +87,24 @@ fn weights(links: &Ranking<'_>, gpus: &[&Device]) -> Weights {
     all().map(|a| row(a).collect()).collect()
 }
 
-/// Why there is no set, and how to run on faulty pairs all the same.
-fn no_sound_set(
+/// The error message if every set has a faulty pair, with advice on how to run the job anyway.
+fn no_healthy_set(
     topology: &Topology<'_>,
     count: usize,
     gpus: &[&Device],
     checked: &Topology<'_>,
 ) -> String {
-    let mut message = format!("no {count} GPUs were found without a faulty pair among them");
+    let mut message =
+        format!("no set of {count} GPUs was found in which every pair is free of faults");
     let job = Job::new(topology, gpus.to_vec());
     let advice = Advice::new(&job, checked);
     if let Some(change) = advice.remedies.first()
         && advice.beyond_help.is_empty()
     {
         message += &format!(
-            ". To run without the failing peer access, set {change} and choose the GPUs without \
-             the check's results; `topo nccl` gives the cost"
+            ". To run the job anyway, set {change}, which avoids the peer access that fails, and \
+             pick the GPUs without the results of the check. `topo nccl` shows what that setting \
+             costs"
         );
         if advice.breaks_vllm {
             message += &format!(". {}", VLLM_ADVICE.trim_end_matches('.'));

@@ -14,12 +14,14 @@ pub(crate) struct Placement<'a> {
     pub(crate) gpu: &'a Device,
     pub(crate) cpus: IdSet,
     pub(crate) numa_nodes: IdSet,
-    /// The nearest NICs, leaving out those that are down unless all are. Where labels are open, all that may be.
+    /// The nearest NICs, without those that are down unless all are. If labels are uncertain, it
+    /// has every NIC that may be nearest.
     pub(crate) nics: Vec<&'a Device>,
 }
 
 impl<'a> Placement<'a> {
-    /// Where the cpuset has nothing near a GPU, what it does have is the best there is.
+    /// If the cpuset has no CPU or NUMA node near a GPU, the GPU gets all those that the cpuset
+    /// allows.
     pub(super) fn of_each(topology: &'a Topology<'_>, gpus: &[&'a Device]) -> Vec<Self> {
         let host = &topology.snapshot.host;
         let (down, up): (Vec<&Device>, Vec<&Device>) =
@@ -58,7 +60,8 @@ pub(super) fn unknowns(topology: &Topology<'_>, placements: &[Placement<'_>]) ->
     let mut unknowns = Vec::new();
     if !open.is_empty() {
         let text = format!(
-            "the source does not tell which NICs are the nearest to {}, so all that may be count",
+            "the input does not show which NICs are nearest to {}, so every NIC that may be \
+             nearest is included",
             words::gpus(open)
         );
         unknowns.push(Unknown::limit("nics", text));
@@ -66,11 +69,11 @@ pub(super) fn unknowns(topology: &Topology<'_>, placements: &[Placement<'_>]) ->
     unknowns
 }
 
-/// Leaves each GPU one of its nearest NICs, so that the busiest NIC has as few GPUs as can be.
+/// Assigns each GPU one of its nearest NICs, so that the busiest NIC has as few GPUs as possible.
 ///
-/// The GPUs with the fewest NICs choose first. That is enough, since in a tree two GPUs' nearest
-/// NICs are apart, or one's include the other's. The ports of a card share its PCIe link, so of
-/// equals a GPU takes the NIC on the least used card.
+/// The GPUs with the fewest NICs choose first. That is enough, because in a tree two GPUs' sets of
+/// nearest NICs are either disjoint, or one contains the other. The ports of a card share its PCIe
+/// link, so among equally used NICs a GPU takes the one on the least used card.
 pub(super) fn share_out_nics(placements: &mut [Placement<'_>]) {
     let card = |nic: &Device| nic.id.address().map(|at| (at.bus, at.device)).ok_or(nic.id);
     let mut by_nic: BTreeMap<usize, usize> = BTreeMap::new();

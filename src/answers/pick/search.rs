@@ -1,5 +1,5 @@
-//! Finds the best `count` vertices of a weighted graph: the best worst link first, then the greatest
-//! total bandwidth.
+//! Finds the best `count` vertices of a weighted graph. The best set has the best worst link and,
+//! among such sets, the greatest total bandwidth.
 //!
 //! That is NP-hard, but real machines are regular. A greedy choice usually meets the bound at once,
 //! and GPUs that are interchangeable are only tried in one order.
@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 /// How good a pair is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Weight {
-    /// The order of links, from worst to best.
+    /// The quality of the link. A higher tier is better.
     pub(super) tier: u32,
     pub(super) bandwidth: u64,
     /// Steers the greedy choice among sets that are otherwise equal.
@@ -136,7 +136,7 @@ impl Search<'_> {
             set.push(next);
             self.extend(set, total + gain, rest);
             set.pop();
-            // A set with one of its twins instead is no better than those just tried.
+            // A set with a twin of `next` in its place is no better than the sets just tried.
             candidates.retain(|&other| self.twin_of[other] != self.twin_of[next]);
         }
     }
@@ -149,18 +149,18 @@ impl Search<'_> {
     fn bound(&self, set: &[usize], candidates: &[usize]) -> Option<(u64, usize)> {
         let needed = self.count - set.len();
         // Doubled, since a link between two candidates is counted from both ends.
-        let promise = |&vertex: &usize| -> Option<(Reverse<u64>, usize)> {
+        let potential = |&vertex: &usize| -> Option<(Reverse<u64>, usize)> {
             let mut links: Vec<u64> =
                 candidates.iter().filter_map(|&other| self.bandwidth(vertex, other)).collect();
             links.sort_unstable_by_key(|&bandwidth| Reverse(bandwidth));
             let among: u64 = links.get(..needed - 1)?.iter().sum();
             Some((Reverse(2 * self.gain(set, vertex) + among), vertex))
         };
-        let mut promises: Vec<(Reverse<u64>, usize)> =
-            candidates.iter().filter_map(promise).collect();
-        promises.sort_unstable();
-        let top = promises.get(..needed)?;
-        Some((top.iter().map(|(Reverse(promise), _)| promise).sum::<u64>() / 2, top[0].1))
+        let mut potentials: Vec<(Reverse<u64>, usize)> =
+            candidates.iter().filter_map(potential).collect();
+        potentials.sort_unstable();
+        let top = potentials.get(..needed)?;
+        Some((top.iter().map(|(Reverse(potential), _)| potential).sum::<u64>() / 2, top[0].1))
     }
 }
 
@@ -188,22 +188,26 @@ mod tests {
             // Vertices of one kind are twins, unless a pair is given a weight of its own.
             kinds in prop::collection::vec(0..6usize, 1..11),
             table in prop::collection::vec(prop::option::weighted(0.9, (0..3u32, 1..9u64)), 100),
-            odd in prop::collection::vec(prop::bool::weighted(0.1), 100),
+            has_own_weight in prop::collection::vec(prop::bool::weighted(0.1), 100),
             count in 1..8usize,
         ) {
             let weight = |a: usize, b: usize| {
-                let (a, b) = if odd[a.min(b) * 10 + a.max(b)] { (a, b) } else { (kinds[a], kinds[b]) };
+                let is_own = has_own_weight[a.min(b) * 10 + a.max(b)];
+                let (a, b) = if is_own { (a, b) } else { (kinds[a], kinds[b]) };
                 let link = table[a.min(b) * 10 + a.max(b)];
                 link.map(|(tier, bandwidth)| Weight { tier, bandwidth, preference: (a + b) as u64 })
             };
             let size = kinds.len();
-            let weights: Weights = (0..size).map(|a| (0..size).map(|b| weight(a, b)).collect()).collect();
+            let weights: Weights =
+                (0..size).map(|a| (0..size).map(|b| weight(a, b)).collect()).collect();
             let sets = (0..1u32 << size).filter(|mask| mask.count_ones() as usize == count);
-            let sets = sets.map(|mask| (0..size).filter(|v| mask >> v & 1 == 1).collect::<Vec<_>>());
+            let sets =
+                sets.map(|mask| (0..size).filter(|v| mask >> v & 1 == 1).collect::<Vec<_>>());
             let expected = sets.filter_map(|set| score(&weights, &set)).max();
 
             let choice = best(&weights, count);
-            assert!(choice.as_ref().is_none_or(|choice| choice.exact && choice.members.len() == count));
+            let is_complete = |choice: &Choice| choice.exact && choice.members.len() == count;
+            assert!(choice.as_ref().is_none_or(is_complete));
             assert_eq!(choice.and_then(|choice| score(&weights, &choice.members)), expected);
         }
     }

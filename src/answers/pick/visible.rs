@@ -14,8 +14,9 @@ pub(crate) struct Visibility {
 }
 
 impl Visibility {
-    /// Like CUDA, it takes numbers or UUIDs, as the first entry has it, and stops at the first entry
-    /// that names no GPU in that way. A GPU that is named twice keeps CUDA from starting.
+    /// The visible GPUs, by CUDA's rules. The first entry decides whether the list has numbers or
+    /// UUIDs, and the list ends at the first entry that matches no GPU. If a GPU is listed twice,
+    /// CUDA does not start.
     pub(crate) fn gpus<'a>(&self, topology: &'a Topology<'_>) -> Result<Vec<&'a Device>, String> {
         let gpus = topology.gpus();
         let Some(list) = &self.devices else { return Ok(gpus.iter().collect()) };
@@ -44,7 +45,7 @@ impl Visibility {
         Ok(visible)
     }
 
-    /// CUDA puts the fastest GPU first, and equals in the order of their addresses.
+    /// CUDA puts the fastest GPU first, and equally fast GPUs in the order of their addresses.
     fn in_cuda_order<'a>(&self, topology: &'a Topology<'_>) -> Result<Vec<&'a Device>, String> {
         let mut gpus: Vec<&Device> = topology.gpus().iter().collect();
         let model = |gpu: &Device| (gpu.description.clone(), topology.pci(gpu.id).device.get());
@@ -58,8 +59,9 @@ impl Visibility {
         {
             gpus.sort_by_key(|gpu| topology.cuda_ordinal(gpu).unwrap_or(u32::MAX));
         } else {
-            return Err("only CUDA knows how it numbers GPUs of different models; put UUIDs in \
-                        CUDA_VISIBLE_DEVICES, or set CUDA_DEVICE_ORDER=PCI_BUS_ID"
+            return Err("the GPUs are of different models, so topo cannot tell which GPUs the \
+                numbers in CUDA_VISIBLE_DEVICES mean; put UUIDs in CUDA_VISIBLE_DEVICES, or set \
+                CUDA_DEVICE_ORDER=PCI_BUS_ID"
                 .into());
         }
         Ok(gpus)
@@ -81,11 +83,13 @@ fn uuid_digits(text: &str) -> Option<String> {
     Some(digits.to_ascii_lowercase().chars().take(32).collect())
 }
 
-/// Any start of a UUID will do, if only one GPU has it.
+/// Any prefix of a UUID is enough, if only one GPU has it.
 fn by_uuid<'a>(gpus: &'a [Device], entry: &str) -> Result<Option<&'a Device>, String> {
     let Some(start) = uuid_digits(entry).filter(|start| !start.is_empty()) else { return Ok(None) };
     if gpus.iter().all(|gpu| gpu.uuid.is_none()) {
-        return Err("CUDA_VISIBLE_DEVICES holds UUIDs, and the GPUs' UUIDs are unknown here".into());
+        return Err(
+            "CUDA_VISIBLE_DEVICES contains UUIDs, but the UUIDs of the GPUs are unknown".into()
+        );
     }
     let matches = |gpu: &&Device| -> bool {
         gpu.uuid().and_then(uuid_digits).is_some_and(|digits| digits.starts_with(&start))
@@ -97,7 +101,7 @@ fn by_uuid<'a>(gpus: &'a [Device], entry: &str) -> Result<Option<&'a Device>, St
 /// use have a lower address.
 pub(crate) fn index(topology: &Topology<'_>, gpu: &Device) -> Result<usize, String> {
     let unknown = |why: &str| format!("CUDA's number for {gpu} is unknown, since {why}");
-    let address = gpu.bus_id().ok_or_else(|| unknown("its address is"))?;
+    let address = gpu.bus_id().ok_or_else(|| unknown("its PCI address is unknown"))?;
     if let Some(cuda) =
         topology.snapshot.cuda.known().filter(|cuda| cuda.visible_devices == Fact::Absent)
         && cuda.gpus.contains_key(&gpu.id)
@@ -107,10 +111,10 @@ pub(crate) fn index(topology: &Topology<'_>, gpu: &Device) -> Result<usize, Stri
     let is_before = |other: &&Device| other.bus_id().is_none_or(|other| other < address);
     let before: Vec<&Device> = topology.gpus().iter().filter(is_before).collect();
     if before.iter().any(|other| topology.state(other).is_unresponsive()) {
-        return Err(unknown("a GPU before it does not answer; leave out --indices"));
+        return Err(unknown("a GPU with a lower PCI address does not answer; leave out --indices"));
     }
     if topology.gpus().iter().any(|other| topology.state(other).is_in_mig()) {
-        return Err(unknown("MIG changes how it counts; leave out --indices"));
+        return Err(unknown("MIG changes how CUDA numbers the GPUs; leave out --indices"));
     }
     // A source such as an NCCL dump may lack some of the GPUs, but still have NVML's numbers.
     let by_address = topology.gpus().is_sorted_by_key(Device::bus_id);
