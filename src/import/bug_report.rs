@@ -46,7 +46,9 @@ pub(super) fn read(text: &str) -> Found {
         read_sections(&itertools::join(lines_from(&text[..span.end], span.start), "\n"))
     };
     if find(&text[span.end..]).is_some() {
-        parts[0].leave_unread("there are several bug reports; this is the first".into());
+        parts[0].leave_unread(
+            "the text contains several bug reports, and only the first was read".into(),
+        );
         span.end = text.len();
     }
     Found { parts, error: None, taken: Some((span, format!("\n{smi}\n"))) }
@@ -78,7 +80,8 @@ fn read_sections(text: &str) -> (Vec<Snapshot>, String) {
     let mut machine = lspci::read(&pci).unwrap_or_else(|| build::blank(Source::BugReport));
     machine.origin.sources = Fact::Known(vec![Source::BugReport]);
     if !text.ends_with(END) {
-        let doubt = "the bug report is cut off, as when its script hangs on a GPU";
+        let doubt =
+            "the bug report is cut off (this happens when nvidia-bug-report.sh hangs on a GPU)";
         machine.origin.doubts.push(doubt.into());
     }
     machine.host = host(text, &files);
@@ -100,8 +103,8 @@ fn title(section: &str) -> String {
     start.lines().map(unquoted).find(|line| !line.is_empty()).unwrap_or_default().into()
 }
 
-/// The journal of this boot, from among logs that span several. It still has the first errors when a
-/// flood of later ones has pushed them out of dmesg.
+/// The journal of this boot, from among logs that span several. It still has the first errors when
+/// a flood of later ones has pushed them out of dmesg.
 fn this_boot(logs: &str) -> String {
     let start = memmem::find(logs.as_bytes(), b"journalctl -b -0:").unwrap_or(logs.len());
     let journal = &logs[start..];

@@ -101,7 +101,7 @@ impl Input {
                 Ok(false)
             }
             Err(error) if self.is_gzip => {
-                Err(io::Error::other(format!("its gzip is damaged: {error}")))
+                Err(io::Error::other(format!("the gzip data is damaged: {error}")))
             }
             Err(error) => Err(error),
         }
@@ -120,12 +120,13 @@ impl Input {
             if is_log || is_too_long && may_be_log && job::is_log(&bytes) {
                 job = Some(self.stream(&mut bytes)?);
             } else if let Err(error) = files::within_limit(bytes.len() as u64) {
-                // A machine that floods its log is in trouble, and the start of its report says which.
+                // A machine that floods its log is in trouble, and the start of its report says
+                // which.
                 damage = Some(if is_report { error.to_string() } else { return Err(error) });
                 bytes.truncate(whole_lines(&bytes));
             }
         }
-        let damage = damage.or(self.is_cut.then(|| "the gzip is cut off".into()));
+        let damage = damage.or(self.is_cut.then(|| "the gzip file is cut off".into()));
         Ok(Contents {
             bytes,
             job,
@@ -133,7 +134,8 @@ impl Input {
         })
     }
 
-    /// Reads the rest of a log. It leaves the log's start in `bytes`, and the kernel's lines after that.
+    /// Reads the rest of a log. It leaves the log's start in `bytes`, and the kernel's lines after
+    /// that.
     fn stream(&mut self, bytes: &mut Vec<u8>) -> io::Result<JobLog> {
         let (mut job, mut total) = (JobLog::default(), bytes.len() as u64);
         let mut part = bytes.split_off(whole_lines(bytes));
@@ -162,7 +164,8 @@ fn within_the_limit_of_logs(size: u64) -> io::Result<()> {
     if size > LOG_LIMIT {
         let gib = LOG_LIMIT >> 30;
         return Err(io::Error::other(format!(
-            "it is larger than the limit of {gib} GiB for a job's log, and 64 MiB for any other file"
+            "it is larger than the limit of {gib} GiB for a job's log, and 64 MiB for any other \
+             file"
         )));
     }
     Ok(())

@@ -16,31 +16,31 @@ pub(super) fn find(text: &str, parts: &[Snapshot]) -> Vec<ParseError> {
 
     let mut fragments = Vec::new();
     if !has_acs && let Some(start) = redirection(text) {
-        let cause = "lspci shows ACS redirection, but too little of the ports that have it; give the \
-                     whole of `sudo lspci -vvv`";
+        let cause = "lspci shows ACS redirection, but the text is too incomplete to identify the \
+            ports; provide the full output of `sudo lspci -vvv`";
         fragments.push(ParseError::at(text, start, cause));
     }
     if !has_query && let Some(start) = troubled_fabric(text) {
-        let cause = "the fabric of some GPU is not ready or not healthy, but that GPU is not named; \
-                     give the whole of `nvidia-smi -q`";
+        let cause = "the NVLink fabric of a GPU is not ready or not healthy, but the text does \
+            not say which GPU; provide the full output of `nvidia-smi -q`";
         fragments.push(ParseError::at(text, start, cause));
     }
     if !has_lost_gpu && let Some(start) = lost_gpu(text) {
-        let cause = "nvidia-smi has lost some GPU, but its address cannot be read; give the message \
-                     as it was printed";
+        let cause = "nvidia-smi reports a lost GPU, but the GPU's PCI address cannot be read; \
+            provide the message exactly as it was printed";
         fragments.push(ParseError::at(text, start, cause));
     }
     let has_table = parts.iter().any(|part| part.origin.has(Source::SmiTable));
     if !has_table && let Some((start, _)) = after(text, "ERR!").next() {
-        let cause =
-            "nvidia-smi shows ERR! for some GPU, but that GPU is not named; give the whole table";
+        let cause = "nvidia-smi shows ERR! for a GPU, but the text does not say which GPU; \
+            provide the whole table";
         fragments.extend(
             text.lines().any(smi::table::is_row).then(|| ParseError::at(text, start, cause)),
         );
     }
     if let Some(start) = unread_xid(text) {
-        let cause = "the kernel has logged an Xid whose GPU or number cannot be read; give the line \
-                     as it was logged";
+        let cause = "the kernel has logged an Xid (a GPU error), but its GPU or its number cannot \
+            be read; provide the log line exactly as it was logged";
         fragments.push(ParseError::at(text, start, cause));
     }
     fragments

@@ -33,7 +33,8 @@ pub(super) fn split(text: &str) -> BTreeMap<Option<&str>, String> {
     hosts
 }
 
-/// Whether syslog wrote the text. Only then does a single name on its lines name a host for certain.
+/// Whether syslog wrote the text. Only then does a single name on its lines name a host for
+/// certain.
 pub(super) fn is_syslog(text: &str) -> bool {
     text.lines().next().is_some_and(|line| SYSLOG.is_in(line))
 }

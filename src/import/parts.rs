@@ -92,7 +92,8 @@ pub(super) fn lines_from(text: &str, start: usize) -> impl Iterator<Item = &str>
 }
 
 impl Snapshot {
-    /// Says that the text goes on with another reading. What was read is whole, but no check passes.
+    /// Says that the text goes on with another reading. What was read is whole, but no check
+    /// passes.
     pub(super) fn leave_unread(&mut self, sentence: String) {
         self.origin.fragments.push(sentence.clone());
         self.warnings.push(sentence);

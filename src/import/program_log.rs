@@ -30,7 +30,10 @@ pub(super) fn set<'a>(nccl: &mut Nccl, assignments: impl Iterator<Item = (&'a st
         known.entry(variable).or_insert(Assignment { value: value.into(), file: None });
         nccl.variables = Fact::Known(known);
         if variable == Variable::TopoFile {
-            let text = Fact::unreadable(Cause::Error, "the text only names it");
+            let text = Fact::unreadable(
+                Cause::Error,
+                "the text has only the file's name, not its contents",
+            );
             nccl.topology_file.get_or_insert(TopologyFile { path: value.into(), text });
         }
     }

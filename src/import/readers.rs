@@ -88,7 +88,10 @@ fn xml(dialect: Dialect, text: &str, read: fn(&str) -> Result<Snapshot, ParseErr
         error => return error.into(),
     };
     if dialect.find(&text[span.end..]).is_some() {
-        part.leave_unread(format!("there is more than one {}; this is the first", dialect.name));
+        part.leave_unread(format!(
+            "there is more than one {}, and only the first was read",
+            dialect.name
+        ));
     }
     let lines = memchr::memchr_iter(b'\n', text[span.clone()].as_bytes()).count();
     Found { taken: Some((span, "\n".repeat(lines))), ..Some(part).into() }
@@ -100,7 +103,7 @@ fn matrices(text: &str) -> Found {
             let mut parts: Vec<Snapshot> = pastes.into_iter().map(infer::machine).collect();
             if others > 0 {
                 parts[0].leave_unread(format!(
-                    "the text holds {} matrices; this is the first",
+                    "the text holds {} matrices, and only the first was read",
                     others + 1
                 ));
             }

@@ -15,14 +15,15 @@ use crate::snapshot::{Cause, Fact, Message, Snapshot, Source};
 use crate::util::clean::clean;
 use crate::util::{files, words};
 
-const FORMATS: &str = ". topo reads its own snapshots, a job's log, and the output of nccl-tests, nvidia-smi (plain, -q, topo -m, topo -p2p, nvlink), \
-    lspci, lstopo --of xml, NCCL_TOPO_DUMP_FILE, nvidia-bug-report.sh, dmesg, collect_env, p2pBandwidthLatencyTest, \
+const FORMATS: &str = ". topo reads its own snapshots, a job's log, and the output of nccl-tests, \
+    nvidia-smi (plain, -q, topo -m, topo -p2p, nvlink), lspci, lstopo --of xml, \
+    NCCL_TOPO_DUMP_FILE, nvidia-bug-report.sh, dmesg, collect_env, p2pBandwidthLatencyTest, \
     nvbandwidth, simpleP2P and topologyQuery";
 
 impl Snapshot {
     /// The one machine that some files describe: a snapshot, or what `nvidia-smi`, `lspci`, hwloc,
-    /// NCCL, a job, the kernel's log or `nvidia-bug-report.sh` wrote. `-` is standard input. Of a text
-    /// with the lines of several hosts it reads the first, and no check of that passes.
+    /// NCCL, a job, the kernel's log or `nvidia-bug-report.sh` wrote. `-` is standard input. Of a
+    /// text with the lines of several hosts it reads the first, and no check of that passes.
     pub fn import(paths: &[impl AsRef<Path>]) -> Result<Self, Error> {
         Reading::of_files(paths)?.machine()
     }
@@ -34,7 +35,8 @@ impl Snapshot {
     ///
     /// let snapshot = Snapshot::import_text("> GPU0 X NV4\n> GPU1 NV4 X\n")?;
     /// let topology = Topology::new(&snapshot)?;
-    /// assert_eq!(topology.label(&topology.gpus()[0], &topology.gpus()[1]), Some(Label::NvLink(4)));
+    /// let gpus = topology.gpus();
+    /// assert_eq!(topology.label(&gpus[0], &gpus[1]), Some(Label::NvLink(4)));
     /// # Ok::<(), gpu_topo::Error>(())
     /// ```
     pub fn import_text(text: &str) -> Result<Self, Error> {
@@ -92,9 +94,9 @@ impl Reading {
                 && paths.iter().take(4).any(|path| file::is_job_log(path.as_ref()))
                 && !Snapshot::is_in(&text)
             {
-                reading
-                    .warnings
-                    .push(format!("{title} has no line of a job or of a machine, and is left out"));
+                reading.warnings.push(format!(
+                    "{title} is ignored, because none of its lines is about a job or a machine"
+                ));
                 continue;
             }
             result?;
@@ -176,7 +178,10 @@ impl Reading {
         let names = words::some(hosts.iter().map(|(host, _)| host), 4);
         let mut machine = hosts.remove(0).1.merged()?;
         if !hosts.is_empty() {
-            machine.leave_unread(format!("the text is about {names}; this is the first, and `topo check FILE` judges them all"));
+            machine.leave_unread(format!(
+                "the text is about {names}, and only the first host was \
+                read; `topo check FILE` checks them all"
+            ));
         }
         Ok(machine)
     }
@@ -210,7 +215,7 @@ impl Reading {
             return Err(Error::BadSnapshot(format!("{title}, {error}")));
         }
         for (source, error) in errors {
-            self.doubts.push(format!("{title}, {error}; that part is left out"));
+            self.doubts.push(format!("{title}, {error}; that part is ignored"));
             if source == Source::SmiMatrix {
                 self.damaged_matrix = Some(error.to_string());
             }
@@ -224,7 +229,9 @@ impl Reading {
         let snapshot = Snapshot::from_json(text)
             .map_err(|error| Error::BadSnapshot(format!("{title}: {error}")))?;
         match self.snapshot.replace(snapshot) {
-            Some(_) => Err(self.error("two snapshots cannot be merged; `topo diff` compares them")),
+            Some(_) => {
+                Err(self.error("two snapshots cannot be merged; to compare them, use `topo diff`"))
+            }
             None => Ok(()),
         }
     }
@@ -283,7 +290,7 @@ fn abridge(sentences: &mut Vec<String>) {
     *sentences = sentences.drain(..).unique().collect();
     if sentences.len() > MOST {
         let more = sentences.split_off(MOST - 1).len();
-        sentences.push(format!("there are {more} more like these"));
+        sentences.push(format!("there are {more} more messages of this kind"));
     }
 }
 
@@ -296,12 +303,13 @@ fn without_gpus(machine: &Snapshot) -> String {
     if let Some(doubt) = machine.origin.doubts.first() {
         format!("no NVIDIA GPU was found: {doubt}")
     } else if let Some(error) = machine.nvml.error() {
-        format!("no GPU is named, since {}", error.reason)
+        format!("no GPU is named, because {}", error.reason)
     } else if is_nameless && unidentified.count() > 0 {
         format!("{sources} does not say which devices are GPUs; add the output of `lspci -nn`")
     } else if let Some(logged) = machine.kernel_log.items().first() {
         format!(
-            "no NVIDIA GPU is named in {sources}, which has an error of {}; add the output of `lspci -nn`",
+            "no NVIDIA GPU is named in {sources}, which has an error for the device {}; add the \
+             output of `lspci -nn`",
             logged.function
         )
     } else {

@@ -1,4 +1,5 @@
-//! What the machine itself has noticed going wrong: its links' error counters, and its kernel's log.
+//! What the machine itself has noticed going wrong: its links' error counters, and its kernel's
+//! log.
 
 use std::collections::BTreeMap;
 

@@ -92,7 +92,7 @@ fn topology_file(path: &str) -> TopologyFile {
 fn read(path: &Path) -> io::Result<String> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() || metadata.len() > LIMIT {
-        return Err(io::Error::other("it is not a plain file of at most 1 MiB"));
+        return Err(io::Error::other("it is not a regular file of at most 1 MiB"));
     }
     let mut bytes = Vec::new();
     fs::File::open(path)?.take(LIMIT).read_to_end(&mut bytes)?;

@@ -39,7 +39,8 @@ pub(super) fn add(
                 gpu.nvlinks = Fact::Known(bundles);
             }
             _ => snapshot.origin.doubts.push(format!(
-                "hwloc's NVLink bandwidths for {id} are no whole number of links, so they are left out"
+                "hwloc's NVLink bandwidths for {id} do not match a whole number of links, so they \
+                 are ignored"
             )),
         }
     }

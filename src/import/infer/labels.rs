@@ -72,7 +72,7 @@ impl PcieLabels<'_> {
         let trail = self.spread(b, &mut rest, level);
         let way = iter::successors(Some(a), |device| *trail.get(device)?);
         let cells = way.tuple_windows().map(|(from, to)| self.cell(from, to));
-        Conflict(format!("{}, yet {}", words::some(cells, 6), self.cell(a, b)))
+        Conflict(format!("{}, but {}", words::some(cells, 6), self.cell(a, b)))
     }
 
     fn cell(&self, a: usize, b: usize) -> String {
@@ -111,7 +111,8 @@ pub(super) fn bundles(
         } else {
             gpus().map(|(&peer, &id)| (count(row, peer), Remote::Gpu, Some(id))).collect()
         };
-        let too_many = || Conflict(format!("{id} would have over {} NVLinks", Bundle::MAX_LINKS));
+        let too_many =
+            || Conflict(format!("{id} would have more than {} NVLinks", Bundle::MAX_LINKS));
         bundles.insert(row, build::counted_bundles(ends).ok_or_else(too_many)?);
     }
     Ok(bundles)

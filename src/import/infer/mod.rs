@@ -21,7 +21,7 @@ use crate::snapshot::{
 
 /// The cells of a matrix that no machine has together.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("no machine has the labels of this matrix: {0}")]
+#[error("the labels of this matrix contradict each other: {0}")]
 pub(crate) struct Conflict(String);
 
 /// Devices are their positions in the matrix.

@@ -27,7 +27,7 @@ pub(super) fn read(text: &str, doubts: &mut Vec<String>) -> Entries {
             add(&mut entries, address, details.finish(false), doubts);
         }
         if is_path(line) {
-            let doubt = "the paths of `lspci -P` are not read; run it without -P";
+            let doubt = "topo cannot read the paths that `lspci -P` prints; run lspci without -P";
             doubts.push(doubt.into());
             break;
         }
@@ -108,8 +108,8 @@ fn add(entries: &mut Entries, address: BusId, mut entry: Entry, doubts: &mut Vec
         let ids = |entry: &Entry| entry.function.vendor.get().zip(entry.function.device.get());
         if ids(&entry).zip(ids(&other)).is_some_and(|(new, old)| new != old) {
             doubts.push(format!(
-                "lspci lists two different devices at {address}, as if from two machines; \
-                 this is the first"
+                "lspci lists two different devices at {address} (the text may be from two \
+                 machines), and only the first is used"
             ));
             entries.insert(address, other);
             return;
@@ -122,8 +122,9 @@ fn add(entries: &mut Entries, address: BusId, mut entry: Entry, doubts: &mut Vec
         if width.zip(old_width).is_some_and(|(a, b)| a != b)
             || acs.zip(old_acs).is_some_and(|(a, b)| a != b)
         {
-            doubts
-                .push(format!("lspci lists {address} twice and differently, and the worse counts"));
+            doubts.push(format!(
+                "lspci lists {address} twice with different values, and the worse entry is used"
+            ));
         }
         let fullness =
             |entry: &Entry| (entry.is_verbose, entry.function.link.is_settled(), trouble(entry));
@@ -166,7 +167,7 @@ pub(super) fn by_bus_numbers(entries: &mut Entries, doubts: &mut Vec<String>) {
         let mut later = bridges.iter().filter(|(bus, _)| **bus > last.bus);
         if let Some((_, (port, _))) = later.find(|(_, (port, _))| entries[port].is_linked) {
             doubts.push(format!(
-                "the output of lspci ends at {last}, before what lies below the port {port}"
+                "the output of lspci ends at {last}, before the devices below the port {port}"
             ));
         }
     }

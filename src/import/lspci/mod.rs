@@ -56,7 +56,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
                 );
                 snapshot.warnings.push(warning);
             } else if entry.is_dead {
-                let reason = format!("lspci reads only ones from {id}");
+                let reason = format!("{id} does not respond: lspci reads only 0xff bytes from it");
                 gpu.error = Some(ReadError { cause: Cause::GpuLost, code: None, reason });
             }
             gpus.push(gpu);
@@ -75,7 +75,8 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
     Some(snapshot)
 }
 
-/// A laptop turns its GPU off while that is idle, and lspci then reads only ones, as from a lost GPU.
+/// A laptop turns its GPU off while that is idle, and lspci then reads only ones, as from a lost
+/// GPU.
 fn is_a_laptops(gpu: &Function) -> bool {
     let is_mobile = |word: &str| {
         let is_numbered = |rest: &str| rest.ends_with(|c: char| c.is_ascii_digit());

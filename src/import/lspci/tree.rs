@@ -39,11 +39,15 @@ pub(super) fn read(text: &str, entries: &mut Entries, doubts: &mut Vec<String>) 
         reader.add_line(line, entries);
     }
     if are_at_odds(&reader.trees, entries) {
-        doubts.push("lspci's trees differ, as if from two machines or two times".into());
+        doubts.push(
+            "the lspci trees in the text differ (they may be from different machines or times)"
+                .into(),
+        );
     }
     if reader.is_damaged || !reader.open.is_empty() {
-        doubts
-            .push("the tree of lspci is cut off or lacks lines, so devices may be missing".into());
+        doubts.push(
+            "the lspci tree is cut off or has missing lines, so devices may be missing".into(),
+        );
     }
 }
 

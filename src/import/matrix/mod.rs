@@ -33,7 +33,9 @@ pub(crate) fn read_output(text: &str) -> Result<Vec<Paste>, String> {
     match pastes.iter().find_map(|paste| paste.cut.clone()) {
         Some(cut) => Err(cut),
         None if pastes.is_empty() => Err(rows::absence(&text).to_string()),
-        None if others > 0 => Err(format!("it holds {} matrices", others + 1)),
+        None if others > 0 => {
+            Err(format!("it contains {} matrices, but only one is expected", others + 1))
+        }
         None => Ok(pastes),
     }
 }

@@ -138,7 +138,7 @@ impl<'a> Reader<'a> {
     ) -> Result<(Lines<'a>, Option<ParseError>), ParseError> {
         let (name, size, headed) = (first.name, first.cells.len(), heading.devices.len());
         if headed > size {
-            let cause = format!("{} has {size} labels for {headed} headings", name.text);
+            let cause = format!("{} has {size} labels for {headed} columns", name.text);
             return Err(self.error(name.offset, format!("the matrix is cut off: {cause}")));
         }
         let margin = self.text[..name.offset].rsplit('\n').next();
@@ -239,7 +239,7 @@ impl<'a> Reader<'a> {
         });
         extra.map_or(Ok(()), |Line { name, .. }| {
             let cause = format!(
-                "the matrix is not square: {} is a row beyond its {size} columns",
+                "the matrix is not square: it has only {size} columns, and {} is an extra row",
                 name.text
             );
             Err(self.error(name.offset, cause))
@@ -258,7 +258,8 @@ impl<'a> Reader<'a> {
                 let (there, back) = (row.cells[b], other.cells[a]);
                 if there != back && !there.is_nvlink() && !back.is_nvlink() {
                     let cause = format!(
-                        "the matrix is not symmetric: {this} to {that} differs from {that} to {this}"
+                        "the matrix is not symmetric: {this} to {that} differs from {that} to \
+                         {this}"
                     );
                     return Err(self.error(row.name.offset, cause));
                 }

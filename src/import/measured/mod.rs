@@ -19,7 +19,7 @@ use crate::snapshot::{
 /// One run can span a rack of 72 GPUs.
 const MOST_GPUS: u32 = 256;
 const MOST_RUNS: usize = 256;
-const NOT_WHOLE: &str = "has a table that is not whole: it hung, or is cut off";
+const NOT_WHOLE: &str = "has an incomplete table: the program hung, or the text is cut off";
 
 /// What one program says, by CUDA's numbers.
 struct Measurement {
@@ -62,7 +62,7 @@ impl Measurement {
         if known.0.is_none() {
             *known = new;
         } else if *known != new {
-            self.doubt("has runs on different GPUs");
+            self.doubt("contains runs on different GPUs");
         }
     }
 
@@ -85,7 +85,7 @@ impl Measurement {
                 .access
                 != access
         {
-            self.doubt("has runs that differ in CUDA's claims");
+            self.doubt("contains runs that disagree on whether CUDA claims peer access");
         }
     }
 
@@ -104,7 +104,9 @@ impl Measurement {
         let runs = self.trials.entry((from, to, mechanism)).or_default();
         match runs.iter().position(|run| run.ways.get(&way).is_none_or(|old| *old == attempt)) {
             Some(index) => _ = runs[index].ways.insert(way, attempt),
-            None if runs.len() == MOST_RUNS => self.doubt("has too many runs to read them all"),
+            None if runs.len() == MOST_RUNS => {
+                self.doubt("contains too many runs to read them all")
+            }
             None => runs.push(Trial { ways: [(way, attempt)].into(), ..Trial::default() }),
         }
     }
@@ -115,7 +117,7 @@ impl Measurement {
             .iter()
             .any(|mark| parts::mentions(text, mark).next().is_some())
         {
-            self.doubt("has an error of CUDA");
+            self.doubt("contains a CUDA error");
         }
     }
 

@@ -117,7 +117,7 @@ fn read_json(found: &mut Measurement, text: &str) -> Option<String> {
         .for_each(|line| _ = describe(found, line));
     for test in list(&run["testcases"]).iter().chain([run]) {
         if test.get("error").is_some() || test["status"] == "Error" {
-            found.doubt("has an error");
+            found.doubt("contains an error");
         }
         let (Some(name), Some("Passed")) = (test["name"].as_str(), test["status"].as_str()) else {
             continue;

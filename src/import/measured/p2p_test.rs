@@ -26,7 +26,7 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     if mentions(text, RATES).next().is_none()
         && mentions(text, "[P2P (Peer-to-Peer)").next().is_some()
     {
-        found.doubt("ends before its rates: it hung, or is cut off");
+        found.doubt("ends before the bandwidth results: the program hung, or the text is cut off");
     }
     // It prints each title before it measures, so a hang shows in a table that is of no other use.
     for (title, end) in mentions(text, "P2P=").chain([text.len()]).tuple_windows() {
@@ -48,7 +48,8 @@ fn device(line: &str) -> Option<(u32, &str, BusId)> {
     Some((ordinal(number)?, name, format!("{}:{}:{}.0", domain?, bus?, device?).parse().ok()?))
 }
 
-/// From its lines, such as `Device=0 CAN Access Peer Device=1`, and from its matrix of ones and zeros.
+/// From its lines, such as `Device=0 CAN Access Peer Device=1`, and from its matrix of ones and
+/// zeros.
 fn claims(text: &str) -> Vec<(u32, u32, bool)> {
     let mut claims = Vec::new();
     for (own, other) in after(text, "Device=").tuple_windows() {

@@ -1,5 +1,5 @@
-//! Reads simpleP2P. Each GPU of the first pair that claims peer access reads the other's buffer, and
-//! the result of both reads is checked once.
+//! Reads simpleP2P. Each GPU of the first pair that claims peer access reads the other's buffer,
+//! and the result of both reads is checked once.
 
 use itertools::Itertools;
 
@@ -25,9 +25,9 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     }
     let mut runs = mentions(text, START).chain([text.len()]).tuple_windows().peekable();
     if runs.peek().is_none() && mentions(text, WRONG).next().is_some() {
-        found.doubt("shows wrong data, and is cut off before it names the GPUs");
+        found.doubt("shows wrong data, but is cut off before it names the GPUs");
     } else if runs.peek().is_none() && found.claims.values().any(|claim| claim.access) {
-        found.doubt("ends before its test");
+        found.doubt("ends before the test starts");
     }
     for (start, end) in runs {
         add_run(&mut found, &text[start + START.len()..end]);
@@ -62,7 +62,7 @@ fn add_run(found: &mut Measurement, run: &str) {
         run.contains("Test passed").then_some(Delivery::Ok)
     };
     if pair.is_none() || delivery.is_none() {
-        found.doubt("ends before its verdict: it hung, or is cut off");
+        found.doubt("ends before the test result: the program hung, or the text is cut off");
     }
     let Some((a, b)) = pair else { return };
     // It copies to and fro, and what it calls GB are GiB.

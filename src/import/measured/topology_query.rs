@@ -1,4 +1,5 @@
-//! Reads topologyQuery. It lists the pairs that have peer access, and then each GPU against the CPU.
+//! Reads topologyQuery. It lists the pairs that have peer access, and then each GPU against the
+//! CPU.
 
 use itertools::Itertools;
 
@@ -41,7 +42,7 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
         }
     }
     let Some(last) = listed_last.into_iter().max() else {
-        found.doubt("is cut off, so a pair that it lacks may have peer access");
+        found.doubt("is cut off, so a pair that it does not list may have peer access");
         return found.into_snapshot(None);
     };
     found.count(last as usize + 1);

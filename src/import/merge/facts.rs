@@ -15,8 +15,8 @@ use crate::snapshot::{
 };
 use crate::topology::Topology;
 
-/// Adds the fields of `$theirs` to `$ours`, each with the function that is named before it. Those that
-/// are `left` become variables, for the caller to merge.
+/// Adds the fields of `$theirs` to `$ours`, each with the function that is named before it. Those
+/// that are `left` become variables, for the caller to merge.
 macro_rules! merge {
     ($type:ident($ours:expr, $theirs:expr) left: $($left:ident)*; $($how:ident: $($field:ident)*;)*) => {
         let $type { $($left,)* $($($field,)*)* } = $theirs;
@@ -84,7 +84,7 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
     if let Some(first) = merger.contradictions.first() {
         let others = match merger.contradictions.len() - 1 {
             0 => String::new(),
-            more => format!(", with {more} more like it"),
+            more => format!(" (and {more} more of this kind)"),
         };
         let doubt = format!("the sources contradict each other: {first}{others}");
         machine.origin.doubts.push(doubt);
@@ -189,7 +189,7 @@ impl Merger {
             (Fact::Known(old), Fact::Known(new)) if old != new => {
                 let [old, new] = [old, new].map(|value| serde_json::json!(value));
                 *ours = self.contradiction(format!(
-                    "{what} is {new} in {} and {old} elsewhere",
+                    "{what} is {new} in {} but {old} in another source",
                     self.source
                 ));
             }
@@ -212,11 +212,11 @@ impl Merger {
             Some(Ordering::Less) => {}
         }
         self.contradictions
-            .push(format!("{what} differs in {}, and the worse counts", self.source));
+            .push(format!("{what} differs in {}, so the worse value is used", self.source));
     }
 
     fn contradiction<T>(&mut self, sentence: String) -> Fact<T> {
-        self.contradictions.push(format!("{sentence}, so it counts as unknown"));
+        self.contradictions.push(format!("{sentence}, so it is treated as unknown"));
         Fact::unreadable(Cause::Error, sentence)
     }
 
@@ -234,7 +234,7 @@ impl Merger {
                             (old.rank.or(new.rank), old.atomics.or(new.atomics))
                     }
                     (old, new) => self.agree(
-                        format_args!("CUDA's claim from {id} to {peer}"),
+                        format_args!("CUDA's peer access claim from {id} to {peer}"),
                         old,
                         new.clone(),
                     ),
@@ -248,8 +248,8 @@ impl Merger {
             left: name driver cpu; fill: kernel virtual_machine cpus cpuset_cpus cpuset_nodes; either: container;
         );
         merge!(Cpu(ours.cpu, cpu) left:; fill: architecture vendor family model;);
-        self.agree("the host's name", &mut ours.name, name);
-        self.agree("the driver", &mut ours.driver, driver);
+        self.agree("the host name", &mut ours.name, name);
+        self.agree("the driver version", &mut ours.driver, driver);
     }
 
     fn function(&mut self, id: FunctionId, ours: &mut Function, theirs: Function) {
@@ -269,7 +269,7 @@ impl Merger {
         self.agree(format_args!("the driver of {id}"), &mut ours.driver, driver);
         self.keep_worse(format_args!("ACS at {id}"), &mut ours.acs, acs, |acs| acs.redirects());
         self.agree(format_args!("BAR1 of {id}, in MiB,"), &mut ours.bar1_mib, bar1_mib);
-        self.keep_worse(format_args!("the link of {id}"), &mut ours.link, link, |end| {
+        self.keep_worse(format_args!("the PCIe link of {id}"), &mut ours.link, link, |end| {
             Reverse(end.current.width)
         });
     }
@@ -284,14 +284,17 @@ impl Merger {
         );
         let id = ours.function.get().map(|id| id.to_string()).unwrap_or_default();
         self.agree(format_args!("the UUID of {id}"), &mut ours.uuid, uuid);
-        self.agree(format_args!("the own NUMA node of {id}"), &mut ours.numa_node, numa_node);
-        self.keep_worse(format_args!("the fabric of {id}"), &mut ours.fabric, fabric, |fabric| {
-            (!fabric.is_ready(), !fabric.complaints().is_empty(), fabric.clique)
-        });
+        self.agree(format_args!("the GPU NUMA ID of {id}"), &mut ours.numa_node, numa_node);
+        self.keep_worse(
+            format_args!("the NVLink fabric state of {id}"),
+            &mut ours.fabric,
+            fabric,
+            |fabric| (!fabric.is_ready(), !fabric.complaints().is_empty(), fabric.clique),
+        );
         // Tools give a link's rate with its overhead or without, so only a far lower one differs.
         let rates = ours.nvlink_mb_per_s.get().zip(nvlink_mb_per_s.get());
         if rates.is_some_and(|(old, new)| old.abs_diff(new) > old.max(new) / 8) {
-            let what = format!("the NVLinks' rate of {id}");
+            let what = format!("the NVLink speed of {id}");
             self.keep_worse(what, &mut ours.nvlink_mb_per_s, nvlink_mb_per_s.clone(), |&rate| {
                 Reverse(rate)
             });
@@ -306,7 +309,7 @@ impl Merger {
             }
         }
         for (capability, statuses) in p2p {
-            let what = format!("the peer access of {id}");
+            let what = format!("the peer access status of {id}");
             self.agree(what, ours.p2p.entry(capability).or_default(), statuses);
         }
         match (&mut ours.nvlinks, nvlinks) {

@@ -80,7 +80,11 @@ pub(super) fn combine(
     let (fewer, more) = if up(&theirs) < up(ours) { (&theirs, &*ours) } else { (&*ours, &theirs) };
     let says_down = !fewer.iter().all(is_active) || of_one_tool && fewer.is_empty();
     if says_down && up(fewer) < up(more) {
-        let what = format!("{} NVLinks up, and {} elsewhere; the fewer count", up(fewer), up(more));
+        let what = format!(
+            "{} NVLinks up in one source and {} in another, so the lower number is used",
+            up(fewer),
+            up(more)
+        );
         *ours = fewer.clone();
         return Err(what);
     }
@@ -95,7 +99,7 @@ pub(super) fn combine(
     theirs.retain(is_active);
     let (up, ends) = (active.len() as u32, theirs.iter().map(Bundle::count).sum::<u32>());
     if ends > up {
-        return Err(format!("{up} NVLinks up, yet far ends for {ends}"));
+        return Err(format!("{up} NVLinks up, but remote devices are listed for {ends} links"));
     }
     for bundle in &mut theirs {
         bundle.links = active.by_ref().take(bundle.count() as usize).collect();

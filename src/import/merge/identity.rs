@@ -61,7 +61,8 @@ fn gpu_names(part: &Snapshot, machine: &Topology<'_>) -> Result<Names, String> {
     if names.values().unique().count() < listed.iter().filter_map(number).count() {
         let (tool, count, others) = (source(part), words::count(listed.len(), "GPU"), known.len());
         return Err(format!(
-            "{tool} has {count} and the other sources have {others}, which cannot be matched, so it is left out"
+            "{tool} has {count} and the other sources have {others}; the GPUs cannot be matched, \
+             so {tool} is ignored"
         ));
     }
     Ok(names)
@@ -90,8 +91,12 @@ fn cuda_names(part: &mut Snapshot, machine: &Topology<'_>) -> Result<Names, Stri
             })
         };
         let tool = source(part);
-        let missing =
-            || format!("{tool} has a GPU, {id}, that the other sources lack, so it is left out");
+        let missing = || {
+            format!(
+                "{tool} has a GPU, {id}, that the other sources do not have, so its output is \
+                 ignored"
+            )
+        };
         names.insert(id, same.ok_or_else(missing)?.id);
     }
     if part.origin.order_assumed {
@@ -117,7 +122,7 @@ fn number_the_mentioned(part: &mut Snapshot, known: &[Device], has_matrix: bool)
         part.pci.retain(|_, function| !function.is_gpu());
         if !unmatched.is_empty() {
             part.origin.doubts.push(format!(
-                "the kernel's log has errors of {unmatched}, but no source says which GPU that is"
+                "the kernel log has errors for {unmatched}, but no source says which GPU that is"
             ));
         }
     }

@@ -80,7 +80,10 @@ fn left_out(part: Snapshot) -> Snapshot {
     } = part;
     let failed = results.iter().find(|record| record.outcome.failed());
     fragments.extend(failed.map(|record| {
-        format!("{} found wrong data, on GPUs that cannot be placed", record.program)
+        format!(
+            "{} found wrong data, but its GPUs cannot be matched to those of the other sources",
+            record.program
+        )
     }));
     for row in paste.known_mut().into_iter().flat_map(|paste| &mut paste.matrix.rows) {
         row.function = None;

@@ -44,7 +44,8 @@ pub(super) fn drop_tree(part: &mut Snapshot, machine: &mut Snapshot) {
         let unmatched = nics.extract_if(.., |nic| !stays(&nic.function)).count();
         if unmatched > 0 {
             machine.warnings.push(format!(
-                "left out {} of the matrix, which no other source names; give the matrix alone to see all its rows",
+                "left out {} of the matrix that no other source names; to see all rows, give topo \
+                 only the matrix",
                 words::count(unmatched, "NIC")
             ));
         }
@@ -96,7 +97,10 @@ pub(super) fn other_gpus(part: &Snapshot, machine: &Snapshot) -> Option<String> 
     let are_whole = has_tree(part) && has_tree(machine) && !has_coarse_tree(machine);
     (are_whole && placed(part) != placed(machine)).then(|| {
         let (ours, theirs) = (source(machine).to_string(), source(part).to_string());
-        format!("the sources contradict each other: {ours} and {theirs} have GPUs at different addresses")
+        format!(
+            "the sources contradict each other: {ours} and {theirs} have GPUs at different \
+            addresses"
+        )
     })
 }
 
@@ -126,8 +130,8 @@ pub(super) fn contradiction(part: &Snapshot, machine: &Snapshot) -> Option<Strin
         more => format!(", and differs on {}", words::count(more, "more pair")),
     };
     Some(format!(
-        "the sources contradict each other: {} has {said} for {a} to {b}{others}; \
-         shown is the {shown} of {}",
+        "the sources contradict each other: {} has {said} for {a} to {b}{others}; topo shows \
+         {shown}, from {}",
         source(part),
         source(machine)
     ))

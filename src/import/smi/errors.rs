@@ -51,7 +51,7 @@ fn lost_gpu(message: &str) -> Option<(FunctionId, Gpu)> {
     let number =
         fields.next_if(|field| !field.contains(':')).and_then(|number| number.parse().ok());
     let id = FunctionId::Address(fields.next()?.parse::<BusId>().ok()?);
-    let reason = format!("nvidia-smi cannot attach to {id}: {words}");
+    let reason = format!("nvidia-smi cannot open the GPU at {id}: {words}");
     let error = Some(ReadError { cause: Cause::GpuLost, code: Some(code), reason });
     Some((
         id,

@@ -18,7 +18,8 @@ pub(super) fn add(health: &mut Health, group: &str, key: &str, value: &str) {
             && !value.contains("Err")
             && value != "ERR!" =>
         {
-            // A text may be cut off inside the word. An action of a later driver gets the next number.
+            // A text may be cut off inside the word. An action of a later driver gets the next
+            // number.
             ACTIONS.iter().position(|action| action.starts_with(value)).unwrap_or(ACTIONS.len())
                 as u64
         }

@@ -103,7 +103,8 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     let disputed = disputed.map(|(&number, _)| number as usize).collect_vec();
     if !disputed.is_empty() {
         snapshot.origin.doubts.push(format!(
-            "nvidia-smi lists {} twice and differently, as if from two machines or two times",
+            "nvidia-smi lists {} twice with different values (the text may be from different \
+             machines or times)",
             words::gpus(disputed)
         ));
     }

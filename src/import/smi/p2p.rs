@@ -22,26 +22,26 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
             row.cells.len() == rows.len() && row.cells[index].is_none()
         };
         if !rows.iter().enumerate().all(is_in_place) {
-            let doubt = "a table of `topo -p2p` is cut off or not square, so it is left out";
+            let doubt = "a table of `topo -p2p` is cut off or not square, so it is ignored";
             snapshot.origin.doubts.push(doubt.into());
             continue;
         }
         let cells: Vec<_> = rows.iter().map(|row| row.cells.clone()).collect();
         if asked.is_some_and(|asked| *named.entry(asked).or_insert(cells.clone()) != cells) {
-            let doubt =
-                "two tables of one `topo -p2p` differ, as if from two machines or two times";
+            let doubt = "two tables from the same `topo -p2p` command differ (they may be from \
+                different machines or times)";
             snapshot.origin.doubts.push(doubt.into());
         }
         let capability = asked.unwrap_or(Capability::Read);
         if gpus.values().any(|gpu| gpu.p2p.contains_key(&capability)) {
-            let warning =
-                "several tables of `topo -p2p` may be for one capability; this is the first";
+            let warning = "several `topo -p2p` tables may be for the same capability, so only the \
+                first was read";
             snapshot.warnings.push(warning.into());
             continue;
         }
         if asked.is_none() {
-            let warning =
-                "a table of `topo -p2p` comes without its command, and is taken for `-p2p r`";
+            let warning = "a `topo -p2p` table has no command line before it, so it is assumed to \
+                be from `-p2p r` (reads)";
             snapshot.warnings.push(warning.into());
         }
         for row in &rows {
@@ -101,7 +101,8 @@ fn capability(value: &str) -> Option<Capability> {
 }
 
 impl Capability {
-    /// The one that `-p2p` takes a word for. It reads only the first letter: `read` and `r,w` both mean `r`.
+    /// The one that `-p2p` takes a word for. It reads only the first letter: `read` and `r,w` both
+    /// mean `r`.
     pub(crate) fn named_by(word: &str) -> Option<Self> {
         Some(Self::ALL["rwnap".find(word.chars().next()?)?])
     }

@@ -73,10 +73,9 @@ pub(super) fn add_gpu(snapshot: &mut Snapshot, gpus: &mut Vec<Gpu>, address: Bus
     if is_new {
         gpus.push(Gpu { function: Fact::Known(id), ..Gpu::default() });
     } else {
-        snapshot
-            .origin
-            .doubts
-            .push(format!("`nvidia-smi -q` shows {id} twice, and the rest is left out"));
+        snapshot.origin.doubts.push(format!(
+            "`nvidia-smi -q` shows {id} twice, so the rest of that output is ignored"
+        ));
     }
     is_new
 }

@@ -76,7 +76,7 @@ pub(in crate::import) fn read(text: &str) -> Result<Snapshot, ParseError> {
     snapshot.origin.local_time = value(xml.root(), "timestamp").map(String::from);
     for element in children(xml.root(), "gpu") {
         let address = element.attribute("id").and_then(|id| id.parse().ok());
-        let address = address.ok_or_else(|| xml.error(element, "a GPU has no address"))?;
+        let address = address.ok_or_else(|| xml.error(element, "a GPU has no PCI address"))?;
         if !query::add_gpu(&mut snapshot, &mut gpus, address) {
             break;
         }

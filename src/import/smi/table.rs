@@ -38,7 +38,8 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
             Some(gpu) if gpu.function.get() == Some(id) => add_readings(gpu, &rows),
             Some(_) => {
                 snapshot.leave_unread(
-                    "the text has nvidia-smi's tables of several machines; this is the first"
+                    "the text has nvidia-smi tables from several machines, and only the first was \
+                     read"
                         .into(),
                 );
                 break;

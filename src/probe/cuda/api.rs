@@ -141,7 +141,7 @@ fn load() -> Option<Result<Api>> {
 }
 
 fn lacking(call: &str) -> CallError {
-    CallError::without_code(format!("libcuda lacks {call}"))
+    CallError::without_code(format!("this driver's libcuda does not have the function {call}"))
 }
 
 impl Api {

@@ -76,7 +76,8 @@ impl Gpu {
         let series = |rounds: u32| -> Result<f64> {
             lane.mark(0)?;
             for _ in 0..rounds {
-                // SAFETY: `ends` has seen that it has joined, and the memory has room for all shares.
+                // SAFETY: `ends` has seen that it has joined, and the memory has room for all
+                // shares.
                 unsafe {
                     nccl.queue(
                         NcclStep::AllReduce,
@@ -100,7 +101,9 @@ impl Gpu {
 
     fn ends(&self, nccl: &Nccl, bytes: usize) -> Result<[CUdeviceptr; 2]> {
         if nccl.ranks == 0 || bytes / 4 < nccl.ranks {
-            return Err(CallError::without_code("no ranks to share the buffer among"));
+            return Err(CallError::without_code(
+                "the buffer cannot be divided among the NCCL ranks",
+            ));
         }
         let address =
             |buffer: Buffer| self.locate(Far::Own(buffer), bytes).map(|place| place.address);

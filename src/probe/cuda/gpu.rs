@@ -84,7 +84,8 @@ impl Gpu {
         let on_gpu = 2 * bytes + size_of::<Tally>();
         let on_host = usize::from(host_buffers) * bytes + size_of::<Tally>();
         let mut context = ptr::null_mut();
-        // SAFETY: `context` outlives the calls, and their other arguments are numbers or static text.
+        // SAFETY: `context` outlives the calls, and their other arguments are numbers or static
+        // text.
         unsafe {
             cu!(cuDevicePrimaryCtxRetain(&mut context, device))?;
             let retained = Owned::new(device, |device| cu!(cuDevicePrimaryCtxRelease_v2(device)));
@@ -157,7 +158,9 @@ impl Gpu {
 
     pub(super) fn lane(&self, number: u8) -> Result<&Stream> {
         let lane = self.lanes.get(usize::from(number));
-        lane.ok_or_else(|| CallError::without_code(format!("there is no lane {number}")))
+        lane.ok_or_else(|| {
+            CallError::without_code(format!("there is no transfer stream number {number}"))
+        })
     }
 
     pub(super) fn streams(&self) -> impl Iterator<Item = &Stream> {

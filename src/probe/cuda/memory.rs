@@ -48,7 +48,9 @@ pub(super) struct Pointer {
 
 pub(super) fn require_size(bytes: usize, room: usize) -> Result<()> {
     if bytes == 0 || bytes > room || !bytes.is_multiple_of(QUAD) {
-        return Err(CallError::without_code(format!("{bytes} bytes do not fit a buffer")));
+        return Err(CallError::without_code(format!(
+            "{bytes} bytes is not a valid size for a test buffer"
+        )));
     }
     Ok(())
 }
@@ -70,7 +72,8 @@ impl Gpu {
             }
             Far::Own(Buffer::Host(_)) => None,
         };
-        let (address, room) = found.ok_or_else(|| CallError::without_code("no such buffer"))?;
+        let (address, room) =
+            found.ok_or_else(|| CallError::without_code("the test buffer does not exist"))?;
         require_size(bytes, room)?;
         Ok(Pointer { address, context: self.context })
     }
@@ -100,8 +103,9 @@ impl Gpu {
 
         self.require_idle()?;
         let on_gpu = self.memory.raw() + 2 * self.bytes as u64;
-        // SAFETY: both allocations end in room for a tally, at a multiple of `QUAD`. The CPU touches
-        // the host's only while the GPU is idle: before the work is queued, and after it is finished.
+        // SAFETY: both allocations end in room for a tally, at a multiple of `QUAD`. The CPU
+        // touches the host's only while the GPU is idle: before the work is queued, and after it is
+        // finished.
         unsafe {
             let host_bytes = usize::from(self.host_buffers) * self.bytes;
             let on_host = self.pinned.raw().byte_add(host_bytes).cast::<Tally>();

@@ -68,7 +68,7 @@ impl Gpu {
             memory: Some(Exported { mapping: Mapping::Virtual { allocation, mapped, .. }, .. }),
         }) = &self.multicast
         else {
-            return Err(CallError::without_code("it has joined no multicast object"));
+            return Err(CallError::without_code("the GPU has not joined a multicast object"));
         };
         let (_, bytes) = mapped.raw();
         self.enter()?;

@@ -71,7 +71,8 @@ pub(crate) struct Nccl {
 
 impl Nccl {
     pub(crate) fn load(path: &Path) -> Result<(Self, NcclLibrary)> {
-        // SAFETY: this runs the initialisers of the library that the job would load, which is never closed.
+        // SAFETY: this runs the initialisers of the library that the job would load, which is never
+        // closed.
         unsafe {
             let library = Library::new(path).map_err(|error| {
                 CallError::without_code(error.source().unwrap_or(&error).to_string())

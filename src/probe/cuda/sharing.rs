@@ -171,14 +171,20 @@ pub(super) fn descriptor_of(allocation: &Owned<CUmemGenericAllocationHandle>) ->
     // SAFETY: for this type of handle the driver writes an `int`.
     unsafe { cu!(cuMemExportToShareableHandle(out, allocation.raw(), DESCRIPTOR, 0)) }?;
     if descriptor < 0 {
-        return Err(CallError::without_code("cuMemExportToShareableHandle gave no descriptor"));
+        return Err(CallError::without_code(
+            "cuMemExportToShareableHandle returned no file descriptor",
+        ));
     }
     // SAFETY: the descriptor is new, and the driver leaves closing it to its caller.
     Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
 }
 
 pub(super) fn import(descriptor: Option<OwnedFd>) -> Result<Owned<CUmemGenericAllocationHandle>> {
-    let lost = || CallError::without_code("the file descriptor did not arrive");
+    let lost = || {
+        CallError::without_code(
+            "the test process did not receive the file descriptor of the shared memory",
+        )
+    };
     let descriptor = descriptor.ok_or_else(lost)?;
     let number = descriptor.as_raw_fd() as usize as *mut c_void;
     // SAFETY: for this type of handle the pointer is the descriptor's number.

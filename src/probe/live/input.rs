@@ -51,8 +51,8 @@ pub(super) fn hidden_by_mig(topology: &Topology<'_>) -> Option<String> {
         .then(|| itertools::join(whole.iter().filter_map(|gpu| gpu.uuid()), ","))
 }
 
-/// The GPUs that the user's `CUDA_VISIBLE_DEVICES` selects, unless those are all. It selects nothing
-/// if CUDA shows fewer GPUs than it names, because the missing one may have failed.
+/// The GPUs that the user's `CUDA_VISIBLE_DEVICES` selects, unless those are all. It selects
+/// nothing if CUDA shows fewer GPUs than it names, because the missing one may have failed.
 pub(super) fn selected_by_cuda(topology: &Topology<'_>) -> Option<Vec<FunctionId>> {
     let (cuda, list) = (topology.snapshot.cuda.known()?, env::var("CUDA_VISIBLE_DEVICES").ok()?);
     // CUDA stops reading at an empty or negative entry.
@@ -102,7 +102,10 @@ fn pairing(topology: &Topology<'_>, from: &Device, to: &Device, busy: &[usize]) 
         }
         (Fact::Known(claim), _) => Ok(claim),
         (Fact::Unreadable(error), _) => Err(Skip::new(SkipReason::Unusable, error.reason)),
-        _ => Err(Skip::new(SkipReason::Unusable, "CUDA made no claim")),
+        _ => Err(Skip::new(
+            SkipReason::Unusable,
+            "CUDA did not report whether peer access is available",
+        )),
     };
     let class = match topology.label(from, to) {
         Some(Label::NvLink(_)) => RouteClass::NvLink,
@@ -122,7 +125,10 @@ pub(super) fn reason_to_skip(
 ) -> Option<Skip> {
     let skip = |reason: SkipReason, detail: &str| Some(Skip::new(reason, detail));
     if topology.state(gpu).is_unresponsive() {
-        return skip(SkipReason::Unusable, "it does not answer NVML");
+        return skip(
+            SkipReason::Unusable,
+            "the GPU does not respond to NVML (the driver's management library)",
+        );
     }
     if topology.state(gpu).is_in_mig() {
         return skip(SkipReason::Mig, "MIG is enabled");
@@ -145,7 +151,7 @@ pub(super) fn reason_to_skip(
     match Occupancy::of(topology, gpu) {
         Occupancy::Busy(sign) if !include_busy => skip(SkipReason::Busy, &sign),
         Occupancy::Unknown if !include_busy => {
-            skip(SkipReason::Busy, "NVML cannot tell whether it is busy")
+            skip(SkipReason::Busy, "NVML cannot report whether a job is using the GPU")
         }
         _ => None,
     }

@@ -4,7 +4,8 @@ use std::os::unix::net::UnixStream;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-pub(super) const SHORTAGE: &str = "out of file descriptors (raise `ulimit -n`)";
+pub(super) const SHORTAGE: &str =
+    "topo ran out of file descriptors (raise the limit with `ulimit -n`)";
 
 /// Takes all that the hard limits allow. The workers inherit that.
 pub(super) fn raise() {

@@ -35,15 +35,15 @@ impl LiveTest {
         Self { gpus: names.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// How much each way moves: 4 MiB by default, or 64 MiB when timed or soaking, and kept between 64 KiB
-    /// and 4 GiB. Each GPU holds up to five such buffers, and one or two in host memory.
+    /// How much each way moves: 4 MiB by default, or 64 MiB when timed or soaking, and kept between
+    /// 64 KiB and 4 GiB. Each GPU holds up to five such buffers, and one or two in host memory.
     pub fn buffer_bytes(self, bytes: u64) -> Self {
         let bytes = bytes.clamp(Self::SMALLEST_BUFFER, Self::LARGEST_BUFFER);
         Self { buffer_bytes: Some(bytes), ..self }
     }
 
-    /// Also tests GPUs that are in use. That takes hundreds of MiB from their jobs, and under MPS
-    /// a fault in the test ends those jobs. It also tests the pairs that could freeze the host while
+    /// Also tests GPUs that are in use. That takes hundreds of MiB from their jobs, and under MPS a
+    /// fault in the test ends those jobs. It also tests the pairs that could freeze the host while
     /// a job runs on other GPUs.
     pub fn include_busy(self, include_busy: bool) -> Self {
         Self { include_busy, ..self }

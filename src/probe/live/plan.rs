@@ -150,7 +150,8 @@ pub(super) fn couples(count: usize) -> Vec<[usize; 2]> {
     (0..count).array_combinations().sorted_by_key(|&[a, b]| (a ^ b, a)).collect()
 }
 
-/// Pairs each GPU with the one `distance` further round, so that each accesses one and owns for one.
+/// Pairs each GPU with the one `distance` further round, so that each accesses one and owns for
+/// one.
 pub(super) fn rotation(gpus: &[BusId], distance: usize) -> Vec<(BusId, BusId)> {
     gpus.iter().copied().zip(gpus.iter().copied().cycle().skip(distance)).collect()
 }

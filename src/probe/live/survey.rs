@@ -55,7 +55,7 @@ fn unreadable<T>(error: StepError) -> Fact<T> {
     let (cause, reason) = match &error {
         StepError::Hang(_) => (Cause::Timeout, format!("CUDA gave {error}")),
         StepError::Skipped(_) | StepError::Call(CallError { ran_short: true, .. }) => {
-            (Cause::Interrupted, format!("CUDA was not asked to the end: {error}"))
+            (Cause::Interrupted, format!("topo could not finish querying CUDA: {error}"))
         }
         _ if error.code() == Some(code::SYSTEM_NOT_READY) => {
             (Cause::FabricNotReady, error.to_string())

@@ -1,4 +1,5 @@
-//! A worker: the process that calls CUDA. It carries out one request at a time, and decides nothing.
+//! A worker: the process that calls CUDA. It carries out one request at a time, and decides
+//! nothing.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -86,7 +87,8 @@ fn serve() -> io::Result<Infallible> {
         worker.wire.queue(&reply);
         worker.wire.flush()?;
         if is_last {
-            // SAFETY: nothing is left to flush. The usual exit would only add libcuda's destructors.
+            // SAFETY: nothing is left to flush. The usual exit would only add libcuda's
+            // destructors.
             unsafe { libc::_exit(0) };
         }
     }
@@ -180,7 +182,9 @@ impl Worker {
                 let threads: Vec<_> = gpus.iter().map(start).collect();
                 let join = |thread: io::Result<thread::ScopedJoinHandle<'_, _>>| match thread {
                     Ok(thread) => thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
-                    Err(error) => Err(CallError::without_code(format!("no thread: {error}"))),
+                    Err(error) => {
+                        Err(CallError::without_code(format!("cannot start a thread: {error}")))
+                    }
                 };
                 threads.into_iter().map(join).collect()
             }),
@@ -215,7 +219,7 @@ impl Worker {
 }
 
 fn not_open(id: BusId) -> CallError {
-    CallError::without_code(format!("{id} is not open"))
+    CallError::without_code(format!("the test process has not opened the GPU {id}"))
 }
 
 fn no_nccl() -> CallError {

@@ -116,11 +116,13 @@ pub(super) fn value(gpu: &Device<'_>, id: u32) -> Result<u64, NvmlError> {
     // SAFETY: the handle is live, and there is one field.
     nvml_try(unsafe { call(gpu.handle(), 1, &mut field) })?;
     nvml_try(field.nvmlReturn)?;
-    // SAFETY: every integer in the union starts with its low bytes, and no count needs more than those.
+    // SAFETY: every integer in the union starts with its low bytes, and no count needs more than
+    // those.
     Ok(unsafe { field.value.uiVal }.into())
 }
 
-/// The rows that were remapped for uncorrected errors, whether one is pending, and whether one failed.
+/// The rows that were remapped for uncorrected errors, whether one is pending, and whether one
+/// failed.
 pub(super) fn remapped_rows(gpu: &Device<'_>) -> Result<[u32; 3], NvmlError> {
     let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetRemappedRows.as_ref())?;
     let [mut corrected, mut uncorrected, mut pending, mut failed] = [0; 4];

@@ -47,9 +47,11 @@ impl Calls {
             NvmlError::Timeout => (Cause::Timeout, format!("{name} timed out")),
             NvmlError::GpuLost => (Cause::GpuLost, "the GPU is lost".into()),
             // Real drivers mostly call a GPU that fell off the bus an unknown error.
-            _ if name == ATTACH => (Cause::GpuLost, format!("NVML cannot attach to it: {error}")),
+            _ if name == ATTACH => (Cause::GpuLost, format!("NVML cannot open the GPU: {error}")),
             NvmlError::NotSupported | NvmlError::InvalidArg => return Fact::Absent,
-            NvmlError::UnexpectedVariant(code) => (Cause::Error, format!("{name} answered {code}")),
+            NvmlError::UnexpectedVariant(code) => {
+                (Cause::Error, format!("{name} returned the unknown code {code}"))
+            }
             _ => (Cause::Error, format!("{name}: {error}")),
         };
         let code = if let NvmlError::UnexpectedVariant(code) = error { code } else { error.into() };
@@ -89,7 +91,10 @@ impl<'a> Watchdog<'a> {
         job: impl FnOnce(&Calls) -> Fact<T> + Send + 'static,
     ) -> Fact<T> {
         if self.hangs >= 2 {
-            return Fact::unreadable(Cause::Timeout, "not asked, since NVML has stopped answering");
+            return Fact::unreadable(
+                Cause::Timeout,
+                "not queried, because NVML has stopped responding",
+            );
         }
         let answer = self.begin(job);
         self.finish(&answer)

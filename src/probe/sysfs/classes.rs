@@ -72,14 +72,18 @@ impl Folder<'_, PciDevice> {
                 return Fact::Absent;
             }
             let Some(Ok(rate)) = speed.split_once(" GT/s").map(|(rate, _)| rate.parse()) else {
-                return self.unreadable(&speed_file, "not a speed such as 16.0 GT/s PCIe");
+                return self.unreadable(
+                    &speed_file,
+                    "the file does not contain a speed such as 16.0 GT/s PCIe",
+                );
             };
             let width = self.required(&format!("{which}_link_width"));
             width.and_then(|width| Link::from_rate(rate, width).into())
         })
     }
 
-    /// NVIDIA's BAR1 is the second memory region: the kernel's row 1, or row 2 where BAR0 has 64 bits.
+    /// NVIDIA's BAR1 is the second memory region: the kernel's row 1, or row 2 where BAR0 has 64
+    /// bits.
     pub(super) fn bar1_mib(&self) -> Fact<u64> {
         let size = |row: &str| -> Option<u64> {
             let mut bounds =
@@ -90,7 +94,10 @@ impl Folder<'_, PciDevice> {
         self.required("resource").and_then(|rows: String| {
             match rows.lines().skip(1).take(2).map(size).collect::<Option<Vec<u64>>>() {
                 Some(sizes) if sizes.len() == 2 => sizes.into_iter().find(|&mib| mib > 0).into(),
-                _ => self.unreadable("resource", "not rows of start, end and flags"),
+                _ => self.unreadable(
+                    "resource",
+                    "the file does not contain rows of start address, end address and flags",
+                ),
             }
         })
     }
@@ -105,7 +112,10 @@ impl Folder<'_, Node> {
         self.required("distance").and_then(|row: String| {
             match row.split_whitespace().map(str::parse).try_collect::<u32, Vec<u32>, _>() {
                 Ok(row) if row.len() == nodes => Fact::Known(row),
-                _ => self.unreadable("distance", "not one number for each node"),
+                _ => self.unreadable(
+                    "distance",
+                    "the file does not contain one number for each NUMA node",
+                ),
             }
         })
     }
@@ -126,7 +136,8 @@ impl Folder<'_, RdmaDevice> {
         self.below("ports").entries().and_then(|ports| ports.iter().filter_map(port).max().into())
     }
 
-    /// A file of `counters`, summed over its ports. Some drivers have the file and refuse to read it.
+    /// A file of `counters`, summed over its ports. Some drivers have the file and refuse to read
+    /// it.
     pub(super) fn count(&self, file: &str) -> Option<u64> {
         let ports = self.below("ports").entries();
         let counts = ports

@@ -27,9 +27,9 @@ pub(super) fn acs(folder: &Folder<'_, PciDevice>) -> Fact<Acs> {
 }
 
 fn walk(word: impl Fn(u32) -> Option<u32>) -> Result<Fact<Acs>, &'static str> {
-    const CUT: &str = "the file is cut short";
+    const CUT: &str = "the file is truncated";
     if word(0).ok_or(CUT)? == u32::MAX {
-        return Err("the device does not answer");
+        return Err("the device does not respond");
     }
     if word(EXTENDED_START).is_none() {
         return match [UNPRIVILEGED_END - 4, UNPRIVILEGED_END, EXTENDED_START - 4].map(&word) {
@@ -54,7 +54,7 @@ fn walk(word: impl Fn(u32) -> Option<u32>) -> Result<Fact<Acs>, &'static str> {
             return Ok(Fact::Absent);
         }
     }
-    Err("the list of capabilities is a loop")
+    Err("the list of PCI capabilities is a loop")
 }
 
 #[cfg(test)]
@@ -82,7 +82,7 @@ mod tests {
     fn a_short_read_is_never_taken_for_no_acs() {
         assert!(walk_of(64, &LIST).unwrap().failed_with(Cause::Permission));
         for size in [0, 20, 128, 0x104, 0x174] {
-            assert_eq!(walk_of(size, &LIST), Err("the file is cut short"), "{size}");
+            assert_eq!(walk_of(size, &LIST), Err("the file is truncated"), "{size}");
         }
         assert_eq!(walk_of(256, &LIST), Ok(Fact::Absent));
     }
@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn a_loop_is_named() {
         let list = [(0x100, 0x1402_0001), (0x140, 0x1001_0002)];
-        assert_eq!(walk_of(4096, &list), Err("the list of capabilities is a loop"));
+        assert_eq!(walk_of(4096, &list), Err("the list of PCI capabilities is a loop"));
     }
 
     proptest! {

@@ -62,7 +62,7 @@ impl<'a, F: SysClass> Folder<'a, F> {
         }
         text.trim().parse().map_err(|error| {
             let start: String = text.trim().chars().take(40).collect();
-            io::Error::other(format!("cannot make sense of {start:?}: {error}"))
+            io::Error::other(format!("cannot parse {start:?}: {error}"))
         })
     }
 
@@ -75,7 +75,7 @@ impl<'a, F: SysClass> Folder<'a, F> {
     fn ensure_plain(&self, name: &str) -> io::Result<()> {
         let metadata = fs::metadata(self.path(name))?;
         if !metadata.is_file() || metadata.len() > LIMIT {
-            return Err(io::Error::other("not a small, plain file"));
+            return Err(io::Error::other("it is not a regular file, or it is too large"));
         }
         Ok(())
     }

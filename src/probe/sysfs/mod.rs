@@ -88,8 +88,9 @@ fn ensure_links(path: PathBuf) -> Result<(), Error> {
     let first = fs::read_dir(&path).ok().and_then(|mut entries| entries.next()?.ok());
     if first.is_some_and(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
         let source = io::Error::other(
-            "this copy of sysfs has folders in place of links, so the PCIe tree is lost; \
-             on the machine, run `topo snapshot` or `sudo lspci -vvv` instead",
+            "this copy of sysfs has folders in place of symbolic links, so the PCIe tree cannot \
+             be read from it; run `topo snapshot` or `sudo lspci -vvv` on the original machine, \
+             and use that output instead",
         );
         return Err(Error::Read { path, source });
     }

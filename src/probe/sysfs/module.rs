@@ -14,8 +14,8 @@ impl Sysfs {
         }
     }
 
-    /// For each GPU that the driver has and NVML does not list: whether its device node may be used.
-    /// A container has no node for a GPU that is not its own, and a cgroup forbids it.
+    /// For each GPU that the driver has and NVML does not list: whether its device node may be
+    /// used. A container has no node for a GPU that is not its own, and a cgroup forbids it.
     pub(in crate::probe) fn add_device_nodes(&self, snapshot: &mut Snapshot) {
         let Some(listed) = snapshot.gpus.known() else { return };
         for (&id, gpu) in

@@ -67,7 +67,8 @@ impl Sysfs {
             nic
         };
         snapshot.nics = match rdma {
-            // The folder comes with the RDMA modules. Without them, such a card's devices are unknown.
+            // The folder comes with the RDMA modules. Without them, such a card's devices are
+            // unknown.
             Fact::Absent if functions.values().any(Function::can_do_rdma) => Fact::NotCollected,
             rdma => rdma.map(|members| members.into_iter().map(nic).collect()),
         };

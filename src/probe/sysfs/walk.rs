@@ -48,7 +48,7 @@ impl<'a> Walk<'a> {
         let function = |name: &String| -> Option<BusId> {
             let id = self.note(&resolve(&list, name)?).filter(|&id| name.parse() == Ok(id));
             if id.is_none() {
-                list.warn(name, "does not lead to that function, below a host bridge");
+                list.warn(name, "the link does not point to that PCI function below a host bridge");
             }
             id
         };
@@ -61,7 +61,7 @@ impl<'a> Walk<'a> {
         let member = |name: &String| -> Option<(BusId, String, PathBuf)> {
             let path = resolve(&list, name)?;
             if !self.sysfs.root.join(&path).is_dir() {
-                list.warn(name, "vanished while it was being read");
+                list.warn(name, "it disappeared while it was being read");
                 return None;
             }
             Some((self.note(&path)?, name.clone(), path))
@@ -110,12 +110,12 @@ impl<'a> Walk<'a> {
 /// times faster, and cannot lead out of the root.
 fn resolve(list: &Folder<'_>, name: &str) -> Option<PathBuf> {
     let target =
-        list.link(name).or_else(|| list.unreadable(name, "vanished while it was being read"));
+        list.link(name).or_else(|| list.unreadable(name, "it disappeared while it was being read"));
     let inside: PathBuf = target.known()?.iter().skip_while(|&part| part != "devices").collect();
     if inside.as_os_str().is_empty() || inside.iter().any(|part| part == "..") {
         match fs::metadata(list.path(name)) {
             Err(error) => list.warn(name, error),
-            Ok(_) => list.warn(name, "does not lead into /sys/devices"),
+            Ok(_) => list.warn(name, "the link does not point into /sys/devices"),
         };
         return None;
     }

@@ -54,14 +54,17 @@ fn of_python(deadline: Duration) -> Result<Option<PathBuf>, String> {
     Ok(folders.map(|folder| folder.join(NAME)).find(|path| path.is_file()))
 }
 
-/// The loader knows best what PyTorch gets: its own run path, `LD_LIBRARY_PATH` and `LD_PRELOAD` all
-/// have a say.
+/// The loader knows best what PyTorch gets: its own run path, `LD_LIBRARY_PATH` and `LD_PRELOAD`
+/// all have a say.
 fn linked_by(library: &Path, deadline: Duration) -> Result<Option<PathBuf>, String> {
     let mut ldd = Command::new("ldd");
     ldd.arg(library);
     let Some(output) = ask(ldd, deadline)? else { return Ok(None) };
     let Some(line) = output.lines().find(|line| line.contains("libnccl.so")) else {
-        return Err(format!("{} has its NCCL built in", library.display()));
+        return Err(format!(
+            "{} has NCCL linked in statically, so topo cannot load that NCCL",
+            library.display()
+        ));
     };
     // `libnccl.so.2 => /usr/lib/libnccl.so.2 (0x7f00)`, or the path alone if it is preloaded.
     let found = line.rsplit("=>").next().and_then(|rest| rest.rsplit_once(" (0x"));

@@ -30,7 +30,10 @@ pub(super) fn identify(
         workers.ensure_started(Role::Main).map_err(|error| error.to_string())?;
         workers.send(Role::Main, &Request::LoadNccl(path));
         let wait = Wait { subject: "NCCL to load", deadline, together: false };
-        let reply = workers.gather(&[Role::Main], &wait).remove(0).expect("it waits for no other");
+        let reply = workers
+            .gather(&[Role::Main], &wait)
+            .remove(0)
+            .expect("a single worker always has a reply or an error");
         reply.map_err(|error| error.to_string())
     });
     workers.kill_all();
@@ -38,7 +41,7 @@ pub(super) fn identify(
         |error| {
             Fact::unreadable(
                 Cause::Error,
-                format!("{error}; name the job's libnccl.so.2 with --nccl-library"),
+                format!("{error}; pass the path of your job's libnccl.so.2 with --nccl-library"),
             )
         },
         Fact::Known,

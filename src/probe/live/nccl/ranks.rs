@@ -124,7 +124,7 @@ impl<'p> Ranks<'p> {
         for (rank, (gpu, _)) in self.gpus.iter().enumerate() {
             // That is CUDA's work, and says nothing of NCCL.
             self.workers.finish_opening(Role::Nccl(rank)).map_err(|error| {
-                let detail = format!("a rank could not use {gpu}: {error}");
+                let detail = format!("an NCCL rank could not use {gpu}: {error}");
                 StepError::Skipped(
                     error.as_skip().unwrap_or(Skip::new(SkipReason::Unusable, detail)),
                 )

@@ -24,7 +24,7 @@ pub(super) fn all(runner: &mut Runner<'_, '_>) {
         }
     }
 
-    runner.describe("all at once");
+    runner.describe("all GPUs at once");
     for way in [Way::CopyRead, Way::CopyWrite] {
         let hosts: Vec<Flow> = working_gpus(runner).into_iter().map(Flow::host).collect();
         round(runner, &hosts, way, Setting::Together);

@@ -184,8 +184,10 @@ impl Runner<'_, '_> {
         }
         let opened = self.open(Role::Main, owner);
         if opened.is_ok() && !self.workers.is_open(Role::Rank(owner), owner) {
-            let detail =
-                format!("{error}, and exclusive mode hides whether that is the pair's fault");
+            let detail = format!(
+                "{error}; the GPU is in exclusive compute mode, so topo cannot check whether the \
+                 pair or the platform is the cause"
+            );
             return Some(Skip::new(SkipReason::ExclusiveMode, detail));
         }
         let control = opened.and_then(|_| {
@@ -201,6 +203,6 @@ impl Runner<'_, '_> {
 }
 
 fn why_no_second_process(name: &str, error: &StepError) -> Skip {
-    let detail = format!("a second process could not use {name}: {error}");
+    let detail = format!("a second test process could not use {name}: {error}");
     error.as_skip().unwrap_or(Skip::new(SkipReason::Unusable, detail))
 }

@@ -34,7 +34,7 @@ pub(super) fn open_all(runner: &mut Runner<'_, '_>) {
 pub(super) fn all(runner: &mut Runner<'_, '_>, sysfs: &Sysfs) -> BTreeMap<BusId, Link> {
     let mut loaded = BTreeMap::new();
     for planned in &runner.plan.gpus {
-        runner.announce(&format!("{} alone", planned.name));
+        runner.announce(&format!("self-test of {}", planned.name));
         match &planned.reason_to_skip {
             Some(skip) => runner.results.skip(Flow::own(planned.id), skip.clone()),
             None => control(runner, planned.id),

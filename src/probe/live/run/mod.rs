@@ -30,7 +30,8 @@ use crate::snapshot::{BusId, Fact, Skip, Snapshot, Way};
 pub(super) fn all(plan: &Plan, workers: &mut Workers<'_>, sysfs: &Sysfs, snapshot: &mut Snapshot) {
     let mut runner = Runner::new(plan, workers);
     control::open_all(&mut runner);
-    // The ranks make their contexts during the next stages, unless that would disturb a measurement.
+    // The ranks make their contexts during the next stages, unless that would disturb a
+    // measurement.
     if !plan.timed {
         pairs::start_ranks(&mut runner);
     }

@@ -86,7 +86,7 @@ pub(super) fn across_processes(runner: &mut Runner<'_, '_>) {
 fn why_not_across_processes(runner: &Runner<'_, '_>, within: Flow) -> Option<Skip> {
     let trial = runner.results.get(within);
     if trial.is_some_and(has_broken_down) {
-        let detail = "it had hung or failed within one process";
+        let detail = "the pair had already hung or failed in the test within one process";
         return Some(Skip::new(SkipReason::EarlierFailure, detail));
     }
     let never_ran = trial.filter(|trial| trial.ways.is_empty());

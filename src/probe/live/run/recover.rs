@@ -18,7 +18,7 @@ impl Runner<'_, '_> {
             (_, Some(skip)) => self.results.skip(flow, skip),
             (Phase::Fill(gpu), None) if flow.peer().is_some() => {
                 self.charge_step(Flow::own(gpu), Step::Fill, error);
-                let detail = format!("{} failed on its own memory", self.name(gpu));
+                let detail = format!("{} failed to write to its own memory", self.name(gpu));
                 self.results.skip(flow, Skip::new(SkipReason::FailedControl, detail));
             }
             (Phase::ReadBack, None) => self.charge_step(flow, Step::ReadBack, error),
@@ -49,8 +49,10 @@ impl Runner<'_, '_> {
     pub(super) fn too_many_hangs(&self, flow: Flow) -> Option<Skip> {
         let class = self.plan.pairing(flow)?.class;
         let detail = match self.hangs.culprit(flow, class)? {
-            Culprit::Gpu(gpu) => format!("{} had hung {GPU_HANGS} times", self.name(gpu)),
-            Culprit::Run => format!("the test gave up after {RUN_HANGS} hangs"),
+            Culprit::Gpu(gpu) => {
+                format!("transfers with {} had already hung {GPU_HANGS} times", self.name(gpu))
+            }
+            Culprit::Run => format!("the test stopped after {RUN_HANGS} hangs"),
             Culprit::Class => {
                 let routes = match class {
                     RouteClass::NvLink => "over NVLink",
@@ -80,7 +82,8 @@ impl Runner<'_, '_> {
     }
 
     pub(super) fn withdraw_as_wedged(&mut self, gpu: BusId, error: &StepError) {
-        let detail = format!("{} stayed wedged after a failure", self.name(gpu));
+        let detail =
+            format!("{} did not recover after an earlier failure in the test", self.name(gpu));
         let skip = error.as_skip().unwrap_or(Skip::new(SkipReason::Wedged, detail));
         self.results.withdraw(gpu, skip);
     }

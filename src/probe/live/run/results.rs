@@ -171,8 +171,8 @@ impl Recorder {
         if !self.passed_control(gpu) {
             let skipped = |flow: Flow| self.get(flow)?.skipped.clone();
             let skip = skipped(Flow::own(gpu)).or(skipped(Flow::host(gpu)));
-            let skip =
-                skip.unwrap_or(Skip::new(SkipReason::FailedControl, "it failed its control"));
+            let skip = skip
+                .unwrap_or(Skip::new(SkipReason::FailedControl, "the GPU failed its self-test"));
             self.withdraw(gpu, skip);
         }
     }

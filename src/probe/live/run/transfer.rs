@@ -33,7 +33,8 @@ impl Pace {
     pub(super) const CONCURRENT: Self = Self { copies: 3 + SAMPLES, timed: true };
 }
 
-/// A step that ended the transfers early. Replies may be outstanding, so the workers must be killed.
+/// A step that ended the transfers early. Replies may be outstanding, so the workers must be
+/// killed.
 pub(super) struct Stop {
     /// The transfer that it belonged to.
     pub(super) index: usize,

@@ -7,8 +7,8 @@ use crate::probe::cuda::{CallError, code};
 use crate::probe::live::limits;
 use crate::snapshot::{Ending, Failure, Skip, SkipReason};
 
-const PEERS_USED_UP: &str = "other processes, often Xorg, have used up the eight peers that a GPU may \
-    have, and `sudo fuser -v /dev/nvidia*` lists them";
+const PEERS_USED_UP: &str = "a GPU can have only eight peers, and other processes (often Xorg) \
+    have used them all; list those processes with `sudo fuser -v /dev/nvidia*`";
 
 #[derive(Clone)]
 pub(in crate::probe::live) enum StepError {
@@ -54,8 +54,14 @@ impl StepError {
         let (reason, words) = match self.code()? {
             code::TOO_MANY_PEERS => (SkipReason::TooManyPeers, PEERS_USED_UP),
             code::OUT_OF_MEMORY => (SkipReason::OutOfMemory, "out of memory"),
-            code::UNAVAILABLE => (SkipReason::ExclusiveMode, "in exclusive or prohibited mode"),
-            code::NO_JIT | code::JIT_DISABLED => (SkipReason::NoPtxCompiler, "no PTX compiler"),
+            code::UNAVAILABLE => {
+                (SkipReason::ExclusiveMode, "the GPU is in exclusive or prohibited compute mode")
+            }
+            code::NO_JIT | code::JIT_DISABLED => (
+                SkipReason::NoPtxCompiler,
+                "the driver's PTX compiler is missing or disabled, so the test kernels cannot be \
+                 loaded",
+            ),
             _ => return None,
         };
         Some(Skip::new(reason, format!("{words}: {self}")))

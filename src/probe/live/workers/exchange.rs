@@ -90,14 +90,19 @@ impl Workers<'_> {
             }
             self.flush();
             let Some(Handle { process, .. }) = self.handles.get_mut(&role) else {
-                break StepError::Skipped(Skip::new(SkipReason::NotRun, "its process was gone"));
+                break StepError::Skipped(Skip::new(
+                    SkipReason::NotRun,
+                    "the test process had already ended",
+                ));
             };
             match process.wire.receive::<Result<T, CallError>>() {
                 Ok(reply) => return reply.map_err(StepError::Call),
                 Err(error) => match error.kind() {
                     ErrorKind::WouldBlock | ErrorKind::Interrupted => {}
                     ErrorKind::InvalidData => {
-                        break StepError::Crash(format!("the test process made no sense: {error}"));
+                        break StepError::Crash(format!(
+                            "the test process sent an invalid reply: {error}"
+                        ));
                     }
                     _ => break process.cause_of_death(),
                 },

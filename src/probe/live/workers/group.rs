@@ -39,8 +39,8 @@ impl Workers<'_> {
         self.gather_watching(roles, wait, &|_, _| false, &|_| ())
     }
 
-    /// The same, but a worker counts as hung as soon as `is_hopeless` says so of its position and its
-    /// log. `on_error` is told of each failure at once.
+    /// The same, but a worker counts as hung as soon as `is_hopeless` says so of its position and
+    /// its log. `on_error` is told of each failure at once.
     pub(in crate::probe::live) fn gather_watching<T: DeserializeOwned>(
         &mut self,
         roles: &[Role],

@@ -170,7 +170,7 @@ impl<'a> Workers<'a> {
             self.handles.insert(role, Handle { process, starting: true, opening, open });
             self.flush();
         }
-        Ok(self.handles.get_mut(&role).expect("it is there by now"))
+        Ok(self.handles.get_mut(&role).expect("the worker was just inserted"))
     }
 }
 

@@ -52,7 +52,8 @@ impl Workers<'_> {
                 // In exclusive mode, another of our own workers must make way.
                 Err(error) if error.is_exclusion() && self.is_held(gpu) => self.kill_all(),
                 Err(error) if is_alone => return Err(error),
-                // One GPU can hold up all that were opened with it, so the next try is for this alone.
+                // One GPU can hold up all that were opened with it, so the next try is for this
+                // alone.
                 _ => {}
             }
         }
@@ -83,7 +84,10 @@ impl Workers<'_> {
         if error.is_interruption() || role != Role::Main && !matches!(error, StepError::Hang(_)) {
             return Err(error);
         }
-        let skip = Skip::new(SkipReason::Wedged, format!("CUDA did not start again: {error}"));
+        let skip = Skip::new(
+            SkipReason::Wedged,
+            format!("CUDA did not start in a new test process: {error}"),
+        );
         Err(StepError::Skipped(self.ended.insert(skip).clone()))
     }
 

@@ -85,7 +85,8 @@ impl Process {
             return StepError::interruption();
         }
         if signal == Some(libc::SIGKILL) {
-            let detail = "the test process was killed from outside, perhaps for lack of memory";
+            let detail = "the test process was killed from outside, perhaps because the host ran \
+                out of memory";
             return StepError::Skipped(Skip::new(SkipReason::RanShort, detail));
         }
         let mut message = String::from("the test process crashed");
@@ -93,13 +94,14 @@ impl Process {
             message += &format!(" ({})", status.to_string().replace(" (core dumped)", ""));
         }
         if let Some(words) = self.last_words() {
-            message += &format!(", saying \"{words}\"");
+            message += &format!(", and its last output was \"{words}\"");
         }
         StepError::Crash(message)
     }
 
-    /// Numbers that change while it gets on with its work: the size of its log, and its page faults.
-    /// A process that loads or compiles code has those all the time, and one that waits has none.
+    /// Numbers that change while it gets on with its work: the size of its log, and its page
+    /// faults. A process that loads or compiles code has those all the time, and one that waits has
+    /// none.
     pub(super) fn progress(&self) -> [u64; 3] {
         let fields = self.stat("stat");
         let number = |index: usize| fields.get(index).and_then(|field| field.parse().ok());
