@@ -1,10 +1,11 @@
-// Atomics at system scope, which came with Pascal. No earlier GPU claims atomics on a peer.
+// System-scope atomics, which exist from Pascal on. No earlier GPU claims atomics on a peer.
 
 #include "common.h"
 
-// Two GPUs turn the inverse of the pattern into the pattern, each as one `side`. Two threads of each
-// add one byte of the difference to the same word, so a lost, repeated or torn addition leaves it
-// wrong. They pay in instalments, so that the first kernel lasts until the second has begun.
+// Two GPUs, one for each `side`, together turn the inverse of the pattern into the pattern. Two
+// threads on each GPU each add one byte of the difference to the same word, so a lost, repeated or
+// torn addition leaves the word wrong. Each thread splits its addition into several, so that the
+// first kernel is still running when the second starts.
 KERNEL add(u32 *data, u32 quads, u32 seed, u32 side) {
     const u32 instalments = 16;
     for (u32 i = thread(); i < 8 * quads; i += threads()) {

@@ -6,7 +6,8 @@
 // wrong ones, so that a kernel which never ran cannot pass.
 struct Tally {
     u64 right, ones, zeros, untouched;
-    // The first wrong word: its inverted index above its value, so that the maximum is the first.
+    // The first wrong word: its inverted index in the high 32 bits and its value in the low 32, so
+    // that the maximum over all threads is the earliest word.
     u64 first;
 };
 
@@ -14,7 +15,8 @@ DEVICE void count(u64 *total, u64 amount) {
     if (amount) asm volatile("red.add.u64 [%0], %1;" ::"l"(total), "l"(amount));
 }
 
-// Writes the pattern; with `flip` all ones, its inverse, which marks a destination as untouched.
+// Writes the pattern. If `flip` is all ones, writes its inverse, which marks a destination as
+// untouched.
 KERNEL fill(quad *data, u32 quads, u32 seed, u32 flip) {
     for (u32 i = thread(); i < quads; i += threads()) {
         quad value;
@@ -71,8 +73,9 @@ KERNEL check(const quad *data, u32 quads, u32 seed, Tally *tally) {
     hand_in(share, tally);
 }
 
-// One thread makes loads that each wait for the last. No word of the pattern is zero, so while the
-// data is right, adding `found == 0` to the address changes nothing but the timing.
+// Measures latency: one thread makes loads that each depend on the previous one. No word of the
+// pattern is zero, so while the data is right, adding `found == 0` to the address only creates that
+// dependency.
 KERNEL chase(const volatile u32 *data, u32 loads, u32 stride, u32 seed, Tally *tally) {
     Share share = {};
     u32 found = 1;
@@ -110,7 +113,8 @@ KERNEL send(volatile u32 *data, u32 words, u32 seed) {
     }
 }
 
-// It stops at a flag that does not come, so the tally counts only the messages that were announced.
+// Stops at the first flag that is not raised in time, so the tally counts only the messages that
+// were announced.
 KERNEL receive(volatile u32 *data, u32 words, u32 seed, Tally *tally) {
     Share share = {};
     if (!thread()) data[words] = pattern(words, seed);

@@ -1,7 +1,7 @@
 //! Reads the log of `nvidia-bug-report.sh`.
 //!
-//! Nearly all of it is of no use here, so only the titles of its sections are looked at, and the
-//! few sections that matter go to the readers of their formats.
+//! Most of the report is not needed. This module reads only the section titles, and passes the few
+//! relevant sections to the readers of their formats.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -18,7 +18,8 @@ const START: &str = "Start of NVIDIA bug report log file";
 const END: &str = "End of NVIDIA bug report log file";
 const RULE: &str = "____________________________________________";
 
-/// Where the first report lies. One without its last line takes the rest of the text.
+/// The byte range of the first report. If its last line is missing, the range extends to the end of
+/// the text.
 fn find(text: &str) -> Option<Range<usize>> {
     let start = memmem::find(text.as_bytes(), START.as_bytes())?;
     let length = memmem::find(&text.as_bytes()[start..], END.as_bytes());
@@ -30,14 +31,15 @@ pub(super) fn starts(bytes: &[u8]) -> bool {
     memmem::find(&bytes[..bytes.len().min(4096)], START.as_bytes()).is_some()
 }
 
-/// Whether a report starts its line, so that no log or mail has been put around it.
+/// Whether the report's first line starts at the beginning of a line, which shows that it is not
+/// quoted in a log or a mail.
 pub(super) fn is_verbatim(text: &str) -> bool {
     memmem::find(text.as_bytes(), START.as_bytes())
         .is_some_and(|start| text[..start].ends_with('\n'))
 }
 
-/// A report holds logs that would mislead the other readers, so they get only its sections of
-/// `nvidia-smi`, and the text around it.
+/// A report contains logs that would mislead the other readers. So they get only its `nvidia-smi`
+/// sections, and the text around the report.
 pub(super) fn read(text: &str) -> Found {
     let Some(mut span) = find(text) else { return Found::default() };
     let (mut parts, smi) = if is_verbatim(text) {
@@ -54,7 +56,8 @@ pub(super) fn read(text: &str) -> Found {
     Found { parts, error: None, taken: Some((span, format!("\n{smi}\n"))) }
 }
 
-/// The machine and its log, and the sections of `nvidia-smi`.
+/// Returns snapshots of the machine and of its kernel log, and the text of the `nvidia-smi`
+/// sections.
 fn read_sections(text: &str) -> (Vec<Snapshot>, String) {
     let (mut pci, mut smi, mut dmesg) = (String::new(), String::new(), String::new());
     // The sections that copy a file, by its path.
@@ -103,8 +106,8 @@ fn title(section: &str) -> String {
     start.lines().map(unquoted).find(|line| !line.is_empty()).unwrap_or_default().into()
 }
 
-/// The journal of this boot, from among logs that span several. It still has the first errors when
-/// a flood of later ones has pushed them out of dmesg.
+/// The journal of the current boot, from a section that covers several boots. The journal still has
+/// the first errors when a flood of later ones has pushed them out of dmesg.
 fn this_boot(logs: &str) -> String {
     let start = memmem::find(logs.as_bytes(), b"journalctl -b -0:").unwrap_or(logs.len());
     let journal = &logs[start..];
@@ -147,7 +150,7 @@ fn host(text: &str, files: &BTreeMap<String, String>) -> Host {
         virtual_machine: Fact::if_stated(
             of_cpu("flags").map(|flags| flags.contains(" hypervisor")),
         ),
-        // A report that is cut off may have only some.
+        // A report that is cut off may list only some of the CPUs.
         cpus: if cpus.is_empty() || !text.ends_with(END) {
             Fact::NotCollected
         } else {
@@ -198,7 +201,8 @@ fn add_numa(machine: &mut Snapshot, files: &BTreeMap<String, String>, dmesg: &st
         nodes.extend(node.map(|node| (node, described)));
     }
     parts::place_host_bridges(machine);
-    // Only the GPUs' nodes are told, and a list of one would say that there are no others.
+    // The report shows only the NUMA nodes that have GPUs, and a list with one node would wrongly
+    // imply that there are no others.
     if nodes.len() > 1 || nodes.values().any(|node| node.cpus == machine.host.cpus) {
         machine.numa = Fact::Known(nodes);
     } else if dmesg.contains("No NUMA configuration found") || dmesg.contains("NUMA turned off") {

@@ -1,4 +1,5 @@
-//! Reads what lies beside the matrix in a report to vLLM or PyTorch: the output of `collect_env`.
+//! Reads the output of `collect_env`, which accompanies the matrix in bug reports to vLLM and
+//! PyTorch.
 
 use itertools::Itertools;
 
@@ -32,7 +33,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
 
     let report = &text[start..];
     snapshot.host.driver = Fact::if_stated(value(report, DRIVER).and_then(release));
-    // Without the line that follows the list, that may be cut short.
+    // If the line after the list of GPUs is missing, the list may be cut off.
     if let Some(end) = mentions(report, DRIVER).next() {
         let gpus = after(&report[..end], "GPU ")
             .filter_map(gpu)
@@ -56,14 +57,15 @@ fn value<'a>(text: &'a str, key: &'a str) -> Option<&'a str> {
     after(text, key).find_map(|rest| rest.trim_start().strip_prefix(':')?.split_whitespace().next())
 }
 
-/// `0: NVIDIA H100`.
+/// Parses `0: NVIDIA H100`.
 fn gpu(rest: &str) -> Option<Gpu> {
     let (number, name) = rest.split_once(": ")?;
     Some(Gpu { name: Fact::Known(name.trim().into()), ..parts::numbered_gpu(number.parse().ok()?) })
 }
 
-/// The first block of assignments that has any but NCCL's. The prose around a report often lists
-/// settings that were only tried.
+/// The first block of assignments that includes a variable other than `NCCL_*`. A block with only
+/// NCCL's variables is skipped, because the text around a report often lists settings that were
+/// only tried.
 fn variables(report: &str) -> Vec<(&str, &str)> {
     let lines = report.lines().filter_map(|line| line.split_whitespace().last());
     let assignments = lines.map(|word| word.trim_start_matches(['>', '+']).split_once('='));

@@ -1,7 +1,7 @@
-//! Tells whether a line of a text reports an error, and where its message starts.
+//! Decides whether a line reports an error, and finds where its message starts.
 //!
-//! It goes by the line's shape, so that it finds errors that topo does not know, and passes over a
-//! person who writes "we saw no error".
+//! The decision uses the form of the line. So it finds errors that topo does not know, and ignores
+//! prose such as "we saw no error".
 
 use super::smi;
 use crate::snapshot::logs::{is_exception, kernel};
@@ -22,7 +22,8 @@ const SHAPES: &str = r"
     | (^ | \d\ ) (Killed|Aborted) (\ *$ | \ \( | \ \ ) | panicked\ at | [Tt]imed\ out\ (after|waiting)
 ";
 
-/// A healthy boot logs errors too, as of ACPI or USB. Only those of these parts can stop a job.
+/// The kernel errors that can stop a job. Others are ignored, because a healthy boot logs errors
+/// too, for example from ACPI or USB.
 const KERNEL_ERRORS: &str = r"
     (?i: (NVRM|nvidia|nvswitch|mlx[45]|infiniband) .* (fail|error|fatal|invalid|time[d\ ]*out)
     | Hardware\ Error | Out\ of\ memory:\ Kill | lockup | segfault\ at )
@@ -49,7 +50,8 @@ static PREFIXES: Pattern = Pattern::new(
         | [WEF]\d{4}\ [^\]]*\] | ERROR\ [\d-]+\ [\d:]+\ \S+\] | \x20 )*",
 );
 
-/// A pattern that every error line fits, even while it still has its colours. It has no anchors.
+/// A prefilter pattern that matches every error line, even one that still contains colour codes. It
+/// has no anchors.
 pub(super) fn marks() -> String {
     let shapes = SHAPES.replace(r"\b", "").replace(['^', '$'], "");
     let words = Message::all().iter().filter(|known| known.kind != Kind::Harmless);
@@ -58,10 +60,11 @@ pub(super) fn marks() -> String {
     format!("{shapes} | {KERNEL_ERRORS} | {words}")
 }
 
-/// Where the message of a line starts, and its kind, unless the line is of no interest or another
-/// reader explains it.
+/// The offset at which a line's error message starts, and the kind of error. Returns `None` if the
+/// line is irrelevant, or another reader handles it.
 pub(super) fn find(line: &str) -> Option<(usize, Kind)> {
-    /// How much may stand before the words of a known message. Several ranks can share one line.
+    /// The most bytes to keep before the words of a known message. Output from several ranks can
+    /// share one line.
     const REACH: usize = 150;
 
     let exception = EXCEPTION.regex().captures(line.as_bytes()).and_then(|found| found.get(1));
@@ -88,7 +91,8 @@ pub(super) fn find(line: &str) -> Option<(usize, Kind)> {
     if known.kind == Kind::Harmless || is_mention && !is_error(line) {
         return None;
     }
-    // DeepSpeed prints the job's whole command line before its status, with any secret in that.
+    // DeepSpeed prints the job's whole command line before its exit status. Leave that out, because
+    // it may contain secrets.
     let after_arguments = line[..words].rfind("'] ").map(|end| end + 3);
     let starts =
         [after_arguments, warning, exception, Some(after_prefixes), Some(0)].into_iter().flatten();

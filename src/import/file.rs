@@ -23,9 +23,9 @@ const LOG_LIMIT: u64 = 16 << 30;
 pub(super) struct Contents {
     /// All of it, or the start of a long log.
     pub(super) bytes: Vec<u8>,
-    /// What the whole of a long log says.
+    /// The result of reading all of a long log.
     pub(super) job: Option<JobLog>,
-    /// A sentence, if the file is only the start of what there was.
+    /// A message for the user, if only the start of the file could be read.
     pub(super) damage: Option<String>,
 }
 
@@ -38,7 +38,8 @@ pub(crate) fn title(path: &Path) -> String {
     if is_stdin(path) { "standard input".into() } else { path.display().to_string() }
 }
 
-/// Whether a file starts as the log of a job does, and neither describes a machine nor times one.
+/// Whether a file starts like a job's log, and has neither a description of a machine nor benchmark
+/// timings.
 pub(crate) fn is_job_log(path: &Path) -> bool {
     let mut start = Vec::new();
     if !path.is_file()
@@ -65,7 +66,7 @@ pub(super) fn read(path: &Path) -> Result<Contents, Error> {
 struct Input {
     source: Box<dyn Read>,
     is_gzip: bool,
-    /// Whether its gzip is cut off. What comes before a cut is right.
+    /// Whether the gzip data is cut off. The data before the cut is still valid.
     is_cut: bool,
 }
 
@@ -87,7 +88,7 @@ impl Input {
         Ok(Self { source, is_gzip, is_cut: false })
     }
 
-    /// Adds up to so many bytes, and tells whether more may follow.
+    /// Appends at most `most` bytes, and returns whether more may follow.
     fn read(&mut self, most: u64, bytes: &mut Vec<u8>) -> io::Result<bool> {
         match self.source.by_ref().take(most).read_to_end(bytes) {
             Ok(count) => Ok(count as u64 == most),
@@ -120,8 +121,8 @@ impl Input {
             if is_log || is_too_long && may_be_log && job::is_log(&bytes) {
                 job = Some(self.stream(&mut bytes)?);
             } else if let Err(error) = files::within_limit(bytes.len() as u64) {
-                // A machine that floods its log is in trouble, and the start of its report says
-                // which.
+                // Keep the start of an oversized bug report. A machine that floods its log has a
+                // problem, and the start of the report shows what it is.
                 damage = Some(if is_report { error.to_string() } else { return Err(error) });
                 bytes.truncate(whole_lines(&bytes));
             }
@@ -134,8 +135,8 @@ impl Input {
         })
     }
 
-    /// Reads the rest of a log. It leaves the log's start in `bytes`, and the kernel's lines after
-    /// that.
+    /// Reads the rest of a log in parts. Afterwards `bytes` holds the start of the log, followed by
+    /// the log's kernel lines.
     fn stream(&mut self, bytes: &mut Vec<u8>) -> io::Result<JobLog> {
         let (mut job, mut total) = (JobLog::default(), bytes.len() as u64);
         let mut part = bytes.split_off(whole_lines(bytes));
@@ -155,7 +156,7 @@ impl Input {
     }
 }
 
-/// The length of the whole lines among some bytes.
+/// The length of `bytes` up to the end of its last complete line.
 fn whole_lines(bytes: &[u8]) -> usize {
     memchr::memrchr2(b'\n', b'\r', bytes).map_or(0, |end| end + 1)
 }

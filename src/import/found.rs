@@ -8,11 +8,11 @@ use crate::snapshot::Snapshot;
 /// What one reader made of a text.
 #[derive(Default)]
 pub(super) struct Found {
-    /// In each, all that the format does not tell is unknown.
+    /// The snapshots that were read. In each, any fact that the format does not give is unknown.
     pub(super) parts: Vec<Snapshot>,
-    /// It was there, but cut off or damaged beyond use.
+    /// Set if the format was found, but is cut off or too damaged to use.
     pub(super) error: Option<ParseError>,
-    /// A stretch that would mislead the later readers, and what they get in its place.
+    /// A range of the text that would mislead later readers, and the text to replace it with.
     pub(super) taken: Option<(Range<usize>, String)>,
 }
 

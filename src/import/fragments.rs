@@ -1,13 +1,13 @@
-//! Finds lines that tell of trouble, but were cut from the output that says whose it is.
+//! Finds lines that show a problem, but lack the context that says which device has it.
 //!
-//! People often paste what `grep` left. No reader can use that, and to pass over it would clear a
-//! machine whose owner has just shown what is wrong with it.
+//! People often paste only the output of `grep`. No reader can use that, but ignoring it would
+//! report a machine as healthy although the text shows a fault.
 
 use super::{ParseError, smi};
 use crate::snapshot::logs::kernel;
 use crate::snapshot::{Gpu, Snapshot, Source};
 
-/// The fragments in a text, other than what the readers took from it as `parts`.
+/// The fragments in a text, except those that the readers already understood in `parts`.
 pub(super) fn find(text: &str, parts: &[Snapshot]) -> Vec<ParseError> {
     let mut functions = parts.iter().flat_map(|part| part.pci.values());
     let has_acs = functions.any(|function| function.acs.known().is_some());
@@ -46,7 +46,7 @@ pub(super) fn find(text: &str, parts: &[Snapshot]) -> Vec<ParseError> {
     fragments
 }
 
-/// Each place where a mark stands, with the few lines that follow it.
+/// Each occurrence of `mark`, with the few lines that follow it.
 fn after<'a>(text: &'a str, mark: &'a str) -> impl Iterator<Item = (usize, &'a str)> {
     /// The group `Fabric` is the longest, at about 900 bytes.
     const REACH: usize = 1200;

@@ -1,4 +1,4 @@
-//! Tells apart the hosts of one text, by the name that syslog, pdsh or clush puts on each line.
+//! Splits a text by host, using the host name that syslog, pdsh or clush puts on each line.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,8 @@ static SYSLOG: Pattern = Pattern::new(
     r"^ (?: \w{3} \ [\ \d]\d \ [\d:.]{8,} | \d{4}-\d\d-\d\dT\S+ ) \ ([\w.-]+) \ kernel:\x20",
 );
 
-/// `node1: `. A name has a small letter or a digit, which `NVRM: ` lacks.
+/// Matches `node1: `. A host name must contain a lower-case letter or a digit, so `NVRM: ` does not
+/// match.
 static PDSH: Pattern = Pattern::new(r"^ ([\w.-]* [a-z\d] [\w.-]*) : (?: \x20 | $ )");
 
 /// Each host's lines, without pdsh's prefix. Lines that name no host are under `None`.
@@ -33,8 +34,8 @@ pub(super) fn split(text: &str) -> BTreeMap<Option<&str>, String> {
     hosts
 }
 
-/// Whether syslog wrote the text. Only then does a single name on its lines name a host for
-/// certain.
+/// Whether syslog wrote the text. If all lines have the same name, only syslog's format makes it
+/// certain that this is a host name.
 pub(super) fn is_syslog(text: &str) -> bool {
     text.lines().next().is_some_and(|line| SYSLOG.is_in(line))
 }

@@ -9,7 +9,7 @@ use crate::snapshot::logs::kernel::{self, MARKS};
 use crate::snapshot::logs::nccl::release;
 use crate::snapshot::{BusId, Event, Fact, Function, Logged, Snapshot, Source};
 
-/// There is no snapshot if no line tells of an event, or of the driver's start.
+/// Returns `None` if no line reports an event or the loading of the driver.
 pub(super) fn read(text: &str) -> Option<Snapshot> {
     let events = events(text);
     let loaded = parts::after(text, "NVRM: loading NVIDIA UNIX").last();
@@ -35,8 +35,8 @@ pub(super) fn events(text: &str) -> Vec<Logged> {
     kernel::events(text.lines())
 }
 
-/// What the driver logs of a function makes it a GPU or an NVSwitch, even if it has since left the
-/// bus.
+/// Builds a machine from events. A driver message about a function shows that it is a GPU or an
+/// NVSwitch, even if it has since fallen off the bus.
 pub(super) fn machine(events: Vec<Logged>) -> Snapshot {
     let mut snapshot = build::blank(Source::KernelLog);
     for logged in &events {
@@ -57,7 +57,7 @@ pub(super) fn machine(events: Vec<Logged>) -> Snapshot {
 pub(super) fn extend(events: &mut Vec<Logged>, others: Vec<Logged>) {
     let known: HashSet<_> = events.iter().map(|logged| (logged.function, logged.event())).collect();
     let named: HashSet<_> = events.iter().map(|logged| logged.function).collect();
-    // Nothing tells which log is the later one, so one cannot clear what the other shows.
+    // It is unknown which log is later, so a recovery in one must not cancel an error in the other.
     let adds = |other: &Logged| match other.event() {
         Event::Recovery(0) => !named.contains(&other.function),
         event => !known.contains(&(other.function, event)),

@@ -1,7 +1,8 @@
 //! Reads what other tools say about a machine. Nothing here prints.
 //!
-//! Each format has a reader that finds it in a text by its content, and gives a snapshot in which
-//! the rest is unknown. Those are merged into one machine.
+//! Each format has a reader that recognises it in a text by its content. The reader returns a
+//! snapshot in which all other facts are unknown. These snapshots, called parts, are merged into
+//! one machine.
 
 mod bug_report;
 mod environment;

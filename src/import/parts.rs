@@ -1,4 +1,4 @@
-//! What the readers of whole machines share beyond the pieces in `build`.
+//! Helpers that the readers share, in addition to those in `build`.
 
 use std::collections::BTreeMap;
 use std::iter;
@@ -19,7 +19,7 @@ pub(super) fn bare_gpu() -> Function {
     Function { vendor: Fact::Known(NVIDIA), class: Fact::Known(GPU), ..Function::default() }
 }
 
-/// A class as sysfs has it, from one without the programming interface.
+/// Converts a PCI class without the programming interface byte into the form that sysfs uses.
 pub(super) fn class(Hex(subclass): Hex) -> Hex {
     Hex((subclass & 0xffff) << 8)
 }
@@ -46,8 +46,8 @@ pub(super) fn host_of(snapshot: &Snapshot, id: FunctionId) -> Option<HostId> {
     }
 }
 
-/// Gives each host bridge that lacks a place the NUMA node of the first function below it that has
-/// one.
+/// Gives each host bridge with no known location the NUMA node of the first function below it that
+/// has one.
 pub(super) fn place_host_bridges(snapshot: &mut Snapshot) {
     let mut nodes = BTreeMap::new();
     for (&id, function) in &snapshot.pci {
@@ -83,8 +83,9 @@ pub(super) fn after_words(line: &str, count: usize) -> &str {
     rest
 }
 
-/// The lines from the one that holds the byte `start`, which the tool wrote at the start of its
-/// line. Whatever words a log has put before that are taken from every line.
+/// The lines of a text, starting with the one that contains the byte `start`. The tool wrote that
+/// byte at the start of a line, so any words before it are a log's prefix. The same number of words
+/// is removed from every line.
 pub(super) fn lines_from(text: &str, start: usize) -> impl Iterator<Item = &str> {
     let first = text[..start].rfind('\n').map_or(0, |end| end + 1);
     let margin = unquoted(&text[first..start]).split_whitespace().count();
@@ -92,8 +93,8 @@ pub(super) fn lines_from(text: &str, start: usize) -> impl Iterator<Item = &str>
 }
 
 impl Snapshot {
-    /// Says that the text goes on with another reading. What was read is whole, but no check
-    /// passes.
+    /// Records that the text has more content, which was not read. The part that was read is
+    /// complete, but a check of it must not pass.
     pub(super) fn leave_unread(&mut self, sentence: String) {
         self.origin.fragments.push(sentence.clone());
         self.warnings.push(sentence);

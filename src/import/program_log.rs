@@ -11,7 +11,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
     let versions = after(text, "NCCL version ").chain(after(text, " is using nccl=="));
     snapshot.nccl.version = Fact::if_stated(versions.into_iter().find_map(release));
     set(&mut snapshot.nccl, after(text, "NCCL INFO ").filter_map(assignment));
-    // Only WSL's kernel changes what a report means.
+    // The kernel version is read only for WSL, the one kernel that changes what a report means.
     let wsl = mentions(text, "-microsoft-standard").next().and_then(|start| {
         let from = text[..start].trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').len();
         text[from..].split_whitespace().next().map(String::from)
@@ -20,7 +20,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
     (snapshot != build::blank(Source::ProgramLog)).then_some(snapshot)
 }
 
-/// Keeps the first value of each variable that decides a route.
+/// Keeps the first value of each variable that affects NCCL's choice of route.
 pub(super) fn set<'a>(nccl: &mut Nccl, assignments: impl Iterator<Item = (&'a str, &'a str)>) {
     for (name, value) in assignments {
         let Some(variable) = Variable::iter().find(|known| known.into_str() == name) else {

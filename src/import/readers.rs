@@ -16,7 +16,7 @@ use crate::util::clean::{clean, without_nul};
 
 type Reader = fn(&str) -> Found;
 
-/// Those that take their part out of the text come first.
+/// Readers that remove their part from the text come first.
 const READERS: [(Source, Reader); 18] = [
     (Source::BugReport, bug_report::read),
     (Source::Hwloc, |text| xml(hwloc::FORMAT, text, hwloc::read)),
@@ -43,15 +43,16 @@ const READERS: [(Source, Reader); 18] = [
 pub(super) struct Scan<'a> {
     pub(super) parts: Vec<Snapshot>,
     pub(super) errors: Vec<(Source, ParseError)>,
-    /// The cleaned text, without what was taken.
+    /// The cleaned text, without the parts that readers removed.
     pub(super) rest: Cow<'a, str>,
 }
 
 impl<'a> Scan<'a> {
-    /// `job` has already read a log that is too long to hold, and `text` is then its start.
+    /// Runs every reader on a text. `job` is given for a log that is too long to keep in memory and
+    /// was already read, and `text` is then the start of that log.
     pub(super) fn of(text: &'a str, job: Option<JobLog>) -> Self {
         let mut scan = Self { rest: text.into(), ..Self::default() };
-        // A report as its script wrote it is too large to clean whole.
+        // An unmodified bug report is too large to clean as a whole, so it is read first.
         if bug_report::is_verbatim(text) {
             scan.apply(Source::BugReport, bug_report::read);
         }
@@ -59,7 +60,7 @@ impl<'a> Scan<'a> {
             scan.rest = cleaned.into();
         }
         READERS.into_iter().for_each(|(source, read)| scan.apply(source, read));
-        // A job's log is read as it came, since cleaning changes the numbers of its lines.
+        // A job's log is read uncleaned, because cleaning changes its line numbers.
         let has_report = scan.parts.iter().any(|part| part.origin.has(Source::BugReport));
         let job = job.unwrap_or_else(|| {
             let mut job = JobLog::default();
@@ -113,7 +114,7 @@ fn matrices(text: &str) -> Found {
     }
 }
 
-/// The text as words, if it names a GPU by number at all.
+/// The text prepared for splitting into words, or `None` if it names no GPU by number.
 fn with_gpus(text: &str) -> Option<String> {
     let names_a_gpu = |start: usize| text.as_bytes().get(start + 3).is_some_and(u8::is_ascii_digit);
     memchr::memmem::find_iter(text.as_bytes(), "GPU")

@@ -21,14 +21,15 @@ const FORMATS: &str = ". topo reads its own snapshots, a job's log, and the outp
     nvbandwidth, simpleP2P and topologyQuery";
 
 impl Snapshot {
-    /// The one machine that some files describe: a snapshot, or what `nvidia-smi`, `lspci`, hwloc,
-    /// NCCL, a job, the kernel's log or `nvidia-bug-report.sh` wrote. `-` is standard input. Of a
-    /// text with the lines of several hosts it reads the first, and no check of that passes.
+    /// Reads the one machine that some files describe. Each file is a snapshot, a job's log, the
+    /// kernel log, or output of `nvidia-smi`, `lspci`, hwloc, NCCL or `nvidia-bug-report.sh`. `-`
+    /// is standard input. If a text has lines from several hosts, only the first host is read, and
+    /// a check of the result never passes.
     pub fn import(paths: &[impl AsRef<Path>]) -> Result<Self, Error> {
         Reading::of_files(paths)?.machine()
     }
 
-    /// The same for a text, which may hold the output of several tools.
+    /// Like [`Snapshot::import`], but reads a text, which may contain the output of several tools.
     ///
     /// ```
     /// use gpu_topo::{Label, Snapshot, Topology};
@@ -58,7 +59,8 @@ pub(crate) fn machines(paths: &[impl AsRef<Path>]) -> Result<Vec<NamedHost>, Err
 /// What one or more texts say.
 #[derive(Default)]
 pub(super) struct Reading {
-    /// What they say of each host that they name. The other fields hold the rest.
+    /// What the texts say about each host that they name. The other fields hold what has no host
+    /// name.
     hosts: BTreeMap<String, Reading>,
     /// What to call the texts in a message.
     titles: Vec<String>,
@@ -69,7 +71,7 @@ pub(super) struct Reading {
     parts: Vec<Snapshot>,
     /// Why a matrix that was found could not be read.
     damaged_matrix: Option<String>,
-    /// Trouble that was found without its owner.
+    /// Problems that the text shows without saying which device has them.
     fragments: Vec<String>,
     doubts: Vec<String>,
     warnings: Vec<String>,
@@ -109,13 +111,13 @@ impl Reading {
         Ok(reading)
     }
 
-    /// It fails if the text holds nothing that can be used.
+    /// Reads a text. Fails if the text contains nothing usable.
     pub(super) fn add(&mut self, text: &str, title: &str) -> Result<(), Error> {
         self.titles.push(title.into());
         if Snapshot::is_in(text) {
             return self.add_snapshot(text, title);
         }
-        // A bug report is of one machine, whatever that was called in its older logs.
+        // A bug report describes one machine, even if its older logs use other host names.
         if bug_report::is_verbatim(text) {
             return self.add_text(text, title);
         }
@@ -129,7 +131,7 @@ impl Reading {
             let is_syslog = hosts::is_syslog(&text);
             named.extend(host.filter(|_| is_read).map(|host| (host, is_syslog, reading)));
         }
-        // A job's log names hosts too, but it tells of one run.
+        // A job's log names hosts too, but it describes one run and must not be split.
         let is_a_machine = |part: &Snapshot| !part.origin.has(Source::ProgramLog);
         let machines = named.iter().filter(|(.., reading)| reading.parts.iter().any(is_a_machine));
         match machines.map(|&(host, is_syslog, _)| (host, is_syslog)).collect_vec()[..] {
@@ -172,7 +174,7 @@ impl Reading {
         hosts
     }
 
-    /// The first machine, which says that the others were left out.
+    /// The first machine, with a warning if other hosts were left out.
     pub(super) fn machine(self) -> Result<Snapshot, Error> {
         let mut hosts = self.by_host();
         let names = words::some(hosts.iter().map(|(host, _)| host), 4);
@@ -284,7 +286,8 @@ impl Reading {
     }
 }
 
-/// Two machines in one text can disagree on every function.
+/// Removes duplicate messages and limits their number. Two machines in one text can disagree on
+/// every function.
 fn abridge(sentences: &mut Vec<String>) {
     const MOST: usize = 12;
     *sentences = sentences.drain(..).unique().collect();
@@ -294,7 +297,7 @@ fn abridge(sentences: &mut Vec<String>) {
     }
 }
 
-/// Why sources that could be read make no machine.
+/// Explains why sources that were readable contain no GPU.
 fn without_gpus(machine: &Snapshot) -> String {
     let sources =
         words::list(machine.origin.sources.items().iter().map(|source| source.to_string()));

@@ -1,5 +1,4 @@
-//! What the machine itself has noticed going wrong: its links' error counters, and its kernel's
-//! log.
+//! The errors that the machine has recorded itself: its links' error counters, and the kernel log.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +7,7 @@ use super::{Probe, nvml};
 use crate::snapshot::{Count, Counter, Fact, FunctionId, Snapshot};
 use crate::topology::Topology;
 
-/// Notes the counters as they are now, which is before any live test.
+/// Records the counters' current values, before any live test runs.
 pub(super) fn begin_counting(probe: &Probe, sysfs: &Sysfs, snapshot: &mut Snapshot) {
     let count = |((function, counter), before)| Count { function, counter, before, after: None };
     snapshot.counters =

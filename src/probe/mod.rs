@@ -47,8 +47,9 @@ pub struct Probe {
     observer: Observer,
 }
 
-/// What to read. A command reads only what it needs: link speeds and `config` wake sleeping
-/// devices and trap in a VM, and peer status costs a call for every pair.
+/// What to read. A command reads only what it needs, because some reads are costly. Reading link
+/// speeds and `config` wakes sleeping devices, and traps to the hypervisor in a VM. Peer status
+/// takes one call for every pair.
 #[derive(Clone, Debug)]
 pub(crate) struct Scope {
     pub(crate) depth: Depth,
@@ -95,10 +96,10 @@ impl Default for Probe {
 }
 
 impl Probe {
-    /// Longer deadlines are cut to this, so that adding one to a clock cannot overflow.
+    /// Longer timeouts are reduced to this, so that adding one to a clock cannot overflow.
     const LONGEST: Duration = Duration::from_secs(86_400);
 
-    /// This machine: sysfs and the drivers.
+    /// A probe that reads this machine, through sysfs and the drivers.
     pub fn new() -> Self {
         Self {
             root: "/".into(),
@@ -109,7 +110,7 @@ impl Probe {
         }
     }
 
-    /// The tree in `root/sys` and `root/proc`, with no driver.
+    /// A probe that reads the files in `root/sys` and `root/proc`, and loads no driver.
     pub fn sysroot(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into(), drivers: false, ..Self::new() }
     }
@@ -130,8 +131,8 @@ impl Probe {
         Self { init_deadline: deadline.min(Self::LONGEST), ..self }
     }
 
-    /// Once another thread or a signal handler sets the flag, the probe returns what it has. What
-    /// a live test has not reached is untested.
+    /// When another thread or a signal handler sets the flag, the probe stops and returns its
+    /// results so far. Anything that a live test has not reached is marked as untested.
     ///
     /// ```
     /// use std::sync::Arc;
@@ -148,13 +149,13 @@ impl Probe {
         self
     }
 
-    /// Has the probe tell of its progress, on the thread that runs it.
+    /// Sets a callback for progress reports. It is called on the thread that runs the probe.
     pub fn on_progress(mut self, notify: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
         self.observer.notify = Arc::new(notify);
         self
     }
 
-    /// Reads everything that sysfs and NVML tell. It does not touch CUDA.
+    /// Reads everything that sysfs and NVML report. It does not use CUDA.
     pub fn snapshot(&self) -> Result<Snapshot, Error> {
         self.read(&Scope::everything())
     }
@@ -190,7 +191,8 @@ impl Probe {
         }
         if scope.depth >= Depth::Links {
             snapshot.nccl = sysfs.rdma_support();
-            // A tree by itself is another machine, to which this one's settings do not apply.
+            // A sysroot without drivers describes another machine, so this machine's NCCL settings
+            // do not apply to it.
             if self.drivers || self.root == Path::new("/") {
                 nccl::add_settings(&mut snapshot.nccl);
             }

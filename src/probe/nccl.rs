@@ -1,5 +1,5 @@
 //! Reads NCCL's settings from where NCCL reads them: the environment, then the user's `nccl.conf`,
-//! then the machine's. The first to set a variable wins.
+//! then `/etc/nccl.conf`. The first one that sets a variable wins.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -17,7 +17,7 @@ const DEFAULT_TOPOLOGY_FILE: &str = "/var/run/nvidia-topologyd/virtualTopology.x
 /// The topology file of a machine with eight GPUs has about 10 KiB.
 const LIMIT: u64 = 1 << 20;
 
-/// Adds what a job would find if it were started in place of this process.
+/// Adds the settings that a job would have if it were started in this process's environment.
 pub(super) fn add_settings(nccl: &mut Nccl) {
     let users = named_conf().or_else(|| Some(env::home_dir()?.join(".nccl.conf")));
     let variables = variables(users.into_iter().chain([MACHINE_CONF.into()]));
@@ -28,8 +28,9 @@ pub(super) fn add_settings(nccl: &mut Nccl) {
     nccl.variables = Fact::Known(variables);
 }
 
-/// Lays this process's environment, and the files that it names, over the settings of another
-/// machine or time. This machine's own `nccl.conf` says nothing about those, and is not read.
+/// Applies this process's environment, and the files that it names, on top of settings that were
+/// recorded on another machine or at another time. This machine's own `nccl.conf` does not apply to
+/// those, so it is not read.
 pub(crate) fn add_environment(nccl: &mut Nccl) {
     for (variable, assignment) in variables(named_conf()) {
         let mut known = nccl.variables.known().cloned().unwrap_or_default();
@@ -44,7 +45,7 @@ pub(crate) fn add_environment(nccl: &mut Nccl) {
     }
 }
 
-/// The file that takes the place of the user's.
+/// The file that `NCCL_CONF_FILE` names. It replaces the user's `.nccl.conf`.
 fn named_conf() -> Option<PathBuf> {
     env::var_os("NCCL_CONF_FILE").filter(|path| !path.is_empty()).map(PathBuf::from)
 }
@@ -58,7 +59,7 @@ fn variables(confs: impl IntoIterator<Item = PathBuf>) -> Variables {
         }
     }
     for path in confs {
-        // NCCL passes over a file that it cannot read.
+        // NCCL ignores a file that it cannot read.
         let text = read(&path).unwrap_or_default();
         for (variable, value) in assignments(&text) {
             let file = Some(path.display().to_string());
@@ -68,8 +69,8 @@ fn variables(confs: impl IntoIterator<Item = PathBuf>) -> Variables {
     variables
 }
 
-/// NCCL takes each line as it is. It knows no `export`, and keeps quotes, spaces and, before 2.30,
-/// a carriage return as part of the value.
+/// Parses the file literally, as NCCL does. NCCL does not understand `export`. It keeps quotes and
+/// spaces as part of the value, and before 2.30 a carriage return too.
 fn assignments(conf: &str) -> impl Iterator<Item = (Variable, &str)> {
     conf.split('\n').filter_map(|line| {
         let (name, value) = line.split_once('=')?;
@@ -80,7 +81,8 @@ fn assignments(conf: &str) -> impl Iterator<Item = (Variable, &str)> {
 fn topology_file(path: &str) -> TopologyFile {
     let text = match read(Path::new(path)) {
         Ok(text) if text.contains("<system") => Fact::Known(text),
-        // A snapshot is passed around, so it takes in no other kind of file.
+        // People share snapshots, so the contents of any other kind of file must not be copied into
+        // one.
         Ok(_) => Fact::unreadable(Cause::Error, "it has no <system> element"),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Fact::Absent,
         Err(error) => Fact::unreadable(Cause::Error, error.to_string()),
@@ -88,7 +90,7 @@ fn topology_file(path: &str) -> TopologyFile {
     TopologyFile { path: path.into(), text }
 }
 
-/// The bytes are NCCL's to interpret, so nothing is decoded or cleaned.
+/// Reads a file without cleaning it, so that topo sees the same text as NCCL.
 fn read(path: &Path) -> io::Result<String> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() || metadata.len() > LIMIT {

@@ -1,4 +1,4 @@
-//! Waiting: never without bound, and so that a front end can follow it and stop it.
+//! Lets a front end follow the probe's progress and cancel it. Every wait has a timeout.
 
 use std::process::{Child, ExitStatus};
 use std::sync::Arc;
@@ -6,37 +6,38 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-/// Something worth telling a person who is waiting.
+/// A progress report for a user who is waiting.
 #[derive(Debug)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's sentence names its fields")]
 pub enum Progress<'a> {
-    /// This `driver` is slow to start, and has until the `deadline`.
+    /// This `driver` is slow to start. The probe waits for it for at most `deadline`.
     #[non_exhaustive]
     Starting { driver: &'a str, deadline: Duration },
-    /// The live test has `done` so many of its `total` steps, and begins another `subject`.
+    /// The live test has finished `done` of its `total` steps, and is starting `subject`.
     #[non_exhaustive]
     Testing { done: usize, total: usize, subject: &'a str },
-    /// Its `subject` has not finished after the time `waited`. It is given up after making no
-    /// progress for as long as the `deadline`.
+    /// The step `subject` has not finished after the time `waited`. It counts as hung if it makes
+    /// no progress for as long as `deadline`.
     #[non_exhaustive]
     Waiting { subject: &'a str, waited: Duration, deadline: Duration },
-    /// A soak has run for `elapsed` of its `duration`, with so many `transfers` and `failures`.
+    /// The soak test has run for `elapsed` of its `duration`. It has made this many `transfers`,
+    /// with this many `failures`.
     #[non_exhaustive]
     Soaking { elapsed: Duration, duration: Duration, transfers: u64, failures: u64 },
 }
 
 #[derive(Clone)]
 pub(crate) struct Observer {
-    /// Once set, the probe returns what it has.
+    /// When this is set, the probe stops and returns its results so far.
     pub(crate) stop: Arc<AtomicBool>,
     pub(crate) notify: Arc<dyn Fn(Progress<'_>) + Send + Sync>,
 }
 
 impl Observer {
-    /// How often a wait looks up to see whether it should go on.
+    /// How often a wait checks for cancellation and for its timeout.
     pub(super) const TICK: Duration = Duration::from_millis(50);
-    /// How long a driver may be starting before that is mentioned.
+    /// How long a driver may take to start before the user is told that it is slow.
     pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
     pub(crate) fn stopped(&self) -> bool {

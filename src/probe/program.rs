@@ -1,4 +1,4 @@
-//! Runs other programs, under a deadline.
+//! Runs other programs, with a timeout.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -45,7 +45,8 @@ pub(crate) fn run(
             Rlimit { current: Some(LIMIT_MIB << 20), ..getrlimit(Resource::Fsize) },
         )
         .ok();
-        // Ctrl-C does not reach another process group, so it must end when this program does.
+        // Ctrl-C does not reach another process group, so have the child killed when this program
+        // ends.
         Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
     };
     // SAFETY: those are system calls, which allocate nothing and take no lock.
@@ -56,7 +57,7 @@ pub(crate) fn run(
         child => child?,
     };
     let Some(status) = wait_until(&mut child, Instant::now() + deadline) else {
-        // It is not waited for: a process that is stuck in the driver outlives a kill.
+        // Do not wait for the child: a process that is stuck in the driver survives SIGKILL.
         let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
         return Err(RunError::Hung(deadline));
     };

@@ -1,6 +1,7 @@
 //! Reads the XML of `lstopo`, in hwloc's formats 1 to 3.
 //!
-//! Its link speeds are those of the moment, when a GPU's link is asleep, so they are left out.
+//! Link speeds are ignored. hwloc records the current speed, and an idle GPU's link is slowed down
+//! to save power.
 
 mod numa;
 mod nvlink;
@@ -81,7 +82,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Its buses are written as `0000:[2b-3b]`.
+    /// Adds a host bridge. Its bus range is written as `0000:[2b-3b]`.
     fn add_host_bridge(&mut self, object: Node<'_, '_>) -> Result<HostId, ParseError> {
         let first = object.attribute("bridge_pci").and_then(|buses| buses.split('-').next());
         let Some(bus) = first.and_then(|first| first.replace('[', "").parse().ok()) else {
@@ -104,7 +105,8 @@ impl Reader<'_> {
             return Err(self.xml.error(object, "a PCI device has no valid pci_busid"));
         };
         let (id, mut function) = (FunctionId::Address(address), identify(object));
-        // A filter can drop the bridges. What is on another bus than its host bridge had some.
+        // lstopo's filters can drop bridges. A device on another bus than its host bridge must have
+        // had bridges above it, so its parent is unknown.
         let parent = match parent {
             Some(Parent::Host(host)) if host != HostId::Bus(address.bus) => None,
             parent => parent,
@@ -131,7 +133,8 @@ impl Reader<'_> {
     fn add_os_device(&mut self, device: Node<'_, '_>, function: FunctionId) {
         self.indexed.extend(xml::number(device, "gp_index").map(|index| (index, function)));
         let name = device.attribute("name").unwrap_or_default();
-        // OpenFabrics is type 3 up to format 2. From then on it is bit 5, and 3 is a memory card.
+        // Up to format 2, OpenFabrics devices have type 3. From format 3 on they have bit 5, and
+        // the value 3 is a memory card.
         let has_bits = self.xml.root().attribute("version").is_some_and(|version| version >= "3");
         let kind = xml::number(device, "osdev_type").unwrap_or(0);
         let is_rdma = if has_bits { kind & 32 > 0 } else { kind == 3 };
@@ -141,7 +144,8 @@ impl Reader<'_> {
         } else if is_rdma {
             self.nics.push(Nic::new(function, Fact::Known(name.into())));
         } else if let Some(gpu) = self.gpus.get_mut(&function) {
-            // OpenCL's devices can hang under the wrong function, so they name no model.
+            // OpenCL's devices can be listed under the wrong function, so their model names are
+            // ignored.
             if let Some(number) = name.strip_prefix("nvml").and_then(|n| n.parse().ok()) {
                 gpu.number = Fact::Known(number);
                 gpu.uuid = text_info(device, "NVIDIAUUID");

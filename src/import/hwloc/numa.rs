@@ -16,21 +16,23 @@ pub(super) fn cpus_near(object: Node<'_, '_>) -> Option<IdSet> {
     build::cpu_mask(object.ancestors().find_map(|object| object.attribute("cpuset"))?)
 }
 
-/// The one node of the nearest object that has any. It may be a node that lstopo could not use.
+/// The NUMA node of the nearest object that has a node set, if the set has exactly one. It may be a
+/// node that lstopo was not allowed to use.
 pub(super) fn only_node_near(object: Node<'_, '_>) -> Option<u32> {
     let nodes = object.ancestors().find_map(|object| object.attribute("complete_nodeset"))?;
     build::cpu_mask(nodes)?.iter().exactly_one().ok()
 }
 
-/// Whether lstopo ran inside a cpuset that has no CPU near some of the devices. It lists only the
-/// CPUs that it may use, so those then say nothing of where a device lies.
+/// Whether lstopo ran inside a cpuset that has no CPU near some of the devices. lstopo lists only
+/// the CPUs that it may use, so the CPU lists then do not show where a device is.
 pub(super) fn is_confined(root: Node<'_, '_>) -> bool {
     let mut bridges =
         root.descendants().filter(|object| object.attribute("bridge_type") == Some("0-1"));
     bridges.any(|bridge| cpus_near(bridge).is_some_and(|cpus| cpus.is_empty()))
 }
 
-/// Takes the CPUs that a confined file lists for its cpuset, and the other CPUs for unknown.
+/// For a file written inside a cpuset: treats the listed CPUs as that cpuset, and empty CPU lists
+/// as unknown.
 pub(super) fn confine(snapshot: &mut Snapshot) {
     snapshot.host.cpuset_cpus = mem::take(&mut snapshot.host.cpus);
     let nodes = snapshot.numa.known_mut().into_iter().flatten().map(|(_, node)| &mut node.cpus);
@@ -50,8 +52,8 @@ pub(super) fn node_near(object: Node<'_, '_>, snapshot: &Snapshot) -> Option<u32
     snapshot.numa.known()?.iter().find(|(_, node)| has_them(node)).map(|(&id, _)| id)
 }
 
-/// From format 2 on, a node without CPUs repeats those of its parent. The first to name a CPU has
-/// it.
+/// The NUMA nodes. From format 2 on, a node without CPUs repeats its parent's CPUs, so each CPU is
+/// assigned to the first node that lists it.
 pub(super) fn nodes(root: Node<'_, '_>) -> Fact<BTreeMap<u32, NumaNode>> {
     let (mut nodes, mut taken) = (BTreeMap::new(), IdSet::default());
     for (id, object) in objects(root).take(MAX_NODES + 1).sorted_by_key(|&(id, _)| id) {

@@ -1,6 +1,7 @@
 //! Turns hwloc's table of NVLink bandwidths into links.
 //!
-//! The table is there only if hwloc had its NVML plugin, so its absence says nothing.
+//! The table exists only if hwloc had its NVML plugin, so a missing table does not mean that there
+//! is no NVLink.
 
 use std::collections::BTreeMap;
 
@@ -46,7 +47,8 @@ pub(super) fn add(
     }
 }
 
-/// What hwloc counts for one link. Device ids rise with the generations.
+/// The bandwidth that hwloc counts for one link, in MB/s. Newer GPU generations have higher device
+/// ids.
 fn mb_per_link(gpu: &Function) -> u32 {
     const VOLTA: u32 = 0x1d80;
     const BLACKWELL: u32 = 0x2900;

@@ -1,4 +1,5 @@
-//! What the cells of a matrix say: the groups that its PCIe labels make, and its NVLinks.
+//! Interprets the cells of a matrix: the groups of devices that its PCIe labels imply, and its
+//! NVLinks.
 
 use std::collections::BTreeMap;
 use std::iter;
@@ -26,8 +27,8 @@ impl PcieLabels<'_> {
         others.iter().any(|&other| self.of(device, other).is_some())
     }
 
-    /// The groups that labels at least as close as `level` join. A farther label within one is a
-    /// conflict.
+    /// Groups the devices that are connected by labels at least as close as `level`. A more distant
+    /// label within one group is a conflict.
     pub(super) fn groups(
         &self,
         devices: &[usize],
@@ -44,7 +45,7 @@ impl PcieLabels<'_> {
         Ok(groups)
     }
 
-    /// The same groups, whatever else lies within them.
+    /// Like `groups`, but without checking for conflicts.
     pub(super) fn joined(&self, devices: &[usize], level: Label) -> Vec<Vec<usize>> {
         let (mut groups, mut rest) = (Vec::new(), devices.to_vec());
         while !rest.is_empty() {
@@ -53,7 +54,8 @@ impl PcieLabels<'_> {
         groups
     }
 
-    /// Takes from `rest` all that is joined to `start`, each by a shortest way.
+    /// Removes from `rest` every device that is connected to `start`, and records a shortest path
+    /// to each.
     fn spread(&self, start: usize, rest: &mut Vec<usize>, level: Label) -> Trail {
         let (mut trail, mut queue, mut next) = (Trail::from([(start, None)]), vec![start], 0);
         while let Some(&from) = queue.get(next) {
@@ -66,7 +68,8 @@ impl PcieLabels<'_> {
         trail
     }
 
-    /// Names the cells that join two devices, and the one between them that does not fit.
+    /// Describes a conflict: the chain of cells that connects two devices, and the direct cell that
+    /// contradicts that chain.
     pub(super) fn conflict(&self, a: usize, b: usize, group: &[usize], level: Label) -> Conflict {
         let mut rest = group.iter().copied().filter(|&device| device != b).collect();
         let trail = self.spread(b, &mut rest, level);
@@ -81,14 +84,14 @@ impl PcieLabels<'_> {
     }
 }
 
-/// The most links that a GPU has had without a switch.
+/// The most NVLinks that any GPU model has without an NVSwitch.
 const MOST_DIRECT_LINKS: u64 = 18;
 
 /// Each GPU's links, by its row.
 pub(super) type Bundles = BTreeMap<usize, Vec<Bundle>>;
 
-/// A cell counts the links of its row's GPU: those to the switches, or else those to the column's
-/// GPU. Links are taken for direct unless there are too many for that.
+/// Derives each GPU's NVLinks. A cell counts the links of its row's GPU, either to the NVSwitches
+/// or to the column's GPU. Links are assumed to be direct unless there are too many for that.
 pub(super) fn bundles(
     matrix: &Matrix,
     ids: &BTreeMap<usize, FunctionId>,

@@ -1,8 +1,8 @@
 //! Turns a matrix into the simplest machine that has its labels.
 //!
-//! The labels nest: NUMA nodes hold host bridges, which hold switches. So each level splits its
-//! devices into the groups that closer labels join. A pair that shows NVLink has no PCIe label, and
-//! joins or parts nothing.
+//! The labels are nested: NUMA nodes contain host bridges, which contain switches. So each level
+//! splits its devices into the groups that closer labels connect. A pair that shows NVLink has no
+//! PCIe label, so it neither connects nor separates groups.
 
 mod labels;
 mod switches;
@@ -19,12 +19,12 @@ use crate::snapshot::{
     NumaNode, Parent, Paste, Row, Snapshot, Source, UNNUMBERED_NODES,
 };
 
-/// The cells of a matrix that no machine has together.
+/// Cells of a matrix that contradict each other, so that no machine could have them all.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the labels of this matrix contradict each other: {0}")]
 pub(crate) struct Conflict(String);
 
-/// Devices are their positions in the matrix.
+/// Builds the machine. A device is identified by its row's index in the matrix.
 struct Builder<'a> {
     rows: &'a [Row],
     labels: PcieLabels<'a>,
@@ -33,7 +33,8 @@ struct Builder<'a> {
     snapshot: Snapshot,
 }
 
-/// Where no machine has the labels, the devices get no place, and the cells alone speak for them.
+/// If the labels contradict each other, the devices get no place in the tree, and only the cells
+/// describe them.
 pub(super) fn machine(mut paste: Paste) -> Snapshot {
     let matrix = &paste.matrix;
     let rows = matrix.rows.iter().enumerate();
@@ -87,7 +88,8 @@ impl Builder<'_> {
         }
 
         self.snapshot.gpus = Fact::Known(gpus);
-        // nvidia-smi shows no NICs but Mellanox's, and people cut them away.
+        // Without NIC rows, the NICs are unknown: nvidia-smi shows only Mellanox NICs, and people
+        // often delete those rows.
         if !nics.is_empty() {
             self.snapshot.nics = Fact::Known(nics);
         }
@@ -132,7 +134,8 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// What a GPU's affinity says of its node: the NUMA list or, from older drivers, the CPUs.
+    /// The affinity that identifies a GPU's NUMA node: its NUMA list or, with older drivers, its
+    /// CPU list.
     fn home(&self, device: usize) -> Option<&IdSet> {
         let row = &self.rows[device];
         match row.numa_nodes.known() {
@@ -155,7 +158,7 @@ impl Builder<'_> {
     fn add_host_bridges(&mut self, devices: &[usize], node: u32) -> Result<(), Conflict> {
         for group in self.labels.groups(devices, Label::Phb)? {
             if devices.len() > 1 && !self.labels.tell_of(group[0], devices) {
-                // It lies somewhere in the node.
+                // The device is in this NUMA node, but its place within the node is unknown.
                 self.function(group[0]).numa_node = Fact::Known(node);
                 continue;
             }
@@ -175,7 +178,8 @@ impl Builder<'_> {
     }
 }
 
-/// The node of a NUMA Affinity. In `0,2-17` the others are memory; `0-1` means that none is known.
+/// The GPU's node in a NUMA Affinity value. In `0,2-17` it is 0, and the others are memory-only
+/// nodes. A range such as `0-1` means that the node is unknown.
 fn own_node(nodes: &IdSet) -> Option<u32> {
     let &(first, last) = nodes.ranges().first()?;
     (first == last && first < UNNUMBERED_NODES).then_some(first)

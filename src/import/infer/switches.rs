@@ -9,8 +9,8 @@ use crate::import::build::add_bridge;
 use crate::snapshot::{Fact, Label, MAX_DEPTH, Parent};
 
 impl Builder<'_> {
-    /// The largest set that `PIX` joins shares one switch, and each other set has a switch below
-    /// it.
+    /// The largest set of devices that `PIX` connects shares one switch. Each other set gets its
+    /// own switch below that one.
     pub(super) fn add_switches(&mut self, devices: &[usize], port: Parent) -> Result<(), Conflict> {
         if let [only] = *devices {
             self.function(only).parent = Fact::Known(port);
@@ -39,8 +39,8 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Gives each device a port on a bus. `PIX` is not transitive: a device of the `rest` that is
-    /// `PIX` to just some of them lies one bridge below the port that those share.
+    /// Gives each device a port on a bus. `PIX` is not transitive: a device in `rest` that is `PIX`
+    /// to only some of the `devices` is placed one bridge below a port that those devices share.
     fn attach(&mut self, devices: &[usize], bus: Parent, rest: &mut Vec<usize>, depth_left: usize) {
         let mut ports: Vec<(Parent, Vec<usize>)> = Vec::new();
         for &device in devices {
@@ -62,7 +62,8 @@ impl Builder<'_> {
         }
     }
 
-    /// Two devices are `PIX` if each has at most one bridge below the last that they share.
+    /// Checks the built tree against the labels. Two devices are `PIX` if each has at most one
+    /// bridge below their lowest common bridge.
     fn verify(&self, set: &[usize]) -> Result<(), Conflict> {
         let above = |id| self.snapshot.pci[&id].parent.get().and_then(Parent::bridge);
         let bridges = |device: &usize| {

@@ -1,6 +1,6 @@
 //! Reads the lines that `-v`, `-vv` and `-x` put below a function.
 //!
-//! Their indentation may be lost, so each is known by its key alone.
+//! The indentation may have been lost in pasting, so each line is recognised by its key alone.
 
 use super::{Entry, names};
 use crate::import::{build, parts};
@@ -19,9 +19,9 @@ pub(super) struct Details {
     regions: Vec<Option<u64>>,
     has_capabilities: bool,
     names_acs: bool,
-    /// Whether a line has come that `lspci` prints only after the capabilities.
+    /// Whether a line has been seen that `lspci` prints only after the capabilities.
     is_past_capabilities: bool,
-    /// Whether a blank line has come since its last key. What follows that is some other text.
+    /// Whether a blank line followed the last key. Anything after it is unrelated text.
     ended_with_blank: bool,
 }
 
@@ -69,13 +69,14 @@ impl Details {
         false
     }
 
-    /// The same for a line without its end, of which only a whole last word can be trusted.
+    /// Like `add`, for a line that may be cut off. Its last word is trusted only if it is known to
+    /// be complete.
     pub(super) fn add_unfinished(&mut self, line: &str) -> bool {
         self.is_past_capabilities |= line.contains("Kernel ");
         line.ends_with("Kernel driver in use: nvidia") && self.add(line)
     }
 
-    /// Says whether what stands before the colon ends in a key.
+    /// Reads a value. Returns whether `before`, the text before the colon, ends in a known key.
     fn add_value(&mut self, before: &str, value: &str) -> bool {
         let function = &mut self.entry.function;
         match before.rsplit([' ', '\t']).next().unwrap_or(before) {
@@ -118,7 +119,8 @@ impl Details {
                 self.is_past_capabilities = true;
             }
             "modules" if before.ends_with("Kernel modules") => {
-                // The driver's line comes first. `lspci -F` has neither.
+                // The driver's line would have come before this one, so no driver is bound. `lspci
+                // -F` prints neither line.
                 if function.driver.is_not_collected() {
                     function.driver = Fact::Absent;
                 }
@@ -153,12 +155,13 @@ impl Details {
         }
     }
 
-    /// Whether more lines must have followed, where the text ends.
+    /// Whether the entry must have had more lines, given that the text ends here.
     pub(super) fn stops_short(&self) -> bool {
         self.entry.is_verbose && !self.is_past_capabilities && !self.ended_with_blank
     }
 
-    /// Only an entry that `is_whole` can show that a capability is missing.
+    /// Finishes the entry. Only a complete entry (`is_whole`) can show that a capability is
+    /// missing.
     pub(super) fn finish(mut self, is_whole: bool) -> Entry {
         let function = &mut self.entry.function;
         if let Some((max, current)) = self.max.zip(self.current) {
@@ -180,13 +183,13 @@ fn word_after<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.split_once(key)?.1.split([' ', ',']).next()
 }
 
-/// `Speed 2.5GT/s (downgraded), Width x16`.
+/// Parses `Speed 2.5GT/s (downgraded), Width x16`.
 fn link(text: &str) -> Option<Link> {
     let rate = word_after(text, "Speed ")?.strip_suffix("GT/s")?.parse().ok()?;
     Link::from_rate(rate, word_after(text, "Width x")?.parse().ok()?)
 }
 
-/// `SrcValid+ TransBlk- …`, of which every flag must be there.
+/// Parses `SrcValid+ TransBlk- …`. Every flag must be present.
 fn acs_word(text: &str) -> Option<Hex> {
     let mut word = 0;
     for (bit, flag) in ACS_FLAGS.iter().enumerate() {
@@ -195,7 +198,7 @@ fn acs_word(text: &str) -> Option<Hex> {
     Some(Hex(word))
 }
 
-/// `[size=256M]`.
+/// Parses `[size=256M]`.
 fn size_in_mib(line: &str) -> Option<u64> {
     let size = line.split_once("[size=")?.1.split_once(']')?.0;
     let (number, shift) = [('M', 0), ('G', 10), ('T', 20)]

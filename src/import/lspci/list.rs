@@ -15,7 +15,7 @@ const MAX_PREFIX: usize = 8;
 pub(super) fn read(text: &str, doubts: &mut Vec<String>) -> Entries {
     let mut entries = Entries::new();
     let mut open: Option<(BusId, Details)> = None;
-    // How many words stand before each line of the function that is open.
+    // The number of prefix words on each line of the current function.
     let mut margin = 0;
     let (text, stops_at_heading) = without_last_heading(text);
     for whole in text.split_inclusive('\n').filter(|line| !is_later_hex_row(line)) {
@@ -23,7 +23,8 @@ pub(super) fn read(text: &str, doubts: &mut Vec<String>) -> Entries {
         if line.starts_with("```")
             && let Some((address, details)) = open.take()
         {
-            // People drop the last blank line, so a fence says nothing of whether it is whole.
+            // People drop the last blank line, so a Markdown fence does not show whether the entry
+            // is complete.
             add(&mut entries, address, details.finish(false), doubts);
         }
         if is_path(line) {
@@ -44,7 +45,7 @@ pub(super) fn read(text: &str, doubts: &mut Vec<String>) -> Entries {
         }
     }
     if let Some((address, details)) = open {
-        // `-k` alone prints no blank lines, and may end at any of its own.
+        // `lspci -k` without `-v` prints no blank lines, and its output may end at any line.
         let is_verbose = text.contains("Flags: ") || text.contains("Control: ");
         if is_verbose && details.stops_short() && !stops_at_heading {
             doubts.push(format!("the output of lspci is cut off at {address}"));
@@ -57,7 +58,7 @@ pub(super) fn read(text: &str, doubts: &mut Vec<String>) -> Entries {
     entries
 }
 
-/// Takes off a function's first line, or the start of one, where the text stops before its details.
+/// If the text stops in or just after a function's first line, removes that line and returns true.
 fn without_last_heading(text: &str) -> (&str, bool) {
     let Some((before, last)) = text.trim_end().rsplit_once("\n\n") else { return (text, false) };
     let first_word = last.split(' ').next().unwrap_or(last);
@@ -71,7 +72,7 @@ fn without_last_heading(text: &str) -> (&str, bool) {
     }
 }
 
-/// Most of `-xxxx` is rows such as `1f0: 00 00`, of which only the first says anything.
+/// Most of the output of `-xxxx` is rows such as `1f0: 00 00`. Only the first row is needed.
 fn is_later_hex_row(line: &str) -> bool {
     matches!(line.as_bytes(), [first, b'0', b':', b' ', ..] if *first != b'0')
         || matches!(line.as_bytes(), [_, _, b'0', b':', b' ', ..])
@@ -92,7 +93,8 @@ fn is_path(line: &str) -> bool {
         && names::listed(rest).is_some()
 }
 
-/// A time such as `10:11:12.0` is none, since a domain has at least four digits.
+/// Parses a PCI address. A time such as `10:11:12.0` is rejected, because a domain has at least
+/// four digits.
 fn address(word: &str) -> Option<BusId> {
     let word = word.trim_start_matches(['#', '`', '"']);
     let has_form = matches!(
@@ -102,7 +104,8 @@ fn address(word: &str) -> Option<BusId> {
     if has_form { word.parse().ok() } else { None }
 }
 
-/// A function can be listed several times, as in a bug report. The fullest entry stands.
+/// Adds an entry. A function can be listed several times, as in a bug report, and the most detailed
+/// entry is kept.
 fn add(entries: &mut Entries, address: BusId, mut entry: Entry, doubts: &mut Vec<String>) {
     if let Some(mut other) = entries.remove(&address) {
         let ids = |entry: &Entry| entry.function.vendor.get().zip(entry.function.device.get());
@@ -138,8 +141,8 @@ fn add(entries: &mut Entries, address: BusId, mut entry: Entry, doubts: &mut Vec
 }
 
 pub(super) fn by_bus_numbers(entries: &mut Entries, doubts: &mut Vec<String>) {
-    // Each bridge, with its last bus, by its first. One that is not set up has no buses beyond its
-    // own.
+    // Maps each bridge's first bus to the bridge and its last bus. An unconfigured bridge is left
+    // out: its first bus is not greater than the bus that it is on.
     let mut bridges: BTreeMap<RootBus, (BusId, u8)> = BTreeMap::new();
     for (&id, entry) in &*entries {
         if let Some((first, last)) = entry.buses.filter(|&(first, _)| first > id.bus.number) {
@@ -173,8 +176,9 @@ pub(super) fn by_bus_numbers(entries: &mut Entries, doubts: &mut Vec<String>) {
     }
 }
 
-/// Whether no function was left out by `-s`, `-d` or grep, so that a bus which no bridge leads to
-/// is a root bus. Such a list starts at the first slot, and has the buses of all its bridges.
+/// Whether the list is unfiltered (no `-s`, `-d` or grep), so that a bus with no bridge above it
+/// must be a root bus. An unfiltered list starts at the first slot, and gives the bus numbers of
+/// all its bridges.
 fn is_unfiltered(entries: &Entries) -> bool {
     let starts_at_first_slot = entries.first_key_value().is_some_and(|(id, entry)| {
         id.bus.number == 0 && entry.is_verbose && (id.device == 0 || !entry.function.is_bridge())

@@ -32,7 +32,7 @@ struct Entry {
 
 type Entries = BTreeMap<BusId, Entry>;
 
-/// There is no snapshot if the text lists no function.
+/// Returns `None` if the text lists no function.
 pub(super) fn read(text: &str) -> Option<Snapshot> {
     let mut snapshot = build::blank(Source::Lspci);
     let mut entries = list::read(text, &mut snapshot.origin.doubts);
@@ -85,11 +85,11 @@ fn is_a_laptops(gpu: &Function) -> bool {
             || word.trim_end_matches('X').strip_suffix('M').is_some_and(is_numbered)
     };
     let model = gpu.model.as_deref().unwrap_or_default();
-    // The RTX PRO 6000 Max-Q Workstation Edition is a desktop's.
+    // The RTX PRO 6000 Max-Q Workstation Edition is a desktop card.
     model.split([' ', '/']).any(is_mobile) && !model.contains("Workstation")
 }
 
-/// Takes from another mention of a function what this one does not say of its identity.
+/// Fills in a function's missing ids and model from another entry for the same function.
 fn fill_ids(function: &mut Function, other: Function) {
     let ids = [
         (&mut function.vendor, other.vendor),

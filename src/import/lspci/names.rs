@@ -1,9 +1,9 @@
-//! Tells what a function is from the words that `lspci` has for it, with or without `-n` or `-nn`.
+//! Identifies a function from its description in `lspci`, with or without `-n` or `-nn`.
 
 use crate::import::{build, parts};
 use crate::snapshot::{BROADCOM, Fact, Function, Hex, NVIDIA};
 
-/// The classes that matter here. Any other is known by its form alone.
+/// The PCI classes that matter here. Any other class name is only checked to look like a name.
 const CLASSES: [(&str, u32); 14] = [
     ("Non-Volatile memory controller", 0x0108),
     ("Ethernet controller", 0x0200),
@@ -52,7 +52,8 @@ pub(super) fn listed(text: &str) -> Option<Function> {
     Some(function)
 }
 
-/// The words at a leaf of a tree. Those have no class, so it is told from the name.
+/// Parses the description at a leaf of a tree. It has no class, so the class is inferred from the
+/// name.
 pub(super) fn leaf(text: &str, is_first_function: bool) -> Function {
     const NVSWITCHES: [u32; 3] = [0x1ac2, 0x1af1, 0x22a3];
     const NO_GPU: [&str; 9] =

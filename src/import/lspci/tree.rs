@@ -6,9 +6,9 @@
 //!  \-[0000:80]---01.0-[81]--
 //! ```
 //!
-//! Pasting shifts columns, so they are not used. A fork `-+-` opens a list, each later line adds to
-//! the innermost list that is open, and `\-` closes it. The `|` of a line count the lists around
-//! that one, which shows when lines are missing.
+//! Pasting shifts columns, so column positions are not used. A fork `-+-` opens a list, each later
+//! line adds to the innermost open list, and `\-` closes it. The number of `|` on a line equals the
+//! number of enclosing lists, which reveals missing lines.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +16,7 @@ use super::{Entries, names};
 use crate::import::build;
 use crate::snapshot::{BusId, Fact, Function, HostId, MAX_DEPTH, Parent, RootBus};
 
-/// Where the items of a list lie. Above the root buses that is nowhere.
+/// The parent and the bus of a list's items. `None` is the top-level list of root buses.
 type Bus = Option<(Parent, RootBus)>;
 
 #[derive(Default)]
@@ -51,8 +51,8 @@ pub(super) fn read(text: &str, entries: &mut Entries, doubts: &mut Vec<String>) 
     }
 }
 
-/// Whether two drawings of one root bus cannot both be right. `-d` draws a part of the tree, but
-/// with all of its GPUs or none.
+/// Whether two drawings of one root bus contradict each other. `-d` draws only part of the tree,
+/// but that part has all of the GPUs or none.
 fn are_at_odds(trees: &[BTreeSet<BusId>], entries: &Entries) -> bool {
     let gpus = |tree: &BTreeSet<BusId>| {
         tree.iter()
@@ -88,7 +88,7 @@ impl Reader {
             let depth = bars.checked_sub(self.margin);
             if depth.map(|depth| depth + 1) != Some(self.open.len()) {
                 self.is_damaged = true;
-                // Only the root buses can be told with the lines above them missing.
+                // When earlier lines are missing, only a root bus can still be placed.
                 let is_top = is_root_bus && depth == Some(0);
                 self.open = if is_top { vec![None] } else { Vec::new() };
             }
@@ -105,7 +105,7 @@ impl Reader {
         }
     }
 
-    /// Follows one line down the tree. It gives nothing if the line makes no sense.
+    /// Adds the items of one line to the tree. Returns `None` if the line cannot be parsed.
     fn add_items(&mut self, mut text: &str, mut place: Bus, entries: &mut Entries) -> Option<()> {
         for _ in 0..2 * MAX_DEPTH {
             if let Some((bus, rest)) = bracketed(text) {
@@ -166,14 +166,15 @@ fn first_item(line: &str) -> Option<usize> {
     })
 }
 
-/// What stands in the brackets that a text starts with, and the text after them.
+/// Splits a text that starts with `[` into the part inside the brackets and the rest.
 fn bracketed(text: &str) -> Option<(&str, &str)> {
     let inside = text.strip_prefix('[')?;
     let length = inside.bytes().take(16).position(|byte| byte == b']')?;
     Some((&inside[..length], &inside[length + 1..]))
 }
 
-/// What a list says of a function stands. A name alone must not make a GPU of something else.
+/// Adds a function from the tree. Facts from a list take priority, so that a guess from the name
+/// cannot turn another device into a GPU.
 fn add(entries: &mut Entries, id: BusId, parent: Parent, drawn: Function) {
     let function = &mut entries.entry(id).or_default().function;
     function.parent = Fact::Known(parent);

@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::words::{Word, numbered};
 
-/// What a heading names. Where there is none, that is nothing.
+/// The devices and columns that a heading names. Both are empty if there is no heading.
 #[derive(Default)]
 pub(super) struct Heading {
     pub(super) devices: Vec<String>,
@@ -25,12 +25,13 @@ pub(super) enum Column {
 }
 
 impl Column {
-    /// Each era of the driver added one on the right.
+    /// All the columns, in order. Newer drivers added each one on the right.
     pub(super) const ALL: [Self; 3] = [Self::Cpus, Self::NumaNodes, Self::GpuNumaId];
 }
 
 impl Heading {
-    /// Reads from the last mention of the first row's name up to that row, which has `size` cells.
+    /// Reads the heading. It starts at the last earlier occurrence of the first row's name, and
+    /// ends at that row, which has `size` cells.
     pub(super) fn above(text: &str, first: Word<'_>, size: usize) -> Self {
         let reach = first.offset.saturating_sub(512 + 64 * size);
         let from = (reach..first.offset).find(|&index| text.is_char_boundary(index));

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::words::{Words, is_numbered};
 use crate::snapshot::Row;
 
-/// A legend has at most some words for each device, and then the report goes on.
+/// The most words to search. A legend has only a few words for each device, and the rest is
+/// unrelated text.
 const MAX_WORDS: usize = 1 << 18;
 
 #[derive(Default)]
@@ -39,14 +40,15 @@ impl<'a> Legend<'a> {
         self.keys.contains("PIX") && !self.keys.contains(label)
     }
 
-    /// Older drivers head a NIC's row with its name. Today's number it, and name it here.
+    /// Names the NICs. Older drivers start a NIC's row with its name. Newer ones start it with a
+    /// number such as `NIC0`, and give the name in the legend.
     pub(super) fn name_nics(&self, rows: &mut [Row]) {
         let mut taken = BTreeSet::new();
         for (number, row) in rows.iter_mut().filter(|row| !row.is_gpu()).enumerate() {
             if !is_key(&row.name) {
                 row.description = Some(std::mem::replace(&mut row.name, format!("NIC{number}")));
             } else if let Some(&name) = self.names.get(row.name.as_str())
-                // A name that comes twice was cut, as `mlx5_1` from `mlx5_10`.
+                // A duplicate name has been truncated, for example `mlx5_10` to `mlx5_1`.
                 && taken.insert((row.name.starts_with("NIC"), name))
             {
                 row.description = Some(name.into());
@@ -59,9 +61,9 @@ fn is_key(word: &str) -> bool {
     is_numbered(word, "NIC") || is_numbered(word, "DD")
 }
 
-/// Whether a word can be the name of an RDMA device. Some drivers print scraps of the heading in
-/// its place. udev can give any name, but one with more words after it must look like the kernel's
-/// own.
+/// Whether a word can be the name of an RDMA device. Some drivers print pieces of the heading
+/// instead of the name. udev can assign any name, but if more words follow on the line, the name
+/// must look like one that the kernel assigns.
 fn is_name(word: &str, ends_line: bool) -> bool {
     let well_formed = word.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:".contains(c))
         && word.ends_with(|c: char| c.is_ascii_alphanumeric());

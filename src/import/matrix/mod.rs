@@ -1,9 +1,9 @@
 //! Reads the text of `nvidia-smi topo -m`, in whatever state it arrives.
 //!
-//! Layout never survives pasting, but the order of the words does. So the text is reduced to
-//! words, and the matrix is recognised by its rows alone: a name and then a run of labels, with
-//! `X` one place further along each time. The heading tells whether anything is missing, and which
-//! columns follow the labels.
+//! Pasting destroys the layout, but keeps the order of the words. So the text is split into words,
+//! and the matrix is recognised by its rows alone: a name followed by labels, with `X` one place
+//! further right in each row. The heading shows whether anything is missing, and which columns
+//! follow the labels.
 
 mod heading;
 mod legend;
@@ -17,7 +17,7 @@ use super::ParseError;
 use crate::snapshot::Paste;
 use crate::util::clean::clean;
 
-/// A matrix, and where it stands in its text.
+/// A matrix, and its position in the text.
 struct Located {
     paste: Paste,
     /// Where its last row ends.
@@ -40,8 +40,8 @@ pub(crate) fn read_output(text: &str) -> Result<Vec<Paste>, String> {
     }
 }
 
-/// The first matrix among some words, and the second if the two are `-m` and `-mp` of the same
-/// devices. With them comes the number of those that were not read.
+/// Reads the first matrix in a text, and also the second if the two are `-m` and `-mp` of the same
+/// devices. Also returns the number of matrices that were not read.
 pub(super) fn read(text: &str) -> Result<(Vec<Paste>, usize), ParseError> {
     const MOST_REPEATS: usize = 8;
     let Some(Located { paste, end, others }) = rows::locate(text)? else {
@@ -54,7 +54,7 @@ pub(super) fn read(text: &str) -> Result<(Vec<Paste>, usize), ParseError> {
     {
         return Ok((vec![paste, second], 0));
     }
-    // A mail may quote the matrix that it holds.
+    // A mail may repeat the same matrix in a quotation.
     let (mut rest, mut repeats) = (&text[end..], 0);
     while repeats < others.min(MOST_REPEATS)
         && let Ok(Some(next)) = rows::locate(rest)

@@ -23,7 +23,7 @@ pub(super) struct Reader<'a> {
     pub(super) words: Words<'a>,
 }
 
-/// There is no paste if the text has no row of a matrix.
+/// Finds the first matrix. Returns `None` if the text has no row of a matrix.
 pub(super) fn locate(text: &str) -> Result<Option<Located>, ParseError> {
     let mut reader = Reader { text, words: Words::new(text) };
     let Some(first) = reader.first_line()? else { return Ok(None) };
@@ -41,7 +41,7 @@ pub(super) fn locate(text: &str) -> Result<Option<Located>, ParseError> {
     let (legend, others) = reader.legend();
     legend.name_nics(&mut rows);
     rows.iter_mut().for_each(|row| row.function = row.name.parse().ok());
-    // A row that was cut away mirrors its column.
+    // A row that was cut off is rebuilt from the device's column.
     let label = |a: usize, b: usize| -> Option<Label> {
         let own = lines.get(a).map(|(line, _)| line.cells[b]);
         own.or(lines.get(b).map(|(line, _)| line.cells[a]))?.label()
@@ -50,7 +50,7 @@ pub(super) fn locate(text: &str) -> Result<Option<Located>, ParseError> {
     let shows_nvlink = labels.iter().flatten().flatten().any(|label| label.is_nvlink());
     let last = lines[lines.len() - 1].0.name.offset;
     let paste = Paste {
-        // Only the legend tells `-mp` from `-m`.
+        // Without an NVLink label, only the legend distinguishes `-mp` from `-m`.
         matrix: Matrix { rows, labels, knows_nvlink: shows_nvlink || !legend.lacks("NV") },
         predates_node: legend.lacks("NODE") || text[start..last].contains("SOC"),
         cut: cut.map(|cut| cut.to_string()),
@@ -59,8 +59,9 @@ pub(super) fn locate(text: &str) -> Result<Option<Located>, ParseError> {
     Ok(Some(Located { paste, end, others }))
 }
 
-/// Whether the rows that are missing are those of NICs. Without a heading, that shows only where
-/// NVLink joins all the rows, and more of them than a bridge does, and reaches no other column.
+/// Whether all the missing rows belong to NICs. Without a heading, that is certain only if NVLink
+/// connects all the rows that are present, there are more of them than an NVLink bridge connects,
+/// and no other column shows NVLink.
 fn has_every_gpu(lines: &Lines<'_>, heading: &Heading, size: usize) -> bool {
     if heading.devices.len() == size {
         return !heading.devices[lines.len()].starts_with("GPU");
@@ -104,7 +105,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Whether a row is one of `-m`. A lone `X` could as well be `-p2p` or prose.
+    /// Whether a row belongs to `topo -m`. A lone `X` could also be from `-p2p` or from prose.
     fn is_matrix(&self, line: &Line<'a>) -> bool {
         if line.cells.len() > 1 {
             return true;
@@ -130,7 +131,8 @@ impl<'a> Reader<'a> {
         Ok(None)
     }
 
-    /// Takes all the rows. If only those of NICs are cut away, it also says where.
+    /// Reads all the rows. If only NIC rows are cut off, it succeeds, and also returns where the
+    /// cut is.
     fn lines(
         &mut self,
         first: Line<'a>,
@@ -225,7 +227,7 @@ impl<'a> Reader<'a> {
         Err(self.error(line.name.offset, cause))
     }
 
-    /// More rows than columns means that columns were cut away.
+    /// Checks that no further row follows. More rows than columns means that columns were cut off.
     pub(super) fn check_end(&self, first: &str, size: usize) -> Result<(), ParseError> {
         let mut ahead = Reader { text: self.text, words: self.words.clone() };
         let extra = ahead.next_line().filter(|line| {
@@ -246,8 +248,8 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// `nvidia-smi` counts the NVLinks of the row's GPU, so those may differ between the two
-    /// directions, down to none at one end. PCIe labels never do.
+    /// Checks that the matrix is symmetric. `nvidia-smi` counts the NVLinks of the row's GPU, so
+    /// the two directions may differ, and one may even show no NVLink. PCIe labels never differ.
     pub(super) fn check_symmetry(&self, lines: &[(Line<'a>, Tail<'a>)]) -> Result<(), ParseError> {
         for (a, (row, _)) in lines.iter().enumerate() {
             for (b, (other, _)) in lines[..a].iter().enumerate() {

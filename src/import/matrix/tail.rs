@@ -39,7 +39,7 @@ impl<'a> Tail<'a> {
         self.values.len()
     }
 
-    /// Whether its last value is the start of the other's, and so may have been cut.
+    /// Whether this row's last value is a prefix of the other row's, and so may be cut off.
     pub(super) fn ends_short_of(&self, other: &Self) -> bool {
         let pair = self.values.iter().zip(&other.values).nth(self.len().wrapping_sub(1));
         pair.is_some_and(|(own, other)| own != other && other.starts_with(own))
@@ -68,8 +68,8 @@ impl<'a> Tail<'a> {
     }
 }
 
-/// Whether a line starts with something like a value: a time stamp, a rank or a line number. Values
-/// at the start of such a text's lines are not the rest of the row before.
+/// Whether a line starts with something that looks like a value: a time stamp, a rank or a line
+/// number. In such a text, a number at the start of a line does not continue the previous row.
 pub(super) fn is_numbered_line(line: &str) -> bool {
     Words::new(line).next().is_some_and(|word| is_value(&word))
 }
@@ -81,8 +81,8 @@ fn continues(word: &Word<'_>) -> bool {
 }
 
 /// Whether a short row lacks its first values rather than its last. An empty list prints nothing,
-/// and leaves a second tab or a wide gap; failing that, no CPU list is `N/A` or, before `N/A`, a
-/// lone number.
+/// which leaves a second tab or a wide gap. If the spacing is lost, the values decide: a CPU list
+/// is never `N/A`, and is not a single number when the row ends in `N/A`.
 fn starts_blank(found: &[Word<'_>]) -> bool {
     let Some(first) = found.first() else { return false };
     match first.gap.matches('\t').count() {

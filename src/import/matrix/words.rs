@@ -2,7 +2,7 @@
 
 use crate::snapshot::Label;
 
-/// A cleaned text with tabs for the rules of a table, and spaces for the marks of quotes and lists.
+/// Replaces table borders with tabs, and quotation and list marks with spaces, in a cleaned text.
 pub(in crate::import) fn spaced(text: &str) -> String {
     let space = |character: char| match character {
         '\n' => '\n',
@@ -95,7 +95,7 @@ impl<'a> Iterator for Words<'a> {
         let (gap, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_whitespace())?);
         let (whole, after) =
             rest.split_at(rest.find(|c: char| c.is_ascii_whitespace()).unwrap_or(rest.len()));
-        // In a legend a label is followed by "=", and is no cell.
+        // In a legend a label is followed by "=", and is not a cell.
         let (length, cell) = if whole.len() > Self::LONGEST_GLUED
             || after.trim_start_matches(' ').starts_with('=')
         {

@@ -1,4 +1,5 @@
-//! Reads the output of NVIDIA's test programs: CUDA's claims and ranks, rates, and wrong data.
+//! Reads the output of NVIDIA's test programs: CUDA's peer access claims and performance ranks,
+//! bandwidths, and wrong data.
 
 pub(super) mod nvbandwidth;
 pub(super) mod p2p_test;
@@ -21,13 +22,14 @@ const MOST_GPUS: u32 = 256;
 const MOST_RUNS: usize = 256;
 const NOT_WHOLE: &str = "has an incomplete table: the program hung, or the text is cut off";
 
-/// What one program says, by CUDA's numbers.
+/// The results of one program. GPUs are identified by their CUDA device numbers.
 struct Measurement {
     source: Source,
-    /// Each one's model and address.
+    /// Each GPU's model and address.
     gpus: BTreeMap<u32, (Option<String>, Option<BusId>)>,
     claims: BTreeMap<(u32, u32), Claim>,
-    /// Each run, by the accessor and the owner, which is none for the host.
+    /// The results of each run, keyed by the accessing GPU, the memory's owner (`None` for the
+    /// host) and the mechanism.
     trials: BTreeMap<(u32, Option<u32>, Mechanism), Vec<Trial>>,
     doubts: Vec<String>,
 }
@@ -48,7 +50,7 @@ impl Measurement {
         }
     }
 
-    /// `what` follows the program's name.
+    /// Records a doubt. In the message, `what` follows "the output of PROGRAM".
     fn doubt(&mut self, what: &str) {
         let doubt = format!("the output of {} {what}", self.source);
         if !self.doubts.contains(&doubt) {
@@ -66,7 +68,7 @@ impl Measurement {
         }
     }
 
-    /// Notes that there are so many GPUs.
+    /// Records that the machine has at least this many GPUs.
     fn count(&mut self, gpus: usize) {
         for gpu in (0..MOST_GPUS).take(gpus) {
             self.gpus.entry(gpu).or_default();
@@ -111,7 +113,8 @@ impl Measurement {
         }
     }
 
-    /// A program that gave up on an error of CUDA has not shown all that it was to.
+    /// Records a doubt if the program stopped on a CUDA error, because its results are then
+    /// incomplete.
     fn note_errors(&mut self, text: &str) {
         if ["Cuda failure ", "CUDA error at ", "] in expression "]
             .iter()
@@ -121,7 +124,8 @@ impl Measurement {
         }
     }
 
-    /// `program` is the one whose records the trials become.
+    /// Builds the snapshot. The results are attributed to `program`, and are dropped if it is
+    /// `None`.
     fn into_snapshot(self, program: Option<Program>) -> Option<Snapshot> {
         let mut snapshot = build::blank(self.source);
         snapshot.origin.doubts = self.doubts;

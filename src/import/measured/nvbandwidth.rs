@@ -38,9 +38,10 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     }
     found.note_errors(&text[start..]);
 
-    // Wrong data is on a pair that it does not name, so it clears none.
+    // nvbandwidth does not name the pair that had wrong data, so no pair can count as verified.
     let has_failed = mentions(text, "Invalid value when checking").next().is_some();
-    // It takes several short flags in one word, and any start of a long one.
+    // Detects the flag that skips verification. nvbandwidth accepts several short flags in one
+    // word, and any prefix of a long flag.
     let skips = |word: &str| match word.strip_prefix('-') {
         Some(long) if long.starts_with('-') => long.starts_with("-sk"),
         Some(short) => short.trim_start_matches(['v', 'd', 'm', 'j']).starts_with('s'),
@@ -63,7 +64,7 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     Some(snapshot)
 }
 
-/// Gives the driver's version, as `read_json` does.
+/// Reads the text format. Returns the driver's version, as `read_json` does.
 fn read_text(found: &mut Measurement, text: &str) -> Option<String> {
     const RUNNING: &str = "Running ";
     let banner = mentions(text, "nvbandwidth Version").next().map_or("", |start| &text[start..]);
@@ -74,7 +75,8 @@ fn read_text(found: &mut Measurement, text: &str) -> Option<String> {
         };
         let is_test = name.contains('_') && !name.contains(char::is_whitespace);
         has_tests |= is_test;
-        // Each test ends with the sum of its table, also one that is of no other use.
+        // Every test ends with the sum of its table, so even a test that topo does not use can show
+        // a hang.
         let is_finished = ["SUM ", "Waiv"].iter().any(|mark| output.contains(mark));
         if is_test
             && !is_finished
@@ -142,7 +144,8 @@ fn read_json(found: &mut Measurement, text: &str) -> Option<String> {
     run["Driver Version"].as_str().map(String::from)
 }
 
-/// `0: NVIDIA L40S (00000000:01:00)`. Early releases give no address, and late ones add the host.
+/// Parses `0: NVIDIA L40S (00000000:01:00)`. Early releases give no address, and recent ones add
+/// the host name.
 fn describe(found: &mut Measurement, line: &str) -> Option<()> {
     let (number, rest) = line.split_once(": ")?;
     let (name, place) = rest.split_once(" (").unwrap_or((rest, ""));
@@ -174,7 +177,7 @@ fn add(found: &mut Measurement, name: &str, table: impl FnOnce() -> Table) {
             .collect()
     };
     for (from, to, rate) in cells {
-        // It leaves out a pair that lacks peer access, which early releases show as 0.00.
+        // nvbandwidth skips a pair that lacks peer access. Early releases show 0.00 for it.
         let gb_per_s = rate.filter(|&rate| rate > 0.0);
         if let Some(to) = to {
             found.claim(from, to, gb_per_s.is_some());

@@ -1,4 +1,5 @@
-//! Reads p2pBandwidthLatencyTest. It times copies, and never looks at what arrived.
+//! Reads the output of p2pBandwidthLatencyTest. That program times copies, but never checks the
+//! data.
 
 use itertools::Itertools;
 
@@ -28,7 +29,8 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     {
         found.doubt("ends before the bandwidth results: the program hung, or the text is cut off");
     }
-    // It prints each title before it measures, so a hang shows in a table that is of no other use.
+    // The program prints each title before it measures, so even a table that topo does not use can
+    // show a hang.
     for (title, end) in mentions(text, "P2P=").chain([text.len()]).tuple_windows() {
         let body = ["(GB/s)", "(us)"].iter().find_map(|unit| text[title..end].split_once(unit));
         let is_title = text[title..end].lines().next().is_some_and(|line| line.contains("Matrix"));
@@ -40,7 +42,7 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     found.into_snapshot(Some(Program::P2pBandwidthLatencyTest))
 }
 
-/// `0, NVIDIA A30, pciBusID: 3b, pciDeviceID: 0, pciDomainID:0`.
+/// Parses `0, NVIDIA A30, pciBusID: 3b, pciDeviceID: 0, pciDomainID:0`.
 fn device(line: &str) -> Option<(u32, &str, BusId)> {
     let (number, name, bus, device, domain) = line.split(',').next_tuple()?;
     let [bus, device, domain] =
@@ -48,8 +50,8 @@ fn device(line: &str) -> Option<(u32, &str, BusId)> {
     Some((ordinal(number)?, name, format!("{}:{}:{}.0", domain?, bus?, device?).parse().ok()?))
 }
 
-/// From its lines, such as `Device=0 CAN Access Peer Device=1`, and from its matrix of ones and
-/// zeros.
+/// Reads CUDA's claims from lines such as `Device=0 CAN Access Peer Device=1`, and from the matrix
+/// of ones and zeros.
 fn claims(text: &str) -> Vec<(u32, u32, bool)> {
     let mut claims = Vec::new();
     for (own, other) in after(text, "Device=").tuple_windows() {
@@ -84,7 +86,8 @@ fn claims(text: &str) -> Vec<(u32, u32, bool)> {
     claims
 }
 
-/// Without peer access, the table that is called `Enabled` is a second copy through the host.
+/// Reads a bandwidth table. For a pair without peer access, the `Enabled` table only measures
+/// another copy through the host, so that cell is ignored.
 fn add_rates(found: &mut Measurement, text: &str) {
     let (title, body) = text.split_once("(GB/s)").unwrap_or((text, ""));
     let (mechanism, way) = if title.starts_with("Disabled") {

@@ -36,7 +36,7 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     found.into_snapshot(Some(Program::SimpleP2p))
 }
 
-/// `NVIDIA A30 (GPU0) -> NVIDIA A30 (GPU1) : Yes`.
+/// Parses `NVIDIA A30 (GPU0) -> NVIDIA A30 (GPU1) : Yes`.
 fn claim(line: &str) -> Option<([(u32, &str); 2], bool)> {
     let (ends, answer) = line.split_once(" : ")?;
     let (from, to) = ends.split_once("->")?;
@@ -65,7 +65,7 @@ fn add_run(found: &mut Measurement, run: &str) {
         found.doubt("ends before the test result: the program hung, or the text is cut off");
     }
     let Some((a, b)) = pair else { return };
-    // It copies to and fro, and what it calls GB are GiB.
+    // simpleP2P copies in both directions in turn, and its "GB" are really GiB.
     let rate = after(run, "cudaMemcpy between ")
         .find_map(|line| line.split_once(": ")?.1.split_once("GB/s")?.0.parse::<f32>().ok());
     let gb_per_s = rate
@@ -88,7 +88,8 @@ fn add_run(found: &mut Measurement, run: &str) {
     }
 }
 
-/// From lines such as `1: val = nan, ref = 4.000000`. It stops after a dozen.
+/// Describes the wrong data from lines such as `1: val = nan, ref = 4.000000`. simpleP2P prints
+/// only about a dozen of them.
 fn damage(errors: &[&str]) -> Damage {
     let word = |line: &str, key: &str| {
         line.split_once(key)?.1.split([',', ' ']).next()?.parse::<f32>().ok()

@@ -2,14 +2,14 @@
 
 use super::MOST_GPUS;
 
-/// A cell without a figure is none.
+/// A table of bandwidths. A cell without a number is `None`.
 pub(super) struct Table {
     pub(super) rows: Vec<Vec<Option<f64>>>,
     pub(super) columns: usize,
 }
 
-/// The whole rows that a text begins with. A heading counts from 0, and each row is its number and
-/// then figures with two decimals.
+/// Reads the complete rows at the start of a text. The heading numbers the columns from 0. Each row
+/// has its own number, followed by values with two decimals.
 pub(super) fn read(text: &str) -> Table {
     let mut table = Table { rows: Vec::new(), columns: 0 };
     let (mut row, mut counted, mut last_number) = (Vec::new(), 0, None);

@@ -15,8 +15,8 @@ use crate::snapshot::{
 };
 use crate::topology::Topology;
 
-/// Adds the fields of `$theirs` to `$ours`, each with the function that is named before it. Those
-/// that are `left` become variables, for the caller to merge.
+/// Merges the fields of `$theirs` into `$ours`, each with the function that is named before it. The
+/// fields listed under `left` become local variables, for the caller to merge.
 macro_rules! merge {
     ($type:ident($ours:expr, $theirs:expr) left: $($left:ident)*; $($how:ident: $($field:ident)*;)*) => {
         let $type { $($left,)* $($($field,)*)* } = $theirs;
@@ -70,7 +70,8 @@ pub(super) fn add(machine: &mut Snapshot, part: Snapshot) {
         (Fact::Known(ours), Fact::Known(theirs)) => log::extend(ours, theirs),
         (ours, theirs) => fill(ours, theirs),
     }
-    // Of `-m` and `-mp`, the tree has taken the PCIe labels, and `-m` is the one to print again.
+    // If there is both a `-m` and a `-mp` matrix, the tree already has the PCIe labels, so keep
+    // `-m` for printing.
     let has_nvlink = |paste: &Fact<Paste>| paste.known().map(|paste| paste.matrix.knows_nvlink);
     if has_nvlink(&paste) > has_nvlink(&machine.paste) {
         machine.paste = paste;
@@ -124,7 +125,8 @@ fn listed_gpus(snapshot: &Snapshot) -> Vec<Gpu> {
     Topology::of_any(snapshot).gpus().iter().map(|gpu| listed(gpu.id)).collect()
 }
 
-/// GPUs without a number get theirs by position. Numbers that clash are from different views.
+/// Sorts the GPUs by address, so that those without a number get one from their position. Duplicate
+/// numbers come from sources that see different GPUs, so then all numbers are dropped.
 fn in_order(mut gpus: Vec<Gpu>) -> Vec<Gpu> {
     if !gpus.iter().filter_map(|gpu| gpu.number.get()).all_unique() {
         gpus.iter_mut().for_each(|gpu| gpu.number = Fact::NotCollected);
@@ -133,7 +135,7 @@ fn in_order(mut gpus: Vec<Gpu>) -> Vec<Gpu> {
     gpus
 }
 
-/// A NIC with a name takes the place of one that is only known to be able to have one.
+/// Merges the NICs. A NIC with an RDMA name replaces one that is only known to be RDMA-capable.
 fn add_nics(ours: &mut Fact<Vec<Nic>>, theirs: Fact<Vec<Nic>>) {
     let (Fact::Known(own), Fact::Known(other)) = (&mut *ours, &theirs) else {
         return fill(ours, theirs);
@@ -156,7 +158,8 @@ fn add_nics(ours: &mut Fact<Vec<Nic>>, theirs: Fact<Vec<Nic>>) {
     }
 }
 
-/// For facts that change from moment to moment, or that tools spell differently.
+/// Keeps our value if we have one, without comparing. This is for facts that change over time, or
+/// that tools spell differently.
 fn fill<T>(ours: &mut Fact<T>, theirs: Fact<T>) {
     if ours.is_not_collected() || ours.failed_with(Cause::Permission) && theirs.is_settled() {
         *ours = theirs;
@@ -178,7 +181,7 @@ fn append<C: IntoIterator + Extend<C::Item>>(ours: &mut C, theirs: C) {
 }
 
 impl Merger {
-    /// For facts that must agree.
+    /// Merges a fact that must be equal in both sources.
     fn agree<T: PartialEq + Serialize>(
         &mut self,
         what: impl Display,
@@ -197,7 +200,8 @@ impl Merger {
         }
     }
 
-    /// For facts that show trouble. Where two differ in how `grave` they are, the graver stands.
+    /// Merges a fact that can show a problem. If the two values differ in `severity`, the worse one
+    /// is kept.
     fn keep_worse<T, K: Ord>(
         &mut self,
         what: impl Display,
@@ -220,7 +224,7 @@ impl Merger {
         Fact::unreadable(Cause::Error, sentence)
     }
 
-    /// One program tells the claims, and another their ranks.
+    /// Merges CUDA's facts. One program may give the claims, and another the performance ranks.
     fn cuda(&mut self, ours: &mut Fact<Cuda>, theirs: Fact<Cuda>) {
         let (Fact::Known(own), Fact::Known(other)) = (&mut *ours, &theirs) else {
             return fill(ours, theirs);
@@ -291,7 +295,8 @@ impl Merger {
             fabric,
             |fabric| (!fabric.is_ready(), !fabric.complaints().is_empty(), fabric.clique),
         );
-        // Tools give a link's rate with its overhead or without, so only a far lower one differs.
+        // Some tools include protocol overhead in a link's speed and others do not, so only a large
+        // difference counts.
         let rates = ours.nvlink_mb_per_s.get().zip(nvlink_mb_per_s.get());
         if rates.is_some_and(|(old, new)| old.abs_diff(new) > old.max(new) / 8) {
             let what = format!("the NVLink speed of {id}");
@@ -301,7 +306,7 @@ impl Merger {
         }
         fill(&mut ours.nvlink_mb_per_s, nvlink_mb_per_s);
         self.agree(format_args!("MIG on {id}"), &mut ours.mig, mig);
-        // Readings change, and nothing tells which is the later one, so the worse one stands.
+        // Readings change over time, and it is unknown which is later, so the worse one is kept.
         for (indicator, reading) in health {
             let own = ours.health.entry(indicator).or_default();
             if reading.get() > own.get() || own.is_not_collected() {

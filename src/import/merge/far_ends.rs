@@ -1,4 +1,5 @@
-//! Works out where the links of `nvidia-smi nvlink` lead, which gives only addresses or nothing.
+//! Identifies the device at the other end of each link in `nvidia-smi nvlink`, which gives at most
+//! its address.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +19,8 @@ pub(super) fn resolve(part: &mut Snapshot, machine: Option<&Snapshot>) {
         identity::rename(part, &numbers);
     }
     let links = links(part);
-    // No GPU is linked to itself, so two that have the same far ends have switches there.
+    // No GPU is linked to itself. So if two GPUs have the same set of remote addresses, those
+    // addresses are NVSwitches.
     let sets = links.values().map(|ends| ends.keys().copied().collect_vec());
     let switches: BTreeSet<FunctionId> = sets.duplicates().flatten().collect();
 
@@ -50,8 +52,9 @@ fn links(part: &Snapshot) -> LinkCounts {
     part.gpus.items().iter().filter_map(ends).collect()
 }
 
-/// If the addresses are those of the linked GPUs themselves, which GPU each is. Their order gives
-/// that, and every link must then have its way back.
+/// If the remote addresses are those of the listed GPUs themselves, maps each address to its GPU.
+/// The addresses are matched to the GPUs in order, and the match is accepted only if every link
+/// then has a reverse link.
 fn as_peers(links: &LinkCounts) -> Option<BTreeMap<FunctionId, FunctionId>> {
     let addresses: BTreeSet<FunctionId> =
         links.values().flat_map(|ends| ends.keys()).copied().collect();
@@ -65,8 +68,9 @@ fn as_peers(links: &LinkCounts) -> Option<BTreeMap<FunctionId, FunctionId>> {
     gpu_at.iter().all(leads_back).then_some(gpu_at)
 }
 
-/// One source can know the states of a GPU's links, and another their far ends. Two that both know
-/// the ends are compared by their labels. It fails with what does not add up.
+/// Combines two sources' NVLinks for one GPU. One source may know the links' states, and the other
+/// their remote ends. If both know the remote ends, `trees::contradiction` compares their labels
+/// instead. The error describes an inconsistency.
 pub(super) fn combine(
     ours: &mut Vec<Bundle>,
     mut theirs: Vec<Bundle>,
@@ -104,7 +108,7 @@ pub(super) fn combine(
     for bundle in &mut theirs {
         bundle.links = active.by_ref().take(bundle.count() as usize).collect();
     }
-    // The others lead to a CPU, or to a GPU that is out of sight.
+    // The remaining links lead to a CPU, or to a GPU that the source cannot see.
     let links: IdSet = active.collect();
     if !links.is_empty() {
         theirs.push(Bundle { links, state: LinkState::Up, remote: Remote::Gpu, address: None });

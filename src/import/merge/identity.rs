@@ -33,8 +33,8 @@ pub(super) fn align(part: &mut Snapshot, machine: &Snapshot) -> Result<(), Strin
     Ok(())
 }
 
-/// `nvidia-smi` numbers GPUs in the order of their addresses, which settles it if both have them
-/// all.
+/// Matches GPUs that are known by number to the machine's. `nvidia-smi` numbers GPUs in the order
+/// of their addresses, which is enough if both sources list all the GPUs.
 fn gpu_names(part: &Snapshot, machine: &Topology<'_>) -> Result<Names, String> {
     let number = |gpu: &Gpu| match gpu.function.get() {
         Some(FunctionId::Gpu(number)) => Some(number),
@@ -68,8 +68,8 @@ fn gpu_names(part: &Snapshot, machine: &Topology<'_>) -> Result<Names, String> {
     Ok(names)
 }
 
-/// An address ties a GPU of CUDA to the machine's. Failing that, CUDA is taken to number them as it
-/// did for another program, or else as `nvidia-smi` does.
+/// Matches a CUDA program's GPUs to the machine's, by address if possible. Otherwise CUDA is
+/// assumed to number them as it did for another program, or else as `nvidia-smi` does.
 fn cuda_names(part: &mut Snapshot, machine: &Topology<'_>) -> Result<Names, String> {
     let (known, own) =
         (machine.gpus(), part.cuda.known().into_iter().flat_map(|cuda| &cuda.gpus).collect_vec());
@@ -109,7 +109,8 @@ fn cuda_names(part: &mut Snapshot, machine: &Topology<'_>) -> Result<Names, Stri
     Ok(names)
 }
 
-/// An error names a lost GPU by its address, and a matrix leaves just that number out.
+/// Numbers the lost GPUs when the machine's GPUs are known only by number. An error message names a
+/// lost GPU by its address, and a matrix omits exactly that GPU's number.
 fn number_the_mentioned(part: &mut Snapshot, known: &[Device], has_matrix: bool) {
     if source(part) == Source::KernelLog {
         let logged = part.kernel_log.items().iter().filter(|one| !one.event().is_harmless());
@@ -126,7 +127,7 @@ fn number_the_mentioned(part: &mut Snapshot, known: &[Device], has_matrix: bool)
             ));
         }
     }
-    // A list without a gap may be from before the loss.
+    // A list with no missing number may be from before the GPU was lost.
     let has_gap = known.last().is_some_and(|last| last.number >= known.len());
     if !has_matrix
         && !has_gap
@@ -146,7 +147,7 @@ fn number_the_mentioned(part: &mut Snapshot, known: &[Device], has_matrix: bool)
     }
 }
 
-/// A matrix's NICs have only their RDMA names in common with other sources.
+/// Matches NICs by RDMA name, which is all that a matrix has in common with other sources.
 fn nic_names(part: &Snapshot, machine: &Snapshot) -> Names {
     let unaddressed = part.nics.items().iter().filter(|nic| nic.function.address().is_none());
     let pairs = unaddressed.cartesian_product(machine.nics.items());

@@ -1,7 +1,7 @@
-//! Makes one machine of what several sources say.
+//! Merges several sources into one machine.
 //!
-//! The source that tells most comes first, and each other adds what is still unknown. Where two
-//! contradict each other, the snapshot's doubts say so.
+//! The most informative source comes first, and each later one fills in what is still unknown.
+//! Contradictions are recorded in the snapshot's doubts.
 
 mod facts;
 mod far_ends;
@@ -11,14 +11,14 @@ mod trees;
 use crate::import::parts;
 use crate::snapshot::{Origin, Snapshot, Source};
 
-/// There is no machine without a part.
+/// Returns `None` if there are no parts.
 pub(super) fn merge(mut parts: Vec<Snapshot>) -> Option<Snapshot> {
-    // The caller says what is wrong with it.
+    // An invalid part is returned unmerged, so that the caller reports what is wrong with it.
     if let Some(invalid) = parts.iter().position(|part| parts.len() > 1 && part.validate().is_err())
     {
         return Some(parts.swap_remove(invalid));
     }
-    // Their contents break a tie, so that the order in which they were given decides nothing.
+    // Ties are broken by content, so that the result does not depend on the order of the arguments.
     let rank = |part: &Snapshot| {
         (precedence(source(part)), trees::open_pairs(part), part.origin.order_assumed)
     };
@@ -59,7 +59,7 @@ fn source(part: &Snapshot) -> Source {
     part.origin.sources.items().first().copied().unwrap_or(Source::Sysfs)
 }
 
-/// The order of the sources, in which those of one kind are equal.
+/// The sort key of a source. Sources of the same kind have the same key.
 fn precedence(source: Source) -> Source {
     match source {
         Source::Sysroot | Source::Drivers => Source::Sysfs,
@@ -68,7 +68,8 @@ fn precedence(source: Source) -> Source {
     }
 }
 
-/// What stays of a part whose devices cannot be matched: its remarks, and its matrix as text.
+/// What is kept of a part whose devices cannot be matched: its doubts, warnings and runs, and its
+/// matrix as text.
 fn left_out(part: Snapshot) -> Snapshot {
     let Snapshot {
         origin: Origin { doubts, mut fragments, .. },

@@ -1,4 +1,4 @@
-//! Holds a tree that is coarse, NCCL's or an inferred one, against a better one.
+//! Reconciles a coarse PCIe tree (NCCL's, or one inferred from a matrix) with a more exact one.
 
 use std::collections::BTreeMap;
 
@@ -23,8 +23,8 @@ pub(super) fn open_pairs(part: &Snapshot) -> usize {
     part.origin.inferred.iter().flat_map(BTreeMap::values).map(|row| row.open.len()).sum()
 }
 
-/// Drops a coarse tree. Its devices stay, with their NUMA nodes if the machine has none for its
-/// GPUs.
+/// Drops a coarse tree but keeps its devices. Their NUMA nodes are kept too, if the machine has
+/// none for its GPUs.
 pub(super) fn drop_tree(part: &mut Snapshot, machine: &mut Snapshot) {
     let wants_nodes = nodes(machine).is_empty();
     let nodes = nodes(part);
@@ -50,7 +50,8 @@ pub(super) fn drop_tree(part: &mut Snapshot, machine: &mut Snapshot) {
             ));
         }
     }
-    // A list of one node would say that the rest of the machine lies there too.
+    // A list with one NUMA node would wrongly imply that the rest of the machine is in that node
+    // too.
     if !wants_nodes || part.numa.known().is_some_and(|nodes| nodes.len() == 1) {
         part.numa = Fact::NotCollected;
     }
@@ -87,7 +88,7 @@ fn nodes(snapshot: &Snapshot) -> BTreeMap<FunctionId, u32> {
     topology.gpus().iter().filter_map(node).collect()
 }
 
-/// Says so if two trees of the whole bus have different GPUs.
+/// Returns a doubt if two complete trees have GPUs at different addresses.
 pub(super) fn other_gpus(part: &Snapshot, machine: &Snapshot) -> Option<String> {
     let placed = |snapshot: &Snapshot| {
         let gpus =
@@ -104,7 +105,7 @@ pub(super) fn other_gpus(part: &Snapshot, machine: &Snapshot) -> Option<String> 
     })
 }
 
-/// Says so if a part rules out labels that the machine has.
+/// Returns a doubt if a part contradicts the machine's labels.
 pub(super) fn contradiction(part: &Snapshot, machine: &Snapshot) -> Option<String> {
     let (theirs, ours) = (Topology::of_any(part), Topology::of_any(machine));
     let same = |device: &Device| {

@@ -1,4 +1,5 @@
-//! Reads what `nvidia-smi` prints in place of an answer, and NVML's codes behind its words.
+//! Reads the error messages that `nvidia-smi` prints instead of its output, and maps them to NVML's
+//! error codes.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use crate::snapshot::{BusId, Cause, Fact, FunctionId, Gpu, ReadError, Snapshot, 
 pub(in crate::import) const NO_HANDLE: &str = "Unable to determine the device handle for ";
 const NO_START: &str = "Failed to initialize NVML: ";
 
-/// The other ways in which it gives up, each with NVML's code, if it has one, and what it means.
+/// Other fatal messages of `nvidia-smi`, each with NVML's code (if it has one) and its meaning.
 const REFUSALS: [(&str, Option<u32>, &str); 4] = [
     ("couldn't communicate with the NVIDIA driver", Some(9), "could not reach the driver"),
     ("couldn't communicate with NVIDIA driver", Some(9), "could not reach the driver"),
@@ -62,7 +63,7 @@ fn lost_gpu(message: &str) -> Option<(FunctionId, Gpu)> {
 pub(super) const NO_PERMISSION: u32 = 4;
 pub(super) const GPU_LOST: u32 = 15;
 pub(super) const BLOCKED: u32 = 17;
-/// NVML calls any code that it does not know by this one's name.
+/// NVML also prints "Unknown Error" for any code that it does not know.
 pub(super) const UNKNOWN_ERROR: u32 = 999;
 
 const CODES: [(&str, u32); 20] = [

@@ -3,7 +3,8 @@
 use super::errors;
 use crate::snapshot::{Fabric, FabricState, Fact, HealthField, HealthSummary};
 
-/// The values of `Incorrect Configuration`, from that of a correct one up.
+/// The values of `Incorrect Configuration` in NVML's order, starting with the one for a correct
+/// configuration.
 const CONFIGURATIONS: [&str; 7] = [
     "None",
     "Incorrect SystemGUID",
@@ -14,7 +15,7 @@ const CONFIGURATIONS: [&str; 7] = [
     "Invalid Location",
 ];
 
-/// Takes one value. The state comes first, and without it the rest means nothing.
+/// Reads one value. `State` comes first, and without it the other values are ignored.
 pub(super) fn add(fabric: &mut Fact<Fabric>, key: &str, value: &str) {
     match (key, fabric.known_mut()) {
         ("State", _) => {
@@ -76,7 +77,8 @@ fn health(key: &str, value: &str) -> Option<u32> {
     Some(field.with(number))
 }
 
-/// A mistake that only a later driver names gets the next number.
+/// The number of a configuration value. An unknown value, from a newer driver, gets the next free
+/// number.
 fn configuration(value: &str) -> u32 {
     let known = CONFIGURATIONS.iter().position(|words| words.starts_with(value));
     HealthField::CORRECT + known.unwrap_or(CONFIGURATIONS.len()) as u32

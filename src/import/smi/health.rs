@@ -5,7 +5,8 @@ use crate::snapshot::{Cause, Fact, Health, Indicator};
 /// The values of `GPU Recovery Action`, in the order of NVML's numbers.
 const ACTIONS: [&str; 5] = ["None", "Reset", "Reboot", "Drain P2P", "Drain and Reset"];
 
-/// Takes one value. Several can add to one indicator, as the errors of SRAM and of DRAM do.
+/// Reads one value. Several values can add up to one indicator, such as the SRAM and DRAM error
+/// counts.
 pub(super) fn add(health: &mut Health, group: &str, key: &str, value: &str) {
     // A GPU in this state has these words in place of most of its values.
     if value.eq_ignore_ascii_case("GPU requires reset") {
@@ -18,8 +19,8 @@ pub(super) fn add(health: &mut Health, group: &str, key: &str, value: &str) {
             && !value.contains("Err")
             && value != "ERR!" =>
         {
-            // A text may be cut off inside the word. An action of a later driver gets the next
-            // number.
+            // The text may be cut off inside the word. An unknown action, from a newer driver, gets
+            // the next free number.
             ACTIONS.iter().position(|action| action.starts_with(value)).unwrap_or(ACTIONS.len())
                 as u64
         }

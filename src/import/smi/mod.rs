@@ -11,7 +11,7 @@ pub(super) mod table;
 
 use crate::snapshot::Fact;
 
-/// A GPU's UUID, unless its owner has blanked it.
+/// A GPU's UUID, unless the person who shared the text has redacted it.
 fn uuid(text: &str) -> Fact<String> {
     let digits = text.strip_prefix("GPU-").unwrap_or_default();
     let is_whole = digits.len() == 36 && digits.chars().all(|c| c.is_ascii_hexdigit() || c == '-');

@@ -27,7 +27,7 @@ type FarEnd = (Remote, Option<FunctionId>);
 #[derive(Clone, Copy)]
 enum Line {
     Link,
-    /// It starts as that of a link does, and then has no state or address.
+    /// The line starts like a link's line, but has no state or address.
     StartOfLink,
     /// Such as `...`, with which people shorten what they paste.
     Ellipsis,
@@ -36,7 +36,7 @@ enum Line {
 
 struct Listed {
     gpu: Gpu,
-    /// There are none until a line tells of them.
+    /// `None` until a line describes one of the GPU's links.
     links: Option<Links>,
     /// Whether an ellipsis follows one of its links.
     has_ellipsis: bool,
@@ -46,7 +46,8 @@ struct Listed {
     errors: BTreeMap<Counter, u64>,
 }
 
-/// Both are by the numbers that their output gives the links, and those can differ.
+/// One GPU's links. `states` and `ends` come from different commands, which can number the links
+/// differently.
 #[derive(Default)]
 struct Links {
     states: BTreeMap<u32, LinkState>,
@@ -108,7 +109,7 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
             words::gpus(disputed)
         ));
     }
-    // Lines that were cut away would pass for links that are down.
+    // Discard these GPUs' links, because missing lines would look like links that are down.
     for number in cut {
         listed.entry(number).and_modify(|gpu| gpu.links = None);
     }
@@ -126,8 +127,8 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     Some(snapshot)
 }
 
-/// The GPUs whose lines stop at an ellipsis or at the end of the text, unless another of their
-/// model shows that they are whole.
+/// The GPUs whose lines stop at an ellipsis or at the end of the text, unless comparing with
+/// another GPU of the same model shows that no line is missing.
 fn shortened(listed: &BTreeMap<u32, Listed>, at_the_end: Option<u32>) -> BTreeSet<u32> {
     let trusted = listed.values().filter(|gpu| !gpu.has_ellipsis);
     let whole = trusted.map(|gpu| (gpu.model(), gpu.count())).into_grouping_map().max();
@@ -141,7 +142,8 @@ fn shortened(listed: &BTreeMap<u32, Listed>, at_the_end: Option<u32>) -> BTreeSe
     numbers
 }
 
-/// The lines that a form's field has run together. Each starts with `GPU 0:` or `Link 0:`.
+/// Splits lines that were joined by pasting into a web form. Each starts like `GPU 0:` or `Link
+/// 0:`.
 fn unfolded(line: &str) -> impl Iterator<Item = &str> {
     let starts_line = |&start: &usize| {
         let rest = line[start..].strip_prefix(" GPU ").or(line[start..].strip_prefix(" Link "));
@@ -155,8 +157,8 @@ fn unfolded(line: &str) -> impl Iterator<Item = &str> {
     bounds.tuple_windows().map(|(start, end)| &line[start..end])
 }
 
-/// `GPU 0: NVIDIA H100 (UUID: GPU-…)`. People delete the UUID, but other programs print such lines
-/// without one too, so then only the links below it tell.
+/// Parses `GPU 0: NVIDIA H100 (UUID: GPU-…)`. People delete the UUID, but other programs also print
+/// such lines without one. So a line without a UUID is accepted only if links follow it.
 fn heading(line: &str, is_above_links: bool) -> Option<(u32, Gpu)> {
     let (before, uuid) = line.split_once(UUID).or(is_above_links.then_some((line, "")))?;
     let mut mentions = before.split("GPU ").skip(1).filter_map(|rest| rest.split_once(": "));
@@ -168,8 +170,8 @@ fn heading(line: &str, is_above_links: bool) -> Option<(u32, Gpu)> {
     ))
 }
 
-/// `Replay Errors: 0`, with the counter if it is one that NVML is asked for too. The last name of
-/// each is Blackwell's.
+/// Parses `Replay Errors: 0`. The counter is returned only if the probe also reads it from NVML.
+/// The last name for each counter is the one that Blackwell uses.
 fn count_of(value: &str) -> Option<(Option<Counter>, u64)> {
     let (name, count) = value.split_once(": ")?;
     let counter = match name {
@@ -242,7 +244,7 @@ impl Listed {
         self.gpu.name.known()
     }
 
-    /// How many links its lines tell of, up or down.
+    /// How many links the GPU's lines list, up or down.
     fn count(&self) -> usize {
         self.links.as_ref().map_or(0, |links| links.states.len().max(links.ends.len()))
     }

@@ -6,7 +6,7 @@ use crate::import::matrix::words::{Word, Words, is_numbered};
 use crate::import::{build, parts};
 use crate::snapshot::{Capability, Fact, FunctionId, Gpu, P2pStatus, Snapshot, Source};
 
-/// A GPU's number, and its cells. Its own is the one without a status.
+/// A GPU's number, and its cells. The cell on the diagonal is `None`.
 struct Row {
     gpu: u32,
     cells: Vec<Option<P2pStatus>>,
@@ -91,7 +91,7 @@ fn row(name: Word<'_>, words: &mut Words<'_>) -> Option<Row> {
     cells.iter().any(Option::is_some).then_some(Row { gpu, cells })
 }
 
-/// Prose such as "-p2p and" names none.
+/// The capability that the word after `-p2p` names. Prose such as "-p2p and" gives `None`.
 fn capability(value: &str) -> Option<Capability> {
     let is_letters = value.len() <= 9 && value.chars().all(|letter| "rwnap,".contains(letter));
     if !is_letters && !["read", "write", "nvlink", "atomics", "pcie"].contains(&value) {
@@ -101,8 +101,8 @@ fn capability(value: &str) -> Option<Capability> {
 }
 
 impl Capability {
-    /// The one that `-p2p` takes a word for. It reads only the first letter: `read` and `r,w` both
-    /// mean `r`.
+    /// The capability that `-p2p` selects for a word. nvidia-smi reads only the first letter, so
+    /// `read` and `r,w` both mean `r`.
     pub(crate) fn named_by(word: &str) -> Option<Self> {
         Some(Self::ALL["rwnap".find(word.chars().next()?)?])
     }

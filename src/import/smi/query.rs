@@ -29,7 +29,7 @@ pub(in crate::import) fn read(text: &str) -> Vec<Snapshot> {
 fn read_one(text: &str, start: usize) -> Option<Snapshot> {
     let mut snapshot = build::blank(Source::SmiQuery);
     let (mut gpus, mut attached): (Vec<Gpu>, Option<usize>) = (Vec::new(), None);
-    // Pastes lose their indentation, so a value is known by the last heading above it.
+    // Pasted text loses its indentation, so a value's group is the last heading above it.
     let (mut group, mut is_volatile) = ("", false);
     for line in parts::lines_from(text, start).filter(|line| !line.is_empty()) {
         match line.split_once(" :").map(|(key, value)| (key.trim_end(), value.trim())) {
@@ -66,7 +66,7 @@ pub(super) fn driver(version: &str) -> Fact<Nvml> {
     })
 }
 
-/// Begins another GPU, unless the output has had it already.
+/// Starts a new GPU. Returns false if the output has already listed this address.
 pub(super) fn add_gpu(snapshot: &mut Snapshot, gpus: &mut Vec<Gpu>, address: BusId) -> bool {
     let id = FunctionId::Address(address);
     let is_new = snapshot.pci.insert(id, parts::bare_gpu()).is_none();
@@ -88,7 +88,7 @@ pub(super) fn finish(
     if gpus.is_empty() {
         return None;
     }
-    // They come in the order of their numbers, unless `-i` or a cut left some out.
+    // The GPUs are listed in the order of their numbers, but `-i` or a cut may have left some out.
     if attached == Some(gpus.len()) {
         gpus.iter_mut().zip(0..).for_each(|(gpu, number)| gpu.number = Fact::Known(number));
     } else if let Some(attached) = attached {
@@ -99,7 +99,7 @@ pub(super) fn finish(
     Some(snapshot)
 }
 
-/// Takes one value. Its `group` is the last line above it that has none.
+/// Reads one value. Its `group` is the last line above it that has no value.
 pub(super) fn add(gpu: &mut Gpu, group: &str, key: &str, value: &str) {
     // Such as `2 [Deprecated; see field Cliques]`.
     let value = value.split_once(" [").map_or(value, |(value, _remark)| value);

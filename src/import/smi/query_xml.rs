@@ -10,7 +10,7 @@ use crate::snapshot::{Snapshot, Source};
 pub(in crate::import) const FORMAT: Dialect =
     Dialect { name: "XML of nvidia-smi", root: "nvidia_smi_log", child: "gpu" };
 
-/// The way to a value below a GPU, and its group and key in the text.
+/// For each value: its XML path below a GPU, and its group and key in the text format.
 const VALUES: &[(&str, &str, &str)] = &[
     ("ecc_errors/volatile/dram_uncorrectable", "Volatile", "DRAM Uncorrectable"),
     ("ecc_errors/volatile/sram_uncorrectable", "Volatile", "SRAM Uncorrectable"),

@@ -23,7 +23,7 @@ static TIME: Pattern = Pattern::new(
     r"(\w{3}\ \w{3}\ [\ \d]?\d\ \d\d:\d\d:\d\d\ \d{4})\ *\n[^\n]*---[^\n]*\n[^\n]*NVIDIA-SMI",
 );
 
-/// Of several tables in a text, as from `nvidia-smi -l`, the worst readings stand.
+/// If a text has several tables, as from `nvidia-smi -l`, the worst readings are kept.
 pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     parts::mentions(text, "MiB").chain(parts::mentions(text, "ERR!")).next()?;
     let mut snapshot = build::blank(Source::SmiTable);
@@ -64,12 +64,12 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
     (!gpus.is_empty()).then_some(Snapshot { gpus: Fact::Known(gpus), ..snapshot })
 }
 
-/// Whether a line is a row of the table.
+/// Whether a line is a row of the table that shows `ERR!`.
 pub(in crate::import) fn is_row(line: &str) -> bool {
     cells(line).is_some() && line.contains("ERR!")
 }
 
-/// The three cells of a row. Anything may stand before the first bar.
+/// The three cells of a row. Any text before the first bar is ignored.
 fn cells(line: &str) -> Option<[&str; 3]> {
     let [_, third, second, first, _] = line.rsplitn(5, '|').map(str::trim).collect_array()?;
     Some([first, second, third])

@@ -1,9 +1,10 @@
 //! The driver calls that the live test makes.
 //!
-//! cudarc's own wrappers return `CUresult`, a Rust enum, so a code newer than cudarc is undefined
-//! behaviour; and after a fault any call can return any code. They also panic on a missing symbol,
-//! and load a toolkit's stub before the driver. Each symbol is therefore bound again with an
-//! integer result, and the compiler holds its arguments against cudarc's.
+//! cudarc's own wrappers are unsuitable. They return `CUresult`, a Rust enum, so a result code that
+//! is newer than cudarc is undefined behaviour, and after a fault any call can return any code.
+//! They also panic on a missing symbol, and load a toolkit's stub library in preference to the
+//! driver. So this module binds each symbol again with an integer result, and the compiler checks
+//! its argument types against cudarc's.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
@@ -19,7 +20,8 @@ use libloading::Library;
 
 use super::{CallError, Result};
 
-/// The driver installs the first. The second alone may be a toolkit's stub, which only says so.
+/// The driver installs `libcuda.so.1`. Without it, `libcuda.so` may be a toolkit's stub, whose
+/// calls only report that it is a stub.
 const LIBRARIES: [&str; 2] = ["libcuda.so.1", "libcuda.so"];
 
 /// None if there is no libcuda.
@@ -54,7 +56,8 @@ macro_rules! bind {
     };
 }
 
-// Whether the calls are required. The others serve one mechanism, which a driver may lack.
+// Calls under `true` are required. Calls under `false` are needed for only one sharing mechanism
+// each, and a driver may lack them.
 bind! {
     true: {
         cuInit(u32);
@@ -120,7 +123,7 @@ macro_rules! cu {
 }
 pub(super) use cu;
 
-/// The driver's calls, or what is missing.
+/// The driver's functions, or an error that says what is missing.
 pub(super) fn get() -> Result<&'static Api> {
     match &*API {
         Some(api) => api.as_ref().map_err(CallError::clone),
@@ -145,7 +148,8 @@ fn lacking(call: &str) -> CallError {
 }
 
 impl Api {
-    /// Turns what a call returned, if the driver has it, into a result.
+    /// Converts a call's result code into a `Result`. `code` is `None` if the driver lacks the
+    /// call.
     pub(super) fn conclude(&self, call: &str, code: Option<u32>) -> Result<()> {
         let code = code.ok_or_else(|| lacking(call))?;
         if code == 0 {

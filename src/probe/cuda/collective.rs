@@ -1,4 +1,5 @@
-//! One rank's part in NCCL's collectives. The CPU makes what it sends, and checks all that it gets.
+//! One rank's part in NCCL's collectives. The CPU generates the data that the rank sends, and
+//! checks all the data that it receives.
 
 use cudarc::driver::sys::CUdeviceptr;
 
@@ -10,7 +11,8 @@ use crate::snapshot::NcclStep;
 
 const STAGE: Buffer = Buffer::Host(0);
 
-/// What a rank has at an index. The odd factors of n ranks add up to n squared.
+/// The word that a rank contributes at an index. Each rank multiplies the pattern by its own odd
+/// number, and the first n odd numbers add up to n squared, so the expected sum is easy to compute.
 fn contribution(rank: usize, index: usize, seed: u32) -> u32 {
     word(index as u32, seed).wrapping_mul(2 * rank as u32 + 1)
 }
@@ -39,7 +41,8 @@ impl Gpu {
             }
         })?;
         self.fill(&[(Buffer::Shared, Fill::Poison)], pattern)?;
-        // SAFETY: the three buffers have room for `bytes`, and `ends` has seen that it has joined.
+        // SAFETY: the three buffers have room for `bytes`, and `ends` has checked that this rank
+        // has joined the communicator.
         unsafe {
             cu!(cuMemcpyAsync(from, stage, bytes, lane.for_work()))?;
             lane.finish()?;
@@ -64,8 +67,9 @@ impl Gpu {
         })
     }
 
-    /// The seconds that one of a series of all-reduces takes. The first brings the ranks into step.
-    /// It works in place, in memory of its own, so that it can be larger than the checked buffers.
+    /// The average time of one all-reduce, in seconds. An untimed first one synchronises the ranks.
+    /// It runs in place in a separate allocation, so that it can be larger than the checked
+    /// buffers.
     pub(crate) fn time_all_reduce(&self, nccl: &Nccl, bytes: usize) -> Result<f64> {
         const ROUNDS: u32 = 10;
         self.ends(nccl, 4 * nccl.ranks.next_multiple_of(4))?;
@@ -76,8 +80,8 @@ impl Gpu {
         let series = |rounds: u32| -> Result<f64> {
             lane.mark(0)?;
             for _ in 0..rounds {
-                // SAFETY: `ends` has seen that it has joined, and the memory has room for all
-                // shares.
+                // SAFETY: `ends` has checked that this rank has joined the communicator, and the
+                // memory has room for the shares of all ranks.
                 unsafe {
                     nccl.queue(
                         NcclStep::AllReduce,
@@ -93,7 +97,8 @@ impl Gpu {
         };
         let seconds = series(1).and_then(|_| series(ROUNDS));
         if seconds.is_err() {
-            // Work may still be queued on it, and freeing it would wait for that.
+            // Work that uses the memory may still be queued, and freeing it would wait for that
+            // work.
             memory.abandon();
         }
         seconds

@@ -1,4 +1,4 @@
-//! Starts CUDA and asks what it claims. Nothing here makes a context.
+//! Starts CUDA and asks which GPUs it claims peer access for. Nothing here creates a context.
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
@@ -22,7 +22,7 @@ pub(crate) struct Listing {
     pub(crate) l2_bytes: Option<u32>,
 }
 
-/// What CUDA adds about a pair for which it claims peer access.
+/// CUDA's performance rank and atomics support for a pair for which it claims peer access.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Access {
     pub(crate) rank: Option<u32>,
@@ -30,15 +30,15 @@ pub(crate) struct Access {
 }
 
 impl Driver {
-    /// Starts CUDA, and lists its devices. One that does not answer costs only its own entry.
-    /// There is no list if libcuda is not installed.
+    /// Starts CUDA, and lists its devices. A device that does not respond gives an error in its own
+    /// entry only. Returns `None` if libcuda is not installed.
     pub(crate) fn start(&mut self) -> Result<Option<Vec<Result<Listing>>>> {
         if !api::is_installed() {
             return Ok(None);
         }
         // SAFETY: no pointer is involved.
         match unsafe { cu!(cuInit(0)) } {
-            // Every GPU is hidden, which is an answer.
+            // Every GPU is hidden. That is a valid result, not an error.
             Err(CallError { code: Some(code::NO_DEVICE), .. }) => return Ok(Some(Vec::new())),
             result => result?,
         }
@@ -59,7 +59,7 @@ impl Driver {
         let id = text
             .parse()
             .map_err(|error| CallError::without_code(format!("cuDeviceGetPCIBusId: {error}")))?;
-        // MIG slices share an address. The first stands for the GPU.
+        // MIG slices share a PCI address. The first slice represents the GPU.
         self.0.entry(id).or_insert(device);
         let l2_bytes = attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
         Ok(Listing { id, ordinal: ordinal.unsigned_abs(), l2_bytes: l2_bytes.ok() })

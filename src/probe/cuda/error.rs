@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The result codes that mean something particular.
+/// The CUDA result codes that get special handling.
 pub(crate) mod code {
     use cudarc::driver::sys::CUresult::*;
 
@@ -26,11 +26,12 @@ pub(crate) mod code {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CallError {
-    /// None if the driver was not reached: it lacks the call, or the request was not valid.
+    /// `None` if CUDA returned no code, for example because the driver lacks the call or the
+    /// request was not valid.
     pub(crate) code: Option<u32>,
-    /// It names the call.
+    /// The message, which includes the name of the call.
     pub(crate) message: String,
-    /// Whether the process had no descriptors to spare.
+    /// Whether the process was out of file descriptors, or nearly so.
     pub(crate) ran_short: bool,
 }
 
@@ -39,8 +40,8 @@ impl CallError {
         Self { code: None, message: message.into(), ran_short: false }
     }
 
-    /// Whether the call was only turned down, so that the process can go on. Any other error may
-    /// stick to the process, and fail every later call.
+    /// Whether the driver only refused the call, so that the process can continue. Any other error
+    /// may be sticky: it can make every later call in the process fail.
     pub(crate) fn is_denial(&self) -> bool {
         use code::*;
         let refusals = [INVALID_VALUE, INVALID_DEVICE, INVALID_HANDLE, MAP_FAILED, NOT_PERMITTED];

@@ -1,7 +1,7 @@
 //! One opened GPU: its context, kernels, streams and buffers, each made once.
 //!
-//! One stream fills and checks memory; the others, its lanes, carry the transfers under test.
-//! Nothing orders them but explicit calls to finish.
+//! One stream fills and checks memory. The other streams, called lanes, carry the transfers under
+//! test. The streams are synchronised only by explicit calls to `finish`.
 
 use std::cell::OnceCell;
 use std::ffi::{CStr, c_void};
@@ -28,10 +28,10 @@ const ATOMICS_PTX: &str = concat!(include_str!("../../../data/kernels/atomics.pt
 pub(crate) struct Setup {
     /// The size of each buffer.
     pub(crate) bytes: usize,
-    /// How many buffers of host memory it gets. Each has a lane, and there is always one lane.
+    /// The number of buffers in host memory. Each has its own lane, and there is at least one lane.
     pub(crate) host_buffers: u8,
     pub(crate) timed: bool,
-    /// Where its host memory should lie.
+    /// The NUMA node on which to allocate the host memory.
     pub(crate) node: Option<u32>,
     pub(crate) cpus: IdSet,
 }
@@ -46,15 +46,16 @@ pub(crate) struct Gpu {
     pub(super) mapped: Option<Mapping>,
     pub(super) exported: Option<Exported>,
     pub(super) multicast: Option<Member>,
-    /// The shared buffer, the local one, then a tally. Plain memory, as enabling peer access
-    /// exposes no other kind.
+    /// The shared buffer, the local buffer, then a tally. This is plain `cuMemAlloc` memory,
+    /// because enabling peer access exposes no other kind.
     pub(super) memory: Owned<CUdeviceptr>,
     /// The host buffers, then a tally.
     pub(super) pinned: Owned<*mut c_void>,
     pub(super) fills: Stream,
     lanes: Vec<Stream>,
     _module: Owned<CUmodule>,
-    /// An old GPU could not compile it, so it is loaded when it is first needed.
+    /// The module with the atomics kernel. It does not compile for old GPUs, so it is loaded only
+    /// when it is first needed.
     atomics: OnceCell<Owned<CUmodule>>,
     pub(super) context: CUcontext,
     pub(super) device: Owned<CUdevice>,
@@ -114,8 +115,8 @@ impl Gpu {
         }
     }
 
-    /// Frees all but the context, for a process that is about to end. The kernel takes a context
-    /// back in a fifth less time than libcuda does.
+    /// Frees everything except the context, for a process that is about to exit. Linux reclaims a
+    /// context in 20% less time than libcuda needs to release it.
     pub(crate) fn close_before_exit(mut self) {
         self.device.abandon();
     }
@@ -124,7 +125,7 @@ impl Gpu {
         numa::node_of(self.pinned.raw())
     }
 
-    /// Access is one-way, and PCIe allows only eight peers at a time.
+    /// Enables access in one direction only. Over PCIe, a GPU can have only eight peers at a time.
     pub(crate) fn enable_peer(&self, peer: &Self) -> Result<()> {
         self.enter()?;
         // SAFETY: the peer's context is live.
@@ -170,7 +171,8 @@ impl Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        // The fields are released in whichever context is current, and no work may outlast them.
+        // The fields are released in the current context, so make ours current. Queued work must
+        // finish before its memory is freed.
         let _ = self.enter();
         for stream in self.streams().filter(|stream| stream.is_busy()) {
             let _ = stream.finish();

@@ -10,7 +10,7 @@ use super::sharing::Mapping;
 use super::stream::Stream;
 use super::{CallError, Gpu, Result, Tally};
 
-/// The kernels count words in 32 bits.
+/// The largest buffer size. The kernels count words in 32-bit integers.
 pub(super) const LARGEST: usize = 4 << 30;
 /// The kernels move this many bytes at a time.
 pub(super) const QUAD: usize = 16;
@@ -18,11 +18,11 @@ pub(super) const QUAD: usize = 16;
 /// One of a GPU's own buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Buffer {
-    /// What it uses when it accesses other memory.
+    /// The GPU's own end of a transfer to or from other memory.
     Local,
-    /// What others access, directly or by a legacy IPC handle.
+    /// The buffer that other GPUs access, directly or through a legacy IPC handle.
     Shared,
-    /// What others access by a file descriptor.
+    /// The buffer that other processes access through an exported file descriptor.
     Exported,
     /// Pinned host memory. With unified addressing the GPU uses the host's address.
     Host(u8),
@@ -34,11 +34,11 @@ pub(crate) enum Far<'a> {
     Own(Buffer),
     /// The shared buffer of a GPU in this process.
     Peer(&'a Gpu),
-    /// What it has mapped from another process.
+    /// The buffer that the GPU has mapped from another process.
     Mapped,
 }
 
-/// The start of a buffer, which is known to be as large as was asked.
+/// The start of a buffer that has been checked to have the requested size.
 #[derive(Clone, Copy)]
 pub(super) struct Pointer {
     pub(super) address: CUdeviceptr,
@@ -56,7 +56,7 @@ pub(super) fn require_size(bytes: usize, room: usize) -> Result<()> {
 }
 
 impl Gpu {
-    /// Where the first `bytes` of a buffer lie.
+    /// The address of a buffer, after checking that it has room for `bytes`.
     pub(super) fn locate(&self, far: Far<'_>, bytes: usize) -> Result<Pointer> {
         let nth = |start: u64, number: u8| {
             Some((start + u64::from(number) * self.bytes as u64, self.bytes))
@@ -78,7 +78,7 @@ impl Gpu {
         Ok(Pointer { address, context: self.context })
     }
 
-    /// Lends the CPU the first `bytes` of a host buffer.
+    /// Runs `work` on the CPU with the first `bytes` of a host buffer.
     pub(super) fn with_host_words<T>(
         &self,
         number: u8,
@@ -103,9 +103,9 @@ impl Gpu {
 
         self.require_idle()?;
         let on_gpu = self.memory.raw() + 2 * self.bytes as u64;
-        // SAFETY: both allocations end in room for a tally, at a multiple of `QUAD`. The CPU
-        // touches the host's only while the GPU is idle: before the work is queued, and after it is
-        // finished.
+        // SAFETY: both allocations end with room for a tally, at a multiple of `QUAD`. The CPU
+        // touches the host's tally only while the GPU is idle: before the work is queued, and after
+        // it has finished.
         unsafe {
             let host_bytes = usize::from(self.host_buffers) * self.bytes;
             let on_host = self.pinned.raw().byte_add(host_bytes).cast::<Tally>();

@@ -1,5 +1,6 @@
-//! Makes and binds a multicast object in NCCL's order: one rank creates it, the others import it,
-//! each adds its GPU and makes memory, and only when all have done so does each bind that.
+//! Creates and binds a multicast object in the order that NCCL uses. One rank creates the object
+//! and the others import it. Each rank then adds its GPU and allocates memory. Only when all have
+//! done so does each rank bind its memory.
 
 use std::os::fd::OwnedFd;
 
@@ -20,7 +21,7 @@ pub(super) struct Member {
 }
 
 impl Gpu {
-    /// A driver before CUDA 12.1 does not know the question.
+    /// Whether CUDA claims multicast support. Drivers before CUDA 12.1 do not know this attribute.
     pub(crate) fn claims_multicast(&self) -> bool {
         let which = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED;
         driver::attribute(self.device.raw(), which).is_ok_and(|claim| claim != 0)
@@ -61,7 +62,8 @@ impl Gpu {
         Ok(())
     }
 
-    /// Binds its memory, and undoes that. The object stays until the GPU is closed.
+    /// Binds the GPU's memory to the object, and unbinds it again. The object exists until the GPU
+    /// is closed.
     pub(crate) fn bind_multicast(&self) -> Result<()> {
         let Some(Member {
             object,

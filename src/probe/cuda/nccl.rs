@@ -1,4 +1,4 @@
-//! The calls of libnccl. Their numbers and signatures have been the same since 2.7.
+//! The calls into libnccl. Their constants and signatures have not changed since NCCL 2.7.
 
 use std::error::Error;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -31,7 +31,7 @@ macro_rules! bind {
             /// # Safety
             /// Any of these symbols that `library` has are NCCL's.
             unsafe fn bind(library: &'static Library) -> Option<Self> {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller guarantees the conditions under `# Safety`.
                 unsafe {
                     Some(Self {
                         ncclGetErrorString: *library.get("ncclGetErrorString").ok()?,
@@ -89,7 +89,7 @@ impl Nccl {
         }
     }
 
-    /// Starts to listen for the ranks, and gives what they need to join.
+    /// Starts listening for the ranks, and returns the unique id that they need to join.
     pub(crate) fn invite(&self) -> Result<Vec<u8>> {
         let mut id = UniqueId([0; 128]);
         // SAFETY: `id` outlives the call.
@@ -114,7 +114,8 @@ impl Nccl {
     /// Queues a collective in which each rank has a `share` of the words.
     ///
     /// # Safety
-    /// It has joined, and both buffers have room for the shares of all ranks.
+    /// This rank has joined the communicator, and both buffers have room for the shares of all
+    /// ranks.
     pub(super) unsafe fn queue(
         &self,
         step: NcclStep,
@@ -123,7 +124,7 @@ impl Nccl {
         stream: CUstream,
     ) -> Result<()> {
         let &Self { comm, ranks, .. } = self;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees the conditions under `# Safety`.
         unsafe {
             match step {
                 NcclStep::Start | NcclStep::AllReduce => {
@@ -145,12 +146,13 @@ impl Nccl {
         }
     }
 
-    /// NCCL's numbers are not CUDA's, so the error has no code.
+    /// Converts NCCL's result code into a `Result`. The error has no `code`, because that field is
+    /// for CUDA's codes.
     fn conclude(&self, call: &str, result: c_int) -> Result<()> {
         if result == 0 {
             return Ok(());
         }
-        // SAFETY: it gives a static string for any number.
+        // SAFETY: `ncclGetErrorString` returns a static string for any number.
         let words = unsafe { text((self.api.ncclGetErrorString)(result)) };
         let words = words.split(" (run with").next().unwrap_or_default();
         Err(CallError::without_code(format!("{call} failed with error {result} ({words})")))
@@ -158,9 +160,9 @@ impl Nccl {
 }
 
 /// # Safety
-/// It is null, or a C string.
+/// `pointer` is null, or points to a C string.
 unsafe fn text(pointer: *const c_char) -> String {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees the conditions under `# Safety`.
     let text = if pointer.is_null() { c"" } else { unsafe { CStr::from_ptr(pointer) } };
     text.to_string_lossy().into()
 }

@@ -11,14 +11,16 @@ const NODE_BITS: u32 = 1024;
 
 /// Runs `allocate` with this thread preferring `node`, and running on `cpus`.
 ///
-/// Containers often forbid the memory policy; the pages then go where they are first touched,
-/// which is why the thread moves too. [`node_of`] tells how it turned out.
+/// Containers often forbid setting the memory policy. Pages are then placed on the node that first
+/// touches them, so the thread's CPU affinity is set too. [`node_of`] reports where the memory
+/// ended up.
 pub(super) fn near<T>(node: Option<u32>, cpus: &IdSet, allocate: impl FnOnce() -> T) -> T {
     let Some(node) = node.filter(|&node| node < NODE_BITS) else { return allocate() };
     let mut nodes: [c_ulong; (NODE_BITS / c_ulong::BITS) as usize] = Default::default();
     nodes[(node / c_ulong::BITS) as usize] = 1 << (node % c_ulong::BITS);
     let size = size_of::<libc::cpu_set_t>();
-    // SAFETY: an all-zero CPU set is empty, each CPU fits the set, and the sizes are the masks'.
+    // SAFETY: an all-zero CPU set is a valid empty set, each CPU fits in the set, and each size
+    // passed is that of its mask.
     let before = unsafe {
         let (mut before, mut local) = (mem::zeroed(), mem::zeroed());
         for cpu in cpus.iter().take_while(|&cpu| cpu < libc::CPU_SETSIZE as u32) {

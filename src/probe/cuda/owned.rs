@@ -1,8 +1,8 @@
-//! Handles that go back to the driver exactly once.
+//! Driver handles that are released exactly once.
 
 use super::Result;
 
-/// A handle that is given back when it is dropped.
+/// A handle that is released when it is dropped.
 pub(super) struct Owned<T: Copy> {
     raw: T,
     release: Option<unsafe fn(T) -> Result<()>>,
@@ -19,18 +19,18 @@ impl<T: Copy> Owned<T> {
         self.raw
     }
 
-    /// Gives it back, and tells whether the driver took it.
+    /// Releases the handle, and returns the driver's result.
     pub(super) fn release(mut self) -> Result<()> {
         self.release_once()
     }
 
-    /// Leaves it for the end of the process to give back.
+    /// Skips the release, so that the handle is freed only when the process exits.
     pub(super) fn abandon(&mut self) {
         self.release = None;
     }
 
     fn release_once(&mut self) -> Result<()> {
-        // SAFETY: the promise made to `new`, and `take` leaves nothing for a second time.
+        // SAFETY: the caller of `new` guarantees this, and `take` prevents a second release.
         self.release.take().map_or(Ok(()), |release| unsafe { release(self.raw) })
     }
 }
@@ -41,8 +41,8 @@ impl<T: Copy> Drop for Owned<T> {
     }
 }
 
-/// Makes a call whose first argument receives a new handle, and owns that. It is as unsafe as the
-/// call, and `$release` must undo it.
+/// Makes a call whose first argument receives a new handle, and wraps that handle in an `Owned`.
+/// This is as unsafe as the call itself, and `$release` must undo the call.
 macro_rules! own {
     ($create:ident($($argument:expr),*), $release:ident) => {{
         let mut raw = Default::default();

@@ -1,5 +1,5 @@
-//! The test pattern, and the CPU's way of writing and checking it. `data/kernels/kernels.cu` is
-//! the GPU's way.
+//! The test pattern, and the CPU code that writes and checks it. The GPU code is in
+//! `data/kernels/kernels.cu`.
 
 use std::sync::{Mutex, PoisonError};
 use std::thread;
@@ -16,8 +16,8 @@ pub(crate) struct Pattern {
     pub(crate) bytes: usize,
 }
 
-/// The word at `index`. It is never all zeros or all ones, so neither is its inverse, and each
-/// shape of damage is told from the others.
+/// The pattern's word at `index`. Neither it nor its inverse is ever all zeros or all ones, so the
+/// kinds of wrong data (zeros, ones, untouched) can be distinguished.
 pub(super) fn word(index: u32, seed: u32) -> u32 {
     let x = index.wrapping_mul(0x9e37_79b1) ^ seed;
     match x ^ x >> 15 {
@@ -44,7 +44,7 @@ impl Fill {
     }
 }
 
-/// The count of a check, laid out as the kernels write it.
+/// The counts from checking a buffer, in the layout that the kernels write.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[repr(C)]
 pub(crate) struct Tally {
@@ -52,7 +52,7 @@ pub(crate) struct Tally {
     ones: u64,
     zeros: u64,
     untouched: u64,
-    /// The first wrong word: its inverted index above its value.
+    /// The first wrong word: its inverted index in the high 32 bits, and its value in the low 32.
     first: u64,
 }
 
@@ -125,7 +125,8 @@ pub(super) fn check(words: &mut [u32], seed: u32) -> Tally {
     parts.into_iter().fold(Tally::default(), Tally::merge)
 }
 
-/// Shares the parts of a buffer, each with the index of its first word, among some threads.
+/// Splits a buffer into parts and runs `work` on them in several threads. `work` also gets the
+/// index of the part's first word.
 fn in_parallel<T: Send>(words: &mut [u32], work: impl Fn(u32, &mut [u32]) -> T + Sync) -> Vec<T> {
     const PART: usize = 1 << 20;
     const MOST_THREADS: usize = 16;
@@ -144,7 +145,7 @@ fn in_parallel<T: Send>(words: &mut [u32], work: impl Fn(u32, &mut [u32]) -> T +
     };
     thread::scope(|scope| {
         for _ in 1..threads {
-            // A thread that cannot be had leaves its parts to the others.
+            // If a thread cannot be started, the other threads do its parts.
             let _ = thread::Builder::new().spawn_scoped(scope, take_parts);
         }
         take_parts();

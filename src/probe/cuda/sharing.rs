@@ -1,4 +1,5 @@
-//! Shares a buffer with another process, in the two ways that jobs do.
+//! Shares a buffer with another process, by the two mechanisms that jobs use: a legacy IPC handle,
+//! or an exported file descriptor.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
@@ -19,11 +20,12 @@ use super::{CallError, Gpu, Result};
 pub(super) const DESCRIPTOR: CUmemAllocationHandleType =
     CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
-/// What another process needs to map a buffer. Only its owner makes one, so the size is true.
+/// What another process needs to map a buffer. Only the buffer's owner creates a ticket, so its
+/// size can be trusted.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Ticket {
     bytes: usize,
-    /// A legacy IPC handle. Without one, a file descriptor travels beside the ticket.
+    /// A legacy IPC handle. If there is none, a file descriptor is sent with the ticket.
     ipc_handle: Option<Vec<c_char>>,
 }
 
@@ -67,7 +69,8 @@ impl Mapping {
 }
 
 impl Gpu {
-    /// Offers the shared buffer by a legacy IPC handle. The buffer starts its allocation.
+    /// Offers the shared buffer through a legacy IPC handle. The handle covers the whole
+    /// allocation, and the shared buffer is at its start.
     pub(crate) fn share(&self) -> Result<Ticket> {
         let mut handle = CUipcMemHandle { reserved: [0; 64] };
         self.enter()?;
@@ -90,7 +93,7 @@ impl Gpu {
         Ok((Ticket { bytes: mapping.extent().1, ipc_handle: None }, copy))
     }
 
-    /// Maps another process's buffer, in place of any other.
+    /// Maps another process's buffer, replacing any earlier mapping.
     pub(crate) fn map(&mut self, ticket: &Ticket, descriptor: Option<OwnedFd>) -> Result<()> {
         const LAZY: u32 = CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
 
@@ -139,7 +142,7 @@ impl Gpu {
         Ok(Exported { descriptor, mapping: self.map_allocation(allocation, bytes)? })
     }
 
-    /// Gives an allocation an address, and this GPU access to it.
+    /// Maps an allocation to a virtual address, and gives this GPU access to it.
     fn map_allocation(
         &self,
         allocation: Owned<CUmemGenericAllocationHandle>,

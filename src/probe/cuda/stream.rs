@@ -8,12 +8,12 @@ use super::Result;
 use super::api::cu;
 use super::owned::{Owned, own};
 
-/// How many timings a bandwidth is the median of.
+/// The number of timed copies. The reported bandwidth is their median.
 pub(crate) const SAMPLES: usize = 3;
 
 /// Its GPU's context must be current whenever it is used.
 pub(super) struct Stream {
-    /// None, or one more than `SAMPLES`.
+    /// Empty for an untimed stream, and otherwise `SAMPLES + 1` events.
     events: Vec<Owned<CUevent>>,
     stream: Owned<CUstream>,
     busy: Cell<bool>,
@@ -51,7 +51,7 @@ impl Stream {
         Ok(())
     }
 
-    /// Queues the event of this number, if there are that many.
+    /// Records the event with this number, if the stream has it.
     pub(super) fn mark(&self, number: usize) -> Result<()> {
         let Some(event) = self.events.get(number) else { return Ok(()) };
         // SAFETY: the event and the stream are live.

@@ -30,7 +30,8 @@ pub(crate) enum Motion {
     Send,
 }
 
-/// Work for a lane, between one of the GPU's own buffers and a far one.
+/// A transfer on one lane, between one of the GPU's own buffers (`near`) and the memory under test
+/// (the far buffer).
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Movement {
     pub(crate) lane: u8,
@@ -38,12 +39,12 @@ pub(crate) struct Movement {
     pub(crate) motion: Motion,
     pub(crate) pattern: Pattern,
     pub(crate) copies: usize,
-    /// The first copy is not timed. It warms the link up, and the next ones queue up behind it, so
-    /// that the cost of launching them stays out of the figure.
+    /// Whether to time the copies. The first copy is never timed: it warms up the link, and the
+    /// next copies are queued while it runs, so their launch overhead is not measured.
     pub(crate) timed: bool,
 }
 
-/// The result of loads that each wait for the last.
+/// The result of a latency test, in which each load depends on the previous one.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Chase {
     pub(crate) loads: u64,
@@ -52,7 +53,7 @@ pub(crate) struct Chase {
 }
 
 impl Gpu {
-    /// The owner fills its own memory: the CPU for the host's, and the GPU for its own.
+    /// Fills buffers without any transfer: the CPU writes host memory, and the GPU writes its own.
     pub(crate) fn fill(&self, buffers: &[(Buffer, Fill)], pattern: Pattern) -> Result<()> {
         let Pattern { seed, bytes } = pattern;
         self.enter()?;
@@ -100,7 +101,8 @@ impl Gpu {
         Ok(())
     }
 
-    /// Waits for a lane. If its movement was timed, gives the seconds of each timed copy.
+    /// Waits for a lane. If its movement was timed, returns the duration of each timed copy in
+    /// seconds.
     pub(crate) fn finish(&self, lane: u8, timed: bool) -> Result<Vec<f64>> {
         let lane = self.lane(lane)?;
         self.enter()?;
@@ -108,7 +110,8 @@ impl Gpu {
         lane.intervals(if timed { SAMPLES } else { 0 })
     }
 
-    /// Checks every word: the CPU for host memory, and otherwise a launch of its own.
+    /// Checks every word. The CPU checks host memory, and a separate kernel launch checks GPU
+    /// memory.
     pub(crate) fn check(&self, far: Far<'_>, Pattern { seed, bytes }: Pattern) -> Result<Tally> {
         if let Far::Own(Buffer::Host(number)) = far {
             return self.with_host_words(number, bytes, |words| pattern::check(words, seed));
@@ -122,8 +125,9 @@ impl Gpu {
         })
     }
 
-    /// Checks each message of a peer's [`Motion::Send`] as soon as its flag is raised. If they were
-    /// right but did not all come in time, that proves nothing.
+    /// Checks each message of a peer's [`Motion::Send`] as soon as its flag is raised. Returns
+    /// `None` if no data was wrong but some messages did not arrive in time, because that proves
+    /// nothing.
     pub(crate) fn receive(
         &self,
         buffer: Buffer,
@@ -172,7 +176,7 @@ impl Gpu {
         bytes: usize,
         by_kernel: bool,
     ) -> Result<()> {
-        // SAFETY: the caller's promise, and `copy` takes these arguments.
+        // SAFETY: the caller guarantees the sizes, and the kernel `copy` takes these arguments.
         unsafe {
             if by_kernel {
                 let arguments = [to.address, from.address, quads(bytes)];
@@ -198,7 +202,8 @@ impl Gpu {
     }
 }
 
-/// Whole messages in the first half of a buffer. The receiver's own flag follows them.
+/// The number of words in the whole messages that fit in the first half of a buffer. The receiver's
+/// own flag follows them.
 fn message_words(bytes: usize) -> u64 {
     let words = bytes as u64 / 8;
     words - words % u64::from(BLOCK_THREADS)
@@ -208,8 +213,8 @@ fn quads(bytes: usize) -> u64 {
     (bytes / QUAD) as u64
 }
 
-/// The driver reads as many bytes of each argument as the kernel declares, which on these
-/// little-endian machines are the low ones.
+/// Launches a kernel. Every argument is passed as a `u64`. The driver reads only as many bytes as
+/// the kernel declares, and on these little-endian machines those are the low bytes.
 ///
 /// # Safety
 /// The arguments are those of the kernel in kernels.cu, and keep it within live buffers.
@@ -221,6 +226,6 @@ unsafe fn launch<const N: usize>(
 ) -> Result<()> {
     let mut pointers = arguments.each_mut().map(|argument| ptr::from_mut(argument).cast());
     let (stream, pointers, extra) = (stream.for_work(), pointers.as_mut_ptr(), ptr::null_mut());
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the arguments suit the kernel.
     unsafe { cu!(cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, pointers, extra)) }
 }

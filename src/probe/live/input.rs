@@ -1,5 +1,5 @@
-//! Makes the plan from what is known of the machine, and leaves out the GPUs that must be left
-//! alone. The rest of the test reads only the plan.
+//! Builds the test plan from the snapshot, and marks the GPUs that must not be tested. The rest of
+//! the test reads only the plan.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -11,7 +11,7 @@ use crate::topology::{Device, Occupancy, Topology, cause_of_hangs};
 use crate::util::words;
 
 const USUAL_BYTES: u64 = 4 << 20;
-/// Enough to keep a link busy for longer than it takes to ask for the transfer.
+/// Large enough that a transfer takes longer than requesting it does, so the link stays busy.
 const LOADING_BYTES: u64 = 64 << 20;
 
 pub(super) fn plan(topology: &Topology<'_>, test: &LiveTest) -> Plan {
@@ -40,8 +40,9 @@ pub(super) fn plan(topology: &Topology<'_>, test: &LiveTest) -> Plan {
     }
 }
 
-/// Beside a GPU in MIG, CUDA shows the whole ones only if they are named. Gives their names where
-/// that has happened, unless the user has chosen the GPUs.
+/// When one GPU is in MIG mode, CUDA shows the non-MIG GPUs only if `CUDA_VISIBLE_DEVICES` names
+/// them. If GPUs are hidden for that reason, returns the UUIDs of the non-MIG GPUs, unless the user
+/// has set the variable.
 pub(super) fn hidden_by_mig(topology: &Topology<'_>) -> Option<String> {
     let (split, whole): (Vec<&Device>, Vec<&Device>) =
         topology.gpus().iter().partition(|gpu| topology.state(gpu).is_in_mig());
@@ -51,8 +52,9 @@ pub(super) fn hidden_by_mig(topology: &Topology<'_>) -> Option<String> {
         .then(|| itertools::join(whole.iter().filter_map(|gpu| gpu.uuid()), ","))
 }
 
-/// The GPUs that the user's `CUDA_VISIBLE_DEVICES` selects, unless those are all. It selects
-/// nothing if CUDA shows fewer GPUs than it names, because the missing one may have failed.
+/// The GPUs that the user's `CUDA_VISIBLE_DEVICES` selects, or `None` if it selects all. Also
+/// `None` if CUDA shows fewer GPUs than the variable names, because the missing GPU may have
+/// failed.
 pub(super) fn selected_by_cuda(topology: &Topology<'_>) -> Option<Vec<FunctionId>> {
     let (cuda, list) = (topology.snapshot.cuda.known()?, env::var("CUDA_VISIBLE_DEVICES").ok()?);
     // CUDA stops reading at an empty or negative entry.
@@ -69,7 +71,7 @@ pub(super) fn selected_by_cuda(topology: &Topology<'_>) -> Option<Vec<FunctionId
     (1..topology.gpus().len()).contains(&ids.len()).then_some(ids)
 }
 
-/// A timed buffer must be this large, or the figure would be the cache's.
+/// The smallest buffer for timing. A smaller one would measure the L2 cache instead of the link.
 fn beyond_every_cache(topology: &Topology<'_>) -> u64 {
     let gpus = topology.snapshot.cuda.known().into_iter().flat_map(|cuda| cuda.gpus.values());
     gpus.map(|gpu| 4 * u64::from(gpu.l2_bytes)).max().unwrap_or(0)

@@ -1,4 +1,4 @@
-//! The limits of a process. To run short of something says nothing of the GPUs or the platform.
+//! Process resource limits. Running out of a resource says nothing about the GPUs or the platform.
 
 use std::os::unix::net::UnixStream;
 
@@ -7,7 +7,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub(super) const SHORTAGE: &str =
     "topo ran out of file descriptors (raise the limit with `ulimit -n`)";
 
-/// Takes all that the hard limits allow. The workers inherit that.
+/// Raises the soft limits to the hard limits. The workers inherit them.
 pub(super) fn raise() {
     for resource in [Resource::Nofile, Resource::Nproc] {
         let maximum = getrlimit(resource).maximum;
@@ -15,7 +15,8 @@ pub(super) fn raise() {
     }
 }
 
-/// Whether this process is so near its limit of descriptors that a call may have failed for that.
+/// Whether this process is so close to its file descriptor limit that a call may have failed
+/// because of it.
 pub(super) fn is_short() -> bool {
     let spare = [UnixStream::pair(), UnixStream::pair()];
     spare.iter().any(Result::is_err)

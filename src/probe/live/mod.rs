@@ -1,8 +1,8 @@
 //! The live test: moves data between each pair of GPUs, and checks every word.
 //!
-//! This process never loads CUDA. It makes a `plan`, and to `run` that it asks its `workers`
-//! for one small step after another. It keeps each step's deadline, so a hang or a crash
-//! is charged to that step and nothing else is lost.
+//! This process never loads CUDA. It builds a `plan`, and `run` carries it out by asking the
+//! `workers` (child processes) for one small step at a time. Each step has a timeout, so a hang or
+//! a crash is attributed to that step and no other result is lost.
 
 mod input;
 mod limits;
@@ -31,7 +31,8 @@ pub(super) fn run(probe: &Probe, test: &LiveTest, scope: &Scope) -> Result<Snaps
     if probe.drivers && !worker::is_served() {
         return Err(Error::NotServing);
     }
-    // CUDA is slow to start, so it does that while the rest is read. So does the search for NCCL.
+    // CUDA is slow to start, so it starts while the machine is being read. The search for NCCL runs
+    // at the same time.
     let mut workers = probe.drivers.then(|| Workers::new(probe, test));
     workers.iter_mut().for_each(|workers| workers.start_early(Role::Main));
     let (wants_library, deadline) = (test.runs_nccl() && probe.drivers, probe.init_deadline);

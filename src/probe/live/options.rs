@@ -22,10 +22,10 @@ pub struct LiveTest {
 
 impl LiveTest {
     pub(crate) const SMALLEST_BUFFER: u64 = 64 << 10;
-    /// The kernels count words in 32 bits.
+    /// The largest buffer size. The kernels count words in 32-bit integers.
     pub(crate) const LARGEST_BUFFER: u64 = 4 << 30;
 
-    /// Every pair of idle GPUs, within one process and across processes, untimed.
+    /// Tests every pair of idle GPUs, within one process and across processes, without timing.
     pub fn new() -> Self {
         Self::default()
     }
@@ -35,16 +35,17 @@ impl LiveTest {
         Self { gpus: names.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// How much each way moves: 4 MiB by default, or 64 MiB when timed or soaking, and kept between
-    /// 64 KiB and 4 GiB. Each GPU holds up to five such buffers, and one or two in host memory.
+    /// Sets how many bytes each transfer moves. The default is 4 MiB, or 64 MiB for a timed test or
+    /// a soak test. The value is clamped to between 64 KiB and 4 GiB. Each GPU holds up to five
+    /// such buffers, and one or two more in host memory.
     pub fn buffer_bytes(self, bytes: u64) -> Self {
         let bytes = bytes.clamp(Self::SMALLEST_BUFFER, Self::LARGEST_BUFFER);
         Self { buffer_bytes: Some(bytes), ..self }
     }
 
-    /// Also tests GPUs that are in use. That takes hundreds of MiB from their jobs, and under MPS a
-    /// fault in the test ends those jobs. It also tests the pairs that could freeze the host while
-    /// a job runs on other GPUs.
+    /// Also tests GPUs that are in use. The test takes hundreds of MiB of their memory, and under
+    /// MPS a fault in the test kills their jobs. This also allows testing pairs that could freeze
+    /// the host while a job runs on other GPUs.
     pub fn include_busy(self, include_busy: bool) -> Self {
         Self { include_busy, ..self }
     }
@@ -59,29 +60,30 @@ impl LiveTest {
         Self { bandwidth, ..self }
     }
 
-    /// Measures bandwidth, and then again in both directions at once, and with all the GPUs at
-    /// work together.
+    /// Measures bandwidth for each pair alone, then in both directions at once, and then with all
+    /// GPUs transferring at the same time.
     pub fn concurrent(self, concurrent: bool) -> Self {
         Self { concurrent, ..self }
     }
 
-    /// Afterwards keeps all the GPUs at work for this long, and checks every transfer.
+    /// After the other tests, keeps all GPUs transferring for this long, and checks every transfer.
     pub fn soak(self, duration: Duration) -> Self {
         Self { soak: Some(duration), ..self }
     }
 
-    /// Afterwards runs the NCCL that a job would load, and if that fails, looks for a setting under
-    /// which it passes.
+    /// After the other tests, runs the NCCL that a job would load. If NCCL fails, searches for a
+    /// setting with which it passes.
     pub fn nccl(self, nccl: bool) -> Self {
         Self { nccl, ..self }
     }
 
-    /// The same, with this `libnccl.so.2`.
+    /// Like [`LiveTest::nccl`], but uses this `libnccl.so.2`.
     pub fn nccl_library(self, path: impl Into<PathBuf>) -> Self {
         Self { nccl: true, nccl_library: Some(path.into()), ..self }
     }
 
-    /// Puts up to eight of NCCL's ranks on each GPU, so that a machine with one can try it.
+    /// Runs this many NCCL ranks (at most eight) on each GPU, so that NCCL can be tested on a
+    /// machine with only one GPU.
     pub fn ranks_per_gpu(self, count: usize) -> Self {
         Self { extra_ranks: count.clamp(1, 8) - 1, ..self }
     }

@@ -1,4 +1,4 @@
-//! What is to be tested, and in what order. It is plain data, and nothing here has an effect.
+//! What to test, and in what order. The plan is plain data, and nothing here has side effects.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,11 +9,12 @@ use crate::snapshot::{BusId, Claim, IdSet, Link, Mechanism, Skip};
 
 pub(super) struct Plan {
     pub(super) gpus: Vec<PlannedGpu>,
-    /// By the accessing GPU, then the owner of the memory.
+    /// Keyed by the accessing GPU, then the GPU that owns the memory.
     pub(super) pairings: BTreeMap<(BusId, BusId), Pairing>,
     /// How much a transfer within one process moves.
     pub(super) bytes: usize,
-    /// The same before it was raised for timing. Transfers across processes are never timed.
+    /// The transfer size before it was increased for timing. Transfers across processes are never
+    /// timed, so they use this size.
     pub(super) untimed_bytes: usize,
     pub(super) timed: bool,
     pub(super) concurrent: bool,
@@ -24,13 +25,13 @@ pub(super) struct Plan {
 pub(super) struct PlannedGpu {
     pub(super) id: BusId,
     pub(super) name: String,
-    /// Why it must not even be opened.
+    /// Why this GPU must not be opened or tested.
     pub(super) reason_to_skip: Option<Skip>,
     pub(super) node: Option<u32>,
-    /// What the route to the host allows, in GB/s.
+    /// The theoretical bandwidth of the route to the host, in GB/s.
     pub(super) nominal: Option<f64>,
     pub(super) cpus: IdSet,
-    /// Both ends of each PCIe link above it, with the most that each can do.
+    /// Both ends of each PCIe link above the GPU, with the maximum speed and width of each.
     pub(super) link_ends: Vec<(BusId, Link)>,
 }
 
@@ -38,7 +39,7 @@ pub(super) struct PlannedGpu {
 pub(super) struct Pairing {
     pub(super) claim: Result<Claim, Skip>,
     pub(super) class: RouteClass,
-    /// What the route allows, in GB/s.
+    /// The theoretical bandwidth of the route, in GB/s.
     pub(super) nominal: Option<f64>,
 }
 
@@ -52,14 +53,14 @@ pub(super) enum RouteClass {
     Unknown,
 }
 
-/// A GPU, and the memory that it accesses. Each has a trial in the results.
+/// A GPU, and the memory that it accesses. The results have one `Trial` for each flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Flow {
     pub(super) gpu: BusId,
     pub(super) reach: Reach,
 }
 
-/// Which memory, and for a peer's, how it is reached.
+/// Which memory is accessed and, for a peer's memory, by which mechanism.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Reach {
     Own,
@@ -115,13 +116,13 @@ impl Plan {
         self.pairings.get(&(flow.gpu, flow.peer()?))
     }
 
-    /// CUDA's claim, if it is one of access and the flow uses that.
+    /// CUDA's claim, if it claims peer access and the flow uses peer access.
     pub(super) fn access(&self, flow: Flow) -> Option<Claim> {
         let claim = self.pairing(flow)?.claim.as_ref().ok().copied();
         claim.filter(|claim| claim.access && flow.mechanism() != Mechanism::ThroughHost)
     }
 
-    /// Those of the GPUs that claim access to another of them, or that another claims access to.
+    /// The GPUs in `gpus` for which CUDA claims peer access to or from another GPU in `gpus`.
     pub(super) fn gpus_with_access(&self, gpus: &[BusId]) -> Vec<BusId> {
         let claims = |a, b| self.access(Flow::between(a, b, Mechanism::InProcess)).is_some();
         let has_peer =
@@ -138,26 +139,26 @@ impl Plan {
         couples.map(|[a, b]| (self.gpus[a].id, self.gpus[b].id)).collect()
     }
 
-    /// Every ordered pair, with the two directions of a couple side by side.
+    /// Every ordered pair, with A to B directly followed by B to A.
     pub(super) fn pairs(&self) -> Vec<(BusId, BusId)> {
         self.couples().into_iter().flat_map(|(a, b)| [(a, b), (b, a)]).collect()
     }
 }
 
-/// Every two of so many GPUs, once. They come in rounds in which no GPU appears twice, so that a
-/// few hangs are enough to tell a bad GPU from a bad class of routes.
+/// Every unordered pair of `count` GPUs. They are sorted into rounds in which no GPU appears twice,
+/// so that a few hangs are enough to distinguish a bad GPU from a bad class of routes.
 pub(super) fn couples(count: usize) -> Vec<[usize; 2]> {
     (0..count).array_combinations().sorted_by_key(|&[a, b]| (a ^ b, a)).collect()
 }
 
-/// Pairs each GPU with the one `distance` further round, so that each accesses one and owns for
-/// one.
+/// Pairs each GPU with the one `distance` places later, wrapping around. Each GPU then accesses one
+/// peer and is accessed by one.
 pub(super) fn rotation(gpus: &[BusId], distance: usize) -> Vec<(BusId, BusId)> {
     gpus.iter().copied().zip(gpus.iter().copied().cycle().skip(distance)).collect()
 }
 
-/// Gives each GPU a peer of its own with which it `works`, as far off as there is, to load the
-/// uplinks.
+/// Gives each GPU a different peer for which `works` is true. The search starts half way around the
+/// list, because distant peers put load on the PCIe uplinks.
 pub(super) fn far_pairs(
     gpus: &[BusId],
     works: impl Fn(BusId, BusId) -> bool,

@@ -1,4 +1,5 @@
-//! What the parent asks of a worker. None of it is stored or promised: both ends are one program.
+//! The requests that the parent sends to a worker. The protocol is not stored and need not be
+//! stable, because both ends are the same program.
 
 use std::path::PathBuf;
 
@@ -10,14 +11,14 @@ use crate::snapshot::{BusId, NcclStep};
 /// Set in a worker's environment. Its standard input is then a socket to the parent.
 pub(super) const WORKER_VARIABLE: &str = "GPU_TOPO_LIVE_TEST_CHILD";
 
-/// A step. The reply is `Result<T, CallError>`, where `T` is nothing unless stated.
+/// One step of the test. The reply is `Result<T, CallError>`, where `T` is `()` unless stated.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
-    /// Gives what `Driver::start` does.
+    /// Returns the result of `Driver::start`.
     Start,
-    /// Gives what `Driver::claims` does.
+    /// Returns the result of `Driver::claims`.
     Claims(BusId),
-    /// Gives an `Opened` for each GPU.
+    /// Returns an `Opened` for each GPU.
     Open(Vec<(BusId, Setup)>),
     EnablePeer {
         gpu: BusId,
@@ -27,9 +28,9 @@ pub(super) enum Request {
         gpu: BusId,
         peer: BusId,
     },
-    /// Gives a `Ticket` that holds a legacy IPC handle.
+    /// Returns a `Ticket` that holds a legacy IPC handle.
     Share(BusId),
-    /// Gives a `Ticket`, with a file descriptor attached.
+    /// Returns a `Ticket`, with a file descriptor attached.
     Export(BusId),
     /// A ticket from `Export` comes with its file descriptor attached.
     Map(BusId, Ticket),
@@ -45,40 +46,40 @@ pub(super) enum Request {
         far: Target,
         movement: Movement,
     },
-    /// Waits for the work, and gives the seconds of each timed copy.
+    /// Waits for the work, and returns the duration of each timed copy in seconds.
     Finish {
         gpu: BusId,
         lane: u8,
         timed: bool,
     },
-    /// Gives a `Tally`.
+    /// Returns a `Tally`.
     Check {
         gpu: BusId,
         target: Target,
         pattern: Pattern,
     },
-    /// Gives a `Chase`.
+    /// Returns a `Chase`.
     Chase {
         gpu: BusId,
         far: Target,
         pattern: Pattern,
     },
-    /// Gives an `Option<Delivery>`.
+    /// Returns an `Option<Delivery>`.
     Receive {
         gpu: BusId,
         buffer: Buffer,
         pattern: Pattern,
     },
-    /// Gives a `bool`.
+    /// Returns a `bool`.
     ClaimsMulticast(BusId),
-    /// For so many GPUs. Its reply has a file descriptor attached.
+    /// Creates a multicast object for this many GPUs. The reply has a file descriptor attached.
     CreateMulticast(BusId, u32),
-    /// For all but the creator, it comes with that descriptor.
+    /// The object's file descriptor is attached, except in the request to its creator.
     JoinMulticast(BusId),
     BindMulticast(BusId),
-    /// Gives an `NcclLibrary`.
+    /// Returns an `NcclLibrary`.
     LoadNccl(PathBuf),
-    /// Gives an unique_id.
+    /// Returns the unique id that NCCL's ranks need to join.
     Invite,
     Join {
         gpu: BusId,
@@ -86,13 +87,13 @@ pub(super) enum Request {
         rank: usize,
         ranks: usize,
     },
-    /// Gives the number of wrong words.
+    /// Returns the number of wrong words.
     Collective {
         gpu: BusId,
         step: NcclStep,
         pattern: Pattern,
     },
-    /// Gives the seconds of one.
+    /// Returns the average time of one all-reduce, in seconds.
     TimeAllReduce {
         gpu: BusId,
         bytes: usize,
@@ -106,7 +107,7 @@ pub(super) enum Target {
     Own(Buffer),
     /// The shared buffer of another GPU of the same worker.
     Peer(BusId),
-    /// What it has mapped from another worker.
+    /// The buffer that the GPU has mapped from another worker.
     Mapped,
 }
 

@@ -20,7 +20,7 @@ fn survey(workers: &mut Workers<'_>) -> Result<Fact<Cuda>, StepError> {
     let mut cuda = Cuda { visible_devices, gpus: BTreeMap::new(), unidentified: Vec::new() };
     for listing in listings {
         match listing {
-            // MIG slices share an address. The first stands for the GPU.
+            // MIG slices share a PCI address. The first slice represents the GPU.
             Ok(listing) if cuda.gpus.contains_key(&listing.id.into()) => {}
             Ok(listing) => {
                 let claims: Vec<(BusId, Result<Option<Access>, CallError>)> =

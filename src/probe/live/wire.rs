@@ -1,4 +1,4 @@
-//! Lines of JSON over a socket, with room for one file descriptor beside them.
+//! Sends lines of JSON over a Unix socket, optionally with one file descriptor attached.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::{self, MaybeUninit};
@@ -33,7 +33,7 @@ impl Wire {
         self.outgoing.push(b'\n');
     }
 
-    /// Has the next flush send a descriptor too.
+    /// Attaches a file descriptor to the next flush.
     pub(super) fn attach(&mut self, descriptor: OwnedFd) {
         self.attached = Some(descriptor);
     }
@@ -43,7 +43,7 @@ impl Wire {
         self.arrived.take()
     }
 
-    /// After an error, calling it again sends the rest.
+    /// Sends the queued messages. After an error, calling this again sends the rest.
     pub(super) fn flush(&mut self) -> io::Result<()> {
         while !self.outgoing.is_empty() {
             let descriptors = self.attached.as_ref().map(AsFd::as_fd);
@@ -60,7 +60,8 @@ impl Wire {
         Ok(())
     }
 
-    /// After a timeout or a signal, calling it again goes on with the same message.
+    /// Receives one message. After a timeout or a signal, calling this again continues with the
+    /// same message.
     pub(super) fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.incoming) {

@@ -20,8 +20,8 @@ use crate::snapshot::BusId;
 
 static SERVED: AtomicBool = AtomicBool::new(false);
 
-/// Lets this program serve as its own live test process. Call it first in `main`, and if it gives
-/// an exit code, return that.
+/// Lets this program act as the live test's worker process, which is started as a copy of the
+/// program. Call this first in `main`. If it returns an exit code, return that code from `main`.
 ///
 /// ```
 /// use std::process::ExitCode;
@@ -49,7 +49,7 @@ pub fn serve_live_test() -> Option<ExitCode> {
         SERVED.store(true, Ordering::Relaxed);
         return None;
     }
-    // SAFETY: the handler makes only system calls that are safe in one.
+    // SAFETY: the handler makes only async-signal-safe system calls.
     unsafe { libc::signal(libc::SIGPWR, end_with_children as *const () as libc::sighandler_t) };
     let _ = rustix::process::set_parent_process_death_signal(Some(Signal::POWER));
     let Err(error) = serve();
@@ -60,18 +60,19 @@ pub fn serve_live_test() -> Option<ExitCode> {
     Some(ExitCode::FAILURE)
 }
 
-/// For when the parent has died. A worker leads a process group, which holds whatever the drivers
-/// have started. The signal for that is one that nobody else sends.
+/// Kills this worker's process group when the parent has died. The group includes any process that
+/// the drivers have started. The parent's death is signalled by SIGPWR, which nothing else sends.
 extern "C" fn end_with_children(_signal: libc::c_int) {
     let _ = rustix::process::kill_process_group(rustix::process::getpid(), Signal::KILL);
 }
 
-/// Whether a copy of this program would serve the test, rather than run `main` all over again.
+/// Whether `main` has called `serve_live_test`. If not, a copy of this program would run `main`
+/// again instead of acting as a worker.
 pub(super) fn is_served() -> bool {
     SERVED.load(Ordering::Relaxed)
 }
 
-/// When its work is done it ends the process, so it returns only an error.
+/// Handles requests, and exits the process after the last one. It returns only on an error.
 fn serve() -> io::Result<Infallible> {
     let wire = Wire::new(io::stdin().as_fd().try_clone_to_owned()?.into());
     let mut worker = Worker { wire, driver: Driver::default(), gpus: BTreeMap::new(), nccl: None };
@@ -172,7 +173,7 @@ impl Worker {
         })
     }
 
-    /// Making a context is most of the test's time, so several are made at once.
+    /// Creating contexts takes most of the test's time, so several are created in parallel.
     fn open(&mut self, gpus: &[(BusId, Setup)]) -> Vec<Opened> {
         let open = |(id, setup): &(BusId, Setup)| Gpu::open(self.driver.device(*id)?, setup);
         let results: Vec<Result<Gpu, CallError>> = match gpus {

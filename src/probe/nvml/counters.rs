@@ -11,7 +11,7 @@ use crate::probe::Probe;
 use crate::snapshot::{Counter, Fact, FunctionId};
 use crate::topology::Topology;
 
-/// For each counter of an NVLink: its field up to Hopper, and its field from Blackwell on.
+/// For each NVLink counter: its NVML field up to Hopper, and its field from Blackwell on.
 const NVLINK_FIELDS: [(Counter, [u32; 2]); 2] = [
     (
         Counter::NvlinkReplays,
@@ -26,7 +26,7 @@ const NVLINK_FIELDS: [(Counter, [u32; 2]); 2] = [
     ),
 ];
 
-/// The counters of the selected GPUs, as far as they answer.
+/// The counters of those selected GPUs that respond.
 pub(in crate::probe) fn counters(
     probe: &Probe,
     topology: &Topology<'_>,
@@ -43,7 +43,8 @@ pub(in crate::probe) fn counters(
             .map_or(0, |last| last + 1);
         let index = device.number as u32;
         let read = watchdog.run(move |calls| {
-            // The GPU is attached already, so this has the deadline of an ordinary call.
+            // The GPU is already initialised. The name differs from `ATTACH`, so that this call
+            // gets the ordinary timeout.
             let handle =
                 calls.make("nvmlDeviceGetHandleByIndex_v2", || library.device_by_index(index));
             handle.map(|handle| read(calls, &handle, slots))

@@ -1,4 +1,4 @@
-//! Reads what a GPU records of its own health. That moves no data, so it suits a busy GPU too.
+//! Reads a GPU's own health records. This moves no data, so it is safe on a busy GPU too.
 
 use std::thread;
 use std::time::Duration;
@@ -52,7 +52,7 @@ pub(super) fn read(calls: &Calls, device: &Device<'_>, gpu: &mut Gpu) {
     ]);
 }
 
-/// The hardware's slowdowns. One counts only if it is still there a moment later.
+/// The active hardware slowdowns. A slowdown counts only if it is still active 200 ms later.
 fn slowdowns(calls: &Calls, device: &Device<'_>) -> Fact<ThrottleReasons> {
     let grave = ThrottleReasons::HW_THERMAL_SLOWDOWN | ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN;
     let read = || {

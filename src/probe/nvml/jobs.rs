@@ -1,10 +1,10 @@
-//! Tells the jobs on a GPU from the processes that only hold it.
+//! Distinguishes the jobs on a GPU from processes that only keep it open.
 
 use nvml_wrapper::Device;
 
 use super::watchdog::Calls;
 
-/// There is no list if NVML cannot name the compute processes.
+/// Each job as `NAME PID`, or `None` if NVML cannot list the compute processes.
 pub(super) fn list(calls: &Calls, device: &Device<'_>) -> Option<Vec<String>> {
     let computing =
         calls.make("nvmlDeviceGetComputeRunningProcesses", || device.running_compute_processes());
@@ -19,7 +19,7 @@ pub(super) fn list(calls: &Calls, device: &Device<'_>) -> Option<Vec<String>> {
         let path =
             calls.make("nvmlSystemGetProcessName", || device.nvml().sys_process_name(pid, 256));
         let name = path.known().and_then(|path| path.rsplit('/').next()).unwrap_or("a process");
-        // A remote desktop encodes with CUDA.
+        // A process that also uses graphics is not a job: a remote desktop encodes video with CUDA.
         let draws = drawing.items().iter().any(|process| process.pid == pid);
         let is_idle_server = is_mps_idle && name == "nvidia-cuda-mps-server";
         if !draws && !is_idle_server {

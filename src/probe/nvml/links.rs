@@ -7,8 +7,8 @@ use super::raw;
 use super::watchdog::Calls;
 use crate::snapshot::{Bundle, BusId, Fact, FunctionId, LinkState, Remote};
 
-/// How many slots to try, unless the driver counts more links: those that exist need not be the
-/// first. The crate's own limit is only 18.
+/// How many link numbers to query, unless the driver reports more links. The links that exist need
+/// not have the lowest numbers. nvml-wrapper's own limit is only 18.
 const SLOTS: u32 = 36;
 
 pub(super) fn bundles(calls: &Calls, gpu: &Device<'_>) -> Fact<Vec<Bundle>> {
@@ -37,12 +37,13 @@ pub(super) fn speed(calls: &Calls, gpu: &Device<'_>) -> Fact<u32> {
     speeds.find(|&speed| speed > 0).into()
 }
 
-/// A field that counts links of one kind.
+/// Reads an NVML field that counts links of one kind.
 pub(super) fn count(calls: &Calls, gpu: &Device<'_>, id: u32) -> Fact<u32> {
     fields(calls, gpu, id, 1).pop().flatten().into()
 }
 
-/// A field for each link. Where the call fails, older calls take over and report the failure.
+/// Reads an NVML field for each link. If the call fails, every value is `None`. Callers then fall
+/// back to older calls, which report the failure.
 pub(super) fn fields(calls: &Calls, gpu: &Device<'_>, id: u32, links: u32) -> Vec<Option<u32>> {
     match calls.make("nvmlDeviceGetFieldValues", || raw::field(gpu, id, links)) {
         Fact::Known(values) => values,
@@ -50,7 +51,8 @@ pub(super) fn fields(calls: &Calls, gpu: &Device<'_>, id: u32, links: u32) -> Ve
     }
 }
 
-/// Only the field tells a sleeping link from a dead one, and older drivers lack it.
+/// A link's state. Only the NVML field distinguishes a sleeping link from one that is down, and
+/// older drivers lack that field.
 fn state(calls: &Calls, gpu: &Device<'_>, link: u32, field: Option<u32>) -> Fact<LinkState> {
     match field {
         Some(1) => Fact::Known(LinkState::Up),
@@ -63,7 +65,8 @@ fn state(calls: &Calls, gpu: &Device<'_>, link: u32, field: Option<u32>) -> Fact
     }
 }
 
-/// Either half of the answer is enough to go on with.
+/// The type and the PCI address of the device at the other end of a link. One of the two may be
+/// missing.
 fn far_end(
     calls: &Calls,
     gpu: &Device<'_>,

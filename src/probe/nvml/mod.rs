@@ -30,8 +30,8 @@ use crate::snapshot::{
 
 type Handle = Arc<Device<'static>>;
 
-/// Never shut down: a thread that hung may still be inside it, and while it is open the GPUs stay
-/// initialised for the live test.
+/// NVML is never shut down. A thread that hung may still be inside it, and while it is open the
+/// GPUs stay initialised for the live test.
 static LIBRARY: OnceLock<nvml_wrapper::Nvml> = OnceLock::new();
 
 /// NVML while it initialises.
@@ -75,7 +75,8 @@ impl Starting<'_> {
             snapshot.gpus = Fact::Known(gpus);
             nvml
         });
-        // A driver that is not loaded has not failed, unless sysfs shows that it has GPUs.
+        // "Driver not loaded" is a failure only if sysfs shows devices that are bound to the
+        // driver.
         let is_loaded = snapshot.pci.values().any(|function| function.has_nvidia_driver());
         if !is_loaded && snapshot.nvml.error().is_some_and(|error| error.code == Some(NOT_LOADED)) {
             snapshot.nvml = Fact::Absent;
@@ -97,7 +98,8 @@ fn read_system(calls: &Calls, library: &nvml_wrapper::Nvml, health: bool) -> Fac
     })
 }
 
-/// Each stage is a job of its own, so that one which hangs loses nothing learnt before it.
+/// Reads one GPU. Each stage is a separate watchdog job, so that a hang does not lose the results
+/// of earlier stages.
 fn read_gpu(
     watchdog: &mut Watchdog<'_>,
     library: &'static nvml_wrapper::Nvml,
@@ -162,8 +164,8 @@ fn fabric(calls: &Calls, device: &Device<'_>) -> Fact<Fabric> {
         .or_else(|| calls.make("nvmlDeviceGetGpuFabricInfo", || raw::older_fabric(device)))
 }
 
-/// Registration starts again whenever a GPU is initialised, as NVML has just done, and takes some
-/// seconds.
+/// Waits for the GPUs to register with the NVLink fabric. Registration takes some seconds, and
+/// restarts whenever a GPU is initialised, which NVML has just done.
 fn await_fabric(
     watchdog: &mut Watchdog<'_>,
     gpus: &mut [Gpu],
@@ -252,7 +254,7 @@ fn p2p_status(
         Capability::Write => P2pCapabilitiesIndex::Write,
         Capability::Nvlink => P2pCapabilitiesIndex::NvLink,
         Capability::Atomics => P2pCapabilitiesIndex::Atomics,
-        // The header has since renamed this one to PCI.
+        // Newer NVML headers call this one PCI.
         Capability::Pcie => P2pCapabilitiesIndex::Prop,
     };
     Ok(match from.p2p_status(to, index)? {

@@ -38,8 +38,8 @@ pub(super) fn remote(gpu: &Device<'_>, link: u32) -> Result<Remote, NvmlError> {
     })
 }
 
-/// Asks for version 3 of the struct, which has the summary. Drivers before 580 know only version 2,
-/// which is its start.
+/// Asks for version 3 of the struct, which has the health summary. Drivers before 580 know only
+/// version 2, which is a prefix of version 3.
 pub(super) fn fabric(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
     let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetGpuFabricInfoV.as_ref())?;
     // SAFETY: the struct is plain numbers, so all zeros is valid.
@@ -63,7 +63,7 @@ pub(super) fn fabric(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
     Ok(Fabric { summary, ..fabric_from(info.state, info.status, place, Some(info.healthMask))? })
 }
 
-/// The form that driver 535 has.
+/// The fabric state, through the older call that driver 535 has.
 pub(super) fn older_fabric(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
     let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetGpuFabricInfo.as_ref())?;
     // SAFETY: the struct is plain numbers, so all zeros is valid.
@@ -133,7 +133,7 @@ pub(super) fn remapped_rows(gpu: &Device<'_>) -> Result<[u32; 3], NvmlError> {
     Ok([uncorrected, pending, failed])
 }
 
-/// 1 if the SRAM has had too many uncorrected errors. Only root may ask.
+/// Returns 1 if the SRAM has had too many uncorrected errors. The call needs root.
 pub(super) fn sram_threshold(gpu: &Device<'_>) -> Result<u64, NvmlError> {
     let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetSramEccErrorStatus.as_ref())?;
     // SAFETY: the struct is plain numbers, so all zeros is valid.
@@ -144,7 +144,7 @@ pub(super) fn sram_threshold(gpu: &Device<'_>) -> Result<u64, NvmlError> {
     Ok((status.bThresholdExceeded != 0).into())
 }
 
-/// 1 if a memory channel or a processing cluster waits to be repaired.
+/// Returns 1 if a memory channel or a texture processing cluster (TPC) has a repair pending.
 pub(super) fn repair_pending(gpu: &Device<'_>) -> Result<u64, NvmlError> {
     let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetRepairStatus.as_ref())?;
     let version = size_of::<sys::nvmlRepairStatus_v1_t>() as u32 | 1 << 24;

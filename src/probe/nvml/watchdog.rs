@@ -1,7 +1,8 @@
-//! Puts each NVML call under a deadline.
+//! Gives each NVML call a timeout.
 //!
-//! A call cannot be cancelled. So jobs run on a thread of their own, which notes each call before
-//! making it; if one is overdue, that thread is abandoned and the next job gets a new one.
+//! An NVML call cannot be cancelled. So groups of calls (jobs) run on a separate thread, which
+//! records each call before making it. If a call times out, that thread is abandoned and the next
+//! job gets a new one.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -17,7 +18,7 @@ use crate::snapshot::{Cause, Fact, ReadError};
 pub(super) const INIT: &str = "nvmlInit";
 pub(super) const ATTACH: &str = "nvmlDeviceGetHandleByIndex";
 
-/// The deadline after one call has hung: the others are probably waiting on the same lock.
+/// The shorter timeout after one call has hung, because later calls probably wait on the same lock.
 const GRACE: Duration = Duration::from_secs(1);
 
 type Job = Box<dyn FnOnce(&Calls) + Send>;
@@ -26,7 +27,7 @@ type Job = Box<dyn FnOnce(&Calls) + Send>;
 pub(super) struct Calls(Mutex<(&'static str, Instant)>);
 
 impl Calls {
-    /// Makes a call. What the GPU or an older driver lacks is absent, not an error.
+    /// Makes a call. A feature that the GPU or an older driver lacks gives `Absent`, not an error.
     pub(super) fn make<T>(
         &self,
         name: &'static str,
@@ -46,7 +47,7 @@ impl Calls {
             }
             NvmlError::Timeout => (Cause::Timeout, format!("{name} timed out")),
             NvmlError::GpuLost => (Cause::GpuLost, "the GPU is lost".into()),
-            // Real drivers mostly call a GPU that fell off the bus an unknown error.
+            // Real drivers usually report "unknown error" for a GPU that has fallen off the bus.
             _ if name == ATTACH => (Cause::GpuLost, format!("NVML cannot open the GPU: {error}")),
             NvmlError::NotSupported | NvmlError::InvalidArg => return Fact::Absent,
             NvmlError::UnexpectedVariant(code) => {
@@ -72,7 +73,7 @@ pub(super) struct Watchdog<'a> {
     jobs: Sender<Job>,
     calls: Arc<Calls>,
     hangs: u32,
-    /// When the wait for the driver began, until that has been mentioned.
+    /// When the wait for the driver began. It is cleared once the slow start has been reported.
     starting_since: Option<Instant>,
 }
 
@@ -81,7 +82,7 @@ impl<'a> Watchdog<'a> {
         let (jobs, queue) = mpsc::channel::<Job>();
         let calls = Arc::new(Calls(Mutex::new((INIT, Instant::now()))));
         let noted = Arc::clone(&calls);
-        // If no thread can be had, the queue is dropped and each job fails.
+        // If the thread cannot be started, the queue is dropped and each job fails.
         let _ = thread::Builder::new().spawn(move || queue.iter().for_each(|job| job(&noted)));
         Self { probe, jobs, calls, hangs: 0, starting_since: Some(Instant::now()) }
     }

@@ -1,5 +1,5 @@
-//! The classes of sysfs that are read, and their attributes. sysfs-class has one for PCI functions;
-//! its own getters panic on an empty file, so these take their place.
+//! The sysfs classes that topo reads, and their attributes. The sysfs-class crate has a class for
+//! PCI functions, but its getters panic on an empty file, so the ones here replace them.
 
 use std::path::{Path, PathBuf};
 
@@ -38,7 +38,7 @@ class!(Node, "devices", "system/node");
 class!(RdmaDevice, "class", "infiniband");
 class!(NvmeController, "class", "nvme");
 class!(Slot, "bus", "pci/slots");
-// A folder that is no object of a class, such as one of `/proc`.
+// A folder that belongs to no sysfs class, such as one in `/proc`.
 class!(Plain, "", "");
 
 impl Folder<'_, PciDevice> {
@@ -122,12 +122,13 @@ impl Folder<'_, Node> {
 }
 
 impl Folder<'_, RdmaDevice> {
-    /// Its best port. `state` is like `4: ACTIVE`, and `rate` like `400 Gb/sec (4X NDR)`.
+    /// The device's best port. `state` looks like `4: ACTIVE`, and `rate` like `400 Gb/sec (4X
+    /// NDR)`.
     pub(super) fn port(&self) -> Fact<Port> {
         let port = |number: &String| -> Option<Port> {
             let folder = self.below(&format!("ports/{number}"));
             let active = folder.text("state").known()?.ends_with(": ACTIVE");
-            // A port that is down may refuse to tell its rate.
+            // Reading the rate of a port that is down may fail.
             let rate = if active { folder.text("rate") } else { Fact::Absent };
             let gigabits =
                 rate.known().and_then(|rate| rate.split([' ', '.']).next()?.parse().ok());
@@ -136,8 +137,8 @@ impl Folder<'_, RdmaDevice> {
         self.below("ports").entries().and_then(|ports| ports.iter().filter_map(port).max().into())
     }
 
-    /// A file of `counters`, summed over its ports. Some drivers have the file and refuse to read
-    /// it.
+    /// A file in `counters`, summed over the device's ports. With some drivers the file exists but
+    /// cannot be read.
     pub(super) fn count(&self, file: &str) -> Option<u64> {
         let ports = self.below("ports").entries();
         let counts = ports

@@ -14,7 +14,7 @@ const EXTENDED_START: u32 = 0x100;
 /// A longer list than fits in the extended space must be a loop.
 const MOST_CAPABILITIES: u32 = (0x1000 - EXTENDED_START) / 4;
 
-/// Reads single words, not the file: in a VM each word is a trap.
+/// Reads only the words that it needs, because in a VM each word read traps to the hypervisor.
 pub(super) fn acs(folder: &Folder<'_, PciDevice>) -> Fact<Acs> {
     let file = folder.open("config").or_else(|| folder.unreadable("config", "no such file"));
     file.and_then(|file| {

@@ -12,7 +12,7 @@ enum Version {
 }
 
 impl Sysfs {
-    /// Its CPUs and its memory nodes.
+    /// The CPUs and the memory nodes of the cpuset.
     pub(super) fn cpuset(&self) -> (Fact<IdSet>, Fact<IdSet>) {
         let own = self.folder("proc/self");
         let [groups, mounts] = ["cgroup", "mountinfo"].map(|name| own.text(name));

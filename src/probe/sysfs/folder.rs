@@ -10,10 +10,12 @@ use sysfs_class::SysClass;
 use super::{Sysfs, classes::Plain};
 use crate::snapshot::{Cause, Fact};
 
-/// No attribute is near this size. The kernel reports one page for each.
+/// The largest file that is read. No real attribute is near this size: the kernel reports one page
+/// for each.
 const LIMIT: u64 = 16 << 20;
 
-/// A folder that warns of what it cannot read. `classes` gives the attributes of each class.
+/// A folder that records a warning for each file that it cannot read. The module `classes` adds the
+/// attributes of each class.
 pub(super) struct Folder<'a, F = Plain> {
     sysfs: &'a Sysfs,
     files: F,
@@ -56,7 +58,7 @@ impl<'a, F: SysClass> Folder<'a, F> {
     fn parse<T: FromStr<Err: Display>>(&self, name: &str) -> io::Result<T> {
         self.ensure_plain(name)?;
         let text = self.files.read_file(name)?;
-        // An empty list is a newline. No bytes at all is a fault.
+        // The kernel writes an empty list as a newline, so a file with no bytes at all is an error.
         if text.is_empty() {
             return Err(io::Error::other("the file is empty"));
         }
@@ -105,7 +107,8 @@ impl<'a, F: SysClass> Folder<'a, F> {
         }
     }
 
-    /// Warns of a file, and gives the same words as the reason for its fact.
+    /// Records a warning about a file, and returns an unreadable fact with the same text as its
+    /// reason.
     pub(super) fn unreadable<T>(&self, name: &str, cause: impl Display) -> Fact<T> {
         Fact::unreadable(Cause::Error, self.warn(name, cause))
     }

@@ -52,7 +52,8 @@ impl Sysfs {
         host
     }
 
-    /// What a job that was started in place of this process could share, lock and open.
+    /// Adds the limits that a job would have in this process's environment: the size of `/dev/shm`,
+    /// the IMEX channels, and locked memory.
     pub(in crate::probe) fn add_limits(&self, nccl: &mut Nccl) {
         let shm = rustix::fs::statvfs(self.folder("dev").path("shm")).ok();
         // A tmpfs without a limit has no blocks.
@@ -95,7 +96,8 @@ impl CpuInfo {
         flags.map(|flags| flags.split_whitespace().any(|flag| flag == "hypervisor")).into()
     }
 
-    /// Each architecture has its own fields, which also tell it in a tree from another machine.
+    /// Each architecture has its own fields. They identify it even in a sysroot from another
+    /// machine.
     fn cpu(&self) -> Cpu {
         let architecture = if self.field("vendor_id").is_some() {
             Architecture::X86

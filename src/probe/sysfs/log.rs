@@ -13,7 +13,8 @@ use crate::snapshot::{Cause, Fact, Logged};
 const LIMIT: usize = 64 << 20;
 
 impl Sysfs {
-    /// Whatever it holds about any device. It may have wrapped, so it proves no absence.
+    /// The log's events for all devices. The ring buffer may have wrapped, so a missing event
+    /// proves nothing.
     pub(in crate::probe) fn kernel_log(&self) -> Fact<Vec<Logged>> {
         match self.records() {
             Ok(records) => Fact::Known(kernel::events(
@@ -47,8 +48,8 @@ impl Sysfs {
     }
 }
 
-/// The text of a record, `PRIORITY,NUMBER,TIME,FLAGS;TEXT`, unless a program wrote it: the kernel's
-/// own have a priority under 8.
+/// The text of a record, `PRIORITY,NUMBER,TIME,FLAGS;TEXT`, or `None` if a user-space program wrote
+/// it. The kernel's own records have a priority below 8.
 fn message(record: &str) -> Option<&str> {
     let (header, text) = record.split_once(';')?;
     let priority: u32 = header.split(',').next()?.parse().ok()?;

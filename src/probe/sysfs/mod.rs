@@ -1,4 +1,5 @@
-//! Reads `/sys` and `/proc` under any root. A bad file costs its own fact and gives a warning.
+//! Reads `/sys` and `/proc` under any root folder. An unreadable file gives a warning, and affects
+//! only its own fact.
 
 mod classes;
 mod config;
@@ -60,7 +61,7 @@ impl Sysfs {
         self.warnings.into_inner().into_iter().collect()
     }
 
-    /// A folder, given from the root.
+    /// A folder, by its path relative to the root.
     fn folder(&self, path: impl AsRef<Path>) -> Folder<'_> {
         Folder::new(self, Plain(self.root.join(path)))
     }
@@ -75,15 +76,16 @@ impl Sysfs {
         self.object(C::dir().iter().skip(1).collect::<PathBuf>().join(name))
     }
 
-    /// An object of a class, given from the root.
+    /// An object of a class, by its path relative to the root.
     fn object<C: SysClass>(&self, path: impl AsRef<Path>) -> Folder<'_, C> {
-        // SAFETY: all that goes unchecked is that the path lies in `/sys`, which under another
-        // root it does not.
+        // SAFETY: the only check that this skips is that the path is in `/sys`, which is not true
+        // under another root.
         Folder::new(self, unsafe { C::from_path_unchecked(self.root.join(path)) })
     }
 }
 
-/// Only the links of sysfs tell the tree, and `cp -rL`, scp and zip turn them into folders.
+/// Rejects a copy of sysfs without symbolic links. Only the links show the PCIe tree, and `cp -rL`,
+/// scp and zip turn them into folders.
 fn ensure_links(path: PathBuf) -> Result<(), Error> {
     let first = fs::read_dir(&path).ok().and_then(|mut entries| entries.next()?.ok());
     if first.is_some_and(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {

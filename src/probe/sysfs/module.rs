@@ -1,5 +1,5 @@
-//! What the NVIDIA kernel modules show. They serve the files in `/proc` and `/dev` themselves, so
-//! reading those hangs where NVML does.
+//! Reads what the NVIDIA kernel modules report. The modules themselves serve these files in `/proc`
+//! and `/dev`, so if NVML hangs, reading them hangs too.
 
 use rustix::fs::Access;
 
@@ -14,8 +14,9 @@ impl Sysfs {
         }
     }
 
-    /// For each GPU that the driver has and NVML does not list: whether its device node may be
-    /// used. A container has no node for a GPU that is not its own, and a cgroup forbids it.
+    /// For each GPU that is bound to the driver but not listed by NVML, records whether its device
+    /// node is accessible. In a container, a GPU that is not assigned to it has no device node, or
+    /// a cgroup forbids access.
     pub(in crate::probe) fn add_device_nodes(&self, snapshot: &mut Snapshot) {
         let Some(listed) = snapshot.gpus.known() else { return };
         for (&id, gpu) in
@@ -25,7 +26,8 @@ impl Sysfs {
                 && let Some(Ok(minor)) =
                     self.information(id, "Device Minor:").map(|minor| minor.parse::<u32>())
             {
-                // Opening the node would start the GPU. This asks the same cgroup, and does not.
+                // Opening the node would start the GPU. `access` checks the same cgroup rules
+                // without starting it.
                 let node = self.folder("dev").path(&format!("nvidia{minor}"));
                 gpu.device_node =
                     Some(rustix::fs::access(node, Access::READ_OK | Access::WRITE_OK).is_ok());
@@ -55,7 +57,7 @@ impl Sysfs {
     }
 }
 
-/// Where NCCL looks for a module that lets a NIC at a GPU's memory.
+/// Where NCCL looks for a kernel module that lets a NIC access GPU memory.
 const PEER_MEMORY_MODULES: [&str; 3] = [
     "sys/module/nvidia_peermem",
     "sys/kernel/mm/memory_peers/nv_mem",

@@ -39,7 +39,7 @@ impl Sysfs {
         }
         for &(id, ..) in rdma.items() {
             functions.entry(id).and_modify(|nic| {
-                // Of a NIC, the labels need only the vendor.
+                // For a NIC, the labels need only the vendor.
                 if nic.vendor == Fact::NotCollected {
                     nic.vendor = self.object::<PciDevice>(&places[&id].path).vendor();
                 }
@@ -67,8 +67,8 @@ impl Sysfs {
             nic
         };
         snapshot.nics = match rdma {
-            // The folder comes with the RDMA modules. Without them, such a card's devices are
-            // unknown.
+            // The folder exists only if the RDMA modules are loaded. Without them, the RDMA devices
+            // of an RDMA-capable card are unknown.
             Fact::Absent if functions.values().any(Function::can_do_rdma) => Fact::NotCollected,
             rdma => rdma.map(|members| members.into_iter().map(nic).collect()),
         };
@@ -76,7 +76,8 @@ impl Sysfs {
         snapshot.pci = functions.into_iter().map(|(id, function)| (id.into(), function)).collect();
     }
 
-    /// The drivers' own lists spare a look at each of hundreds of functions.
+    /// Finds NVIDIA's functions. The drivers' lists of bound devices avoid reading each of hundreds
+    /// of functions.
     fn nvidia_functions(&self, walk: &mut Walk<'_>, scope: &Scope) -> Vec<BusId> {
         let mut bound = walk.bound_to("nvidia");
         if !bound.is_empty() {
@@ -110,7 +111,8 @@ impl Sysfs {
         }
     }
 
-    /// Reads what may wake a device, and so only for GPUs, NICs, disks and the bridges above them.
+    /// Reads attributes that may wake a device. So this is done only for GPUs, NICs, disks and the
+    /// bridges above them.
     fn add_details(
         &self,
         functions: &mut Functions,
@@ -152,7 +154,8 @@ impl Sysfs {
         bridges
     }
 
-    /// The lowest-addressed function speaks for a root bus; the next, if that is unreadable.
+    /// The CPUs local to a root bus, taken from its lowest-addressed function that has a readable
+    /// list.
     fn local_cpus(&self, bridge: &Path) -> Fact<IdSet> {
         let folder = self.folder(bridge);
         let mut cpus = Fact::Absent;

@@ -1,4 +1,5 @@
-//! Finds where PCI functions sit, and which have RDMA devices and disks, from links alone.
+//! Finds each PCI function's place in the tree, and its RDMA devices and disks, from symbolic links
+//! alone.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,7 +14,7 @@ use crate::snapshot::{BusId, Disk, Fact, HostId, MAX_DEPTH, Parent};
 /// A function's place in the tree.
 pub(super) struct Location {
     pub(super) parent: Parent,
-    /// Its folder, from the root.
+    /// The function's folder, relative to the root.
     pub(super) path: PathBuf,
 }
 
@@ -35,7 +36,7 @@ impl<'a> Walk<'a> {
         self.functions(names.known().into_iter().flatten())
     }
 
-    /// The functions that a driver has.
+    /// The functions that are bound to a driver.
     pub(super) fn bound_to(&mut self, driver: &str) -> Vec<BusId> {
         let names = self.sysfs.member::<PciDriver>(driver).entries();
         self.functions(
@@ -55,7 +56,7 @@ impl<'a> Walk<'a> {
         names.filter_map(function).collect()
     }
 
-    /// The objects of a class that lie on a PCI function: their names and folders.
+    /// The objects of a class that belong to a PCI function, with their names and folders.
     pub(super) fn members<C: SysClass>(&mut self) -> Fact<Vec<(BusId, String, PathBuf)>> {
         let list = self.sysfs.list::<C>();
         let member = |name: &String| -> Option<(BusId, String, PathBuf)> {
@@ -83,7 +84,7 @@ impl<'a> Walk<'a> {
         })
     }
 
-    /// Notes the functions in a path, and returns the last.
+    /// Records the functions in a path, and returns the last one.
     ///
     /// The first `pciDDDD:BB` is the host bridge: Hyper-V and Arm put other folders before it, and
     /// Intel VMD a second one inside it.
@@ -106,8 +107,8 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// Where a link of sysfs leads, from the root. The link is read and not followed, which is several
-/// times faster, and cannot lead out of the root.
+/// The target of a sysfs link, relative to the root. The link is read instead of followed, which is
+/// several times faster and cannot lead out of the root.
 fn resolve(list: &Folder<'_>, name: &str) -> Option<PathBuf> {
     let target =
         list.link(name).or_else(|| list.unreadable(name, "it disappeared while it was being read"));

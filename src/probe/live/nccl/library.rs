@@ -8,11 +8,11 @@ use std::{env, fs};
 use crate::probe::program::{self, RunError};
 
 const NAME: &str = "libnccl.so.2";
-/// Where pip puts it, within a folder of packages.
+/// Where pip installs NCCL, relative to `site-packages`.
 const PIP: &str = "nvidia/nccl/lib";
 
-/// Prints where torch is, Python's prefix, and its folders of packages. It imports no package, and
-/// nothing from the current folder.
+/// Prints torch's location, Python's prefix, and its package folders. It imports no third-party
+/// package, and nothing from the current folder.
 const SCRIPT: &str = r#"
 import sys
 sys.path[:] = filter(None, sys.path)
@@ -21,15 +21,16 @@ torch = find_spec("torch")
 print(torch and torch.origin or "", sys.prefix, *sys.path, sep="\n")
 "#;
 
-/// vLLM's variable, the `python3` on `PATH`, another Python environment that is active or holds
-/// topo, and then the loader's path. It fails where another library would only mislead.
+/// Searches in this order: `VLLM_NCCL_SO_PATH`, the `python3` on `PATH`, another Python environment
+/// that is active or contains topo, and the dynamic loader's path. Returns an error if the job's
+/// own NCCL cannot be identified or loaded and testing another one would be misleading.
 pub(in crate::probe::live) fn find(deadline: Duration) -> Result<PathBuf, String> {
     let variable =
         |name: &str| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
     if let Some(path) = variable("VLLM_NCCL_SO_PATH") {
         return Ok(path);
     }
-    // sudo takes an environment off `PATH`.
+    // sudo removes a Python environment from `PATH`, so also look in the one that contains topo.
     let own = env::current_exe().ok().and_then(|program| Some(program.parent()?.parent()?.into()));
     let mut prefixes =
         [variable("VIRTUAL_ENV"), variable("CONDA_PREFIX"), own].into_iter().flatten();
@@ -54,8 +55,8 @@ fn of_python(deadline: Duration) -> Result<Option<PathBuf>, String> {
     Ok(folders.map(|folder| folder.join(NAME)).find(|path| path.is_file()))
 }
 
-/// The loader knows best what PyTorch gets: its own run path, `LD_LIBRARY_PATH` and `LD_PRELOAD`
-/// all have a say.
+/// Asks `ldd` which NCCL a library loads. Only the loader can say for sure, because the library's
+/// run path, `LD_LIBRARY_PATH` and `LD_PRELOAD` all affect it.
 fn linked_by(library: &Path, deadline: Duration) -> Result<Option<PathBuf>, String> {
     let mut ldd = Command::new("ldd");
     ldd.arg(library);
@@ -71,7 +72,7 @@ fn linked_by(library: &Path, deadline: Duration) -> Result<Option<PathBuf>, Stri
     Ok(found.and_then(|(path, _)| fs::canonicalize(path.trim()).ok()))
 }
 
-/// There is no answer from a program that is missing or fails.
+/// Runs a program and returns its output, or `None` if it is missing or fails. A hang is an error.
 fn ask(command: Command, deadline: Duration) -> Result<Option<String>, String> {
     let name = command.get_program().display().to_string();
     match program::run(command, &[], deadline) {
@@ -81,7 +82,7 @@ fn ask(command: Command, deadline: Duration) -> Result<Option<String>, String> {
     }
 }
 
-/// Where pip puts it, or else conda.
+/// NCCL in a Python environment: where pip installs it, or else where conda does.
 fn within(prefix: &Path) -> Option<PathBuf> {
     let mut places = Vec::new();
     for entry in fs::read_dir(prefix.join("lib")).ok()?.flatten() {

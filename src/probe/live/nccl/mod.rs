@@ -1,4 +1,4 @@
-//! Runs the job's own NCCL in fresh workers. Which run comes next is not decided here.
+//! Runs the job's own NCCL in new worker processes. The caller decides which runs to make.
 
 pub(crate) mod cluster;
 pub(super) mod library;
@@ -20,7 +20,7 @@ use crate::snapshot::{
     Cause, Ending, Fact, NcclLibrary, NcclSetting, NcclStep, Run, RunKind, Timing,
 };
 
-/// Loads the library in the main worker, whose work is done, to learn its version.
+/// Loads the library to read its version. This uses the main worker, which has finished its tests.
 pub(super) fn identify(
     workers: &mut Workers<'_>,
     path: Result<PathBuf, String>,
@@ -80,7 +80,7 @@ impl Ranks<'_> {
         run
     }
 
-    /// Gives nothing if a step failed. The run's ranks then say how.
+    /// Returns `None` if a step failed. The failure is then recorded in `run.ranks`.
     fn steps(&mut self, run: &mut Run, deadlines: Deadlines) -> Option<()> {
         self.begin(run, NcclStep::Start, 0);
         let (ranks, began) = (self.gpus.len(), self.workers.now());
@@ -91,7 +91,8 @@ impl Ranks<'_> {
         let start = self.workers.now() - began;
         run.start_seconds = Some((start.as_secs_f64() * 100.0).round() / 100.0);
 
-        // NCCL connects the ranks in their first collective, which is as slow as the start may be.
+        // NCCL connects the ranks during their first collective, which can take as long as the
+        // start did.
         let deadline = deadlines.step.max(start);
         let steps = [NcclStep::AllReduce, NcclStep::AllGather, NcclStep::SendReceive];
         for (done, (step, bytes)) in
@@ -113,7 +114,7 @@ impl Ranks<'_> {
             self.begin(run, NcclStep::AllReduce, 6);
             let mut rates = vec![self.time(run, self.bytes, deadline)?];
             if self.may_time_large && rates[0].1 >= Self::FAST_GB_PER_S {
-                // Something else may disturb one timing, so the better of two counts.
+                // Another process may disturb one timing, so use the better of two.
                 let large = Timing::LARGE as usize;
                 let ((bytes, first), (_, second)) =
                     (self.time(run, large, deadline)?, self.time(run, large, deadline)?);
@@ -127,7 +128,7 @@ impl Ranks<'_> {
         Some(())
     }
 
-    /// A size, and the bus bandwidth of an all-reduce of that size.
+    /// Times an all-reduce. Returns its size and its bus bandwidth.
     fn time(&mut self, run: &mut Run, bytes: usize, deadline: Duration) -> Option<(u64, f64)> {
         let ranks = self.gpus.len();
         let seconds: Vec<f64> =

@@ -1,4 +1,4 @@
-//! The workers that are this machine's ranks of NCCL.
+//! The worker processes that act as this machine's NCCL ranks.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -19,10 +19,11 @@ use crate::topology::{Device, Topology};
 /// NCCL has one protocol for small messages, and another for large ones.
 pub(super) const SMALL: usize = 4 << 10;
 const LARGE: u64 = 32 << 20;
-/// The free memory that the large timing needs, beside a context and NCCL's own buffers.
+/// The free GPU memory that timing the large size needs, in addition to a context and NCCL's own
+/// buffers.
 const ROOM_MIB: u64 = 4 << 10;
 
-/// The first release that admits several ranks to one GPU.
+/// The first NCCL release that allows several ranks on one GPU.
 const SHARES_A_GPU: u32 = 23007;
 
 pub(crate) struct Ranks<'p> {
@@ -31,7 +32,8 @@ pub(crate) struct Ranks<'p> {
     /// The GPU of each rank, and its NUMA node.
     pub(super) gpus: Vec<(BusId, Option<u32>)>,
     pub(super) bytes: usize,
-    /// Whether a size may be timed that can be judged: no other was asked for, and there is room.
+    /// Whether to also time the large size, whose bandwidth can be judged. That requires that the
+    /// user chose no other size, and that each rank has its own GPU with enough free memory.
     pub(super) may_time_large: bool,
     model: Option<String>,
 }
@@ -68,8 +70,8 @@ impl<'p> Ranks<'p> {
         Self { workers, library, gpus, bytes, may_time_large, model }
     }
 
-    /// The large size is timed only where the checked one has reached this rate. On a slow link it
-    /// would take long, and tell nothing new.
+    /// The large size is timed only if the checked size reached this bandwidth. On a slow link it
+    /// would take a long time and show nothing new.
     pub(super) const FAST_GB_PER_S: f64 = 2.0;
 
     /// The record of an all-reduce whose data has been checked.
@@ -122,7 +124,7 @@ impl<'p> Ranks<'p> {
             self.workers.begin_opening(Role::Nccl(rank), vec![(gpu, setup)])?;
         }
         for (rank, (gpu, _)) in self.gpus.iter().enumerate() {
-            // That is CUDA's work, and says nothing of NCCL.
+            // Opening a GPU involves only CUDA, so a failure here says nothing about NCCL.
             self.workers.finish_opening(Role::Nccl(rank)).map_err(|error| {
                 let detail = format!("an NCCL rank could not use {gpu}: {error}");
                 StepError::Skipped(
@@ -143,14 +145,16 @@ impl<'p> Ranks<'p> {
             if self.library.version >= SHARES_A_GPU {
                 set("NCCL_MULTI_RANK_GPU_ENABLE", "1");
             } else {
-                // An older NCCL takes them for different hosts then, and joins them by the network.
+                // With different host ids, an older NCCL treats the ranks as separate hosts, and
+                // connects them over the network.
                 set("NCCL_HOSTID", &format!("topo-{rank}"));
             }
         }
         variables
     }
 
-    /// Has the first `count` ranks take a step together. If it fails, the run's ranks are told how.
+    /// Sends a request to the first `count` ranks and waits for all of them. Any failure is
+    /// recorded in `run.ranks`.
     pub(super) fn ask<T: DeserializeOwned>(
         &mut self,
         run: &mut Run,
@@ -180,7 +184,8 @@ impl<'p> Ranks<'p> {
     }
 }
 
-/// As nccl-tests reckons it: each of n ranks sends and receives 2(n - 1)/n of the buffer.
+/// The bus bandwidth as nccl-tests computes it: each of n ranks sends and receives 2(n - 1)/n of
+/// the buffer.
 pub(super) fn bus_gb_per_s(bytes: usize, ranks: usize, seconds: f64) -> f64 {
     let moved = bytes as f64 * 2.0 * (ranks - 1) as f64 / ranks as f64;
     (moved / seconds.max(1e-9) / 1e6).round() / 1e3

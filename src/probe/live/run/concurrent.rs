@@ -1,4 +1,4 @@
-//! Timed transfers at the same time: both directions of each route, then all the GPUs at once.
+//! Concurrent timed transfers: first both directions of each route, then all GPUs at once.
 
 use super::Runner;
 use super::results::Setting;
@@ -48,8 +48,8 @@ fn working_gpus(runner: &Runner<'_, '_>) -> Vec<BusId> {
     runner.plan.ids().into_iter().filter(|&gpu| works(runner, Flow::host(gpu))).collect()
 }
 
-/// Whether a flow is direct, and has passed so far. One that an interruption keeps from
-/// running still counts, so that it goes on record as untested.
+/// Whether a flow is direct (not staged through the host) and has passed so far. A flow that cannot
+/// run because the test was interrupted still counts, so that it is recorded as untested.
 fn works(runner: &Runner<'_, '_>, flow: Flow) -> bool {
     let is_direct = flow.peer().is_none() || runner.plan.access(flow).is_some();
     let may_run = runner.results.absence(flow).is_none() || runner.workers.ended().is_some();

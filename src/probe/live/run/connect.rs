@@ -1,4 +1,5 @@
-//! Lets GPUs reach the memory of their flows, by each mechanism, and takes that away again.
+//! Sets up and removes the access that each flow needs: peer access, or a mapping of another
+//! process's memory.
 
 use super::Runner;
 use super::transfer::role;
@@ -10,10 +11,12 @@ use crate::probe::live::workers::{Role, StepError};
 use crate::snapshot::{BusId, Mechanism, Skip, SkipReason, Step};
 
 impl Runner<'_, '_> {
-    /// Connects these flows and no others, as PCIe allows a GPU only eight peers. The error is a
-    /// flow that cannot be run, with the reason on its record.
+    /// Connects these flows and disconnects all others, because over PCIe a GPU can have only eight
+    /// peers. The error is a flow that cannot be run. The reason is recorded in that flow's
+    /// results.
     pub(super) fn connect(&mut self, flows: &[Flow]) -> Result<(), Flow> {
-        // A failure at any step can undo those before it, so each is followed by a fresh look.
+        // A failure at any step can undo the earlier steps, so the state is checked again after
+        // each one.
         loop {
             if self.generation != self.workers.generation() {
                 self.generation = self.workers.generation();
@@ -43,7 +46,8 @@ impl Runner<'_, '_> {
         self.workers.open(role, gpu, &self.setup(role, gpu))
     }
 
-    /// Has a worker open GPUs while other work goes on. An error comes again when they are needed.
+    /// Starts opening GPUs in a worker, without waiting. An error is ignored here, because it
+    /// occurs again when the GPUs are needed.
     pub(super) fn begin_opening(&mut self, role: Role, gpus: &[BusId]) {
         let gpus = gpus.iter().map(|&gpu| (gpu, self.setup(role, gpu))).collect();
         let _ = self.workers.begin_opening(role, gpus);
@@ -58,7 +62,7 @@ impl Runner<'_, '_> {
         Setup { bytes, host_buffers, timed, node: planned.node, cpus: planned.cpus.clone() }
     }
 
-    /// If it may not, the reason is put on its record.
+    /// Whether a flow may run. If not, the reason is recorded in its results.
     fn may_run(&mut self, flow: Flow) -> bool {
         if self.results.has_ended(flow) {
             return false;
@@ -71,8 +75,9 @@ impl Runner<'_, '_> {
         false
     }
 
-    /// Within a process, access is also enabled the other way where that is claimed. Nothing else
-    /// promises that the copy engines cross the link, rather than go through the host.
+    /// The connections that the flows need. Within one process, access is also enabled in the
+    /// reverse direction if CUDA claims it. Only that guarantees that the copy engines use the
+    /// direct route instead of going through the host.
     fn connections_for(&self, flows: &[Flow]) -> Vec<Flow> {
         let mut wanted = Vec::new();
         for &flow in flows.iter().filter(|&&flow| self.plan.access(flow).is_some()) {
@@ -135,7 +140,7 @@ impl Runner<'_, '_> {
         };
         match self.workers.ask(role(flow, gpu), &request) {
             Ok(()) => {}
-            // Its transfers are done, and the workers' end disconnects it.
+            // The flow's transfers are finished, and killing the workers disconnects it.
             Err(error) if error.is_interruption() => self.workers.kill_all(),
             Err(error) => self.fail(flow, step, &error),
         }
@@ -149,7 +154,7 @@ impl Runner<'_, '_> {
         }
     }
 
-    /// Hands the buffer of an owner's rank to a GPU in another worker.
+    /// Maps the buffer of the owner's worker into a GPU in another worker.
     fn map(
         &mut self,
         mechanism: Mechanism,
@@ -167,14 +172,16 @@ impl Runner<'_, '_> {
         self.workers.ask(role, &Request::Map(gpu, ticket)).map_err(|error| (Step::Map, error))
     }
 
-    /// Why a denial is not this pair's fault: the platform may lack the mechanism. Making a handle
-    /// involves no peer. Mapping one has a control: two processes on the owner's GPU alone.
+    /// Returns a reason to skip if a refused call is not this pair's fault, because the platform
+    /// may lack the mechanism. Creating a handle involves no peer, so that failure is never the
+    /// pair's. If mapping a handle fails, the same is tried between two processes on the owner's
+    /// GPU, for comparison.
     fn reason_to_skip(&mut self, flow: Flow, step: Step, error: &StepError) -> Option<Skip> {
         let owner = flow.peer()?;
         if !flow.crosses_processes() || !error.is_denial() || error.as_skip().is_some() {
             return None;
         }
-        // A descriptor that finds no room here is dropped on its way.
+        // If this process is at its limit, Linux drops a file descriptor that is sent to it.
         if limits::is_short() {
             return Some(Skip::new(SkipReason::RanShort, limits::SHORTAGE));
         }

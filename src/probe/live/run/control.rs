@@ -1,4 +1,5 @@
-//! Each GPU alone, on its own memory and on the host's. Wrong data there is no link's fault.
+//! The self-test of each GPU: transfers within its own memory, and to and from host memory. Wrong
+//! data here is not the fault of a link between GPUs.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,10 +12,11 @@ use crate::probe::live::workers::{Role, StepError};
 use crate::probe::sysfs::Sysfs;
 use crate::snapshot::{BusId, Link, Skip, SkipReason, Step, Way};
 
-/// How long a slow link is kept busy, to see whether it was only idle.
+/// How long to keep a slow link busy, to see whether it was only saving power while idle.
 const WAKE_UP: Duration = Duration::from_millis(300);
 
-/// Opens the GPUs all at once. One that fails is tried again by its control, which gets the error.
+/// Opens all GPUs at once. A GPU that fails is opened again by its self-test, which records the
+/// error.
 pub(super) fn open_all(runner: &mut Runner<'_, '_>) {
     let eligible = runner.plan.gpus.iter().filter(|planned| planned.reason_to_skip.is_none());
     let eligible: Vec<BusId> = eligible.map(|planned| planned.id).collect();
@@ -23,14 +25,14 @@ pub(super) fn open_all(runner: &mut Runner<'_, '_>) {
     }
     runner.describe("opening the GPUs");
     runner.begin_opening(Role::Main, &eligible);
-    // Meanwhile the ranks can start CUDA, which makes no context.
+    // Meanwhile the per-GPU workers can start CUDA, which creates no context.
     for gpu in runner.plan.gpus_with_access(&eligible) {
         runner.workers.start_early(Role::Rank(gpu));
     }
     let _ = runner.workers.finish_opening(Role::Main);
 }
 
-/// Returns each link as it was under load.
+/// Runs every GPU's self-test. Returns the speed and width of each PCIe link under load.
 pub(super) fn all(runner: &mut Runner<'_, '_>, sysfs: &Sysfs) -> BTreeMap<BusId, Link> {
     let mut loaded = BTreeMap::new();
     for planned in &runner.plan.gpus {
@@ -62,14 +64,15 @@ fn control(runner: &mut Runner<'_, '_>, gpu: BusId) {
     }
 }
 
-/// Reads the links above a GPU while it copies from the host, until they are at full speed or
-/// have had the time to get there. Those copies are checked like any other.
+/// Reads the PCIe links above a GPU while it copies from the host, until they reach full speed or
+/// `WAKE_UP` has passed. These copies are checked like any other.
 fn sample_links(
     runner: &mut Runner<'_, '_>,
     gpu: &PlannedGpu,
     sysfs: &Sysfs,
 ) -> Vec<(BusId, Link)> {
-    /// Enough to outlast the reading: 4 ms on the fastest link, with the usual buffer.
+    /// Enough to keep the link busy while sysfs is read: 4 ms on the fastest link, with the default
+    /// buffer.
     const BURST_BYTES: usize = 256 << 20;
     const MOST_COPIES: usize = 64;
 

@@ -1,5 +1,6 @@
-//! When to give up. Each hang costs a deadline and may freeze the host, so once a GPU or a class
-//! of routes has hung a few times the rest of its pairs are left, and the others go on.
+//! Decides when to stop testing after hangs. Each hang takes a full timeout and may freeze the
+//! host. So after a GPU or a class of routes has hung a few times, its remaining pairs are skipped,
+//! and the other pairs are still tested.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,11 +9,13 @@ use itertools::Itertools;
 use crate::probe::live::plan::{Flow, RouteClass};
 use crate::snapshot::{BusId, Mechanism};
 
-/// With more than one peer: the two directions of one couple say nothing about which is to blame.
+/// A GPU is skipped after this many hangs. They must involve more than one peer, because hangs
+/// between the same two GPUs do not show which one is at fault.
 pub(super) const GPU_HANGS: usize = 3;
-/// With no pair answering. It is more than one bad GPU can cause.
+/// A class of routes is skipped after this many hangs, if none of its pairs has completed. One bad
+/// GPU cannot cause this many.
 pub(super) const CLASS_HANGS: usize = 6;
-/// So that a run ends soon whatever hangs.
+/// All remaining pairs are skipped after this many hangs in total, so that a run always ends soon.
 pub(super) const RUN_HANGS: usize = 24;
 
 /// What has hung too often.
@@ -35,12 +38,12 @@ struct Group {
     hangs: usize,
     has_answered: bool,
     left: BTreeSet<BusId>,
-    /// The hung flows that no GPU in `left` accounts for.
+    /// The hung flows that involve no GPU in `skipped_gpus`.
     unexplained: Vec<Flow>,
 }
 
 impl Hangs {
-    /// Notes a pair that gave an answer, right or wrong.
+    /// Records a pair whose transfers completed, with right or wrong data.
     pub(super) fn note_answer(&mut self, flow: Flow, class: RouteClass) {
         self.groups.entry((flow.mechanism(), class)).or_default().has_answered = true;
     }
@@ -56,7 +59,7 @@ impl Hangs {
         }
     }
 
-    /// Why a pair should be left untested.
+    /// The reason to skip a pair, if there is one.
     pub(super) fn culprit(&self, flow: Flow, class: RouteClass) -> Option<Culprit> {
         if self.total >= RUN_HANGS {
             return Some(Culprit::Run);
@@ -84,7 +87,8 @@ mod tests {
     use super::*;
     use crate::probe::live::plan::couples;
 
-    /// Goes through the pairs of one class. Gives the hangs, and the healthy pairs that were left.
+    /// Simulates testing the pairs of one class. Returns the number of hangs, and the number of
+    /// healthy pairs that were skipped.
     fn run(count: usize, hangs_on: impl Fn(usize, usize) -> bool) -> (usize, usize) {
         let id = |gpu: usize| format!("0000:{gpu:02x}:00.0").parse().unwrap();
         let (mut hangs, mut left) = (Hangs::default(), 0);

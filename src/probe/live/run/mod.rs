@@ -1,4 +1,5 @@
-//! Carries out a plan: each GPU's control, one pair at a time, then many at once.
+//! Carries out a plan: first each GPU's self-test, then one pair at a time, then many pairs at
+//! once.
 
 mod concurrent;
 mod connect;
@@ -26,11 +27,11 @@ use crate::probe::cuda::Pattern;
 use crate::probe::sysfs::Sysfs;
 use crate::snapshot::{BusId, Fact, Skip, Snapshot, Way};
 
-/// Adds the results to a snapshot, and each link as it was under load.
+/// Runs the test. Adds its results to the snapshot, with each PCIe link's state under load.
 pub(super) fn all(plan: &Plan, workers: &mut Workers<'_>, sysfs: &Sysfs, snapshot: &mut Snapshot) {
     let mut runner = Runner::new(plan, workers);
     control::open_all(&mut runner);
-    // The ranks make their contexts during the next stages, unless that would disturb a
+    // The per-GPU workers create their contexts during the next stages, unless that would disturb a
     // measurement.
     if !plan.timed {
         pairs::start_ranks(&mut runner);
@@ -65,9 +66,10 @@ struct Runner<'a, 'p> {
     workers: &'a mut Workers<'p>,
     results: Recorder,
     hangs: Hangs,
-    /// The flows whose accessor can now reach the memory.
+    /// The flows whose GPU currently has access to the memory.
     connected: BTreeSet<Flow>,
-    /// The generation of workers in which they are connected.
+    /// The value of `Workers::generation` when `connected` was valid. Killing the workers
+    /// disconnects every flow.
     generation: u64,
     /// The flows that could not be connected, or not be disconnected again.
     unconnectable: BTreeSet<Flow>,
@@ -94,13 +96,14 @@ impl<'a, 'p> Runner<'a, 'p> {
         }
     }
 
-    /// Tells of the next control or pair.
+    /// Reports progress: the next self-test or pair is starting.
     fn announce(&mut self, subject: &str) {
         self.describe(subject);
         self.announced += 1;
     }
 
-    /// Tells what is being done. Each pair counts twice: within a process, and across processes.
+    /// Reports what is being done, without advancing the count. In the total, each pair counts
+    /// twice: within one process, and across processes.
     fn describe(&self, subject: &str) {
         let total = self.plan.gpus.len() + 2 * self.plan.pairings.len();
         self.workers.notify(Progress::Testing { done: self.announced, total, subject });
@@ -117,13 +120,14 @@ impl<'a, 'p> Runner<'a, 'p> {
         Transfer { flow, way: Some(way), lane: 0, pattern }
     }
 
-    /// Runs transfers at once and records them. If one fails, the others are run again without it,
-    /// so that it alone is charged. Returns whether all gave a result, right or wrong.
+    /// Runs transfers at the same time and records the results. If one fails, the others are run
+    /// again without it, so that only the failed one is blamed. Returns whether all completed, with
+    /// right or wrong data.
     fn attempt(&mut self, transfers: &[Transfer], setting: Setting, pace: Pace) -> bool {
         self.attempt_with(transfers, setting, pace, || ())
     }
 
-    /// The same, with something to do while the data moves.
+    /// Like `attempt`, but calls `while_moving` while the data is being transferred.
     fn attempt_with(
         &mut self,
         transfers: &[Transfer],
@@ -131,7 +135,7 @@ impl<'a, 'p> Runner<'a, 'p> {
         pace: Pace,
         mut while_moving: impl FnMut(),
     ) -> bool {
-        // A figure for several at once needs several.
+        // A concurrent measurement needs at least two transfers.
         let fewest =
             if matches!(setting, Setting::BothDirections | Setting::Together) { 2 } else { 1 };
         let mut waiting = transfers.to_vec();

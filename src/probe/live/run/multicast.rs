@@ -1,5 +1,6 @@
-//! Multicast, which NCCL uses on NVSwitch. It needs the fabric manager long after peer access was
-//! set up, so it alone fails when that has died.
+//! Tests multicast, which NCCL uses on NVSwitch. Multicast still needs the fabric manager long
+//! after peer access was set up, so it is the only test that fails when the fabric manager has
+//! died.
 
 use super::Runner;
 use crate::probe::live::limits;
@@ -20,7 +21,7 @@ pub(super) fn run(runner: &mut Runner<'_, '_>) -> Option<Multicast> {
     (gpus.len() > 1).then(|| Multicast { gpus: gpus.into_iter().map(Into::into).collect(), ending })
 }
 
-/// The first GPUs that share exported memory over NVLink, all with each other.
+/// The first group of GPUs in which every pair passed the exported-memory test over NVLink.
 fn linked(runner: &Runner<'_, '_>) -> Vec<BusId> {
     let works = |from: BusId, to: BusId| {
         let flow = Flow::between(from, to, Mechanism::Export);
@@ -37,9 +38,10 @@ fn linked(runner: &Runner<'_, '_>) -> Vec<BusId> {
     gpus
 }
 
-/// Leaves in `gpus` those that claim multicast.
+/// Creates a multicast object and binds memory to it. Removes from `gpus` those that do not claim
+/// multicast support.
 fn bind(runner: &mut Runner<'_, '_>, gpus: &mut Vec<BusId>) -> Result<(), StepError> {
-    // In exclusive mode, opening one can end the workers of the others.
+    // In exclusive compute mode, opening one GPU can kill the workers of the others.
     while let Some(&gpu) = gpus.iter().find(|&&gpu| !runner.workers.is_open(Role::Rank(gpu), gpu)) {
         runner.open(Role::Rank(gpu), gpu)?;
     }

@@ -1,4 +1,5 @@
-//! One ordered pair at a time, so that blame is clear: within one process, then across processes.
+//! Tests one ordered pair at a time, so that each failure points to one pair: first within one
+//! process, then across processes.
 
 use super::Runner;
 use super::results::Setting;
@@ -25,7 +26,7 @@ pub(super) fn within_one_process(runner: &mut Runner<'_, '_>) {
                     try_atomics(runner, flow);
                 }
             }
-            // Without peer access, the driver takes a copy through the host.
+            // Without peer access, the driver stages a copy through host memory.
             Ok(_) => {
                 let flow = Flow::between(gpu, peer, Mechanism::ThroughHost);
                 try_ways(runner, flow, &[Way::CopyRead], plan.timed);
@@ -39,7 +40,8 @@ pub(super) fn within_one_process(runner: &mut Runner<'_, '_>) {
     runner.disconnect();
 }
 
-/// Times each working pair on PCIe without peer access, which it should not be far slower than.
+/// Times a copy through the host for each working PCIe pair. This is a baseline: peer access should
+/// not be much slower.
 pub(super) fn through_the_host(runner: &mut Runner<'_, '_>) {
     for (gpu, peer) in runner.plan.pairs() {
         let Pairing { class, nominal, .. } = runner.plan.pairings[&(gpu, peer)];
@@ -51,8 +53,8 @@ pub(super) fn through_the_host(runner: &mut Runner<'_, '_>) {
     }
 }
 
-/// Has a rank begin to open each GPU that the main worker has open, if it has a peer to test. Any
-/// other rank is started when it is needed.
+/// Starts a per-GPU worker for each GPU that is open in the main worker and has a peer to test.
+/// Workers for other GPUs are started when they are needed.
 pub(super) fn start_ranks(runner: &mut Runner<'_, '_>) {
     let mut gpus = runner.plan.ids();
     gpus.retain(|&gpu| runner.workers.is_open(Role::Main, gpu) && runner.results.is_present(gpu));
@@ -81,8 +83,8 @@ pub(super) fn across_processes(runner: &mut Runner<'_, '_>) {
     runner.disconnect();
 }
 
-/// Why a pair's trial within one process rules out those across processes. Wrong data does not,
-/// nor does a call that was turned down: the other mechanisms may fare better.
+/// The reason to skip a pair's tests across processes, given its result within one process. Wrong
+/// data or a refused call is no such reason, because the other mechanisms may work.
 fn why_not_across_processes(runner: &Runner<'_, '_>, within: Flow) -> Option<Skip> {
     let trial = runner.results.get(within);
     if trial.is_some_and(has_broken_down) {
@@ -99,8 +101,8 @@ fn has_broken_down(trial: &Trial) -> bool {
         || trial.ways.values().any(|attempt| matches!(attempt.delivery, Delivery::Failed(_)))
 }
 
-/// Goes on after wrong data, but stops at the first way that gives no result. Returns whether the
-/// flow can go on.
+/// Tests each kind of transfer in `ways`. Continues after wrong data, but stops at the first one
+/// that does not complete. Returns whether the flow can be tested further.
 pub(super) fn try_ways(runner: &mut Runner<'_, '_>, flow: Flow, ways: &[Way], timed: bool) -> bool {
     for &way in ways {
         let transfer = runner.transfer(flow, way);

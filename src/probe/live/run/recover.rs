@@ -1,4 +1,4 @@
-//! After a failure: who is charged, and which GPUs can go on.
+//! Handles a failure: decides which flow to record it for, and which GPUs can still be tested.
 
 use itertools::Itertools;
 
@@ -29,7 +29,7 @@ impl Runner<'_, '_> {
         }
     }
 
-    /// Records a step outside the transfers.
+    /// Records the failure of a step other than a transfer.
     pub(super) fn charge_step(&mut self, flow: Flow, step: Step, error: &StepError) {
         self.results.charge(flow, step, error);
         self.note_failure(flow, error);
@@ -45,7 +45,7 @@ impl Runner<'_, '_> {
         }
     }
 
-    /// Why a flow is left because of the hangs of others.
+    /// The reason to skip a flow, if similar flows have hung too often.
     pub(super) fn too_many_hangs(&self, flow: Flow) -> Option<Skip> {
         let class = self.plan.pairing(flow)?.class;
         let detail = match self.hangs.culprit(flow, class)? {
@@ -67,8 +67,8 @@ impl Runner<'_, '_> {
         Some(Skip::new(SkipReason::TooManyHangs, detail))
     }
 
-    /// Starts afresh. A GPU can stay wedged after a failure, and its other pairs must not take the
-    /// blame, so each GPU that was at work repeats its control.
+    /// Restarts the workers. A GPU can remain stuck after a failure, and its other pairs must not
+    /// be blamed for that, so each GPU that was involved repeats its self-test.
     pub(super) fn recover(&mut self, flows: &[Flow]) {
         self.workers.kill_all();
         for gpu in flows.iter().flat_map(|flow| flow.gpus()).unique() {
@@ -88,7 +88,8 @@ impl Runner<'_, '_> {
         self.results.withdraw(gpu, skip);
     }
 
-    /// Only failures count here. Wrong data is the GPU's own fault, and goes on its record.
+    /// Returns an error only if a step fails or hangs. Wrong data is the GPU's own fault, and is
+    /// recorded in its results.
     fn repeat_control(&mut self, gpu: BusId) -> Result<(), StepError> {
         self.open(Role::Main, gpu)?;
         for (flow, way) in [Flow::own(gpu), Flow::host(gpu)].into_iter().cartesian_product(Way::ALL)

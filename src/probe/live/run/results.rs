@@ -1,4 +1,4 @@
-//! The record of a run, as it grows.
+//! Collects the results of a run.
 
 use std::collections::BTreeMap;
 
@@ -10,13 +10,13 @@ use crate::snapshot::{
     SkipReason, Step, Trial,
 };
 
-/// Where in its trial the result of a transfer belongs.
+/// Why a transfer was run, which decides where its result is stored in the flow's `Trial`.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Setting {
     Alone,
-    /// A way that has passed alone is repeated, and only bad news replaces that.
+    /// A repeat of a transfer that passed alone. Only a failure replaces the earlier result.
     Again,
-    /// The same, and so does a higher rate.
+    /// Like `Again`, but a higher bandwidth also replaces the earlier result.
     Retimed,
     BothDirections,
     Together,
@@ -75,7 +75,7 @@ impl Recorder {
             .is_some_and(|trial| trial.skipped.is_some() || trial.failures().next().is_some())
     }
 
-    /// Why one of the flow's GPUs takes no part.
+    /// The reason why one of the flow's GPUs was withdrawn from the test, if one was.
     pub(super) fn absence(&self, flow: Flow) -> Option<&Skip> {
         flow.gpus().find_map(|gpu| self.absent.get(&gpu))
     }
@@ -117,7 +117,8 @@ impl Recorder {
         }
     }
 
-    /// Wrong data stays on record, unless a failure ends the flow.
+    /// Records the result of a signalling test. Earlier wrong data is replaced only by a failure
+    /// that ends the flow.
     pub(super) fn record_signals(&mut self, flow: Flow, delivery: Delivery) {
         if self.soaking {
             self.count_in_soak(flow, &delivery);
@@ -140,7 +141,8 @@ impl Recorder {
         soak.failures += failures;
     }
 
-    /// Charges a step outside the transfers to a flow, unless the error only skips it.
+    /// Records the error of a step other than a transfer: as a skip if the error is not the
+    /// hardware's fault, and otherwise as a failure.
     pub(super) fn charge(&mut self, flow: Flow, step: Step, error: &StepError) {
         match error.as_skip() {
             Some(skip) => self.skip(flow, skip),
@@ -151,7 +153,8 @@ impl Recorder {
         }
     }
 
-    /// An interruption is how a soak may end, and takes nothing from the trials before it.
+    /// Marks a flow as skipped. An interruption during a soak test is not recorded: it is a normal
+    /// way to end the soak, and the earlier results are still valid.
     pub(super) fn skip(&mut self, flow: Flow, skip: Skip) {
         if !(self.soaking && skip.reason == SkipReason::Interrupted) {
             self.trial(flow).skipped.get_or_insert(skip);
@@ -166,7 +169,7 @@ impl Recorder {
         self.absent.entry(gpu).or_insert(skip);
     }
 
-    /// Withdraws a GPU whose control has not passed.
+    /// Withdraws a GPU unless it has passed its self-test.
     pub(super) fn judge_control(&mut self, gpu: BusId) {
         if !self.passed_control(gpu) {
             let skipped = |flow: Flow| self.get(flow)?.skipped.clone();

@@ -1,5 +1,5 @@
-//! Times again whatever is under a floor, and keeps the better figure. Another process can disturb
-//! one measurement, and that must not accuse the route.
+//! Repeats each measurement that is below its threshold, and keeps the better result. Another
+//! process can disturb one measurement, and the route must not be blamed for that.
 
 use itertools::Itertools;
 
@@ -27,7 +27,8 @@ pub(super) fn slow_flows(runner: &mut Runner<'_, '_>) {
     }
 }
 
-/// Takes flows of one class, each with its nominal rate. The fastest stands for their equals.
+/// Takes flows of one class, each with its theoretical bandwidth. The fastest flow is the reference
+/// for the others.
 fn retime(runner: &mut Runner<'_, '_>, floors: Floors, flows: &[(Flow, Option<f64>)]) {
     let rate = |flow: Flow, reading: bool| {
         runner.results.get(flow).filter(|trial| trial.passed())?.best_gb_per_s(reading)

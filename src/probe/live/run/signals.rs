@@ -7,7 +7,8 @@ use crate::probe::live::LiveTest;
 use crate::probe::live::plan::{self, Flow};
 use crate::snapshot::{BusId, Delivery, Mechanism, Way};
 
-/// Each GPU sends to a peer half way round the machine. The soak reaches the other pairs.
+/// Each GPU sends to one peer, half way around the list of GPUs. Only the soak test covers the
+/// other pairs.
 pub(super) fn one_round(runner: &mut Runner<'_, '_>) {
     let working = |gpu: BusId, peer: BusId| {
         let flows = [Mechanism::Export, Mechanism::Ipc]
@@ -21,7 +22,8 @@ pub(super) fn one_round(runner: &mut Runner<'_, '_>) {
     round(runner, flows);
 }
 
-/// The flows are connected together, and take turns: a kernel that waits could hold up another.
+/// Connects all the flows, but runs them one at a time, because a waiting kernel could block
+/// another.
 pub(super) fn round(runner: &mut Runner<'_, '_>, mut flows: Vec<Flow>) {
     let mut waiting = flows.clone();
     while let Some(&flow) = waiting.last() {

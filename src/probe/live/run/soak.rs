@@ -1,4 +1,5 @@
-//! Keeps all the GPUs at work for a time. Each transfer has a fresh pattern, and is checked.
+//! The soak test: keeps all GPUs transferring for a set time. Each transfer has a new pattern, and
+//! is checked.
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use crate::probe::Progress;
 use crate::probe::live::plan::{self, Flow};
 use crate::snapshot::{Attempt, Mechanism, SoakTime, Way};
 
-/// How often a round goes through its ways before the next round connects other pairs.
+/// How many times a round repeats its transfers before the next round connects other pairs.
 const REPEATS: usize = 4;
 
 /// Goes through the rounds until the time is up, and through all of them at least once.
@@ -43,7 +44,8 @@ pub(super) fn run(runner: &mut Runner<'_, '_>, duration: Duration) -> SoakTime {
     }
 }
 
-/// The flows that run at once. In each round a GPU accesses one memory, and owns one.
+/// The flows of each round, which run at the same time. In one round, each GPU accesses one buffer,
+/// and one of its own buffers is accessed.
 fn rounds(runner: &Runner<'_, '_>) -> Vec<Vec<Flow>> {
     let mut gpus = runner.plan.ids();
     gpus.retain(|&gpu| runner.results.is_present(gpu));
@@ -67,7 +69,8 @@ fn round(runner: &mut Runner<'_, '_>, flows: &[Flow]) {
         }
         runner.attempt(&transfers, Setting::Soak, Pace::ONCE);
     }
-    // Where plain transfers fail, a flag may never come, and each wait for one is long.
+    // Skip signalling where plain transfers fail: the flag may never arrive, and each wait for it
+    // is long.
     let is_sound = |&flow: &Flow| {
         flow.crosses_processes()
             && can_go_on(runner, flow)
@@ -90,7 +93,8 @@ fn ways_of(flow: Flow) -> &'static [Way] {
     }
 }
 
-/// A flow that gave wrong data goes on, so that its failures are counted.
+/// Whether a flow can still run. One that gave wrong data continues, so that its failures are
+/// counted.
 fn can_go_on(runner: &Runner<'_, '_>, flow: Flow) -> bool {
     let results = &runner.results;
     results.get(flow).is_some() && !results.has_ended(flow) && results.absence(flow).is_none()

@@ -1,6 +1,8 @@
-//! Transfers as requests to workers: each owner fills, each accessor moves, each owner checks.
+//! Runs transfers as requests to the workers. Each GPU fills its own buffers, the accessing GPU
+//! moves the data, and the owner of the destination checks it.
 //!
-//! Nothing here records or recovers. It only says what became of each transfer.
+//! This module only returns the outcome of each transfer. It does not record results or recover
+//! from failures.
 
 use crate::probe::cuda::{Buffer, Chase, Fill, Motion, Movement, Pattern, SAMPLES, Tally};
 use crate::probe::live::plan::{Flow, Reach};
@@ -14,7 +16,8 @@ pub(super) struct Transfer {
     pub(super) flow: Flow,
     /// None for atomic additions.
     pub(super) way: Option<Way>,
-    /// A GPU's second lane has buffers of its own, for the other direction to the host.
+    /// The stream to use. A GPU's second lane has its own buffers, so that it can transfer to and
+    /// from the host at the same time.
     pub(super) lane: u8,
     pub(super) pattern: Pattern,
 }
@@ -29,14 +32,15 @@ pub(super) struct Pace {
 impl Pace {
     pub(super) const ONCE: Self = Self { copies: 1, timed: false };
     pub(super) const TIMED: Self = Self { copies: 1 + SAMPLES, timed: true };
-    /// Copies follow the timed ones, so that the slower transfers are never timed alone.
+    /// Untimed copies follow the timed ones, so that a slower transfer is still timed under load
+    /// from the faster ones.
     pub(super) const CONCURRENT: Self = Self { copies: 3 + SAMPLES, timed: true };
 }
 
 /// A step that ended the transfers early. Replies may be outstanding, so the workers must be
 /// killed.
 pub(super) struct Stop {
-    /// The transfer that it belonged to.
+    /// The index of the transfer that the step belonged to.
     pub(super) index: usize,
     pub(super) stage: Phase,
     pub(super) error: StepError,
@@ -59,8 +63,8 @@ struct End {
     buffer: Buffer,
 }
 
-/// Runs the transfers at once, and calls `while_moving` when all are queued. `attempts` gets a
-/// result for each in turn, and keeps those that were reached if a step fails.
+/// Runs the transfers at the same time, and calls `while_moving` when all are queued. Results are
+/// pushed to `attempts` in order. If a step fails, `attempts` keeps the results so far.
 pub(super) fn run(
     workers: &mut Workers<'_>,
     transfers: &[Transfer],
@@ -91,7 +95,7 @@ pub(super) fn run(
     Ok(())
 }
 
-/// Reads the far buffer of a read one word at a time.
+/// Measures latency by reading the far buffer of a read transfer one word at a time.
 pub(super) fn chase(workers: &mut Workers<'_>, transfer: Transfer) -> Result<Chase, Stop> {
     fill(workers, &[transfer])?;
     let End { role, gpu, .. } = transfer.near();
@@ -99,7 +103,8 @@ pub(super) fn chase(workers: &mut Workers<'_>, transfer: Transfer) -> Result<Cha
     workers.ask(role, &request).map_err(stop(0, Phase::Move))
 }
 
-/// Has the accessor's running kernel signal the owner's, in another process.
+/// Makes a running kernel on the accessing GPU signal a running kernel on the owner, which is in
+/// another process.
 pub(super) fn signal(
     workers: &mut Workers<'_>,
     transfer: Transfer,
@@ -146,7 +151,7 @@ fn fill(workers: &mut Workers<'_>, transfers: &[Transfer]) -> Result<(), Stop> {
         .try_for_each(|(role, bytes, stop)| workers.receive(role, bytes).map_err(stop))
 }
 
-/// Queues every transfer, then waits for each. Gives the GB/s of those that were timed.
+/// Queues every transfer, then waits for each. Returns the GB/s of those that were timed.
 fn move_all(
     workers: &mut Workers<'_>,
     transfers: &[Transfer],
@@ -164,7 +169,8 @@ fn move_all(
     for &(index, role, gpu) in &movers {
         workers.send(role, &Request::Finish { gpu, lane: transfers[index].lane, timed });
     }
-    // They may all share one link, and queueing may have to wait for room.
+    // The timeout allows for all the bytes: the transfers may share one link, and queueing may have
+    // to wait for room in the stream.
     let load = copies * transfers.iter().map(|transfer| transfer.pattern.bytes).sum::<usize>();
     for &(index, role, _) in &movers {
         workers.receive::<()>(role, load).map_err(stop(index, Phase::Move))?;
@@ -178,7 +184,8 @@ fn move_all(
     Ok(rates)
 }
 
-/// Some VMs give the writer a private mirror of its peer. Then it alone sees what it wrote.
+/// Whether the writer reads back the data that the owner did not receive. Some VMs give the writer
+/// a private copy of its peer's memory, so only the writer sees what it wrote.
 fn is_mirrored(workers: &mut Workers<'_>, transfer: &Transfer) -> Result<bool, StepError> {
     let End { role, gpu, .. } = transfer.near();
     if transfer.destination().gpu == gpu {
@@ -209,7 +216,8 @@ impl Transfer {
         tally.damage(self.pattern.bytes as u64 / 4, self.pattern.seed)
     }
 
-    /// Each GPU that works on the far buffer, with its name for that. Atomics come from both.
+    /// Each GPU that accesses the far buffer, with the `Target` by which it refers to the buffer.
+    /// Both GPUs take part in atomic additions.
     fn parts(&self) -> Vec<(End, Target, Motion)> {
         let accessor = |motion: Motion| (self.near(), self.target(), motion);
         match self.way {

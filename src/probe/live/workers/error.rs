@@ -1,4 +1,4 @@
-//! Why a step has no reply, and whether that counts against the hardware.
+//! Why a step failed, and whether the hardware is to blame.
 
 use std::fmt;
 use std::time::Duration;
@@ -14,7 +14,7 @@ const PEERS_USED_UP: &str = "a GPU can have only eight peers, and other processe
 pub(in crate::probe::live) enum StepError {
     Call(CallError),
     Hang(Duration),
-    /// The worker died, or made no sense.
+    /// The worker died, or sent an invalid reply.
     Crash(String),
     /// The step was not run.
     Skipped(Skip),
@@ -29,12 +29,13 @@ impl StepError {
         matches!(self, Self::Skipped(Skip { reason: SkipReason::Interrupted, .. }))
     }
 
-    /// Whether a GPU would not open as it admits one process only. CUDA said 101 before 11.7.
+    /// Whether a GPU could not be opened because it is in exclusive compute mode. Before 11.7, CUDA
+    /// returned 101 (invalid device) for that.
     pub(super) fn is_exclusion(&self) -> bool {
         matches!(self.code(), Some(code::UNAVAILABLE | code::INVALID_DEVICE))
     }
 
-    /// Whether a call was only turned down, so that its worker can go on.
+    /// Whether the driver only refused a call, so that the worker can continue.
     pub(in crate::probe::live) fn is_denial(&self) -> bool {
         matches!(self, Self::Call(error) if error.is_denial())
     }
@@ -43,7 +44,7 @@ impl StepError {
         if let Self::Call(error) = self { error.code } else { None }
     }
 
-    /// The reason to call the step skipped, if this says nothing against the hardware.
+    /// The reason to record the step as skipped, if the error is not the hardware's fault.
     pub(in crate::probe::live) fn as_skip(&self) -> Option<Skip> {
         if let Self::Skipped(skip) = self {
             return Some(skip.clone());
@@ -71,7 +72,7 @@ impl StepError {
         self.as_skip().map_or_else(|| Ending::Failed(self.failure()), Ending::Skipped)
     }
 
-    /// What goes on record if it is no reason to skip.
+    /// The failure to record if `as_skip` returns `None`.
     pub(in crate::probe::live) fn failure(&self) -> Failure {
         match self {
             Self::Hang(deadline) => {

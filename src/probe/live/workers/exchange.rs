@@ -1,4 +1,4 @@
-//! Carries requests to the workers and their replies back, and keeps the deadlines.
+//! Sends requests to the workers, receives their replies, and enforces the timeouts.
 
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
@@ -13,8 +13,8 @@ use crate::probe::{Observer, Progress};
 use crate::snapshot::{Skip, SkipReason};
 
 impl Workers<'_> {
-    /// Waits until a new worker has started CUDA, and gives the devices that it sees. There is no
-    /// list without libcuda.
+    /// Waits until a new worker has started CUDA, and returns the devices that it sees, or `None`
+    /// if libcuda is not installed.
     pub(in crate::probe::live) fn await_start(
         &mut self,
         role: Role,
@@ -23,14 +23,15 @@ impl Workers<'_> {
         self.receive_within(role, self.probe.init_deadline, true)
     }
 
-    /// Adds a request to those that go out with the next `receive`. Replies come in their order.
+    /// Queues a request, which is sent by the next `receive`. Replies arrive in the order of the
+    /// requests.
     pub(in crate::probe::live) fn send(&mut self, role: Role, request: &Request) {
         if let Some(handle) = self.handles.get_mut(&role) {
             handle.process.wire.queue(request);
         }
     }
 
-    /// Has a descriptor go with the next request.
+    /// Attaches a file descriptor to the next request.
     pub(in crate::probe::live) fn attach(&mut self, role: Role, descriptor: OwnedFd) {
         if let Some(handle) = self.handles.get_mut(&role) {
             handle.process.wire.attach(descriptor);
@@ -62,15 +63,16 @@ impl Workers<'_> {
         self.receive(role, 0)
     }
 
-    /// A healthy step takes milliseconds. Once one has hung for the whole deadline, the others get
-    /// a fifth of it.
+    /// The timeout for one step. A healthy step takes milliseconds, so after one step has hung,
+    /// later steps get only a fifth of the timeout.
     pub(super) fn deadline(&self) -> Duration {
         const LEAST: Duration = Duration::from_secs(2);
         let whole = self.probe.deadline;
         if self.has_hung { (whole / 5).max(LEAST).min(whole) } else { whole }
     }
 
-    /// A worker that takes nothing is busy or dead, and waiting for its reply tells which.
+    /// Sends all queued requests. Errors are ignored: a worker that does not read is busy or dead,
+    /// and waiting for its reply shows which.
     pub(super) fn flush(&mut self) {
         for handle in self.handles.values_mut() {
             let _ = handle.process.wire.flush();
@@ -128,8 +130,9 @@ pub(super) fn allowance(bytes: usize) -> Duration {
     Duration::from_secs_f64(bytes as f64 / 200e6)
 }
 
-/// Whoever waits looks at it every tick. A longer gap means that this process was stopped or
-/// frozen, most likely with its workers, and that is no hang.
+/// A clock that leaves out time in which this process was suspended. Every wait reads it once per
+/// tick. A longer gap means that this process was stopped or frozen, most likely together with its
+/// workers, and that must not count as a hang.
 pub(super) struct Clock {
     elapsed: Duration,
     last_look: Instant,

@@ -1,4 +1,4 @@
-//! Waits for several workers at once, and tells one that is slow from one that has stopped.
+//! Waits for several workers at once, and distinguishes a slow worker from a stuck one.
 
 use std::thread;
 use std::time::Duration;
@@ -9,12 +9,12 @@ use serde::de::DeserializeOwned;
 use super::{Role, StepError, Workers};
 use crate::probe::Progress;
 
-/// A worker's reply. There is none if it was left waiting for another that had failed.
+/// A worker's reply, or `None` if it was still waiting for another worker that failed.
 pub(in crate::probe::live) type Reply<T> = Option<Result<T, StepError>>;
 
 /// One step that several workers take.
 pub(in crate::probe::live) struct Wait<'a> {
-    /// What to call it in a sentence.
+    /// The step's name, for progress messages.
     pub(in crate::probe::live) subject: &'a str,
     /// How long all of them may go without progress.
     pub(in crate::probe::live) deadline: Duration,
@@ -24,7 +24,8 @@ pub(in crate::probe::live) struct Wait<'a> {
 
 /// After one error, the others get this long to report their own.
 const GRACE: Duration = Duration::from_millis(500);
-/// A process that logs without end must not be waited for without end.
+/// The total wait is limited to this many timeouts, because a process that logs forever always
+/// appears to make progress.
 const MOST_DEADLINES: u32 = 5;
 const FIRST_NOTICE: Duration = Duration::from_secs(5);
 const NEXT_NOTICE: Duration = Duration::from_secs(15);
@@ -39,8 +40,8 @@ impl Workers<'_> {
         self.gather_watching(roles, wait, &|_, _| false, &|_| ())
     }
 
-    /// The same, but a worker counts as hung as soon as `is_hopeless` says so of its position and
-    /// its log. `on_error` is told of each failure at once.
+    /// Like `gather`, but a worker counts as hung as soon as `is_hopeless` returns true for its
+    /// index and its log. `on_error` is called immediately for each failure.
     pub(in crate::probe::live) fn gather_watching<T: DeserializeOwned>(
         &mut self,
         roles: &[Role],
@@ -106,8 +107,9 @@ impl Workers<'_> {
         }
     }
 
-    /// NCCL's ranks poll while they wait for each other. So if a few are idle while the rest run,
-    /// those few have stopped. Otherwise it cannot be told which of the `pending` ones has.
+    /// Finds the stuck workers. NCCL's ranks busy-wait for each other, so if a few are idle while
+    /// the rest use CPU time, those few are stuck. Otherwise there is no way to know, and all the
+    /// `pending` ones are returned.
     fn stopped(&self, roles: &[Role], pending: Vec<usize>) -> Vec<usize> {
         let activity =
             |&index: &usize| self.handles.get(&roles[index]).map(|one| one.process.activity());

@@ -1,4 +1,4 @@
-//! The workers by name: starts them, and ends them.
+//! Starts and stops the worker processes, each of which is identified by its role.
 
 mod error;
 mod exchange;
@@ -23,14 +23,14 @@ use crate::snapshot::{BusId, NcclSetting, Skip, SkipReason};
 
 const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
-/// A worker's name.
+/// What a worker is for. It also identifies the worker.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Role {
-    /// It opens every GPU, for all that is tested within one process.
+    /// Opens every GPU, for all tests within one process.
     Main,
-    /// It opens only this GPU, as each process of a job does.
+    /// Opens only this GPU, as each process of a job does.
     Rank(BusId),
-    /// This rank of NCCL.
+    /// The NCCL rank with this number.
     Nccl(usize),
 }
 
@@ -51,13 +51,13 @@ pub(super) struct Workers<'a> {
     overlaps: bool,
     /// Their `CUDA_VISIBLE_DEVICES`.
     pub(super) visible_devices: Option<String>,
-    /// The further variables of each rank of NCCL.
+    /// The additional environment variables of each NCCL rank.
     pub(super) nccl_variables: Vec<NcclSetting>,
     handles: BTreeMap<Role, Handle>,
     generation: u64,
     clock: Clock,
     has_hung: bool,
-    /// Why nothing more will be tried.
+    /// The reason why the test has stopped, if it has.
     ended: Option<Skip>,
 }
 
@@ -77,12 +77,13 @@ impl<'a> Workers<'a> {
         }
     }
 
-    /// Has a worker start CUDA, and does not wait. Whoever needs it later gets any error.
+    /// Makes a worker start CUDA, without waiting. Any error is reported when the worker is first
+    /// used.
     pub(super) fn start_early(&mut self, role: Role) {
         let _ = self.get_or_start(role);
     }
 
-    /// Starts afresh, with workers that see these GPUs.
+    /// Kills the workers. New workers will see only these GPUs.
     pub(super) fn restart_with(&mut self, visible_devices: String) {
         self.kill_all();
         self.visible_devices = Some(visible_devices);
@@ -102,13 +103,14 @@ impl<'a> Workers<'a> {
         self.generation
     }
 
-    /// Why nothing more will be tried, if it has come to that.
+    /// The reason why the test has stopped, if it has.
     pub(super) fn ended(&self) -> Option<&Skip> {
         self.ended.as_ref()
     }
 
-    /// Kills every worker. CUDA's errors can stick to a process, and spread to those that map its
-    /// memory, so each failure but a denial must be followed by this.
+    /// Kills every worker. CUDA errors can be sticky, and can spread to processes that map the
+    /// failed process's memory. So this must be called after every failure, except a call that was
+    /// only refused.
     pub(super) fn kill_all(&mut self) {
         self.handles.values_mut().for_each(|handle| handle.process.kill());
         let end = Instant::now() + LAST_WAIT;
@@ -117,13 +119,14 @@ impl<'a> Workers<'a> {
         self.generation += 1;
     }
 
-    /// Kills every worker, and forgets that one was ended from outside while this process was not.
+    /// Kills every worker, and lets the test continue even if a worker was terminated from outside.
+    /// If this process was interrupted too, the test stays stopped.
     pub(super) fn start_afresh(&mut self) {
         self.kill_all();
         self.ended = self.ended.take().filter(|_| self.probe.observer.stopped());
     }
 
-    /// Lets the workers give everything back and end.
+    /// Asks the workers to release their resources and exit.
     pub(super) fn close(mut self) {
         let idle = self.handles.iter().filter(|(_, handle)| handle.is_idle());
         let mut roles: Vec<Role> = idle.map(|(&role, _)| role).collect();
@@ -141,7 +144,7 @@ impl<'a> Workers<'a> {
     }
 
     fn variables(&self, role: Role) -> NcclSetting {
-        // CUDA takes a quarter longer to make its usual eight queues to each GPU.
+        // CUDA takes 25% longer if it creates its default of eight work queues for each GPU.
         let queues = |count: &str| {
             NcclSetting::from([("CUDA_DEVICE_MAX_CONNECTIONS".into(), Some(count.into()))])
         };
@@ -155,7 +158,7 @@ impl<'a> Workers<'a> {
         variables
     }
 
-    /// The worker of this name, which is started if there is none.
+    /// The worker with this role. It is started if it is not running.
     fn get_or_start(&mut self, role: Role) -> Result<&mut Handle, StepError> {
         if let Some(skip) = &self.ended {
             return Err(StepError::Skipped(skip.clone()));

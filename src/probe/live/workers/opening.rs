@@ -1,4 +1,5 @@
-//! Opens GPUs in workers: many at once while all goes well, and one at a time to find who fails.
+//! Opens GPUs in workers: many at once, and after a failure one at a time, to find the GPU that
+//! fails.
 
 use std::mem;
 
@@ -9,7 +10,7 @@ use crate::probe::live::protocol::{Opened, Request};
 use crate::snapshot::{BusId, Skip, SkipReason};
 
 impl Workers<'_> {
-    /// Has a worker begin to open GPUs, and does not wait. [`Workers::open`] finishes each.
+    /// Starts opening GPUs in a worker, without waiting. [`Workers::open`] waits for each one.
     pub(in crate::probe::live) fn begin_opening(
         &mut self,
         role: Role,
@@ -33,8 +34,8 @@ impl Workers<'_> {
         self.handles.keys().any(|&role| self.is_open(role, gpu))
     }
 
-    /// Opens a GPU, and gives the NUMA node of its host memory. An error is that GPU's own, and
-    /// the workers that it may have harmed are gone.
+    /// Opens a GPU, and returns the NUMA node of its host memory. An error always belongs to this
+    /// GPU, and any workers that it may have affected have been killed.
     pub(in crate::probe::live) fn open(
         &mut self,
         role: Role,
@@ -49,17 +50,18 @@ impl Workers<'_> {
             let is_alone =
                 matches!(self.get_or_start(role)?.opening[..], [(only, _)] if only == gpu);
             match self.finish_opening(role) {
-                // In exclusive mode, another of our own workers must make way.
+                // In exclusive compute mode, our other worker that has the GPU open must exit
+                // first.
                 Err(error) if error.is_exclusion() && self.is_held(gpu) => self.kill_all(),
                 Err(error) if is_alone => return Err(error),
-                // One GPU can hold up all that were opened with it, so the next try is for this
-                // alone.
+                // One GPU can block all that were opened with it, so the next attempt opens only
+                // this one.
                 _ => {}
             }
         }
     }
 
-    /// Waits for the GPUs that a worker is opening, and gives the gravest error among them.
+    /// Waits for the GPUs that a worker is opening, and returns the most serious error among them.
     pub(in crate::probe::live) fn finish_opening(&mut self, role: Role) -> Result<(), StepError> {
         self.ensure_started(role)?;
         let count = self.handles.values().map(|handle| handle.opening.len()).sum();
@@ -74,7 +76,8 @@ impl Workers<'_> {
         result
     }
 
-    /// If CUDA no longer starts, the rest of the test would only wait for that again and again.
+    /// Waits until the worker has started CUDA. If CUDA hangs, or fails in the main worker, the
+    /// whole test stops, because every later step would wait for the same failure.
     pub(in crate::probe::live) fn ensure_started(&mut self, role: Role) -> Result<(), StepError> {
         if !self.get_or_start(role)?.starting {
             return Ok(());

@@ -1,4 +1,4 @@
-//! The parent's handle on one worker's process. No wait here is without bound.
+//! The parent's handle on one worker process. Every wait here has a timeout.
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
@@ -20,21 +20,22 @@ use crate::probe::live::wire::Wire;
 use crate::probe::observer::wait_until;
 use crate::snapshot::{NcclSetting, Skip, SkipReason};
 
-/// How long to wait for a worker that should be ending. One stuck in the driver outlives a kill.
+/// How long to wait for a worker to exit. A process that is stuck in the driver survives SIGKILL.
 pub(super) const LAST_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Process {
     child: Child,
     pub(super) wire: Wire,
-    /// NCCL opens its log anew and writes from its start, so that must not be the file of `stderr`.
+    /// NCCL reopens its log file and writes from the start, so stdout and stderr must be separate
+    /// files.
     stdout: File,
     stderr: File,
-    /// Once it is reaped, its id may be another's.
+    /// Set once the process is reaped. After that, its PID may belong to another process.
     status: Option<ExitStatus>,
 }
 
 impl Process {
-    /// Starts a copy of this program, with these variables laid over its own.
+    /// Starts a copy of this program, with these changes to its environment.
     pub(super) fn spawn(variables: &NcclSetting) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(Observer::TICK))?;
@@ -42,7 +43,7 @@ impl Process {
         let stdout = File::from(memfd_create("stdout", MemfdFlags::CLOEXEC)?);
         fcntl_setfl(&stdout, OFlags::APPEND)?;
         let stderr = File::from(memfd_create("stderr", MemfdFlags::CLOEXEC)?);
-        // This leads to the running program even after an upgrade has replaced its file.
+        // This path works even after an upgrade has replaced the program's file.
         let mut command = Command::new("/proc/self/exe");
         for (name, value) in variables {
             match value {
@@ -54,16 +55,17 @@ impl Process {
             .arg0(env::args_os().next().unwrap_or_default())
             .env(WORKER_VARIABLE, "1")
             .stdin(OwnedFd::from(theirs))
-            // If it did outlive us, it must not hold the caller's pipes open.
+            // If the worker outlives this process, it must not keep our caller's pipes open.
             .stdout(stdout.try_clone()?)
             .stderr(stderr.try_clone()?)
-            // Ctrl-C is for the parent, and one kill reaches whatever the worker has started.
+            // With its own process group, the worker does not get Ctrl-C, and one kill also reaches
+            // any process that it has started.
             .process_group(0);
 
         Ok(Self { child: command.spawn()?, wire: Wire::new(ours), stdout, stderr, status: None })
     }
 
-    /// Kills it with its children.
+    /// Kills the worker and its children.
     pub(super) fn kill(&mut self) {
         if self.status.is_none() {
             let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
@@ -74,12 +76,13 @@ impl Process {
         self.status = wait_until(&mut self.child, end);
     }
 
-    /// Why it has hung up.
+    /// Why the worker has closed its socket.
     pub(super) fn cause_of_death(&mut self) -> StepError {
-        // It is on its way out, so this changes nothing but the fate of its children.
+        // The worker is already exiting, so this only kills its children.
         self.kill();
         self.wait_until(Instant::now() + LAST_WAIT);
-        // systemd and Slurm ask every process of a job to end, and a worker may hear it first.
+        // systemd and Slurm signal every process of a job, and a worker may get the signal before
+        // the parent does.
         let signal = self.status.and_then(|status| status.signal());
         if matches!(signal, Some(libc::SIGTERM | libc::SIGINT | libc::SIGHUP)) {
             return StepError::interruption();
@@ -99,9 +102,9 @@ impl Process {
         StepError::Crash(message)
     }
 
-    /// Numbers that change while it gets on with its work: the size of its log, and its page
-    /// faults. A process that loads or compiles code has those all the time, and one that waits has
-    /// none.
+    /// Counters that change while the worker makes progress: the size of its log, and its page
+    /// faults. A process that loads or compiles code has page faults all the time, and a waiting
+    /// process has none.
     pub(super) fn progress(&self) -> [u64; 3] {
         let fields = self.stat("stat");
         let number = |index: usize| fields.get(index).and_then(|field| field.parse().ok());
