@@ -75,8 +75,9 @@ impl<'a> Scan<'a> {
         let Found { parts, error, taken } = read(&self.rest);
         self.parts.extend(parts);
         self.errors.extend(error.map(|error| (source, error)));
-        if let Some((span, stead)) = taken {
-            self.rest = [&self.rest[..span.start], &stead, &self.rest[span.end..]].concat().into();
+        if let Some((span, replacement)) = taken {
+            self.rest =
+                [&self.rest[..span.start], &replacement, &self.rest[span.end..]].concat().into();
         }
     }
 }

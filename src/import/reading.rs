@@ -195,13 +195,13 @@ impl Reading {
     fn add_scan(&mut self, text: &str, title: &str, job: Option<JobLog>) -> Result<(), Error> {
         let Scan { parts, errors, rest } = Scan::of(text, job);
         let fragments = fragments::find(&rest, &parts);
-        let tells_of_no_device = |part: &Snapshot| {
+        let describes_no_device = |part: &Snapshot| {
             !part.runs.iter().any(|run| Message::among(run.said()).is_some())
                 && part.gpus.known().is_none()
                 && (part.origin.has(Source::Environment) || part.origin.has(Source::ProgramLog))
         };
         let has_flaws = !errors.is_empty() || !fragments.is_empty();
-        if parts.is_empty() || has_flaws && parts.iter().all(tells_of_no_device) {
+        if parts.is_empty() || has_flaws && parts.iter().all(describes_no_device) {
             let error = match errors.into_iter().map(|(_, error)| error).chain(fragments).next() {
                 Some(error) => error,
                 None if text.trim_start().starts_with('{') && !text.contains("GPU0") => {

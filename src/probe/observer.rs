@@ -38,7 +38,7 @@ impl Observer {
     /// How often a wait checks for cancellation and for its timeout.
     pub(super) const TICK: Duration = Duration::from_millis(50);
     /// How long a driver may take to start before the user is told that it is slow.
-    pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+    pub(super) const SLOW_START: Duration = Duration::from_secs(2);
 
     pub(crate) fn stopped(&self) -> bool {
         self.stop.load(Ordering::Relaxed)

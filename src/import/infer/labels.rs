@@ -14,7 +14,7 @@ use crate::util::words;
 pub(super) struct PcieLabels<'a>(pub(super) &'a Matrix);
 
 /// Each device of a group, with the one through which it was reached.
-type Trail = BTreeMap<usize, Option<usize>>;
+type Predecessors = BTreeMap<usize, Option<usize>>;
 
 impl PcieLabels<'_> {
     /// A pair's label, unless NVLink hides it in both directions.
@@ -23,7 +23,7 @@ impl PcieLabels<'_> {
     }
 
     /// Whether a device has a label towards any of the others.
-    pub(super) fn tell_of(&self, device: usize, others: &[usize]) -> bool {
+    pub(super) fn has_label_to_any(&self, device: usize, others: &[usize]) -> bool {
         others.iter().any(|&other| self.of(device, other).is_some())
     }
 
@@ -56,25 +56,26 @@ impl PcieLabels<'_> {
 
     /// Removes from `rest` every device that is connected to `start`, and records a shortest path
     /// to each.
-    fn spread(&self, start: usize, rest: &mut Vec<usize>, level: Label) -> Trail {
-        let (mut trail, mut queue, mut next) = (Trail::from([(start, None)]), vec![start], 0);
+    fn spread(&self, start: usize, rest: &mut Vec<usize>, level: Label) -> Predecessors {
+        let (mut predecessors, mut queue, mut next) =
+            (Predecessors::from([(start, None)]), vec![start], 0);
         while let Some(&from) = queue.get(next) {
             for near in rest.extract_if(.., |&mut other| self.of(from, other) >= Some(level)) {
-                trail.insert(near, Some(from));
+                predecessors.insert(near, Some(from));
                 queue.push(near);
             }
             next += 1;
         }
-        trail
+        predecessors
     }
 
     /// Describes a conflict: the chain of cells that connects two devices, and the direct cell that
     /// contradicts that chain.
     pub(super) fn conflict(&self, a: usize, b: usize, group: &[usize], level: Label) -> Conflict {
         let mut rest = group.iter().copied().filter(|&device| device != b).collect();
-        let trail = self.spread(b, &mut rest, level);
-        let way = iter::successors(Some(a), |device| *trail.get(device)?);
-        let cells = way.tuple_windows().map(|(from, to)| self.cell(from, to));
+        let predecessors = self.spread(b, &mut rest, level);
+        let path = iter::successors(Some(a), |device| *predecessors.get(device)?);
+        let cells = path.tuple_windows().map(|(from, to)| self.cell(from, to));
         Conflict(format!("{}, but {}", words::some(cells, 6), self.cell(a, b)))
     }
 

@@ -98,8 +98,9 @@ impl Builder<'_> {
 
     fn add_nodes(&mut self) -> Result<(), Conflict> {
         let all = self.ids.keys().copied().collect_vec();
-        let has_a_place =
-            |&device: &usize| self.home(device).is_some() || self.labels.tell_of(device, &all);
+        let has_a_place = |&device: &usize| {
+            self.affinity(device).is_some() || self.labels.has_label_to_any(device, &all)
+        };
         let placed = all.iter().copied().filter(has_a_place).collect_vec();
 
         // NVLink can hide every label between two groups of one node.
@@ -136,7 +137,7 @@ impl Builder<'_> {
 
     /// The affinity that identifies a GPU's NUMA node: its NUMA list or, with older drivers, its
     /// CPU list.
-    fn home(&self, device: usize) -> Option<&IdSet> {
+    fn affinity(&self, device: usize) -> Option<&IdSet> {
         let row = &self.rows[device];
         match row.numa_nodes.known() {
             Some(nodes) => own_node(nodes).and(Some(nodes)),
@@ -146,8 +147,8 @@ impl Builder<'_> {
 
     fn may_share_a_node(&self, ours: &[usize], theirs: &[usize]) -> bool {
         let mut pairs = ours.iter().cartesian_product(theirs);
-        let mut homes = ours.iter().chain(theirs).filter_map(|&device| self.home(device));
-        pairs.all(|(&a, &b)| self.labels.of(a, b).is_none()) && homes.all_equal()
+        let mut affinities = ours.iter().chain(theirs).filter_map(|&device| self.affinity(device));
+        pairs.all(|(&a, &b)| self.labels.of(a, b).is_none()) && affinities.all_equal()
     }
 
     fn number_of(&self, node: &[usize]) -> Option<u32> {
@@ -157,7 +158,7 @@ impl Builder<'_> {
 
     fn add_host_bridges(&mut self, devices: &[usize], node: u32) -> Result<(), Conflict> {
         for group in self.labels.groups(devices, Label::Phb)? {
-            if devices.len() > 1 && !self.labels.tell_of(group[0], devices) {
+            if devices.len() > 1 && !self.labels.has_label_to_any(group[0], devices) {
                 // The device is in this NUMA node, but its place within the node is unknown.
                 self.function(group[0]).numa_node = Fact::Known(node);
                 continue;

@@ -50,7 +50,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
         }
         if entry.function.is_gpu() {
             let mut gpu = Gpu { function: Fact::Known(id), ..Gpu::default() };
-            if entry.is_dead && is_a_laptops(&entry.function) {
+            if entry.is_dead && is_laptop_gpu(&entry.function) {
                 let warning = format!(
                     "the laptop GPU {id} is powered down (rev ff), so lspci could not read it"
                 );
@@ -77,7 +77,7 @@ pub(super) fn read(text: &str) -> Option<Snapshot> {
 
 /// A laptop turns its GPU off while that is idle, and lspci then reads only ones, as from a lost
 /// GPU.
-fn is_a_laptops(gpu: &Function) -> bool {
+fn is_laptop_gpu(gpu: &Function) -> bool {
     let is_mobile = |word: &str| {
         let is_numbered = |rest: &str| rest.ends_with(|c: char| c.is_ascii_digit());
         matches!(word, "Mobile" | "Laptop" | "Max-Q")

@@ -38,7 +38,7 @@ pub(super) fn read(text: &str, entries: &mut Entries, doubts: &mut Vec<String>) 
     for line in text.lines() {
         reader.add_line(line, entries);
     }
-    if are_at_odds(&reader.trees, entries) {
+    if contradict_each_other(&reader.trees, entries) {
         doubts.push(
             "the lspci trees in the text differ (they may be from different machines or times)"
                 .into(),
@@ -53,7 +53,7 @@ pub(super) fn read(text: &str, entries: &mut Entries, doubts: &mut Vec<String>) 
 
 /// Whether two drawings of one root bus contradict each other. `-d` draws only part of the tree,
 /// but that part has all of the GPUs or none.
-fn are_at_odds(trees: &[BTreeSet<BusId>], entries: &Entries) -> bool {
+fn contradict_each_other(trees: &[BTreeSet<BusId>], entries: &Entries) -> bool {
     let gpus = |tree: &BTreeSet<BusId>| {
         tree.iter()
             .filter(|id| entries.get(id).is_some_and(|entry| entry.function.is_gpu()))

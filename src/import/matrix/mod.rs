@@ -32,7 +32,7 @@ pub(crate) fn read_output(text: &str) -> Result<Vec<Paste>, String> {
     let (pastes, others) = read(&text).map_err(|error| error.to_string())?;
     match pastes.iter().find_map(|paste| paste.cut.clone()) {
         Some(cut) => Err(cut),
-        None if pastes.is_empty() => Err(rows::absence(&text).to_string()),
+        None if pastes.is_empty() => Err(rows::why_no_matrix(&text).to_string()),
         None if others > 0 => {
             Err(format!("it contains {} matrices, but only one is expected", others + 1))
         }

@@ -76,7 +76,7 @@ fn has_every_gpu(lines: &Lines<'_>, heading: &Heading, size: usize) -> bool {
 }
 
 /// Says what a text without a matrix holds instead.
-pub(super) fn absence(text: &str) -> ParseError {
+pub(super) fn why_no_matrix(text: &str) -> ParseError {
     let mut reader = Reader { text, words: Words::new(text) };
     while let Some(line) = reader.gpu_line() {
         if reader.is_p2p() {
@@ -279,8 +279,8 @@ impl<'a> Reader<'a> {
         // Columns that every row lacks were taken out by hand, unless the text just stops.
         let widest = gpus().map(|(_, tail)| tail.len()).max().unwrap_or(0);
         let stops = lines.len() == 1 && self.words.peek().is_none();
-        let due = if stops { columns } else { widest.min(columns) };
-        if let Some((line, tail)) = gpus().find(|(_, tail)| tail.len() < due) {
+        let required = if stops { columns } else { widest.min(columns) };
+        if let Some((line, tail)) = gpus().find(|(_, tail)| tail.len() < required) {
             let cause =
                 format!("the row of {} is cut off before its {}", line.name.text, tail.missing());
             return Err(self.error(line.name.offset, cause));

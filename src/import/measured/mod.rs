@@ -20,7 +20,7 @@ use crate::snapshot::{
 /// One run can span a rack of 72 GPUs.
 const MOST_GPUS: u32 = 256;
 const MOST_RUNS: usize = 256;
-const NOT_WHOLE: &str = "has an incomplete table: the program hung, or the text is cut off";
+const INCOMPLETE_TABLE: &str = "has an incomplete table: the program hung, or the text is cut off";
 
 /// The results of one program. GPUs are identified by their CUDA device numbers.
 struct Measurement {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::table::{self, Table};
-use super::{MOST_GPUS, Measurement, NOT_WHOLE, ordinal};
+use super::{INCOMPLETE_TABLE, MOST_GPUS, Measurement, ordinal};
 use crate::import::parts::{after, lines_from, mentions};
 use crate::snapshot::{Attempt, Delivery, Fact, Mechanism, Program, Snapshot, Source, Way};
 
@@ -83,7 +83,7 @@ fn read_text(found: &mut Measurement, text: &str) -> Option<String> {
             && !is_used(name)
             && (!banner.is_empty() || name.contains("_memcpy_"))
         {
-            found.doubt(NOT_WHOLE);
+            found.doubt(INCOMPLETE_TABLE);
         }
         if !output.contains("Waiv") {
             let output = output.split("SUM ").next().unwrap_or(output);
@@ -165,7 +165,7 @@ fn add(found: &mut Measurement, name: &str, table: impl FnOnce() -> Table) {
     };
     let table = table();
     if table.rows.is_empty() || to_peer && !table.is_square() {
-        found.doubt(NOT_WHOLE);
+        found.doubt(INCOMPLETE_TABLE);
     }
     found.count(table.columns);
     let cells = if to_peer {

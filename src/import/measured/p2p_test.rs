@@ -3,7 +3,7 @@
 
 use itertools::Itertools;
 
-use super::{Measurement, NOT_WHOLE, ordinal, table};
+use super::{INCOMPLETE_TABLE, Measurement, ordinal, table};
 use crate::import::parts::{after, mentions};
 use crate::snapshot::{Attempt, BusId, Delivery, Mechanism, Program, Snapshot, Source, Way};
 
@@ -35,7 +35,7 @@ pub(in crate::import) fn read(text: &str) -> Option<Snapshot> {
         let body = ["(GB/s)", "(us)"].iter().find_map(|unit| text[title..end].split_once(unit));
         let is_title = text[title..end].lines().next().is_some_and(|line| line.contains("Matrix"));
         if is_title && !table::read(body.map_or("", |(_, body)| body)).is_square() {
-            found.doubt(NOT_WHOLE);
+            found.doubt(INCOMPLETE_TABLE);
         }
     }
     found.note_errors(&text[start..]);

@@ -207,9 +207,10 @@ impl Merger {
         what: impl Display,
         ours: &mut Fact<T>,
         theirs: Fact<T>,
-        grave: impl Fn(&T) -> K,
+        severity: impl Fn(&T) -> K,
     ) {
-        let order = ours.known().zip(theirs.known()).map(|(old, new)| grave(new).cmp(&grave(old)));
+        let order =
+            ours.known().zip(theirs.known()).map(|(old, new)| severity(new).cmp(&severity(old)));
         match order {
             None | Some(Ordering::Equal) => return fill(ours, theirs),
             Some(Ordering::Greater) => *ours = theirs,

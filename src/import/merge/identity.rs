@@ -27,7 +27,7 @@ pub(super) fn align(part: &mut Snapshot, machine: &Snapshot) -> Result<(), Strin
     } else if known.iter().all(|gpu| gpu.bus_id().is_some()) && !known.is_empty() {
         names.extend(gpu_names(part, &topology)?);
     } else if !known.is_empty() {
-        number_the_mentioned(part, known, machine.origin.has(Source::SmiMatrix));
+        number_lost_gpus(part, known, machine.origin.has(Source::SmiMatrix));
     }
     rename(part, &names);
     Ok(())
@@ -111,7 +111,7 @@ fn cuda_names(part: &mut Snapshot, machine: &Topology<'_>) -> Result<Names, Stri
 
 /// Numbers the lost GPUs when the machine's GPUs are known only by number. An error message names a
 /// lost GPU by its address, and a matrix omits exactly that GPU's number.
-fn number_the_mentioned(part: &mut Snapshot, known: &[Device], has_matrix: bool) {
+fn number_lost_gpus(part: &mut Snapshot, known: &[Device], has_matrix: bool) {
     if source(part) == Source::KernelLog {
         let logged = part.kernel_log.items().iter().filter(|one| !one.event().is_harmless());
         let unmatched = logged.map(|one| FunctionId::from(one.function)).unique();

@@ -19,10 +19,10 @@ pub(super) fn merge(mut parts: Vec<Snapshot>) -> Option<Snapshot> {
         return Some(parts.swap_remove(invalid));
     }
     // Ties are broken by content, so that the result does not depend on the order of the arguments.
-    let rank = |part: &Snapshot| {
+    let sort_key = |part: &Snapshot| {
         (precedence(source(part)), trees::open_pairs(part), part.origin.order_assumed)
     };
-    parts.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| a.to_json().cmp(&b.to_json())));
+    parts.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)).then_with(|| a.to_json().cmp(&b.to_json())));
     let mut parts = parts.into_iter();
     let mut machine = parts.next()?;
     far_ends::resolve(&mut machine, None);
@@ -30,7 +30,7 @@ pub(super) fn merge(mut parts: Vec<Snapshot>) -> Option<Snapshot> {
     let mut originals = Vec::new();
     for mut part in parts {
         if let Err(doubt) = identity::align(&mut part, &machine) {
-            facts::add(&mut machine, left_out(part).doubting(doubt));
+            facts::add(&mut machine, without_devices(part).doubting(doubt));
             continue;
         }
         far_ends::resolve(&mut part, Some(&machine));
@@ -70,7 +70,7 @@ fn precedence(source: Source) -> Source {
 
 /// What is kept of a part whose devices cannot be matched: its doubts, warnings and runs, and its
 /// matrix as text.
-fn left_out(part: Snapshot) -> Snapshot {
+fn without_devices(part: Snapshot) -> Snapshot {
     let Snapshot {
         origin: Origin { doubts, mut fragments, .. },
         mut paste,

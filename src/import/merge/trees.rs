@@ -125,13 +125,13 @@ pub(super) fn contradiction(part: &Snapshot, machine: &Snapshot) -> Option<Strin
         disputed
             .extend(views.into_iter().flatten().find(exclusive).map(|both| (own_a, own_b, both)));
     }
-    let &(a, b, (said, shown)) = disputed.first()?;
+    let &(a, b, (in_part, shown)) = disputed.first()?;
     let others = match disputed.len() - 1 {
         0 => String::new(),
         more => format!(", and differs on {}", words::count(more, "more pair")),
     };
     Some(format!(
-        "the sources contradict each other: {} has {said} for {a} to {b}{others}; topo shows \
+        "the sources contradict each other: {} has {in_part} for {a} to {b}{others}; topo shows \
          {shown}, from {}",
         source(part),
         source(machine)

@@ -58,10 +58,13 @@ impl Gpu {
                     NcclStep::AllGather => (0, 2 * peer + 1),
                     NcclStep::SendReceive => (rank * share, 2 * peer + 1),
                 };
-                let due =
+                let expected =
                     |index: usize| word((start + index) as u32, seed).wrapping_mul(factor as u32);
-                wrong +=
-                    part.iter().enumerate().filter(|&(index, &found)| found != due(index)).count();
+                wrong += part
+                    .iter()
+                    .enumerate()
+                    .filter(|&(index, &found)| found != expected(index))
+                    .count();
             }
             wrong as u64
         })

@@ -42,7 +42,7 @@ impl CallError {
 
     /// Whether the driver only refused the call, so that the process can continue. Any other error
     /// may be sticky: it can make every later call in the process fail.
-    pub(crate) fn is_denial(&self) -> bool {
+    pub(crate) fn is_refusal(&self) -> bool {
         use code::*;
         let refusals = [INVALID_VALUE, INVALID_DEVICE, INVALID_HANDLE, MAP_FAILED, NOT_PERMITTED];
         let shortages = [OUT_OF_MEMORY, UNAVAILABLE, OPERATING_SYSTEM, TOO_MANY_PEERS];

@@ -27,7 +27,7 @@ pub(super) fn plan(topology: &Topology<'_>, test: &LiveTest) -> Plan {
     }
     let usual = if test.soak.is_some() { LOADING_BYTES } else { USUAL_BYTES };
     let untimed = test.buffer_bytes.unwrap_or(usual);
-    let timed = test.buffer_bytes.unwrap_or(LOADING_BYTES).max(beyond_every_cache(topology));
+    let timed = test.buffer_bytes.unwrap_or(LOADING_BYTES).max(size_beyond_caches(topology));
     let in_pages = |bytes: u64| bytes.next_multiple_of(4096).min(LiveTest::LARGEST_BUFFER) as usize;
     Plan {
         gpus: gpus.iter().map(|&(id, gpu)| planned(topology, id, gpu, test)).collect(),
@@ -72,7 +72,7 @@ pub(super) fn selected_by_cuda(topology: &Topology<'_>) -> Option<Vec<FunctionId
 }
 
 /// The smallest buffer for timing. A smaller one would measure the L2 cache instead of the link.
-fn beyond_every_cache(topology: &Topology<'_>) -> u64 {
+fn size_beyond_caches(topology: &Topology<'_>) -> u64 {
     let gpus = topology.snapshot.cuda.known().into_iter().flat_map(|cuda| cuda.gpus.values());
     gpus.map(|gpu| 4 * u64::from(gpu.l2_bytes)).max().unwrap_or(0)
 }

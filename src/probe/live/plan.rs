@@ -134,20 +134,20 @@ impl Plan {
         if flow.crosses_processes() { self.untimed_bytes } else { self.bytes }
     }
 
-    pub(super) fn couples(&self) -> Vec<(BusId, BusId)> {
-        let couples = couples(self.gpus.len()).into_iter();
-        couples.map(|[a, b]| (self.gpus[a].id, self.gpus[b].id)).collect()
+    pub(super) fn unordered_pairs(&self) -> Vec<(BusId, BusId)> {
+        let unordered_pairs = unordered_pairs(self.gpus.len()).into_iter();
+        unordered_pairs.map(|[a, b]| (self.gpus[a].id, self.gpus[b].id)).collect()
     }
 
     /// Every ordered pair, with A to B directly followed by B to A.
     pub(super) fn pairs(&self) -> Vec<(BusId, BusId)> {
-        self.couples().into_iter().flat_map(|(a, b)| [(a, b), (b, a)]).collect()
+        self.unordered_pairs().into_iter().flat_map(|(a, b)| [(a, b), (b, a)]).collect()
     }
 }
 
 /// Every unordered pair of `count` GPUs. They are sorted into rounds in which no GPU appears twice,
 /// so that a few hangs are enough to distinguish a bad GPU from a bad class of routes.
-pub(super) fn couples(count: usize) -> Vec<[usize; 2]> {
+pub(super) fn unordered_pairs(count: usize) -> Vec<[usize; 2]> {
     (0..count).array_combinations().sorted_by_key(|&[a, b]| (a ^ b, a)).collect()
 }
 

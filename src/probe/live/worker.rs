@@ -84,7 +84,7 @@ fn serve() -> io::Result<Infallible> {
         let is_last = matches!(request, Request::Close);
         let reply = worker
             .handle(request)
-            .map_err(|error| CallError { ran_short: limits::is_short(), ..error });
+            .map_err(|error| CallError { ran_short: limits::is_short_of_descriptors(), ..error });
         worker.wire.queue(&reply);
         worker.wire.flush()?;
         if is_last {

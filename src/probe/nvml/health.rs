@@ -54,13 +54,13 @@ pub(super) fn read(calls: &Calls, device: &Device<'_>, gpu: &mut Gpu) {
 
 /// The active hardware slowdowns. A slowdown counts only if it is still active 200 ms later.
 fn slowdowns(calls: &Calls, device: &Device<'_>) -> Fact<ThrottleReasons> {
-    let grave = ThrottleReasons::HW_THERMAL_SLOWDOWN | ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN;
+    let serious = ThrottleReasons::HW_THERMAL_SLOWDOWN | ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN;
     let read = || {
         calls
             .make("nvmlDeviceGetCurrentClocksThrottleReasons", || device.current_throttle_reasons())
     };
     read().and_then(|first| {
-        if !first.intersects(grave) {
+        if !first.intersects(serious) {
             return Fact::Known(first);
         }
         thread::sleep(Duration::from_millis(200));

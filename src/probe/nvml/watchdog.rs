@@ -142,7 +142,7 @@ impl<'a> Watchdog<'a> {
     }
 
     fn mention_slow_start(&mut self) {
-        if self.starting_since.take_if(|since| since.elapsed() > Observer::PATIENCE).is_some() {
+        if self.starting_since.take_if(|since| since.elapsed() > Observer::SLOW_START).is_some() {
             let deadline = self.probe.init_deadline;
             (self.probe.observer.notify)(Progress::Starting { driver: "NVML", deadline });
         }

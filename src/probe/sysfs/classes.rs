@@ -9,7 +9,7 @@ use sysfs_class::{PciDevice, SysClass};
 use super::Folder;
 use crate::snapshot::{Fact, Hex, IdSet, Link, Port};
 
-/// Declares a class whose objects lie in `/sys/BASE/CLASS`.
+/// Declares a class whose objects are in `/sys/BASE/CLASS`.
 macro_rules! class {
     ($name:ident, $base:literal, $class:literal) => {
         pub(super) struct $name(pub(super) PathBuf);

@@ -71,7 +71,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The NVMe namespaces. They are found under their controllers, since with multipath the
-    /// block device itself lies under `devices/virtual`.
+    /// block device itself is under `devices/virtual`.
     pub(super) fn disks(&mut self) -> Fact<Vec<Disk>> {
         self.members::<NvmeController>().map(|controllers| {
             let mut disks = Vec::new();

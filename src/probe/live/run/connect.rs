@@ -69,7 +69,12 @@ impl Runner<'_, '_> {
         }
         let single_process = flow.gpus().find_map(|gpu| self.single_process.get(&gpu));
         let single_process = if flow.crosses_processes() { single_process } else { None };
-        let skip = self.results.absence(flow).or(single_process).or(self.workers.ended()).cloned();
+        let skip = self
+            .results
+            .withdrawal_reason(flow)
+            .or(single_process)
+            .or(self.workers.ended())
+            .cloned();
         let Some(skip) = skip.or_else(|| self.too_many_hangs(flow)) else { return true };
         self.results.skip(flow, skip);
         false
@@ -106,7 +111,7 @@ impl Runner<'_, '_> {
             if flow.crosses_processes() {
                 self.single_process.insert(gpu, why_no_second_process(self.name(gpu), &error));
             } else {
-                self.withdraw_as_wedged(gpu, &error);
+                self.withdraw_as_stuck(gpu, &error);
             }
             return;
         }
@@ -148,8 +153,8 @@ impl Runner<'_, '_> {
 
     fn fail(&mut self, flow: Flow, step: Step, error: &StepError) {
         self.unconnectable.insert(flow);
-        self.charge_step(flow, step, error);
-        if !error.is_denial() {
+        self.record_failed_step(flow, step, error);
+        if !error.is_refusal() {
             self.recover(&[flow]);
         }
     }
@@ -178,12 +183,12 @@ impl Runner<'_, '_> {
     /// GPU, for comparison.
     fn reason_to_skip(&mut self, flow: Flow, step: Step, error: &StepError) -> Option<Skip> {
         let owner = flow.peer()?;
-        if !flow.crosses_processes() || !error.is_denial() || error.as_skip().is_some() {
+        if !flow.crosses_processes() || !error.is_refusal() || error.as_skip().is_some() {
             return None;
         }
         // If this process is at its limit, Linux drops a file descriptor that is sent to it.
-        if limits::is_short() {
-            return Some(Skip::new(SkipReason::RanShort, limits::SHORTAGE));
+        if limits::is_short_of_descriptors() {
+            return Some(Skip::new(SkipReason::RanShort, limits::OUT_OF_DESCRIPTORS));
         }
         let lacking = Skip::new(SkipReason::Unavailable, error.to_string());
         if step == Step::Share {
@@ -197,15 +202,15 @@ impl Runner<'_, '_> {
             );
             return Some(Skip::new(SkipReason::ExclusiveMode, detail));
         }
-        let control = opened.and_then(|_| {
+        let on_one_gpu = opened.and_then(|_| {
             self.map(flow.mechanism(), (Role::Main, owner), owner).map_err(|(_, error)| error)?;
             self.workers.ask::<()>(Role::Main, &Request::Unmap(owner))
         });
-        let error = control.err()?;
-        if !error.is_denial() {
+        let error = on_one_gpu.err()?;
+        if !error.is_refusal() {
             self.workers.kill_all();
         }
-        error.as_skip().or(error.is_denial().then_some(lacking))
+        error.as_skip().or(error.is_refusal().then_some(lacking))
     }
 }
 

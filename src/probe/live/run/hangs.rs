@@ -36,16 +36,16 @@ pub(super) struct Hangs {
 #[derive(Default)]
 struct Group {
     hangs: usize,
-    has_answered: bool,
-    left: BTreeSet<BusId>,
+    has_completed: bool,
+    skipped_gpus: BTreeSet<BusId>,
     /// The hung flows that involve no GPU in `skipped_gpus`.
     unexplained: Vec<Flow>,
 }
 
 impl Hangs {
     /// Records a pair whose transfers completed, with right or wrong data.
-    pub(super) fn note_answer(&mut self, flow: Flow, class: RouteClass) {
-        self.groups.entry((flow.mechanism(), class)).or_default().has_answered = true;
+    pub(super) fn note_completed(&mut self, flow: Flow, class: RouteClass) {
+        self.groups.entry((flow.mechanism(), class)).or_default().has_completed = true;
     }
 
     pub(super) fn note_hang(&mut self, flow: Flow, class: RouteClass) {
@@ -54,7 +54,7 @@ impl Hangs {
         group.hangs += 1;
         group.unexplained.push(flow);
         if let Some(gpu) = flow.gpus().find(|&gpu| group.points_to(gpu)) {
-            group.left.insert(gpu);
+            group.skipped_gpus.insert(gpu);
             group.unexplained.retain(|hung| !hung.gpus().contains(&gpu));
         }
     }
@@ -65,10 +65,10 @@ impl Hangs {
             return Some(Culprit::Run);
         }
         let group = self.groups.get(&(flow.mechanism(), class))?;
-        if group.hangs >= CLASS_HANGS && !group.has_answered {
+        if group.hangs >= CLASS_HANGS && !group.has_completed {
             return Some(Culprit::Class);
         }
-        flow.gpus().find(|gpu| group.left.contains(gpu)).map(Culprit::Gpu)
+        flow.gpus().find(|gpu| group.skipped_gpus.contains(gpu)).map(Culprit::Gpu)
     }
 }
 
@@ -85,22 +85,22 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::probe::live::plan::couples;
+    use crate::probe::live::plan::unordered_pairs;
 
     /// Simulates testing the pairs of one class. Returns the number of hangs, and the number of
     /// healthy pairs that were skipped.
     fn run(count: usize, hangs_on: impl Fn(usize, usize) -> bool) -> (usize, usize) {
         let id = |gpu: usize| format!("0000:{gpu:02x}:00.0").parse().unwrap();
-        let (mut hangs, mut left) = (Hangs::default(), 0);
-        for (from, to) in couples(count).into_iter().flat_map(|[a, b]| [(a, b), (b, a)]) {
+        let (mut hangs, mut skipped) = (Hangs::default(), 0);
+        for (from, to) in unordered_pairs(count).into_iter().flat_map(|[a, b]| [(a, b), (b, a)]) {
             let flow = Flow::between(id(from), id(to), Mechanism::InProcess);
             match (hangs.culprit(flow, RouteClass::Cpu), hangs_on(from, to)) {
-                (Some(_), would_hang) => left += usize::from(!would_hang),
+                (Some(_), would_hang) => skipped += usize::from(!would_hang),
                 (None, true) => hangs.note_hang(flow, RouteClass::Cpu),
-                (None, false) => hangs.note_answer(flow, RouteClass::Cpu),
+                (None, false) => hangs.note_completed(flow, RouteClass::Cpu),
             }
         }
-        (hangs.total, left)
+        (hangs.total, skipped)
     }
 
     proptest! {
@@ -113,7 +113,7 @@ mod tests {
         }
 
         #[test]
-        fn a_class_that_always_hangs_is_soon_left(count in 4..17usize) {
+        fn a_class_that_always_hangs_is_soon_skipped(count in 4..17usize) {
             prop_assert_eq!(run(count, |_, _| true).0, CLASS_HANGS);
         }
     }

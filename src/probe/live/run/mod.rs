@@ -3,13 +3,13 @@
 
 mod concurrent;
 mod connect;
-mod control;
 mod hangs;
 mod multicast;
 mod pairs;
 mod recover;
 mod results;
 mod retime;
+mod self_test;
 mod signals;
 mod soak;
 mod transfer;
@@ -17,7 +17,7 @@ mod transfer;
 use std::collections::{BTreeMap, BTreeSet};
 
 use hangs::Hangs;
-use results::{Recorder, Setting};
+use results::{Purpose, Recorder};
 use transfer::{Pace, Transfer};
 
 use super::plan::{Flow, Plan};
@@ -30,13 +30,13 @@ use crate::snapshot::{BusId, Fact, Skip, Snapshot, Way};
 /// Runs the test. Adds its results to the snapshot, with each PCIe link's state under load.
 pub(super) fn all(plan: &Plan, workers: &mut Workers<'_>, sysfs: &Sysfs, snapshot: &mut Snapshot) {
     let mut runner = Runner::new(plan, workers);
-    control::open_all(&mut runner);
+    self_test::open_all(&mut runner);
     // The per-GPU workers create their contexts during the next stages, unless that would disturb a
     // measurement.
     if !plan.timed {
         pairs::start_ranks(&mut runner);
     }
-    let loaded = control::all(&mut runner, sysfs);
+    let loaded = self_test::all(&mut runner, sysfs);
     pairs::within_one_process(&mut runner);
     if plan.timed {
         pairs::through_the_host(&mut runner);
@@ -123,21 +123,21 @@ impl<'a, 'p> Runner<'a, 'p> {
     /// Runs transfers at the same time and records the results. If one fails, the others are run
     /// again without it, so that only the failed one is blamed. Returns whether all completed, with
     /// right or wrong data.
-    fn attempt(&mut self, transfers: &[Transfer], setting: Setting, pace: Pace) -> bool {
-        self.attempt_with(transfers, setting, pace, || ())
+    fn attempt(&mut self, transfers: &[Transfer], purpose: Purpose, pace: Pace) -> bool {
+        self.attempt_with(transfers, purpose, pace, || ())
     }
 
     /// Like `attempt`, but calls `while_moving` while the data is being transferred.
     fn attempt_with(
         &mut self,
         transfers: &[Transfer],
-        setting: Setting,
+        purpose: Purpose,
         pace: Pace,
         mut while_moving: impl FnMut(),
     ) -> bool {
         // A concurrent measurement needs at least two transfers.
         let fewest =
-            if matches!(setting, Setting::BothDirections | Setting::Together) { 2 } else { 1 };
+            if matches!(purpose, Purpose::BothDirections | Purpose::Together) { 2 } else { 1 };
         let mut waiting = transfers.to_vec();
         while waiting.len() >= fewest {
             let flows: Vec<Flow> = waiting.iter().map(|transfer| transfer.flow).collect();
@@ -150,11 +150,11 @@ impl<'a, 'p> Runner<'a, 'p> {
                 transfer::run(self.workers, &waiting, pace, &mut while_moving, &mut attempts);
             let reached = attempts.len();
             for (transfer, attempt) in waiting.iter().zip(attempts) {
-                self.results.record(transfer, setting, attempt);
+                self.results.record(transfer, purpose, attempt);
             }
             let Err(stop) = result else { return waiting.len() == transfers.len() };
             let stopped = waiting[stop.index];
-            self.charge(&stopped, setting, &stop);
+            self.record_stop(&stopped, purpose, &stop);
             self.recover(&flows);
             waiting.drain(..reached);
             waiting.retain(|transfer| transfer.flow != stopped.flow);

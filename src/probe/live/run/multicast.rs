@@ -27,7 +27,7 @@ fn linked(runner: &Runner<'_, '_>) -> Vec<BusId> {
         let flow = Flow::between(from, to, Mechanism::Export);
         let is_nvlink =
             runner.plan.pairing(flow).is_some_and(|pair| pair.class == RouteClass::NvLink);
-        is_nvlink && runner.results.passed(flow) && runner.results.absence(flow).is_none()
+        is_nvlink && runner.results.passed(flow) && runner.results.withdrawal_reason(flow).is_none()
     };
     let (all, mut gpus) = (runner.plan.ids(), Vec::new());
     for &gpu in all.iter().filter(|&&gpu| all.iter().any(|&peer| works(gpu, peer))) {
@@ -56,7 +56,8 @@ fn bind(runner: &mut Runner<'_, '_>, gpus: &mut Vec<BusId>) -> Result<(), StepEr
     let object = workers.detach(Role::Rank(first));
     for &gpu in gpus.iter() {
         if gpu != first {
-            let short = || StepError::Skipped(Skip::new(SkipReason::RanShort, limits::SHORTAGE));
+            let short =
+                || StepError::Skipped(Skip::new(SkipReason::RanShort, limits::OUT_OF_DESCRIPTORS));
             let copy =
                 object.as_ref().and_then(|object| object.try_clone().ok()).ok_or_else(short)?;
             workers.attach(Role::Rank(gpu), copy);

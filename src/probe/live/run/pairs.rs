@@ -2,7 +2,7 @@
 //! process, then across processes.
 
 use super::Runner;
-use super::results::Setting;
+use super::results::Purpose;
 use super::transfer::{self, Pace, Phase, Transfer};
 use crate::probe::cuda::Pattern;
 use crate::probe::live::LiveTest;
@@ -32,7 +32,7 @@ pub(super) fn within_one_process(runner: &mut Runner<'_, '_>) {
                 try_ways(runner, flow, &[Way::CopyRead], plan.timed);
             }
             Err(unknown) => {
-                let skip = runner.results.absence(flow).unwrap_or(unknown).clone();
+                let skip = runner.results.withdrawal_reason(flow).unwrap_or(unknown).clone();
                 runner.results.skip(flow, skip);
             }
         }
@@ -87,15 +87,18 @@ pub(super) fn across_processes(runner: &mut Runner<'_, '_>) {
 /// data or a refused call is no such reason, because the other mechanisms may work.
 fn why_not_across_processes(runner: &Runner<'_, '_>, within: Flow) -> Option<Skip> {
     let trial = runner.results.get(within);
-    if trial.is_some_and(has_broken_down) {
+    if trial.is_some_and(has_hung_or_failed) {
         let detail = "the pair had already hung or failed in the test within one process";
         return Some(Skip::new(SkipReason::EarlierFailure, detail));
     }
     let never_ran = trial.filter(|trial| trial.ways.is_empty());
-    never_ran.and_then(|trial| trial.skipped.as_ref()).or(runner.results.absence(within)).cloned()
+    never_ran
+        .and_then(|trial| trial.skipped.as_ref())
+        .or(runner.results.withdrawal_reason(within))
+        .cloned()
 }
 
-fn has_broken_down(trial: &Trial) -> bool {
+fn has_hung_or_failed(trial: &Trial) -> bool {
     let step = trial.failed_step.as_ref();
     step.is_some_and(|step| matches!(step.failure, Failure::Hang { .. }))
         || trial.ways.values().any(|attempt| matches!(attempt.delivery, Delivery::Failed(_)))
@@ -108,14 +111,14 @@ pub(super) fn try_ways(runner: &mut Runner<'_, '_>, flow: Flow, ways: &[Way], ti
         let transfer = runner.transfer(flow, way);
         if !runner.attempt(
             &[transfer],
-            Setting::Alone,
+            Purpose::Alone,
             if timed { Pace::TIMED } else { Pace::ONCE },
         ) {
             return false;
         }
     }
     if let Some(pairing) = runner.plan.pairing(flow) {
-        runner.hangs.note_answer(flow, pairing.class);
+        runner.hangs.note_completed(flow, pairing.class);
     }
     if timed && runner.results.passed(flow) && ways.contains(&Way::KernelRead) {
         measure_latency(runner, flow);
@@ -126,7 +129,7 @@ pub(super) fn try_ways(runner: &mut Runner<'_, '_>, flow: Flow, ways: &[Way], ti
 fn try_atomics(runner: &mut Runner<'_, '_>, flow: Flow) {
     let write = runner.transfer(flow, Way::KernelWrite);
     let pattern = Pattern { bytes: ATOMIC_BYTES, ..write.pattern };
-    runner.attempt(&[Transfer { way: None, pattern, ..write }], Setting::Alone, Pace::ONCE);
+    runner.attempt(&[Transfer { way: None, pattern, ..write }], Purpose::Alone, Pace::ONCE);
 }
 
 fn measure_latency(runner: &mut Runner<'_, '_>, flow: Flow) {
@@ -143,8 +146,8 @@ fn measure_latency(runner: &mut Runner<'_, '_>, flow: Flow) {
         }
         Err(stop) => {
             match stop.stage {
-                Phase::Fill(_) => runner.charge(&read, Setting::Again, &stop),
-                _ => runner.charge_step(flow, Step::Latency, &stop.error),
+                Phase::Fill(_) => runner.record_stop(&read, Purpose::Again, &stop),
+                _ => runner.record_failed_step(flow, Step::Latency, &stop.error),
             }
             runner.recover(&[flow]);
         }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::Runner;
 use super::hangs::{CLASS_HANGS, Culprit, GPU_HANGS, RUN_HANGS};
-use super::results::Setting;
+use super::results::Purpose;
 use super::transfer::{self, Pace, Phase, Stop, Transfer};
 use crate::probe::live::plan::{Flow, RouteClass};
 use crate::probe::live::workers::{Role, StepError};
@@ -12,32 +12,32 @@ use crate::snapshot::{Attempt, BusId, Delivery, Skip, SkipReason, Step, Way};
 
 impl Runner<'_, '_> {
     /// Records the step that stopped a transfer.
-    pub(super) fn charge(&mut self, transfer: &Transfer, setting: Setting, stop: &Stop) {
+    pub(super) fn record_stop(&mut self, transfer: &Transfer, purpose: Purpose, stop: &Stop) {
         let (flow, error) = (transfer.flow, &stop.error);
         match (stop.stage, error.as_skip()) {
             (_, Some(skip)) => self.results.skip(flow, skip),
             (Phase::Fill(gpu), None) if flow.peer().is_some() => {
-                self.charge_step(Flow::own(gpu), Step::Fill, error);
+                self.record_failed_step(Flow::own(gpu), Step::Fill, error);
                 let detail = format!("{} failed to write to its own memory", self.name(gpu));
                 self.results.skip(flow, Skip::new(SkipReason::FailedControl, detail));
             }
-            (Phase::ReadBack, None) => self.charge_step(flow, Step::ReadBack, error),
+            (Phase::ReadBack, None) => self.record_failed_step(flow, Step::ReadBack, error),
             (Phase::Fill(_) | Phase::Move, None) => {
-                self.results.record(transfer, setting, Delivery::Failed(error.failure()).into());
+                self.results.record(transfer, purpose, Delivery::Failed(error.failure()).into());
                 self.note_failure(flow, error);
             }
         }
     }
 
     /// Records the failure of a step other than a transfer.
-    pub(super) fn charge_step(&mut self, flow: Flow, step: Step, error: &StepError) {
-        self.results.charge(flow, step, error);
+    pub(super) fn record_failed_step(&mut self, flow: Flow, step: Step, error: &StepError) {
+        self.results.record_step_error(flow, step, error);
         self.note_failure(flow, error);
     }
 
     pub(super) fn note_failure(&mut self, flow: Flow, error: &StepError) {
         match self.plan.pairing(flow) {
-            None => self.results.judge_control(flow.gpu),
+            None => self.results.withdraw_unless_self_test_passed(flow.gpu),
             Some(pairing) if matches!(error, StepError::Hang(_)) => {
                 self.hangs.note_hang(flow, pairing.class);
             }
@@ -73,15 +73,15 @@ impl Runner<'_, '_> {
         self.workers.kill_all();
         for gpu in flows.iter().flat_map(|flow| flow.gpus()).unique() {
             if self.results.is_present(gpu)
-                && let Err(error) = self.repeat_control(gpu)
+                && let Err(error) = self.repeat_self_test(gpu)
             {
                 self.workers.kill_all();
-                self.withdraw_as_wedged(gpu, &error);
+                self.withdraw_as_stuck(gpu, &error);
             }
         }
     }
 
-    pub(super) fn withdraw_as_wedged(&mut self, gpu: BusId, error: &StepError) {
+    pub(super) fn withdraw_as_stuck(&mut self, gpu: BusId, error: &StepError) {
         let detail =
             format!("{} did not recover after an earlier failure in the test", self.name(gpu));
         let skip = error.as_skip().unwrap_or(Skip::new(SkipReason::Wedged, detail));
@@ -90,7 +90,7 @@ impl Runner<'_, '_> {
 
     /// Returns an error only if a step fails or hangs. Wrong data is the GPU's own fault, and is
     /// recorded in its results.
-    fn repeat_control(&mut self, gpu: BusId) -> Result<(), StepError> {
+    fn repeat_self_test(&mut self, gpu: BusId) -> Result<(), StepError> {
         self.open(Role::Main, gpu)?;
         for (flow, way) in [Flow::own(gpu), Flow::host(gpu)].into_iter().cartesian_product(Way::ALL)
         {
@@ -100,10 +100,10 @@ impl Runner<'_, '_> {
             transfer::run(self.workers, &[transfer], Pace::ONCE, || (), &mut attempts)
                 .map_err(|stop| stop.error)?;
             for attempt in attempts {
-                self.results.record(&transfer, Setting::Again, attempt);
+                self.results.record(&transfer, Purpose::Again, attempt);
             }
         }
-        self.results.judge_control(gpu);
+        self.results.withdraw_unless_self_test_passed(gpu);
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ use crate::snapshot::{
 
 /// Why a transfer was run, which decides where its result is stored in the flow's `Trial`.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Setting {
+pub(super) enum Purpose {
     Alone,
     /// A repeat of a transfer that passed alone. Only a failure replaces the earlier result.
     Again,
@@ -27,7 +27,7 @@ pub(super) struct Recorder {
     trials: BTreeMap<Flow, Trial>,
     pub(super) live: Live,
     /// The GPUs that take no further part, and why.
-    absent: BTreeMap<BusId, Skip>,
+    withdrawn: BTreeMap<BusId, Skip>,
     pub(super) soaking: bool,
     pub(super) soak_transfers: u64,
     pub(super) soak_failures: u64,
@@ -35,9 +35,9 @@ pub(super) struct Recorder {
 
 impl Recorder {
     pub(super) fn new(buffer_bytes: usize) -> Self {
-        let (trials, absent) = Default::default();
+        let (trials, withdrawn) = Default::default();
         let live = Live { buffer_bytes: buffer_bytes as u64, ..Live::default() };
-        Self { trials, live, absent, soaking: false, soak_transfers: 0, soak_failures: 0 }
+        Self { trials, live, withdrawn, soaking: false, soak_transfers: 0, soak_failures: 0 }
     }
 
     pub(super) fn finish(self) -> (Live, Vec<Record>) {
@@ -61,7 +61,7 @@ impl Recorder {
         self.trials.entry(flow).or_default()
     }
 
-    pub(super) fn passed_control(&self, gpu: BusId) -> bool {
+    pub(super) fn passed_self_test(&self, gpu: BusId) -> bool {
         self.passed(Flow::own(gpu)) && self.passed(Flow::host(gpu))
     }
 
@@ -76,37 +76,37 @@ impl Recorder {
     }
 
     /// The reason why one of the flow's GPUs was withdrawn from the test, if one was.
-    pub(super) fn absence(&self, flow: Flow) -> Option<&Skip> {
-        flow.gpus().find_map(|gpu| self.absent.get(&gpu))
+    pub(super) fn withdrawal_reason(&self, flow: Flow) -> Option<&Skip> {
+        flow.gpus().find_map(|gpu| self.withdrawn.get(&gpu))
     }
 
     pub(super) fn is_present(&self, gpu: BusId) -> bool {
-        !self.absent.contains_key(&gpu)
+        !self.withdrawn.contains_key(&gpu)
     }
 
-    pub(super) fn record(&mut self, transfer: &Transfer, setting: Setting, mut attempt: Attempt) {
+    pub(super) fn record(&mut self, transfer: &Transfer, purpose: Purpose, mut attempt: Attempt) {
         let bytes = transfer.pattern.bytes;
         if let Delivery::Wrong(damage) = &mut attempt.delivery
             && bytes as u64 != self.live.buffer_bytes
         {
             damage.of_words = Some(bytes as u64 / 4);
         }
-        if setting == Setting::Soak {
+        if purpose == Purpose::Soak {
             self.count_in_soak(transfer.flow, &attempt.delivery);
         }
         let trial = self.trial(transfer.flow);
         let Some(way) = transfer.way else { return trial.atomics = Some(attempt.delivery) };
-        match setting {
-            Setting::Again if attempt.passed() => {}
-            Setting::Retimed
+        match purpose {
+            Purpose::Again if attempt.passed() => {}
+            Purpose::Retimed
                 if attempt.passed() && attempt.gb_per_s < trial.ways[&way].gb_per_s => {}
-            Setting::Alone | Setting::Again | Setting::Retimed => {
+            Purpose::Alone | Purpose::Again | Purpose::Retimed => {
                 _ = trial.ways.insert(way, attempt)
             }
-            Setting::BothDirections => _ = trial.both_directions.insert(way, attempt),
-            Setting::Together => _ = trial.together.insert(way, attempt),
-            Setting::Soak if attempt.passed() => {}
-            Setting::Soak => {
+            Purpose::BothDirections => _ = trial.both_directions.insert(way, attempt),
+            Purpose::Together => _ = trial.together.insert(way, attempt),
+            Purpose::Soak if attempt.passed() => {}
+            Purpose::Soak => {
                 _ = trial
                     .soak
                     .get_or_insert_default()
@@ -143,7 +143,7 @@ impl Recorder {
 
     /// Records the error of a step other than a transfer: as a skip if the error is not the
     /// hardware's fault, and otherwise as a failure.
-    pub(super) fn charge(&mut self, flow: Flow, step: Step, error: &StepError) {
+    pub(super) fn record_step_error(&mut self, flow: Flow, step: Step, error: &StepError) {
         match error.as_skip() {
             Some(skip) => self.skip(flow, skip),
             None => {
@@ -163,15 +163,15 @@ impl Recorder {
 
     /// Keeps a GPU out of the rest of the test.
     pub(super) fn withdraw(&mut self, gpu: BusId, skip: Skip) {
-        if self.passed_control(gpu) && skip.reason != SkipReason::Interrupted {
+        if self.passed_self_test(gpu) && skip.reason != SkipReason::Interrupted {
             self.live.withdrawn.entry(gpu.into()).or_insert(skip.clone());
         }
-        self.absent.entry(gpu).or_insert(skip);
+        self.withdrawn.entry(gpu).or_insert(skip);
     }
 
     /// Withdraws a GPU unless it has passed its self-test.
-    pub(super) fn judge_control(&mut self, gpu: BusId) {
-        if !self.passed_control(gpu) {
+    pub(super) fn withdraw_unless_self_test_passed(&mut self, gpu: BusId) {
+        if !self.passed_self_test(gpu) {
             let skipped = |flow: Flow| self.get(flow)?.skipped.clone();
             let skip = skipped(Flow::own(gpu)).or(skipped(Flow::host(gpu)));
             let skip = skip

@@ -4,7 +4,7 @@
 use itertools::Itertools;
 
 use super::Runner;
-use super::results::Setting;
+use super::results::Purpose;
 use super::transfer::Pace;
 use crate::probe::live::plan::{Flow, RouteClass};
 use crate::snapshot::{Mechanism, Way};
@@ -53,6 +53,6 @@ fn retime(runner: &mut Runner<'_, '_>, floors: Floors, flows: &[(Flow, Option<f6
     }
     for (flow, way) in slow {
         let transfer = runner.transfer(flow, way);
-        runner.attempt(&[transfer], Setting::Retimed, Pace::TIMED);
+        runner.attempt(&[transfer], Purpose::Retimed, Pace::TIMED);
     }
 }

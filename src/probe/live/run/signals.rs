@@ -1,7 +1,7 @@
 //! Two running kernels that signal each other, as those of a collective do.
 
 use super::Runner;
-use super::results::Setting;
+use super::results::Purpose;
 use super::transfer::{self, Phase};
 use crate::probe::live::LiveTest;
 use crate::probe::live::plan::{self, Flow};
@@ -13,9 +13,9 @@ pub(super) fn one_round(runner: &mut Runner<'_, '_>) {
     let working = |gpu: BusId, peer: BusId| {
         let flows = [Mechanism::Export, Mechanism::Ipc]
             .map(|mechanism| Flow::between(gpu, peer, mechanism));
-        flows
-            .into_iter()
-            .find(|&flow| runner.results.passed(flow) && runner.results.absence(flow).is_none())
+        flows.into_iter().find(|&flow| {
+            runner.results.passed(flow) && runner.results.withdrawal_reason(flow).is_none()
+        })
     };
     let pairs = plan::far_pairs(&runner.plan.ids(), |gpu, peer| working(gpu, peer).is_some());
     let flows: Vec<Flow> = pairs.into_iter().filter_map(|(gpu, peer)| working(gpu, peer)).collect();
@@ -52,7 +52,7 @@ fn signal(runner: &mut Runner<'_, '_>, flow: Flow) {
                 runner.results.record_signals(flow, Delivery::Failed(stop.error.failure()));
                 runner.note_failure(flow, &stop.error);
             } else {
-                runner.charge(&write, Setting::Again, &stop);
+                runner.record_stop(&write, Purpose::Again, &stop);
             }
             runner.recover(&[flow]);
         }

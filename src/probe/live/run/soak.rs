@@ -6,7 +6,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::pairs::WAYS_ACROSS_PROCESSES;
-use super::results::Setting;
+use super::results::Purpose;
 use super::transfer::{Pace, Transfer};
 use super::{Runner, signals};
 use crate::probe::Progress;
@@ -67,11 +67,11 @@ fn round(runner: &mut Runner<'_, '_>, flows: &[Flow]) {
                 transfers.push(runner.transfer(flow, way));
             }
         }
-        runner.attempt(&transfers, Setting::Soak, Pace::ONCE);
+        runner.attempt(&transfers, Purpose::Soak, Pace::ONCE);
     }
     // Skip signalling where plain transfers fail: the flag may never arrive, and each wait for it
     // is long.
-    let is_sound = |&flow: &Flow| {
+    let is_healthy = |&flow: &Flow| {
         flow.crosses_processes()
             && can_go_on(runner, flow)
             && runner
@@ -79,8 +79,8 @@ fn round(runner: &mut Runner<'_, '_>, flows: &[Flow]) {
                 .get(flow)
                 .is_some_and(|trial| trial.ways.values().all(Attempt::passed))
     };
-    let sound = flows.iter().copied().filter(is_sound).collect();
-    signals::round(runner, sound);
+    let healthy = flows.iter().copied().filter(is_healthy).collect();
+    signals::round(runner, healthy);
 }
 
 fn ways_of(flow: Flow) -> &'static [Way] {
@@ -97,5 +97,7 @@ fn ways_of(flow: Flow) -> &'static [Way] {
 /// counted.
 fn can_go_on(runner: &Runner<'_, '_>, flow: Flow) -> bool {
     let results = &runner.results;
-    results.get(flow).is_some() && !results.has_ended(flow) && results.absence(flow).is_none()
+    results.get(flow).is_some()
+        && !results.has_ended(flow)
+        && results.withdrawal_reason(flow).is_none()
 }

@@ -31,13 +31,13 @@ impl StepError {
 
     /// Whether a GPU could not be opened because it is in exclusive compute mode. Before 11.7, CUDA
     /// returned 101 (invalid device) for that.
-    pub(super) fn is_exclusion(&self) -> bool {
+    pub(super) fn is_exclusive_mode(&self) -> bool {
         matches!(self.code(), Some(code::UNAVAILABLE | code::INVALID_DEVICE))
     }
 
     /// Whether the driver only refused a call, so that the worker can continue.
-    pub(in crate::probe::live) fn is_denial(&self) -> bool {
-        matches!(self, Self::Call(error) if error.is_denial())
+    pub(in crate::probe::live) fn is_refusal(&self) -> bool {
+        matches!(self, Self::Call(error) if error.is_refusal())
     }
 
     pub(in crate::probe::live) fn code(&self) -> Option<u32> {
@@ -50,7 +50,10 @@ impl StepError {
             return Some(skip.clone());
         }
         if matches!(self, Self::Call(CallError { ran_short: true, .. })) {
-            return Some(Skip::new(SkipReason::RanShort, format!("{}: {self}", limits::SHORTAGE)));
+            return Some(Skip::new(
+                SkipReason::RanShort,
+                format!("{}: {self}", limits::OUT_OF_DESCRIPTORS),
+            ));
         }
         let (reason, words) = match self.code()? {
             code::TOO_MANY_PEERS => (SkipReason::TooManyPeers, PEERS_USED_UP),

@@ -113,7 +113,7 @@ impl Workers<'_> {
             if waited > deadline {
                 break StepError::Hang(deadline);
             }
-            if may_mention && waited > Observer::PATIENCE {
+            if may_mention && waited > Observer::SLOW_START {
                 may_mention = false;
                 self.notify(Progress::Starting { driver: "CUDA", deadline });
             }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 pub(super) use error::StepError;
 use exchange::Clock;
 pub(super) use group::Wait;
-use process::{LAST_WAIT, Process};
+use process::{EXIT_WAIT, Process};
 
 use super::protocol::Request;
 use super::{LiveTest, limits};
@@ -113,7 +113,7 @@ impl<'a> Workers<'a> {
     /// only refused.
     pub(super) fn kill_all(&mut self) {
         self.handles.values_mut().for_each(|handle| handle.process.kill());
-        let end = Instant::now() + LAST_WAIT;
+        let end = Instant::now() + EXIT_WAIT;
         self.handles.values_mut().for_each(|handle| handle.process.wait_until(end));
         self.handles.clear();
         self.generation += 1;
@@ -133,7 +133,7 @@ impl<'a> Workers<'a> {
         roles.iter().for_each(|&role| self.send(role, &Request::Close));
         let closed = roles.iter().take_while(|&&role| self.receive::<()>(role, 0).is_ok()).count();
         roles.truncate(closed);
-        let end = Instant::now() + LAST_WAIT;
+        let end = Instant::now() + EXIT_WAIT;
         for (_, handle) in self.handles.iter_mut().filter(|(role, _)| roles.contains(role)) {
             handle.process.wait_until(end);
         }

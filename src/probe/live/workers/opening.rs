@@ -52,7 +52,7 @@ impl Workers<'_> {
             match self.finish_opening(role) {
                 // In exclusive compute mode, our other worker that has the GPU open must exit
                 // first.
-                Err(error) if error.is_exclusion() && self.is_held(gpu) => self.kill_all(),
+                Err(error) if error.is_exclusive_mode() && self.is_held(gpu) => self.kill_all(),
                 Err(error) if is_alone => return Err(error),
                 // One GPU can block all that were opened with it, so the next attempt opens only
                 // this one.
@@ -70,7 +70,7 @@ impl Workers<'_> {
             .map(|(_, setup)| setup.bytes)
             .sum();
         let result = self.receive_opened(role, count, bytes);
-        if result.as_ref().is_err_and(|error| !error.is_denial()) {
+        if result.as_ref().is_err_and(|error| !error.is_refusal()) {
             self.kill_all();
         }
         result
@@ -107,6 +107,6 @@ impl Workers<'_> {
                 Err(error) => errors.push(StepError::Call(error)),
             }
         }
-        errors.into_iter().min_by_key(StepError::is_denial).map_or(Ok(()), Err)
+        errors.into_iter().min_by_key(StepError::is_refusal).map_or(Ok(()), Err)
     }
 }

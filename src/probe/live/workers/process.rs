@@ -21,7 +21,7 @@ use crate::probe::observer::wait_until;
 use crate::snapshot::{NcclSetting, Skip, SkipReason};
 
 /// How long to wait for a worker to exit. A process that is stuck in the driver survives SIGKILL.
-pub(super) const LAST_WAIT: Duration = Duration::from_secs(2);
+pub(super) const EXIT_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Process {
     child: Child,
@@ -80,7 +80,7 @@ impl Process {
     pub(super) fn cause_of_death(&mut self) -> StepError {
         // The worker is already exiting, so this only kills its children.
         self.kill();
-        self.wait_until(Instant::now() + LAST_WAIT);
+        self.wait_until(Instant::now() + EXIT_WAIT);
         // systemd and Slurm signal every process of a job, and a worker may get the signal before
         // the parent does.
         let signal = self.status.and_then(|status| status.signal());
@@ -96,7 +96,7 @@ impl Process {
         if let Some(status) = self.status {
             message += &format!(" ({})", status.to_string().replace(" (core dumped)", ""));
         }
-        if let Some(words) = self.last_words() {
+        if let Some(words) = self.stderr_tail() {
             message += &format!(", and its last output was \"{words}\"");
         }
         StepError::Crash(message)
@@ -135,7 +135,7 @@ impl Process {
     }
 
     /// The end of what it wrote to stderr, on one line.
-    fn last_words(&self) -> Option<String> {
+    fn stderr_tail(&self) -> Option<String> {
         let mut tail = [0; 400];
         let start = self.stderr.metadata().ok()?.len().saturating_sub(tail.len() as u64);
         let count = self.stderr.read_at(&mut tail, start).ok()?;

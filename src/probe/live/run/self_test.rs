@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::results::Setting;
+use super::results::Purpose;
 use super::transfer::Pace;
 use super::{Runner, pairs};
 use crate::probe::live::plan::{Flow, PlannedGpu};
@@ -39,17 +39,17 @@ pub(super) fn all(runner: &mut Runner<'_, '_>, sysfs: &Sysfs) -> BTreeMap<BusId,
         runner.announce(&format!("self-test of {}", planned.name));
         match &planned.reason_to_skip {
             Some(skip) => runner.results.skip(Flow::own(planned.id), skip.clone()),
-            None => control(runner, planned.id),
+            None => self_test(runner, planned.id),
         }
-        if runner.results.passed_control(planned.id) {
+        if runner.results.passed_self_test(planned.id) {
             loaded.extend(sample_links(runner, planned, sysfs));
         }
-        runner.results.judge_control(planned.id);
+        runner.results.withdraw_unless_self_test_passed(planned.id);
     }
     loaded
 }
 
-fn control(runner: &mut Runner<'_, '_>, gpu: BusId) {
+fn self_test(runner: &mut Runner<'_, '_>, gpu: BusId) {
     let own = Flow::own(gpu);
     match runner.open(Role::Main, gpu) {
         Ok(node) => runner.results.live.host_nodes.extend(node.map(|node| (gpu.into(), node))),
@@ -57,7 +57,7 @@ fn control(runner: &mut Runner<'_, '_>, gpu: BusId) {
         Err(error @ StepError::Call(_)) if error.as_skip().is_none() => {
             return runner.results.skip(own, Skip::new(SkipReason::Unusable, error.to_string()));
         }
-        Err(error) => return runner.results.charge(own, Step::Open, &error),
+        Err(error) => return runner.results.record_step_error(own, Step::Open, &error),
     }
     if pairs::try_ways(runner, own, &Way::ALL, false) {
         pairs::try_ways(runner, Flow::host(gpu), &Way::ALL, runner.plan.timed);
@@ -88,7 +88,7 @@ fn sample_links(
     let (mut pace, mut sample) = (Pace::ONCE, Vec::new());
     loop {
         let transfer = runner.transfer(flow, Way::CopyRead);
-        runner.attempt_with(&[transfer], Setting::Again, pace, || {
+        runner.attempt_with(&[transfer], Purpose::Again, pace, || {
             let ends = gpu.link_ends.iter();
             sample = ends.filter_map(|&(id, _)| Some((id, sysfs.current_link(id)?))).collect();
         });
