@@ -1,7 +1,7 @@
-//! Takes out of a snapshot what could name its machine or its owner.
+//! Removes from a snapshot everything that could identify its machine or its owner.
 //!
-//! It works on the JSON, by the names of the fields, so that it finds a sentence wherever one is
-//! kept. A test fails for any field of free text in the schema that is not listed here.
+//! It works on the JSON and goes by field names, so that it finds free text wherever that is
+//! stored. A test fails if the schema has a free-text field that is not listed here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,9 +11,10 @@ use serde_json::{Value, json};
 use super::{Fact, Kind, Message, Rank, Snapshot, Variable};
 use crate::util::pattern::Pattern;
 
-/// The fields that hold a sentence of topo's own, with others' words in quotes or as a path.
+/// The fields that hold a message written by topo. Outside text appears in them only in double
+/// quotes or as a path, and those parts are removed.
 const SENTENCES: [&str; 5] = ["stayed_out", "reason", "detail", "message", "unidentified"];
-/// The fields that quote files and their names freely, and what stands in their place.
+/// The fields that may contain any text from files, or file names, each with its replacement.
 const REMARKS: [(&str, &str); 6] = [
     ("doubts", "a source was cut off, or the sources contradict each other"),
     ("fragments", "a source showed more than could be read"),
@@ -49,7 +50,7 @@ impl Snapshot {
         }
         for gpu in self.gpus.items_mut() {
             (gpu.uuid, gpu.serial) = (Fact::NotCollected, Fact::NotCollected);
-            // A digest still tells one rack from another.
+            // Replace the UUID with a short hash, which still distinguishes one rack from another.
             if let Some(cluster) = gpu.fabric.known_mut().and_then(|fabric| fabric.cluster.as_mut())
             {
                 /// The largest prime of 24 bits.
@@ -62,7 +63,8 @@ impl Snapshot {
         }
         let mut hosts = Pseudonyms::default();
         let setup = self.cluster.as_mut().map(|cluster| {
-            // Each node's file has pseudonyms of its own, so their addresses could not be compared.
+            // Drop the addresses. Each node's file has its own pseudonyms, so they could not be
+            // compared between nodes anyway.
             (cluster.name, cluster.setup.interfaces) = Default::default();
             &mut cluster.setup
         });
@@ -76,7 +78,8 @@ impl Snapshot {
         }
     }
 
-    /// A folder can name a user, and a topology file has the host's hash and the NICs' GUIDs.
+    /// Removes folders, which can contain a user name, and the host hash and NIC GUIDs of a
+    /// topology file.
     fn drop_from_nccl(&mut self) {
         for (variable, assignment) in self.nccl.variables.known_mut().into_iter().flatten() {
             assignment.file.iter_mut().for_each(keep_file_name);
@@ -98,7 +101,8 @@ impl Snapshot {
     }
 }
 
-/// Numbers for the hosts and the addresses of a run. Equal ones stay equal, since that is evidence.
+/// Numbered pseudonyms for the hosts and IP addresses of a run. Equal values get equal pseudonyms,
+/// because the diagnosis depends on which ones are equal.
 #[derive(Default)]
 struct Pseudonyms(BTreeMap<String, usize>);
 
@@ -122,14 +126,14 @@ impl Pseudonyms {
         rank.variables.retain(|name, value| !is_private(name) && !value.contains('/'));
         for line in &mut rank.said {
             line.file = None;
-            line.text = bare(&line.text);
+            line.text = redacted_line(&line.text);
         }
     }
 }
 
-/// The least of a line that keeps its diagnosis: the words by which it is known, a watchdog's
-/// counts, and the name of an exception.
-fn bare(text: &str) -> String {
+/// Reduces a log line to what the diagnosis needs: the words that identify the message, a
+/// watchdog's counts, and the name of an exception.
+fn redacted_line(text: &str) -> String {
     static COUNTS: Pattern = Pattern::new(
         r"\[PG\ (ID\ \d+\ PG\ GUID\ )?\w+ | (SeqNum|OpType|NumelIn)=\w+ | dump\ signal | ast\ enqueued\ (NCCL\ )?work:\ -?\d+",
     );
@@ -166,11 +170,11 @@ fn scrub(value: &mut Value, field: &str) {
         Value::Object(fields) => fields.iter_mut().for_each(|(field, value)| scrub(value, field)),
         Value::Array(items) => items.iter_mut().for_each(|item| scrub(item, field)),
         Value::String(text) if SENTENCES.contains(&field) => {
-            *text = own_words(text);
+            *text = redacted_sentence(text);
         }
         Value::String(_) => {
-            if let Some((_, stead)) = REMARKS.iter().find(|&&(name, _)| name == field) {
-                *value = json!(stead);
+            if let Some((_, replacement)) = REMARKS.iter().find(|&&(name, _)| name == field) {
+                *value = json!(replacement);
             }
         }
         _ => {}
@@ -178,7 +182,7 @@ fn scrub(value: &mut Value, field: &str) {
 }
 
 /// A sentence without what it quotes, and without any path outside the kernel's own trees.
-fn own_words(sentence: &str) -> String {
+fn redacted_sentence(sentence: &str) -> String {
     let mut words = sentence.to_owned();
     if let Some(start) = words.find('"') {
         let end = words.rfind('"').filter(|&end| end > start).map_or(words.len(), |end| end + 1);
@@ -202,7 +206,8 @@ fn keep_file_name(path: &mut String) {
     }
 }
 
-/// A text without each `mark`, and all that follows one up to the `tail`.
+/// Removes each `mark` from a text, together with what follows it. `tail` returns the part after a
+/// mark that is kept.
 fn without(text: &str, mark: &str, tail: fn(&str) -> Option<&str>) -> String {
     let mut pieces = text.split(mark);
     let first = pieces.next();
@@ -219,11 +224,11 @@ fn after_value(rest: &str) -> Option<&str> {
 mod tests {
     use super::*;
 
-    /// Those that are dropped or cut by their type.
+    /// The fields that the typed code above drops or shortens.
     const BY_TYPE: &str = "Host.name Gpu.uuid Gpu.serial Logged.line Cuda.visible_devices \
         Assignment.value Assignment.file TopologyFile.path TopologyFile.text NcclLibrary.path Absence.host Line.text \
         Cluster.name Line.file Rank.host Interface.address";
-    /// Those that name a product, a version or a device.
+    /// The fields that only name a product, a version or a device.
     const HARMLESS: &str = "Origin.local_time Snapshot.format Origin.taken Host.kernel Host.driver Cpu.vendor Nvml.driver \
         Gpu.name Function.driver Function.model Function.iommu Nic.name Nic.interface Nic.slot Disk.name Row.name Row.description NcclConnection.via \
         Cluster.run Rank.nic Nccl.version Rank.version Rank.network Interface.name Timing.collective Timing.model";
@@ -277,7 +282,7 @@ mod tests {
             ("the UUID is \"GPU-1\" in one and \"GPU-2\" elsewhere", "the UUID is ... elsewhere"),
         ];
         for (sentence, kept) in cases {
-            assert_eq!(own_words(sentence), kept);
+            assert_eq!(redacted_sentence(sentence), kept);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The rules that a snapshot must keep beyond its shape. All later code relies on them.
+//! The invariants of a snapshot that its types cannot express. All later code relies on them.
 
 use std::collections::BTreeSet;
 use std::iter;
@@ -9,7 +9,7 @@ use super::{
 };
 use crate::Error;
 
-/// The most GPUs, NICs and disks together.
+/// The maximum number of GPUs, NICs and disks together.
 pub(crate) const MAX_DEVICES: usize = 4096;
 /// The kernel's own limit on NUMA nodes.
 pub(crate) const MAX_NODES: usize = 1024;
@@ -38,7 +38,9 @@ impl Snapshot {
                 return Err(format!("{id} sits below {parent}, which is not listed"));
             }
             if iter::successors(Some(id), bridge_above).nth(MAX_DEPTH + 1).is_some() {
-                return Err(format!("the bridges above {id} form a loop, or exceed {MAX_DEPTH}"));
+                return Err(format!(
+                    "the bridges above {id} form a loop, or there are more than {MAX_DEPTH} of them"
+                ));
             }
         }
         Ok(())
@@ -53,7 +55,8 @@ impl Snapshot {
         Ok(())
     }
 
-    /// A setting is printed as a line to paste, so it must be nothing but a setting.
+    /// A setting is printed as a shell command for the user to paste, so it must not contain shell
+    /// syntax.
     fn validate_nccl(&self) -> Result<(), String> {
         let is_word = |text: &str| {
             text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.,=".contains(&byte))
@@ -61,7 +64,9 @@ impl Snapshot {
         for (name, value) in self.runs.iter().flat_map(|run| &run.setting) {
             if !(name.starts_with("NCCL_") && is_word(name) && value.as_deref().is_none_or(is_word))
             {
-                return Err(format!("{name:?} with the value {value:?} is no setting of NCCL"));
+                return Err(format!(
+                    "{name:?} with the value {value:?} is not a valid NCCL setting"
+                ));
             }
         }
         Ok(())
@@ -74,12 +79,15 @@ impl Snapshot {
             _ => None,
         });
         let mut others = partners.chain(cluster.missing.keys().copied());
-        let is_stranger = |node: u32| node == cluster.node || node >= cluster.size;
+        let is_invalid = |node: u32| node == cluster.node || node >= cluster.size;
         if cluster.size > Cluster::MOST_NODES
             || cluster.node >= cluster.size
-            || others.any(is_stranger)
+            || others.any(is_invalid)
         {
-            return Err(format!("its nodes do not fit a cluster of {}", cluster.size));
+            return Err(format!(
+                "its node numbers are not valid for a cluster of {} nodes",
+                cluster.size
+            ));
         }
         Ok(())
     }
@@ -142,7 +150,7 @@ impl Snapshot {
         for id in nics.iter().map(|nic| nic.function).chain(disks.iter().map(|disk| disk.function))
         {
             if !self.pci.contains_key(&id) {
-                return Err(format!("a NIC or disk lies on {id}, which is not listed"));
+                return Err(format!("a NIC or disk is on {id}, which is not listed"));
             }
         }
 

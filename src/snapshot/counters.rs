@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::FunctionId;
 
-/// One counter of one function. Only a live test gives `after`.
+/// One error counter of one PCI function. Only a live test sets `after`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -50,8 +50,9 @@ pub(crate) enum Counter {
     /// From NVML: how often one of its links had to train again.
     #[display("NVLink recoveries")]
     NvlinkRecoveries,
-    /// This and the rest are files of an RDMA device, summed over its ports.
-    #[display("losses of the link")]
+    /// This and the following counters come from an RDMA device's sysfs files, summed over its
+    /// ports.
+    #[display("link-down events")]
     LinkDowned,
     #[display("link recoveries")]
     LinkErrorRecovery,
@@ -87,15 +88,17 @@ impl Counter {
         (Self::ExcessiveBufferOverrunErrors, "excessive_buffer_overrun_errors", 0),
     ];
 
-    /// By how much a NIC's counter may rise in some time, which counts as a minute at least.
+    /// How much a NIC's counter may rise in `seconds`. A shorter time than a minute counts as a
+    /// minute.
     pub(crate) fn tolerated_on_a_nic(self, seconds: f64) -> Option<u64> {
         let (.., per_hour) = Self::OF_A_NIC.into_iter().find(|&(counter, ..)| counter == self)?;
         Some((f64::from(per_hour) * seconds.max(60.0) / 3600.0) as u64)
     }
 
-    /// The count from which a total of unknown age is suspect. These are guesses: sound links gather
-    /// a few errors in months, and the bad ones of public reports reach the ceiling of 65,535. In one
-    /// survey of 5,760 NVLinks, the only one with any recoveries had 505, and failed five days later.
+    /// The threshold at which a total of unknown age is suspicious. These are guesses: healthy
+    /// links collect a few errors over months, while the bad links in public reports reach the
+    /// counter's maximum of 65,535. In one survey of 5,760 NVLinks, the only link with any
+    /// recoveries had 505, and it failed five days later.
     pub(crate) fn many(self) -> u64 {
         match self {
             Self::AerUncorrected => 10,

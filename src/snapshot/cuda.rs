@@ -13,9 +13,9 @@ use super::{Fact, FunctionId};
 pub(crate) struct Cuda {
     /// `CUDA_VISIBLE_DEVICES`; absent if it was not set.
     pub(crate) visible_devices: Fact<String>,
-    /// The GPUs that CUDA sees. It numbers them its own way, so they are keyed by function.
+    /// The GPUs that CUDA sees. CUDA has its own numbering, so they are keyed by function.
     pub(crate) gpus: BTreeMap<FunctionId, CudaGpu>,
-    /// The error of each device that did not tell its address.
+    /// The error of each device that did not report its PCI address.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) unidentified: Vec<String>,
 }
@@ -26,9 +26,9 @@ pub(crate) struct Cuda {
 #[serde(deny_unknown_fields)]
 pub(crate) struct CudaGpu {
     pub(crate) ordinal: u32,
-    /// 0 if CUDA did not tell.
+    /// The size of the L2 cache, or 0 if CUDA did not report it.
     pub(crate) l2_bytes: u32,
-    /// Its claim about each other GPU's memory.
+    /// What CUDA claims about this GPU's access to each other GPU's memory.
     pub(crate) peers: BTreeMap<FunctionId, Fact<Claim>>,
 }
 
@@ -38,9 +38,10 @@ pub(crate) struct CudaGpu {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Claim {
     pub(crate) access: bool,
-    /// 0 is best. Null without access, where CUDA's answer of 0 means nothing.
+    /// CUDA's P2P performance rank, where 0 is best. It is null without peer access, because CUDA
+    /// then returns a meaningless 0.
     pub(crate) rank: Option<u32>,
-    /// Null where the source does not tell.
+    /// Whether CUDA claims native atomics. It is null if the input does not say.
     pub(crate) atomics: Option<bool>,
 }
 

@@ -11,12 +11,15 @@ macro_rules! example {
 }
 
 const EXAMPLES: [(&str, &str, &str); 6] = [
-    example!("seven-gpu-acs", "Seven GPUs on PCIe switches; peer access is claimed and broken"),
+    example!(
+        "seven-gpu-acs",
+        "Seven GPUs on PCIe switches; CUDA claims peer access, but it is broken"
+    ),
     example!("cube-mesh", "Eight V100 in an NVLink cube mesh, in a VM"),
     example!("two-io-hubs", "Four GPUs under two I/O hubs; no peer access across them"),
     example!("dual-gpu-board", "A dual-GPU board and a card of another model"),
     example!("nvswitch", "Eight H100 on NVSwitch, each with its own NIC"),
-    example!("one-h200", "One H200 passed to a VM, with its bandwidth"),
+    example!("one-h200", "One H200 passed through to a VM, with bandwidth measurements"),
 ];
 
 impl Snapshot {
@@ -30,7 +33,7 @@ impl Snapshot {
         let example = EXAMPLES.iter().find(|(own, ..)| own.eq_ignore_ascii_case(name));
         let (.., json) = example.ok_or_else(|| {
             let names = EXAMPLES.map(|(name, ..)| name).join(", ");
-            Error::UnknownName(format!("there is no example {name:?}; there are {names}"))
+            Error::UnknownName(format!("there is no example {name:?}; the examples are {names}"))
         })?;
         Self::from_json(json)
     }

@@ -80,25 +80,31 @@ impl fmt::Display for ClusterId {
 stored_as_text!(ClusterId, "^[0-9a-f-]{36}$");
 
 impl Fabric {
-    /// Whether registration succeeded. Until then the clique means nothing.
+    /// Whether registration succeeded. Until it has, the clique means nothing.
     pub(crate) fn is_ready(self) -> bool {
         self.state == FabricState::Completed && self.status == 0
     }
 
-    /// What is wrong with its health.
+    /// The problems that the GPU's fabric health reports, as clauses.
     pub(crate) fn complaints(self) -> Vec<&'static str> {
         use HealthField::*;
         let value = |field: HealthField| field.of(self.health.unwrap_or(0));
         let is_true = |field: HealthField| value(field) == HealthField::TRUE;
         let complaints = [
-            (self.summary == Some(HealthSummary::Unhealthy), "its summary is unhealthy"),
+            (
+                self.summary == Some(HealthSummary::Unhealthy),
+                "its overall health status is unhealthy",
+            ),
             (self.summary == Some(HealthSummary::LimitedCapacity), "its capacity is limited"),
             (is_true(DegradedBandwidth), "its bandwidth is degraded"),
             (is_true(RouteRecovery), "a route is being recovered"),
             (is_true(RouteUnhealthy), "a route is unhealthy"),
             (is_true(AccessTimeoutRecovery), "it is recovering from an access timeout"),
             (value(IncorrectConfiguration) > HealthField::CORRECT, "its configuration is wrong"),
-            (value(PartitionAssigned) == HealthField::FALSE, "it has no partition"),
+            (
+                value(PartitionAssigned) == HealthField::FALSE,
+                "it is not assigned to a fabric partition",
+            ),
         ];
         complaints.into_iter().filter(|&(is_so, _)| is_so).map(|(_, words)| words).collect()
     }
@@ -107,7 +113,8 @@ impl Fabric {
 impl HealthField {
     pub(crate) const TRUE: u32 = 1;
     pub(crate) const FALSE: u32 = 2;
-    /// The value of `IncorrectConfiguration` when all is well. Each higher one is another mistake.
+    /// The value of `IncorrectConfiguration` when all is well. Each higher value is a different
+    /// configuration error.
     pub(crate) const CORRECT: u32 = 1;
 
     /// Its value in a mask. That is 0 where the GPU does not support it.

@@ -13,7 +13,7 @@ pub(crate) enum Fact<T> {
     Absent,
     /// It may be there, but reading it failed.
     Unreadable(Box<ReadError>),
-    /// Nobody asked.
+    /// No attempt was made to read it.
     #[default]
     NotCollected,
 }
@@ -27,7 +27,7 @@ pub(crate) struct ReadError {
     /// The driver's result code, if a call gave one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) code: Option<u32>,
-    /// For people. It names the file or call.
+    /// A message for people, which names the file or the call.
     pub(crate) reason: String,
 }
 
@@ -59,7 +59,8 @@ impl<T> Fact<T> {
         ReadError { cause, code: None, reason: reason.into() }.into()
     }
 
-    /// From a source that may leave a value out, which does not say that the machine lacks it.
+    /// For an input that may omit a value. An omitted value is "not collected" rather than absent,
+    /// because the machine may still have it.
     pub(crate) fn if_stated(value: Option<T>) -> Self {
         value.map_or(Self::NotCollected, Self::Known)
     }
@@ -118,7 +119,7 @@ impl<T> Fact<T> {
         self.and_then(|value| Fact::Known(change(value)))
     }
 
-    /// Tries another way if the fact is absent.
+    /// Tries a fallback if the fact is absent.
     pub(crate) fn or_else(self, other: impl FnOnce() -> Self) -> Self {
         if matches!(self, Self::Absent) { other() } else { self }
     }

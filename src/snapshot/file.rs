@@ -29,7 +29,7 @@ impl Snapshot {
         Self::from_json(&files::read(path.as_ref())?)
     }
 
-    /// Writes a file, whole or not at all.
+    /// Writes a file atomically, so that it is never left half written.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         files::write(path.as_ref(), self.to_json().as_bytes())
     }
@@ -39,7 +39,7 @@ impl Snapshot {
         json::to_text(self)
     }
 
-    /// Reads JSON, also where it was quoted in a mail or fenced in Markdown.
+    /// Reads JSON, even if it was quoted in an email or fenced in Markdown.
     pub fn from_json(text: &str) -> Result<Self, Error> {
         let text = unwrapped(text)?;
         let (snapshot, rest): (Self, _) = match first_value::<Header>(&text)?.0.version()? {
@@ -50,7 +50,7 @@ impl Snapshot {
             }
         };
         if Self::is_in(rest) {
-            return Err(bad("it holds several snapshots; give each a file of its own"));
+            return Err(bad("it contains several snapshots; put each one in its own file"));
         }
         snapshot.validate()?;
         Ok(snapshot)
@@ -100,7 +100,7 @@ fn first_value<T: DeserializeOwned>(text: &str) -> Result<(T, &str), Error> {
     }
 }
 
-/// Takes off what mail and Markdown put around JSON, keeping the line numbers.
+/// Removes what email and Markdown put around JSON, and keeps the line numbers unchanged.
 fn unwrapped(text: &str) -> Result<Cow<'_, str>, Error> {
     if text.starts_with("{\n") && text.is_ascii() {
         return Ok(text.into());

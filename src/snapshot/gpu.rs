@@ -16,7 +16,7 @@ pub(crate) struct Nvml {
     pub(crate) confidential_computing: Fact<bool>,
 }
 
-/// One GPU. A lost one may not even tell its address.
+/// One GPU. If it has fallen off the bus, even its address may be unknown.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -25,7 +25,7 @@ pub(crate) struct Gpu {
     pub(crate) function: Fact<FunctionId>,
     /// Its index in NVML and `nvidia-smi`.
     pub(crate) number: Fact<u32>,
-    /// Why nothing more could be learnt of it: it is lost, or a call never returned.
+    /// Why nothing more could be read: the GPU is lost, or a driver call never returned.
     pub(crate) error: Option<ReadError>,
     pub(crate) name: Fact<String>,
     pub(crate) uuid: Fact<String>,
@@ -47,7 +47,8 @@ pub(crate) struct Gpu {
     pub(crate) mig: Fact<bool>,
     /// How many compute processes use it.
     pub(crate) processes: Fact<u32>,
-    /// Those of them that are jobs, by name and id: no desktop, and no MPS server without clients.
+    /// The compute processes that count as jobs, each as its name and PID. Desktop processes and an
+    /// MPS server without clients do not count.
     pub(crate) jobs: Option<Vec<String>>,
     #[serde(default)]
     pub(crate) memory_mib: Fact<u64>,
@@ -63,7 +64,7 @@ pub(crate) struct Gpu {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Bundle {
-    /// Their numbers.
+    /// The numbers of the links.
     pub(crate) links: IdSet,
     pub(crate) state: LinkState,
     pub(crate) remote: Remote,
@@ -90,7 +91,7 @@ pub(crate) enum Remote {
     Switch,
     Cpu,
     Unknown,
-    /// A file gave the link's state and nothing of its far end.
+    /// The input gave the link's state, but nothing about its far end.
     Untold,
 }
 
@@ -147,7 +148,8 @@ impl Gpu {
         facts.into_iter().flatten().chain(self.p2p.values().filter_map(Fact::error))
     }
 
-    /// Whether the driver calls it lost, or cannot attach to it for any reason but permission.
+    /// Whether the driver reports the GPU as lost, or cannot attach to it for a reason other than
+    /// permissions.
     pub(crate) fn is_lost(&self) -> bool {
         self.function.failed_with(Cause::Error)
             || self.errors().any(|error| error.cause == Cause::GpuLost)
@@ -188,7 +190,7 @@ impl Bundle {
     /// More NVLinks than any GPU has: NVML's header allows for 36.
     pub(crate) const MAX_LINKS: u32 = 256;
 
-    /// Adds a link to the bundle of its equals, or else as a new one.
+    /// Adds a link to the bundle with the same state and far end, or starts a new bundle.
     pub(crate) fn add_link(
         bundles: &mut Vec<Self>,
         number: u32,
@@ -216,7 +218,7 @@ impl Capability {
 }
 
 impl P2pStatus {
-    /// Each as `nvidia-smi topo -p2p` writes it in a cell, and in its legend.
+    /// Each status as `nvidia-smi topo -p2p` writes it in a cell, and in its legend.
     pub(crate) const CODES: [(Self, &'static str, &'static str); 7] = [
         (Self::Ok, "OK", "Status Ok"),
         (Self::ChipsetNotSupported, "CNS", "Chipset not supported"),

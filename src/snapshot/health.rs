@@ -26,18 +26,19 @@ pub(crate) enum Indicator {
     /// The pages that were retired for any cause. GPUs before Ampere do that in place of remapping.
     RetiredPages,
     RetirementPending,
-    /// A memory channel or a processing cluster waits for a reset to be swapped for a spare one.
+    /// A memory channel or a processing cluster will be replaced by a spare at the next reset.
     RepairPending,
     UnrepairableMemory,
     SramThreshold,
     /// As NVML numbers it: 0 none, 1 reset, 2 reboot, 3 drain peer access, 4 drain and reset.
     RecoveryAction,
-    /// What drivers before 570 have in place of the recovery action. They set it for few errors.
+    /// Drivers before 570 report this instead of a recovery action. They set it for only a few
+    /// errors.
     ResetRequired,
     ThermalSlowdown,
     PowerBrake,
     /// `nvidia-smi` shows `ERR!` for its temperature, state, ECC or load.
     NotAnswering,
-    /// It shows `ERR!` for its fan or its power.
+    /// `nvidia-smi` shows `ERR!` for the GPU's fan or power.
     SensorFails,
 }

@@ -17,7 +17,7 @@ pub(crate) struct Host {
     pub(crate) driver: Fact<String>,
     /// From the `hypervisor` flag in `/proc/cpuinfo`; on Arm, from the DMI vendor.
     pub(crate) virtual_machine: Fact<bool>,
-    /// Whether topo ran in a container, by the file that its runtime leaves.
+    /// Whether topo ran in a container, judging by the marker file that container runtimes create.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) container: bool,
     #[serde(default)]
@@ -53,7 +53,8 @@ pub(crate) enum Architecture {
     Power,
 }
 
-/// The ids from here up stand for nodes whose number a source does not tell. The kernel's are lower.
+/// Ids from this value up are placeholders for NUMA nodes whose real number is unknown. The
+/// kernel's own ids are always lower.
 pub(crate) const UNNUMBERED_NODES: u32 = 1024;
 
 /// A folder of `/sys/devices/system/node`.

@@ -1,10 +1,10 @@
-//! PCI addresses, and how a snapshot names the parts of the tree where its source gave none.
+//! PCI addresses, and how a snapshot names the parts of the tree whose address is unknown.
 
 use derive_more::{Display, From};
 use std::fmt;
 use std::str::FromStr;
 
-/// A PCI function. One whose address is unknown gets a name, so that none has to be invented.
+/// A PCI function. One whose address is unknown gets a name, so that no address has to be invented.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, From)]
 pub(crate) enum FunctionId {
     #[from]
@@ -29,7 +29,7 @@ pub(crate) enum HostId {
     Unnamed(u32),
 }
 
-/// What a function sits below.
+/// The bridge or host bridge directly above a PCI function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub(crate) enum Parent {
     Host(HostId),

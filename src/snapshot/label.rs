@@ -32,7 +32,7 @@ pub enum Label {
     NvLink(u32),
 }
 
-/// The labels that a pair may have: one, unless the source leaves something open.
+/// The labels that a pair may have: one, unless part of the tree is unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 #[display("{}", self.iter().format("|"))]
 pub(crate) struct Labels {
@@ -70,7 +70,7 @@ impl Label {
         matches!(self, Self::NvLink(_))
     }
 
-    /// Whether the route stays clear of the CPU by turning at a PCIe switch.
+    /// Whether the route turns at a PCIe switch, and so does not pass through the CPU.
     pub(crate) fn is_switched(self) -> bool {
         matches!(self, Self::Pix | Self::Pxb)
     }
@@ -82,7 +82,9 @@ impl FromStr for Label {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let nvlink = text.strip_prefix("NV").and_then(|count| count.parse().ok()).map(Self::NvLink);
         let label = nvlink.or_else(|| Self::PCIE.into_iter().find(|pcie| pcie.to_string() == text));
-        label.ok_or_else(|| crate::Error::UnknownName(format!("{text:?} is no label")))
+        label.ok_or_else(|| {
+            crate::Error::UnknownName(format!("{text:?} is not a label such as PIX or NV18"))
+        })
     }
 }
 

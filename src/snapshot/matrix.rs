@@ -10,11 +10,13 @@ use super::{Fact, FunctionId, IdSet, Label};
 #[serde(deny_unknown_fields)]
 pub(crate) struct Paste {
     pub(crate) matrix: Matrix,
-    /// The text is from a driver that had no `NODE` label yet.
+    /// Whether the text is from an old driver that has no `NODE` label.
     pub(crate) predates_node: bool,
-    /// Where it is cut off below its GPU rows, so that the labels between NICs are missing.
+    /// Says where the text ends, if it is cut off below the GPU rows. The labels between NICs are
+    /// then missing.
     pub(crate) cut: Option<String>,
-    /// Cells that no tree has together. The devices then have no place.
+    /// Describes cells that no PCIe tree can produce together. The devices then have no known
+    /// position in the tree.
     pub(crate) conflict: Option<String>,
 }
 
@@ -24,7 +26,7 @@ pub(crate) struct Paste {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Matrix {
     pub(crate) rows: Vec<Row>,
-    /// Row by row. There is none on the diagonal, or where the label is unknown.
+    /// The labels, row by row. A label is null on the diagonal, and where it is unknown.
     pub(crate) labels: Vec<Vec<Option<Label>>>,
     /// Whether a PCIe label means that the pair has no NVLink.
     pub(crate) knows_nvlink: bool,
@@ -37,7 +39,7 @@ pub(crate) struct Matrix {
 pub(crate) struct Row {
     /// Such as `GPU0` or `NIC1`.
     pub(crate) name: String,
-    /// The function that it is. A Data Direct row has none.
+    /// The device's PCI function. A Data Direct row has none.
     pub(crate) function: Option<FunctionId>,
     /// A GPU's model, or the name in the legend.
     pub(crate) description: Option<String>,

@@ -1,4 +1,4 @@
-//! The devices that the kernel names apart from their PCI function: RDMA NICs and NVMe disks.
+//! The devices that have a kernel name besides their PCI address: RDMA NICs and NVMe disks.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,8 @@ pub(crate) struct Nic {
     pub(crate) function: FunctionId,
     /// Such as `mlx5_0`.
     pub(crate) name: Fact<String>,
-    /// The number that a source gave it. Otherwise its name decides, as in `nvidia-smi`.
+    /// The NIC's number, if the input gave one. Otherwise NICs are numbered by name, as in
+    /// `nvidia-smi`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) number: Option<u32>,
     /// Its best port.
@@ -26,7 +27,7 @@ pub(crate) struct Nic {
     pub(crate) slot: Fact<String>,
 }
 
-/// A folder of an RDMA device's `ports`. A greater port is a better one.
+/// One port of an RDMA device, from its `ports` folder in sysfs. A better port compares as greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]

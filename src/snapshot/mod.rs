@@ -1,9 +1,9 @@
 //! Everything observed about one machine, as plain versioned data.
 //!
-//! All that follows a snapshot is a pure function of it, so a replay gives the live answer.
-//! Adding a field or a variant to any type here makes a new format version: see `file`. Records
-//! refuse unknown fields, so that nothing in a file is silently dropped, and the tests derive
-//! `data/snapshot.schema.json` from them.
+//! Every answer is a pure function of a snapshot, so a saved one gives the same answer as the live
+//! machine. Adding a field or a variant to any type here makes a new format version: see `file`.
+//! Records refuse unknown fields, so that nothing in a file is silently dropped, and the tests
+//! derive `data/snapshot.schema.json` from them.
 
 /// Stores a type in JSON as its `Display` text.
 macro_rules! stored_as_text {
@@ -96,8 +96,8 @@ pub(crate) use {consistency::MAX_NODES, id::RootBus, origin::MatrixRow};
 
 /// Everything observed about one machine.
 ///
-/// A [`Probe`](crate::Probe) takes one, and a [`Topology`](crate::Topology) interprets it.
-/// One that was saved opens in every later release.
+/// A [`Probe`](crate::Probe) takes one, and a [`Topology`](crate::Topology) interprets it. Every
+/// later release can read a saved snapshot.
 ///
 /// ```
 /// use gpu_topo::Snapshot;
@@ -122,7 +122,7 @@ pub struct Snapshot {
     pub(crate) numa: Fact<BTreeMap<u32, NumaNode>>,
     pub(crate) host_bridges: BTreeMap<HostId, HostBridge>,
     pub(crate) pci: BTreeMap<FunctionId, Function>,
-    /// The GPUs that a driver has. Where nothing lists them, they are found in `pci`.
+    /// The GPUs that the driver lists. If there is no such list, the GPUs are taken from `pci`.
     pub(crate) gpus: Fact<Vec<Gpu>>,
     /// The RDMA devices.
     pub(crate) nics: Fact<Vec<Nic>>,
@@ -135,16 +135,16 @@ pub struct Snapshot {
     pub(crate) cuda: Fact<Cuda>,
     pub(crate) live: Fact<Live>,
     pub(crate) results: Vec<Record>,
-    /// The uses of NCCL, in the order in which they ran.
+    /// The runs of NCCL, in the order in which they happened.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) runs: Vec<Run>,
-    /// With `--cluster`.
+    /// This node's part in a test with `--cluster`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) cluster: Option<Cluster>,
     pub(crate) nccl: Nccl,
     /// The links' error counters. A live test reads them again when it ends.
     pub(crate) counters: Fact<Vec<Count>>,
-    /// What the kernel logged about the GPUs, the NICs and the bridges above them, the latest last.
+    /// What the kernel logged about the GPUs, the NICs and the bridges above them, oldest first.
     pub(crate) kernel_log: Fact<Vec<Logged>>,
 
     /// The matrix of `nvidia-smi topo`, if a text had one.
@@ -183,7 +183,8 @@ impl Snapshot {
         }
     }
 
-    /// Drops all that a live test added: its results, the counters around it and the links under load.
+    /// Drops everything that a live test added: its results, the counter values read after it, and
+    /// the link states read under load.
     pub(crate) fn forget_live_test(&mut self) {
         self.live = Fact::NotCollected;
         self.counters.items_mut().iter_mut().for_each(|count| count.after = None);

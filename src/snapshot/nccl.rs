@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::Fact;
 
-/// NCCL's surroundings, as the process that took the snapshot saw them.
+/// NCCL's environment, as the process that took the snapshot saw them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Nccl {
-    /// Those that are set, of the variables that decide a route.
+    /// The NCCL variables that affect routing and are set.
     pub(crate) variables: Fact<BTreeMap<Variable, Assignment>>,
     /// The file that `NCCL_TOPO_FILE` names, or else the one that NCCL looks for by itself.
     pub(crate) topology_file: Option<TopologyFile>,
-    /// Whether `nvidia-peermem` or one of its forerunners is loaded.
+    /// Whether `nvidia-peermem` or one of its predecessors is loaded.
     pub(crate) peer_memory: Fact<bool>,
     /// Whether the NVIDIA kernel module is the open one, from `/sys/module/nvidia/taint`.
     pub(crate) open_driver: Fact<bool>,
@@ -29,12 +29,12 @@ pub(crate) struct Nccl {
     /// How many IMEX channels it could open. NVLink between machines needs one.
     #[serde(default)]
     pub(crate) imex_channels: Fact<u32>,
-    /// The release that a text names, such as `2.27.5`.
+    /// The NCCL version that the input mentions, such as `2.27.5`.
     #[serde(default, skip_serializing_if = "Fact::is_not_collected")]
     pub(crate) version: Fact<String>,
 }
 
-/// A variable of NCCL's that decides a route.
+/// An NCCL variable that affects routing.
 #[derive(
     Clone,
     Copy,
@@ -77,7 +77,7 @@ pub(crate) struct Assignment {
     pub(crate) file: Option<String>,
 }
 
-/// A file that NCCL believes over sysfs.
+/// A topology file, which NCCL trusts more than sysfs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]

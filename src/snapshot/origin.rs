@@ -19,17 +19,18 @@ pub(crate) struct Origin {
     /// The time that another tool's text gives. It is the machine's local time, in any form.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) local_time: Option<String>,
-    /// Where files were cut off or contradict each other, in sentences.
+    /// Messages that say where the input files were cut off or contradict each other.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) doubts: Vec<String>,
-    /// What a text shows and could not be used, in sentences: trouble without its owner, or a second
-    /// reading. No check passes beside it.
+    /// Messages about things that the input shows but that could not be used, such as an error that
+    /// belongs to no known device, or a second reading. A check cannot pass while there are any.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fragments: Vec<String>,
-    /// The GPUs that a text shows as lost, where it cannot be told which of the listed ones they are.
+    /// The GPUs that the input shows as lost, but that cannot be matched to any of the listed GPUs.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) lost: BTreeSet<FunctionId>,
-    /// Whether a source numbers GPUs as CUDA does, and no address ties those numbers to `nvidia-smi`'s.
+    /// Whether an input uses CUDA's GPU numbers without any PCI addresses. They are then assumed to
+    /// equal the numbers of `nvidia-smi`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) order_assumed: bool,
     /// If the tree was inferred from a matrix: what each row says beyond that tree.
@@ -44,11 +45,12 @@ pub(crate) struct Origin {
 pub(crate) struct MatrixRow {
     pub(crate) cpus: Fact<IdSet>,
     pub(crate) numa_nodes: Fact<IdSet>,
-    /// The devices towards which it shows no PCIe label. The tree's label for those is no fact.
+    /// The devices for which this row shows no PCIe label. The inferred tree's label for those
+    /// pairs is only a guess.
     pub(crate) open: BTreeSet<FunctionId>,
 }
 
-/// Something that facts were read from. Where two sources disagree, the earlier one is believed.
+/// Something that facts were read from. Where two sources disagree, the one listed first here wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
@@ -56,7 +58,7 @@ pub(crate) struct MatrixRow {
 pub(crate) enum Source {
     /// `/sys` and `/proc` of the machine that topo ran on.
     Sysfs,
-    /// The same under another root.
+    /// `sys` and `proc` under the folder given with `--sysroot`.
     #[display("sysfs")]
     Sysroot,
     /// The drivers of the machine that topo ran on.
@@ -77,7 +79,7 @@ pub(crate) enum Source {
     #[display("`nvidia-smi -q`")]
     SmiQuery,
     /// The table that `nvidia-smi` prints when it is given no option.
-    #[display("the table of nvidia-smi")]
+    #[display("the table from nvidia-smi")]
     SmiTable,
     /// The output of `nvidia-smi nvlink`.
     #[display("`nvidia-smi nvlink`")]
@@ -89,7 +91,7 @@ pub(crate) enum Source {
     #[display("`nvidia-smi topo -p2p`")]
     SmiP2p,
     /// The report of `collect_env`, or of `lscpu`.
-    #[display("the report of the environment")]
+    #[display("the environment report")]
     Environment,
     /// The output of one of NVIDIA's test programs, as are the three below.
     Nvbandwidth,
@@ -100,13 +102,13 @@ pub(crate) enum Source {
     #[display("topologyQuery")]
     TopologyQuery,
     /// An error of `nvidia-smi`.
-    #[display("the error of nvidia-smi")]
+    #[display("an error message from nvidia-smi")]
     SmiError,
     /// Lines of the kernel's log.
     #[display("the kernel's log")]
     KernelLog,
     /// Lines that NCCL or another program logged.
-    #[display("lines of a log")]
+    #[display("log lines")]
     ProgramLog,
 }
 

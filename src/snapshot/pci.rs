@@ -1,4 +1,4 @@
-//! What sysfs says about PCI. The files named here lie in `/sys/bus/pci/devices/ADDRESS`.
+//! What sysfs says about PCI. The files named here are in `/sys/bus/pci/devices/ADDRESS`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -13,7 +13,7 @@ pub(crate) const BROADCOM: Hex = Hex(0x1000);
 const MELLANOX: Hex = Hex(0x15b3);
 const AMAZON: Hex = Hex(0x1d0f);
 
-/// The most bridges above a function. Real machines have under ten.
+/// The maximum number of bridges above a function. Real machines have under ten.
 pub(crate) const MAX_DEPTH: usize = 64;
 
 /// A `pciDDDD:BB` folder.
@@ -26,7 +26,7 @@ pub(crate) struct HostBridge {
     /// Its NUMA node, from a source that names that rather than its CPUs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) numa_node: Option<u32>,
-    /// It stands for one or more host bridges, which the source does not tell apart.
+    /// Whether this entry may represent several host bridges that the input does not distinguish.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) merged: bool,
 }
@@ -45,7 +45,8 @@ pub(crate) struct Function {
     pub(crate) device: Fact<Hex>,
     /// From `class`.
     pub(crate) class: Fact<Hex>,
-    /// From `subsystem_vendor` and `subsystem_device`, for a Broadcom bridge: NCCL goes by them.
+    /// From `subsystem_vendor` and `subsystem_device`, for a Broadcom bridge: NCCL identifies the
+    /// switch by them.
     pub(crate) subsystem: Option<(Hex, Hex)>,
     /// From the link `driver`.
     pub(crate) driver: Fact<String>,
@@ -58,7 +59,7 @@ pub(crate) struct Function {
     pub(crate) acs: Fact<Acs>,
     /// From `iommu_group/type`.
     pub(crate) iommu: Fact<String>,
-    /// The size of a GPU's window on its memory, from `resource`.
+    /// The size of a GPU's BAR1, the PCIe window onto its memory, from `resource`.
     pub(crate) bar1_mib: Fact<u64>,
     /// Whether this process may use the `/dev/nvidiaN` of a GPU that NVML does not list.
     pub(crate) device_node: Option<bool>,
@@ -73,12 +74,12 @@ pub(crate) struct LinkEnd {
     pub(crate) max: Link,
     /// From `current_link_speed` and `current_link_width`. An idle link slows down.
     pub(crate) current: Link,
-    /// The same, read while the live test kept the link busy.
+    /// The current speed and width, read while the live test kept the link busy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) loaded: Option<Link>,
 }
 
-/// The words of the Access Control Services capability.
+/// The registers of the Access Control Services (ACS) capability.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -93,7 +94,7 @@ impl Function {
         Self { parent: Fact::Known(parent), ..Self::default() }
     }
 
-    /// Whether it is an NVIDIA GPU. The driver's name stands in for ids that are unreadable.
+    /// Whether it is an NVIDIA GPU. If its ids are unreadable, the name of its driver decides.
     pub(crate) fn is_gpu(&self) -> bool {
         match (self.vendor.get(), self.class.get()) {
             (Some(vendor), Some(Hex(class))) => vendor == NVIDIA && class >> 16 == 0x03,
@@ -101,7 +102,7 @@ impl Function {
         }
     }
 
-    /// Whether too little is known to say that it is no GPU.
+    /// Whether its vendor or class is unknown, so that it might be a GPU.
     pub(crate) fn is_unidentified(&self) -> bool {
         self.vendor.known().is_none() || self.class.known().is_none()
     }
@@ -158,7 +159,8 @@ impl Acs {
     /// passing traffic straight to its neighbour.
     pub(crate) const REDIRECT: u32 = 0x04 | 0x08 | 0x20;
 
-    /// Whether requests that carry a translated address go straight to the neighbour all the same.
+    /// Whether requests that carry a translated address go straight to the neighbour despite the
+    /// redirect bits.
     pub(crate) fn passes_translated(self) -> bool {
         self.control.0 & 0x40 != 0
     }

@@ -1,4 +1,4 @@
-//! The invariant of every fact: taking it out never turns into another value.
+//! Tests that removing a fact from a snapshot never makes topo report a different value for it.
 
 use std::collections::BTreeSet;
 
@@ -30,8 +30,8 @@ fn faults(topology: &Topology<'_>) -> BTreeSet<&'static str> {
     faults.map(|fault| fault.code()).collect()
 }
 
-/// Takes facts out one after another. Each pick names a kind of fact, so that the few facts about
-/// the whole machine are taken as often as the many about its functions.
+/// Removes facts one after another. Each pick first chooses a kind of fact, so that the few facts
+/// about the whole machine are removed as often as the many about its PCI functions.
 fn assert_nothing_is_invented(whole: &Snapshot, picks: &[[prop::sample::Index; 2]]) {
     let (known, mut file) = (Topology::of_any(whole), json!(whole));
     let all = places(&file, "");
@@ -46,7 +46,7 @@ fn assert_nothing_is_invented(whole: &Snapshot, picks: &[[prop::sample::Index; 2
         let (place, mut thinned) = (which.get(&alike), file.clone());
         let Some(fact) = thinned.pointer_mut(place) else { continue };
         *fact = json!({ "missing": "not-collected" });
-        // What is not a fact is refused.
+        // The snapshot does not parse if the replaced value was not a `Fact`, so skip that pick.
         let Ok(snapshot) = Snapshot::from_json(&thinned.to_string()) else { continue };
         file = thinned;
 

@@ -1,8 +1,8 @@
 //! Reads a topology file of NCCL: a dump (`NCCL_TOPO_DUMP_FILE`) or a skeleton (`NCCL_TOPO_FILE`).
 //!
-//! A `pci` element with others inside is a whole switch. Its downstream ports, the root ports and
-//! the host bridges are gone, so they come back without addresses. The figures of a link are the
-//! maxima of its ends, or merely what someone wrote, and are left out.
+//! A `pci` element that contains others is a whole switch. The file omits its downstream ports, the
+//! root ports and the host bridges, so they are added without addresses. Link speeds and widths are
+//! ignored, because they are only the maxima of the link's ends, or were written by hand.
 
 use std::collections::BTreeMap;
 
@@ -39,7 +39,8 @@ pub(crate) fn read(text: &str) -> Result<Snapshot, ParseError> {
     let cpus = children(xml.root(), "cpu").collect_vec();
     let hosts = cpus.iter().map(|cpu| cpu.attribute("host_hash")).unique().collect_vec();
     if hosts.len() > 1 {
-        let warning = format!("the NCCL topology holds {} hosts; this is the first", hosts.len());
+        let warning =
+            format!("the NCCL topology holds {} hosts; only the first one was read", hosts.len());
         reader.snapshot.warnings.push(warning);
     }
     let mut nodes = BTreeMap::new();
@@ -57,7 +58,8 @@ pub(crate) fn read(text: &str) -> Result<Snapshot, ParseError> {
     }
 
     let Reader { mut snapshot, mut gpus, nics, .. } = reader;
-    // A node without a device of the job is not in the file, so one node does not mean one in all.
+    // The file omits NUMA nodes that have none of the job's devices, so the machine may have more
+    // nodes than it lists.
     if snapshot.host_bridges.values().all(|bridge| bridge.numa_node.is_some()) && !nodes.is_empty()
     {
         snapshot.numa = Fact::Known(nodes);
@@ -106,8 +108,9 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// In a dump NCCL has asked NVML for each link, so none means no NVLink. A file that someone
-    /// wrote is told from a dump by its lack of ids.
+    /// Reads a GPU. For a dump, NCCL has queried NVML for each link, so no `nvlink` element means
+    /// that there is no NVLink. A hand-written file proves no such thing, and is recognised by its
+    /// missing vendor ids.
     fn gpu(&mut self, pci: Node<'_, '_>, id: FunctionId) -> Result<Gpu, ParseError> {
         let mut gpu = Gpu { function: Fact::Known(id), ..Gpu::default() };
         if let Some(element) = children(pci, "gpu").next() {
@@ -118,7 +121,7 @@ impl Reader<'_> {
             gpu.number = Fact::if_stated(xml::number(element, "dev"));
             if bundles.iter().any(|bundle| bundle.address == Some(id)) {
                 let warning =
-                    "NCCL's topology has NVLinks from a GPU to itself, which are left out";
+                    "NCCL's topology has NVLinks from a GPU to itself, which were ignored";
                 self.snapshot.warnings.push(warning.into());
             }
             if pci.has_attribute("vendor") || !bundles.is_empty() {
@@ -144,7 +147,7 @@ fn identify(pci: Node<'_, '_>, parent: Parent) -> Function {
     if gpu.is_some() && function.class.known().is_none() {
         function.class = Fact::Known(build::GPU);
     }
-    // To NCCL every display function is a GPU. AMD's port of it gives them a `gcn`.
+    // NCCL treats every display function as a GPU. AMD's port of NCCL marks its GPUs with `gcn`.
     let is_display = function.subclass().is_some_and(|class| class >> 8 == 0x03);
     if is_display && id("vendor").is_none() && !gpu.is_some_and(|gpu| gpu.has_attribute("gcn")) {
         function.vendor = Fact::Known(NVIDIA);
@@ -182,7 +185,8 @@ fn nics(pci: Node<'_, '_>, id: FunctionId, function: &Function) -> Vec<Nic> {
 }
 
 fn processor(cpu: Node<'_, '_>) -> Cpu {
-    // NCCL puts the extended family in the upper four bits, where the kernel adds it.
+    // NCCL stores the extended family in the upper four bits, while the kernel adds it to the
+    // family.
     let family =
         xml::number(cpu, "familyid").map(|id| if id & 15 == 15 { 15 + (id >> 4) } else { id });
     Cpu {

@@ -1,4 +1,4 @@
-//! A GPU, NIC or disk: which a snapshot holds, how they are numbered, and how people name them.
+//! The GPUs, NICs and disks of a snapshot: how they are found, numbered and named.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -25,18 +25,19 @@ pub enum DeviceKind {
 }
 
 /// A GPU, NIC or disk. It prints as `nvidia-smi` names it: `GPU0`, `NIC3`, `NVMe1`. A GPU whose
-/// number the source does not tell prints with its address: `GPU 0000:65:00.0`.
+/// number is unknown prints with its address: `GPU 0000:65:00.0`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Device {
     pub(crate) kind: DeviceKind,
     pub(crate) number: usize,
-    /// If not, its number only gives its place among the GPUs that the source happens to name.
+    /// Whether `number` is the device's real index. If not, it is only the position among the GPUs
+    /// that the input happens to mention.
     pub(crate) is_numbered: bool,
-    /// The function that it lies on. Several NICs or disks can share one.
+    /// The PCI function that it belongs to. Several NICs or disks can share one.
     pub(crate) id: FunctionId,
     pub(crate) description: Option<String>,
     pub(crate) uuid: Option<String>,
-    /// Whether `nvidia-smi` lists it. It shows no NICs but Mellanox's.
+    /// Whether `nvidia-smi` lists it. The only NICs that `nvidia-smi` lists are Mellanox's.
     pub(crate) in_smi: bool,
 }
 
@@ -118,7 +119,7 @@ impl Device {
     pub(crate) fn find<'a>(devices: &'a [Self], name: &str) -> Result<&'a Self, Error> {
         devices.iter().find(|device| device.answers_to(name.trim())).ok_or_else(|| {
             let choices = devices.iter().map(Self::with_alias).join(", ");
-            Error::UnknownName(format!("{name:?} is none of these: {choices}"))
+            Error::UnknownName(format!("there is no device {name:?}; the choices are: {choices}"))
         })
     }
 
@@ -134,7 +135,7 @@ impl Device {
 
 /// The GPUs in the order of their numbers, each with what its driver says of it.
 pub(super) fn gpus(snapshot: &Snapshot) -> Vec<(Device, Option<&Gpu>)> {
-    // GPUs are numbered by address, which takes a source that has them all.
+    // GPUs are numbered in address order, which is only possible if the input lists all of them.
     let may_lack_some = |source: &Source| {
         matches!(
             source,
@@ -161,15 +162,15 @@ pub(super) fn gpus(snapshot: &Snapshot) -> Vec<(Device, Option<&Gpu>)> {
     let bound =
         in_tree().filter(|(_, gpu)| gpu.has_nvidia_driver()).map(|(&id, _)| id).collect_vec();
     let Some(listed) = snapshot.gpus.known() else {
-        // One whose driver is unknown may be bound too.
+        // A GPU whose driver is unknown may be bound to the nvidia driver too, so it is counted.
         let counted = in_tree().filter(|(_, gpu)| {
             bound.is_empty() || gpu.has_nvidia_driver() || !gpu.driver.is_settled()
         });
         return counted.enumerate().map(|(n, (&id, _))| (device(n, id, None), None)).collect();
     };
 
-    // A lost GPU tells no address. NVML lists GPUs by address, so if sysfs has just as many
-    // unclaimed GPUs as NVML has silent ones, they are those.
+    // NVML reports no address for a lost GPU, but it lists GPUs in address order. If sysfs has as
+    // many unmatched GPUs as NVML has GPUs without an address, they are matched in that order.
     let addressed: BTreeSet<FunctionId> =
         listed.iter().filter_map(|gpu| gpu.function.get()).collect();
     let mut unclaimed = bound.into_iter().filter(|id| !addressed.contains(id)).collect_vec();
@@ -218,7 +219,7 @@ pub(super) fn nics(snapshot: &Snapshot) -> Vec<(Device, &Nic)> {
 pub(super) fn disks(snapshot: &Snapshot) -> impl Iterator<Item = Device> {
     let disks = snapshot.disks.items().iter();
     let sorted = disks.sorted_by_key(|&disk| (disk.name.len(), &disk.name, disk.function));
-    // A multipath namespace belongs to several controllers. The first places it.
+    // A multipath namespace belongs to several controllers. It is placed under the first one.
     sorted.dedup_by(|a, b| a.name == b.name).enumerate().map(|(number, disk)| Device {
         kind: DeviceKind::Disk,
         number,

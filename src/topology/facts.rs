@@ -1,5 +1,5 @@
-//! What several answers ask about a device or the machine. A question that one rule asks stays in
-//! that rule's file.
+//! Queries about a device or the machine that several answers share. A query that only one rule
+//! needs stays in that rule's file.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -9,29 +9,30 @@ use crate::Error;
 use crate::snapshot::{Event, Fact, Function, FunctionId, Gpu, Logged, Port};
 
 impl<'a> Topology<'a> {
-    /// What is known of a PCI function, which is nothing if the tree lacks it.
+    /// What is known of a PCI function. All its facts are unknown if it is not in the tree.
     pub(crate) fn pci(&self, id: FunctionId) -> &'a Function {
         static UNKNOWN: LazyLock<Function> = LazyLock::new(Function::default);
         self.snapshot.pci.get(&id).unwrap_or(&UNKNOWN)
     }
 
-    /// What the driver says of a GPU, which is nothing if it does not list it.
+    /// What the driver reports for a GPU. All its facts are unknown if the driver does not list it.
     pub(crate) fn state(&self, gpu: &Device) -> &'a Gpu {
         static UNKNOWN: LazyLock<Gpu> = LazyLock::new(Gpu::default);
         self.gpu(gpu).unwrap_or(&UNKNOWN)
     }
-    /// How far the error counters rose in a soak on a GPU's way to a peer or to the host, if any
-    /// could be read. The way to a peer does not cross the links that lie above both.
+    /// How much the error counters rose during a soak test, on a GPU's route to a peer or to the
+    /// host. It is `None` if no counter could be read. A route to a peer excludes the links above
+    /// both GPUs.
     pub(crate) fn link_errors(&self, gpu: &Device, peer: Option<&Device>) -> Option<u64> {
         self.snapshot.live.known()?.soak?;
         let counts = self.snapshot.counters.known()?;
         let over_nvlink = peer.is_some_and(|peer| self.nvlink_route(gpu, peer).is_some());
-        let way = &self.chain(gpu.id) ^ &peer.map(|peer| self.chain(peer.id)).unwrap_or_default();
+        let route = &self.chain(gpu.id) ^ &peer.map(|peer| self.chain(peer.id)).unwrap_or_default();
         let read_twice = counts
             .iter()
             .filter(|count| count.after.is_some() && count.counter.is_nvlink() == over_nvlink);
         read_twice
-            .filter(|count| way.contains(&count.function))
+            .filter(|count| route.contains(&count.function))
             .map(|count| count.rise())
             .reduce(u64::saturating_add)
     }
@@ -55,7 +56,7 @@ impl<'a> Topology<'a> {
         from_nvml.or(self.snapshot.host.driver.known()).map(String::as_str)
     }
 
-    /// The first number of its version, such as 580.
+    /// The first number of the driver's version, such as 580.
     pub(crate) fn driver_branch(&self) -> Option<u32> {
         self.driver_version()?.split('.').next()?.parse().ok()
     }
@@ -71,12 +72,12 @@ impl<'a> Topology<'a> {
             .filter_map(|(node, &index)| Some((node.function()?, self.graph[index].function?)))
     }
 
-    /// The NVIDIA GPUs in the tree, whatever drives them.
+    /// The NVIDIA GPUs in the tree, whichever driver they are bound to.
     pub(crate) fn gpus_on_bus(&self) -> impl Iterator<Item = FunctionId> {
         self.functions().filter(|(_, function)| function.is_gpu()).map(|(id, _)| id)
     }
 
-    /// The functions of one vendor and model, which may be unknown for all of them alike.
+    /// The functions with the same vendor and model as `id`. Two unknown models count as equal.
     pub(crate) fn of_same_model(&self, id: FunctionId) -> impl Iterator<Item = FunctionId> {
         let model =
             |function: &'a Function| (&function.vendor, &function.device, function.is_gpu());
@@ -91,8 +92,7 @@ impl<'a> Topology<'a> {
         let (gpus, nics) = (self.gpus().len(), self.nics().count());
         if gpus > MOST_GPUS || gpus + nics > MOST_WITH_NICS {
             return Err(Error::TooLarge(format!(
-                "the machine has {gpus} GPUs and {nics} NICs; the limit for this answer is \
-                 {MOST_GPUS} GPUs, and {MOST_WITH_NICS} with the NICs"
+                "the machine has {gpus} GPUs and {nics} NICs; this command supports at most {MOST_GPUS} GPUs, and {MOST_WITH_NICS} GPUs and NICs together"
             )));
         }
         Ok(())
@@ -107,8 +107,8 @@ impl<'a> Topology<'a> {
         self.snapshot.selected.as_ref().is_none_or(|ids| ids.contains(&gpu.id))
     }
 
-    /// What a snapshot's `selected` must be to limit a check to the named GPUs. No names changes
-    /// nothing.
+    /// The value for a snapshot's `selected` that limits a check to the named GPUs. Without names,
+    /// it returns the current value.
     pub(crate) fn selection(&self, names: &[String]) -> Result<Option<Vec<FunctionId>>, Error> {
         if names.is_empty() || self.gpus().is_empty() {
             return Ok(self.snapshot.selected.clone());
@@ -119,7 +119,9 @@ impl<'a> Topology<'a> {
             if self.gpu(gpu).is_some_and(|listed| listed.function.known().is_none())
                 && !self.is_placed(gpu)
             {
-                return Err(Error::UnknownName(format!("{gpu} does not tell its address")));
+                return Err(Error::UnknownName(format!(
+                    "{gpu} cannot be selected, because the driver does not report its PCI address"
+                )));
             }
             ids.push(gpu.id);
         }
@@ -130,7 +132,7 @@ impl<'a> Topology<'a> {
         self.nic(nic).map_or(&Fact::NotCollected, |nic| &nic.port)
     }
 
-    /// That type, if it makes the IOMMU translate a GPU's addresses.
+    /// The type of a GPU's IOMMU group, if it is one in which the IOMMU translates addresses.
     pub(crate) fn translating_iommu(&self, gpu: &Device) -> Option<&'a String> {
         self.pci(gpu.id).iommu.known().filter(|mode| mode.starts_with("DMA"))
     }
@@ -163,23 +165,24 @@ impl<'a> Topology<'a> {
         self.snapshot.kernel_log.items().iter().filter(move |logged| id == logged.function.into())
     }
 
-    /// Whether it is lost, by the driver's word or by the log's.
+    /// Whether the driver or the kernel log says that the GPU has fallen off the bus.
     pub(crate) fn is_off_the_bus(&self, gpu: &Device) -> bool {
-        self.state(gpu).is_lost() || self.last_heard_of(gpu).any(Event::is_loss)
+        self.state(gpu).is_lost() || self.events_since_last_seen(gpu).any(Event::is_loss)
     }
 
-    /// Whether a file lists it, although the driver could not start it.
+    /// Whether the GPU is listed, but the kernel log says that the driver could not start it.
     pub(crate) fn failed_to_start(&self, gpu: &Device) -> bool {
-        !self.is_off_the_bus(gpu) && self.last_heard_of(gpu).any(Event::is_failed_start)
+        !self.is_off_the_bus(gpu) && self.events_since_last_seen(gpu).any(Event::is_failed_start)
     }
 
-    /// Whether it is neither off the bus, nor failed to start.
+    /// Whether the GPU is still on the bus and did not fail to start.
     pub(crate) fn is_running(&self, gpu: &Device) -> bool {
         !self.is_off_the_bus(gpu) && !self.failed_to_start(gpu)
     }
 
-    /// A GPU's events, unless sysfs or NVML has shown it since: a reset can bring a GPU back.
-    fn last_heard_of(&self, gpu: &Device) -> impl Iterator<Item = Event> {
+    /// A GPU's logged events, or none if sysfs or NVML has seen the GPU since then. A reset can
+    /// bring a lost GPU back.
+    fn events_since_last_seen(&self, gpu: &Device) -> impl Iterator<Item = Event> {
         let is_named = self.gpu(gpu).is_some_and(|gpu| gpu.name.known().is_some());
         let has_answered =
             self.snapshot.origin.has_sysfs() || self.snapshot.nvml.known().is_some() && is_named;

@@ -19,7 +19,8 @@ pub(crate) enum Node {
     Interconnect,
     Numa(u32),
     HostBridge(HostId),
-    /// Named by its upstream port. Its downstream ports belong to the edges below it.
+    /// A PCIe switch, named by its upstream port. Its downstream ports belong to the edges below
+    /// it.
     Switch(FunctionId),
     /// A function at the end of a branch.
     Endpoint(FunctionId),
@@ -31,32 +32,33 @@ pub(crate) enum Node {
 #[derive(Debug)]
 pub(crate) struct Part<'a> {
     pub(crate) node: Node,
-    /// How many edges of the tree lie above it.
+    /// The number of edges between this part and the root of the tree.
     pub(super) depth: usize,
     /// The CPUs of a NUMA node or a host bridge.
     pub(crate) cpus: Option<IdSet>,
-    /// A host bridge that stands for several.
+    /// Whether this node may represent several host bridges that the input does not distinguish.
     pub(crate) merged: bool,
     pub(crate) function: Option<&'a Function>,
     /// What the driver says of a GPU.
     pub(crate) gpu: Option<&'a Gpu>,
 }
 
-/// A connection. Those of the tree point away from its root.
+/// A connection. The edges of the PCIe tree point away from its root.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Edge<'a> {
     /// Inside or between CPUs.
     Cpu,
     Pcie(Hop<'a>),
-    /// The lower end lies somewhere below the upper, and what is between them is unknown. That is a
-    /// host bridge of an unknown NUMA node, or a function, with its own link, of an unknown parent.
+    /// The lower end is somewhere below the upper end, but what is between them is unknown. The
+    /// lower end is either a host bridge whose NUMA node is unknown, or a function whose parent is
+    /// unknown. For a function, this holds its own link.
     Gap(Option<Hop<'a>>),
     /// The active links of the GPU at which it starts. The far end has its own edge back.
     NvLink(u32),
 }
 
 impl Node {
-    /// The function that it is, or that names it.
+    /// The PCI function of an endpoint, or the upstream port of a switch.
     pub(crate) fn function(self) -> Option<FunctionId> {
         match self {
             Self::Switch(id) | Self::Endpoint(id) => Some(id),
@@ -125,7 +127,7 @@ impl<'a> Topology<'a> {
         for (&id, bridge) in &snapshot.host_bridges {
             let (above, edge) = match self.numa.locality(bridge) {
                 Locality::Node(node) => (self.numa_node(node), Edge::Cpu),
-                // It hangs from the root, so its pairs are SYS.
+                // The bridge is attached to the root, so pairs that leave it are labelled SYS.
                 Locality::Several => (root, Edge::Cpu),
                 Locality::Unknown => (root, Edge::Gap(None)),
             };
@@ -150,7 +152,7 @@ impl<'a> Topology<'a> {
         node
     }
 
-    /// Adds what lies on the bus inside a host bridge or a switch.
+    /// Adds the devices on the bus inside a host bridge or a switch.
     fn add_bus(&mut self, children: &Children, bus: Parent, node: NodeIndex) {
         for &id in children.get(&bus).into_iter().flatten() {
             let (port, functions) = match self.behind_port(children, id) {
@@ -187,7 +189,8 @@ impl<'a> Topology<'a> {
         )
     }
 
-    /// Marks the links that lead to a NIC and to no GPU. Only a GPU slows its links down at idle.
+    /// Marks the links that lead to a NIC and to no GPU. Only a GPU slows its links down when idle,
+    /// so the current speed of these links is meaningful.
     pub(super) fn mark_steady_links(&mut self) {
         let above = |id: FunctionId| {
             self.index_of(id).into_iter().flat_map(|node| self.climb(node)).map(|edge| edge.id())
@@ -204,8 +207,9 @@ impl<'a> Topology<'a> {
 
     /// The functions at the far end of a port's link, if `id` is a port.
     ///
-    /// A bridge's type is in `config`, which takes root, so the shape decides: a link has one
-    /// device at its end, and a bridge with bridges in several slots below it is a switch.
+    /// A bridge's type is in `config`, which only root can read, so the shape of the tree decides.
+    /// A link has one device at its end, so a bridge that has bridges in several slots below it is
+    /// a switch and not a port.
     fn behind_port<'c>(&self, children: &'c Children, id: FunctionId) -> Option<&'c [FunctionId]> {
         let below = children.get(&Parent::Bridge(id))?;
         let bridges = below.iter().filter(|id| self.snapshot.pci[id].is_bridge());
@@ -237,8 +241,8 @@ impl<'a> Topology<'a> {
         self.parts_above(device).find(|part| matches!(part.node, Node::HostBridge(_)))
     }
 
-    /// The NUMA node below which a device lies. It is absent where its host bridge belongs to no
-    /// one node. A machine without NUMA is node 0.
+    /// The NUMA node that a device belongs to. It is absent if the device's host bridge does not
+    /// belong to a single node. A machine without NUMA counts as node 0.
     pub(crate) fn numa_node_of(&self, device: &Device) -> Fact<u32> {
         let top = self.index_of(device.id).and_then(|node| self.climb(node).last());
         match top.map(|edge| (edge.weight(), self.graph[edge.target()].node)) {

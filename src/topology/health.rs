@@ -1,15 +1,15 @@
-//! Judges what a GPU has recorded of its health, and what the kernel has logged of it.
+//! Decides what a GPU needs, from its health readings and from the kernel log.
 
 use super::{Device, Topology};
 use crate::snapshot::{Event, FunctionId, Gpu, Indicator, Logged, Source, XidAction};
 use crate::util::words;
 
-/// What an unhealthy GPU needs. A greater cure takes the place of the lesser ones.
+/// The action that an unhealthy GPU needs. A later variant makes the earlier ones unnecessary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Cure {
-    /// No cure is documented. Jobs may go on.
+    /// No fix is documented. Jobs can continue.
     Watch,
-    /// A reset or a reboot, at the next chance. Jobs may go on.
+    /// A reset or a reboot at the next opportunity. Jobs can continue until then.
     ResetSoon,
     Reset,
     Reboot,
@@ -21,16 +21,16 @@ pub(crate) enum Cure {
 const MOST_REMAPPED_ROWS: u64 = 512;
 const MOST_RETIRED_PAGES: u64 = 63;
 
-/// NVML's code for a call that fails since the GPU needs a reset.
+/// NVML's code for a call that fails because the GPU needs a reset.
 const RESET_REQUIRED: u32 = 16;
 
 impl Cure {
-    /// Whether the GPU must take no job until it has had this cure.
+    /// Whether the GPU must not run jobs until this action has been taken.
     pub(crate) fn is_urgent(self) -> bool {
         self >= Self::Reset
     }
 
-    /// The cure for one of NVML's recovery actions, and the action in words.
+    /// The action for one of NVML's recovery codes, and the driver's request in words.
     fn of_recovery_action(action: u64) -> Option<(Self, &'static str)> {
         match action {
             0 => None,
@@ -41,8 +41,8 @@ impl Cure {
         }
     }
 
-    /// The cure that a logged event asks for, and what the event means. Other rules judge the
-    /// errors of links.
+    /// The action that a logged event requires, and what the event means. Link errors are left to
+    /// other rules.
     pub(crate) fn of_event(event: Event) -> Option<(Self, String)> {
         if let Event::Recovery(action) = event {
             let (cure, request) = Self::of_recovery_action(action.into())?;
@@ -59,7 +59,8 @@ impl Cure {
         Some((cure, format!("{} (Xid {code})", xid.meaning)))
     }
 
-    /// The cure for each reading of a GPU that shows trouble, and the trouble as a clause.
+    /// For each health reading that shows a problem: the action needed, and the problem as a
+    /// clause.
     pub(crate) fn of_readings(gpu: &Gpu) -> Vec<(Self, String)> {
         let readings =
             gpu.health.iter().filter_map(|(&indicator, reading)| Some((indicator, reading.get()?)));
@@ -93,9 +94,10 @@ impl Cure {
             Indicator::RetirementPending => {
                 (Self::ResetSoon, "a bad page of its memory is waiting to be retired".into())
             }
-            Indicator::RepairPending => {
-                (Self::ResetSoon, "a failed part is waiting to be swapped for a spare one".into())
-            }
+            Indicator::RepairPending => (
+                Self::ResetSoon,
+                "a failed part of the GPU is waiting to be replaced by an on-chip spare".into(),
+            ),
             Indicator::RemapFailed => {
                 (Self::Replace, "a bad row of its memory could not be remapped".into())
             }
@@ -127,7 +129,7 @@ impl Cure {
 }
 
 impl Topology<'_> {
-    /// The logged events of a GPU that nothing has cleared since.
+    /// The logged events of a GPU that still apply, because no reboot or recovery has cleared them.
     pub(crate) fn standing_events(&self, id: FunctionId) -> Vec<&Logged> {
         let mut events: Vec<&Logged> =
             self.logged_of(id).filter(|logged| !logged.rebooted).collect();
@@ -136,7 +138,7 @@ impl Topology<'_> {
         {
             events.drain(..=withdrawal);
         }
-        if self.owes_nothing(id) {
+        if self.needs_no_recovery(id) {
             events.retain(|logged| {
                 Cure::of_event(logged.event()).is_none_or(|(cure, _)| cure == Cure::PowerCables)
             });
@@ -144,9 +146,9 @@ impl Topology<'_> {
         events
     }
 
-    /// Whether the driver asked for no recovery at a time that is known to be after the log. A reset
-    /// leaves the log as it is, so that is the only sign of one.
-    fn owes_nothing(&self, id: FunctionId) -> bool {
+    /// Whether the driver reported "no recovery needed" at a time that is known to be after the
+    /// log. A reset does not clear the log, so this is the only sign that the GPU has been reset.
+    fn needs_no_recovery(&self, id: FunctionId) -> bool {
         let origin = &self.snapshot.origin;
         let state = self.gpus().iter().find(|gpu| gpu.id == id).map(|gpu| self.state(gpu));
         (origin.has_sysfs() || origin.has(Source::BugReport))
@@ -165,7 +167,7 @@ impl Topology<'_> {
         logged.chain(Cure::of_readings(self.state(gpu))).map(|(cure, _)| cure).max()
     }
 
-    /// Whether the hardware has cut a GPU's clock.
+    /// Whether the hardware has slowed down a GPU's clock.
     pub(crate) fn is_throttled(&self, gpu: &Device) -> bool {
         [Indicator::ThermalSlowdown, Indicator::PowerBrake]
             .into_iter()

@@ -5,17 +5,18 @@ use crate::snapshot::{Acs, Fact, Function, FunctionId, Host, Link, LinkEnd};
 /// One PCIe link.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Hop<'a> {
-    /// The root port or downstream port at its upper end. A device right on a bus has none.
+    /// The root port or downstream port at its upper end. A device directly on a bus has none.
     pub(crate) port: Option<FunctionId>,
     /// The function at its lower end.
     pub(crate) function: FunctionId,
     upper: Option<&'a Function>,
     lower: &'a Function,
-    /// Whether its port is a hypervisor's, whose figures and ACS say nothing of the hardware.
+    /// Whether a hypervisor emulates its port. The port's speed and ACS then say nothing about the
+    /// hardware.
     pub(crate) emulated_port: bool,
-    /// Whether the whole link is a hypervisor's.
+    /// Whether a hypervisor emulates the whole link.
     emulated: bool,
-    /// Whether it keeps its speed at idle, so that the speed of the moment counts.
+    /// Whether the link keeps its speed when idle, so that its current speed is meaningful.
     pub(super) steady: bool,
 }
 
@@ -30,13 +31,13 @@ impl<'a> Hop<'a> {
         let is_emulated =
             |bridge: &Function| is_virtual != Some(false) && bridge.has_ids_of_a_hypervisor();
         let emulated_port = upper.is_some_and(is_emulated);
-        // A guest is given devices, never the switches above them.
+        // A hypervisor passes devices through to a VM, but never the switches above them.
         let emulated =
             lower.is_bridge() && (is_virtual == Some(true) || emulated_port || is_emulated(lower));
         Self { port, function, upper, lower, emulated_port, emulated, steady: false }
     }
 
-    /// The functions of one card share a link. This is the same for all of them.
+    /// Identifies the link. The functions of one card share a link, so they get the same value.
     pub(crate) fn identity(self) -> FunctionId {
         self.port.unwrap_or(self.function)
     }
@@ -63,7 +64,7 @@ impl<'a> Hop<'a> {
         self.port.zip(self.upper_end()).into_iter().chain(lower)
     }
 
-    /// The most that both ends can do, where both are known.
+    /// The highest speed and width that both ends support, if both are known.
     pub(crate) fn capable(self) -> Option<Link> {
         let (upper, lower) = (self.upper_end()?.max, self.lower_end()?.max);
         let generation = upper.generation.min(lower.generation);
@@ -75,14 +76,15 @@ impl<'a> Hop<'a> {
         self.lower_end()?.loaded
     }
 
-    /// The link at a moment when it had no reason to be slow.
+    /// The link's state at a time when it was not slowed down to save power.
     pub(crate) fn at_work(self) -> Option<Link> {
         let end = self.lower_end()?;
         if self.steady { end.loaded.or(Some(end.current)) } else { end.loaded }
     }
 
-    /// What it carries: the negotiated width at the lower top speed of its ends. Above a GPU the
-    /// speed of the moment says little, since an idle link drops to Gen1.
+    /// The link's usable speed and width: the negotiated width, at the highest speed that both ends
+    /// support. The current speed of a link above a GPU says little, because an idle link drops to
+    /// Gen1.
     pub(crate) fn link(self) -> Option<Link> {
         if self.steady
             && let Some(link) = self.at_work()
@@ -94,12 +96,12 @@ impl<'a> Hop<'a> {
         Some(Link { generation: top.generation, width: end.loaded.unwrap_or(end.current).width })
     }
 
-    /// Whether it is known what its lower end sits below.
+    /// Whether the parent of its lower end is known.
     pub(crate) fn lower_is_placed(self) -> bool {
         self.lower.parent.known().is_some()
     }
 
-    /// Whether the source could have told its figures, and did not.
+    /// Whether the link is real hardware whose speed and width were not read.
     pub(crate) fn is_unread(self) -> bool {
         !self.emulated && !self.lower.link.is_settled()
     }
@@ -108,7 +110,7 @@ impl<'a> Hop<'a> {
         self.link().map(Link::gb_per_s)
     }
 
-    /// The hop that carries least; of equals, the first.
+    /// The hop with the lowest bandwidth. If several are equal, it is the first of them.
     pub(crate) fn narrowest(hops: impl Iterator<Item = Self>) -> Option<Self> {
         let rated = hops.filter_map(|hop| Some((hop.gb_per_s()?, hop)));
         rated.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, hop)| hop)

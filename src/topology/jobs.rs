@@ -3,10 +3,11 @@
 use super::{Device, Topology};
 use crate::util::words;
 
-/// A container lists no processes but its own, so this much memory in use counts as a job.
+/// Inside a container, NVML does not list other containers' processes. This much memory in use
+/// therefore counts as a job.
 const BUSY_MIB: u64 = 1024;
-/// The same where a desktop may hold memory of its own: on a card that can drive a display, or
-/// beside a process that is no job.
+/// The higher threshold for a GPU on which a desktop may hold memory: a card that can drive a
+/// display, or one that has a process that is not a job.
 const BUSY_DESKTOP_MIB: u64 = 4096;
 /// The product lines that have display outputs.
 const DESKTOP_NAMES: [&str; 4] = ["GeForce", "RTX", "Quadro", "TITAN"];
@@ -15,7 +16,7 @@ const DESKTOP_NAMES: [&str; 4] = ["GeForce", "RTX", "Quadro", "TITAN"];
 #[derive(PartialEq)]
 pub(crate) enum Occupancy {
     Idle,
-    /// With the evidence, such as `busy with "train 4000"`.
+    /// With the evidence, such as `busy running "train (PID 4000)"`.
     Busy(String),
     Unknown,
 }
@@ -26,15 +27,16 @@ impl Occupancy {
         let processes = state.processes.get();
         match (&state.jobs, processes) {
             (Some(jobs), _) if !jobs.is_empty() => {
-                let jobs = words::some(jobs.iter().map(|job| format!("{job:?}")), 3);
-                return Self::Busy(format!("busy with {jobs}"));
+                let jobs = words::some(jobs.iter().map(|job| quoted_process(job)), 3);
+                return Self::Busy(format!("busy running {jobs}"));
             }
             (None, Some(count @ 1..)) => {
-                return Self::Busy(format!("busy with {}", words::count(count as usize, "job")));
+                return Self::Busy(format!("busy running {}", words::count(count as usize, "job")));
             }
             _ => {}
         }
-        // Where a GPU's memory is coherent with the host's, the page cache lands in it.
+        // If a GPU's memory is coherent with the host's, Linux puts its page cache there, so memory
+        // in use does not indicate a job.
         let used_mib = state.memory_used_mib.get().filter(|_| !topology.bypasses_pcie(gpu));
         let name = gpu.description().unwrap_or_default();
         let is_desktop =
@@ -42,7 +44,7 @@ impl Occupancy {
         let busy_mib = if is_desktop { BUSY_DESKTOP_MIB } else { BUSY_MIB };
         match (processes, used_mib) {
             (_, Some(mib)) if mib >= busy_mib => {
-                Self::Busy(format!("busy, with {} GiB in use", mib >> 10))
+                Self::Busy(format!("busy, with {} GiB of its memory in use", mib >> 10))
             }
             (None, None) => Self::Unknown,
             _ => Self::Idle,
@@ -54,7 +56,17 @@ impl Occupancy {
     }
 }
 
-/// What is known to make peer access hang on a pair's route. Such a hang has frozen whole hosts.
+/// Turns a job's entry, such as `train 4000`, into `"train (PID 4000)"`. The quotes matter:
+/// [`Snapshot::anonymous`](crate::Snapshot::anonymous) removes quoted text from messages.
+fn quoted_process(job: &str) -> String {
+    match job.rsplit_once(' ').filter(|(_, pid)| pid.parse::<u32>().is_ok()) {
+        Some((name, pid)) => format!("{:?}", format!("{name} (PID {pid})")),
+        None => format!("{job:?}"),
+    }
+}
+
+/// A known cause of peer access hangs on a pair's route, if there is one. Such hangs have frozen
+/// whole hosts.
 pub(crate) fn cause_of_hangs(
     topology: &Topology<'_>,
     from: &Device,

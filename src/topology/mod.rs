@@ -115,16 +115,17 @@ impl<'a> Topology<'a> {
     /// The label of a pair. Without NVML that is its PCIe label: see
     /// [`knows_nvlink`](Self::knows_nvlink).
     ///
-    /// There is none for a device and itself, for one that sysfs lacks, between GPUs of which one
-    /// did not tell NVML its links, or where the snapshot leaves several labels possible.
+    /// There is no label for a device and itself, for a device that is not in sysfs, for two GPUs
+    /// if NVML could not read the links of one of them, or if the snapshot leaves several labels
+    /// possible.
     pub fn label(&self, a: &Device, b: &Device) -> Option<Label> {
         self.labels(a, b)?.certain()
     }
 
     /// The labels that a pair may have.
     pub(crate) fn labels(&self, a: &Device, b: &Device) -> Option<Labels> {
-        let silent = |gpu: &Device| self.gpu(gpu).is_some_and(hides_its_links);
-        if a.is_gpu() && b.is_gpu() && (silent(a) || silent(b)) && self.knows_nvlink() {
+        let unread = |gpu: &Device| self.gpu(gpu).is_some_and(links_are_unreadable);
+        if a.is_gpu() && b.is_gpu() && (unread(a) || unread(b)) && self.knows_nvlink() {
             return None;
         }
         match self.nvlink_route(a, b) {
@@ -134,8 +135,8 @@ impl<'a> Topology<'a> {
         }
     }
 
-    /// The label as `nvidia-smi` prints it in the row of `a`: with the NVLinks that `a` has up,
-    /// whatever `b` has.
+    /// The label as `nvidia-smi` prints it in the row of `a`. It counts the NVLinks that are up on
+    /// `a`, regardless of how many are up on `b`.
     pub(crate) fn label_of_row(&self, a: &Device, b: &Device) -> Option<Label> {
         let label = self.label(a, b);
         match self.wired(a, b) {
@@ -150,7 +151,8 @@ impl<'a> Topology<'a> {
         self.pcie_labels(a, b)?.certain()
     }
 
-    /// Where the tree leaves a choice, a pasted cell that fits it decides.
+    /// The possible PCIe labels of a pair. If the tree allows several, and a pasted matrix shows
+    /// one of them, that one is used.
     pub(crate) fn pcie_labels(&self, a: &Device, b: &Device) -> Option<Labels> {
         let possible = self.route_with_gaps(a, b)?.labels();
         let pasted = || {
@@ -167,7 +169,7 @@ impl<'a> Topology<'a> {
 
     /// Whether the GPUs' NVLinks were read. If not, a pair with a PCIe label may have NVLink too.
     pub fn knows_nvlink(&self) -> bool {
-        let asked = |gpu: &Gpu| !gpu.nvlinks.is_not_collected() || hides_its_links(gpu);
+        let asked = |gpu: &Gpu| !gpu.nvlinks.is_not_collected() || links_are_unreadable(gpu);
         self.snapshot.gpus.known().is_some_and(|gpus| gpus.iter().all(asked))
     }
 
@@ -209,6 +211,6 @@ impl<'a> Topology<'a> {
     }
 }
 
-fn hides_its_links(gpu: &Gpu) -> bool {
+fn links_are_unreadable(gpu: &Gpu) -> bool {
     !gpu.nvlinks.is_settled() && gpu.errors().next().is_some()
 }

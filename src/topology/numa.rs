@@ -9,7 +9,7 @@ use crate::snapshot::{Fact, HostBridge, IdSet, NumaNode, Snapshot, UNNUMBERED_NO
 
 pub(super) enum Locality {
     Node(u32),
-    /// Its CPUs lie in several nodes.
+    /// The host bridge's CPUs are in several nodes.
     Several,
     Unknown,
 }
@@ -46,7 +46,7 @@ impl<'a> Numa<'a> {
         Self { online: snapshot.host.cpus.known().cloned().or_else(of_all_nodes), layout }
     }
 
-    /// There are none without NUMA, or where they are unknown.
+    /// The NUMA nodes, or `None` if the kernel has no NUMA or the nodes are unknown.
     pub(super) fn nodes(&self) -> Option<&'a BTreeMap<u32, NumaNode>> {
         if let Layout::Nodes(nodes) = self.layout { Some(nodes) } else { None }
     }
@@ -99,7 +99,8 @@ impl<'a> Numa<'a> {
     }
 }
 
-/// Whether other facts belie an empty list of nodes, as in a copy of sysfs that left them out.
+/// Whether other facts contradict an empty list of NUMA nodes, as in a copy of sysfs that omits the
+/// nodes.
 fn shows_several_nodes(snapshot: &Snapshot) -> bool {
     let bridges = snapshot.host_bridges.values().filter_map(|bridge| bridge.cpus.known());
     let mut lists = bridges.filter(|cpus| !cpus.is_empty());
@@ -109,7 +110,7 @@ fn shows_several_nodes(snapshot: &Snapshot) -> bool {
         || allowed.is_some_and(|nodes| nodes.iter().any(|node| node > 0))
 }
 
-/// What is near a device, cut down to the cgroup's cpuset. Each list may be unknown.
+/// What is near a device, limited to the cgroup's cpuset. Each list may be unknown.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Affinity {
     pub(crate) cpus: Option<IdSet>,
@@ -118,7 +119,7 @@ pub(crate) struct Affinity {
 }
 
 impl Topology<'_> {
-    /// The CPUs near a device that this process's cgroup may use, if the snapshot tells.
+    /// The CPUs near a device that this process's cgroup may use, if the snapshot records them.
     ///
     /// ```
     /// use gpu_topo::{Snapshot, Topology};
@@ -134,7 +135,8 @@ impl Topology<'_> {
         self.affinity(device).cpus.map(IdSet::into_ids)
     }
 
-    /// The same for NUMA nodes: the NUMA Affinity of `nvidia-smi`, unclipped.
+    /// The NUMA nodes near a device that this process's cgroup may use. This is the NUMA Affinity
+    /// of `nvidia-smi`, but never truncated.
     pub fn nearby_nodes(&self, device: &Device) -> Option<impl Iterator<Item = u32> + use<>> {
         self.affinity(device).memory_nodes.map(IdSet::into_ids)
     }
@@ -166,7 +168,8 @@ impl Topology<'_> {
         }
     }
 
-    /// The nodes of the CPUs near a device, which are fewer than its affinity inside a cpuset.
+    /// The NUMA nodes of the CPUs near a device. Inside a cpuset, these can be fewer than the nodes
+    /// of its memory affinity.
     pub(crate) fn nodes_of_nearby_cpus(&self, device: &Device) -> Option<IdSet> {
         match self.affinity(device) {
             _ if self.snapshot.origin.inferred.is_some() => None,
@@ -175,7 +178,8 @@ impl Topology<'_> {
         }
     }
 
-    /// Those of some nodes that are in the cpuset and no GPU's own memory, if all have numbers.
+    /// Keeps the nodes that are in the cpuset and are not a GPU's own memory. Returns `None` if the
+    /// number of any node is unknown.
     fn usable(&self, nodes: IdSet) -> Option<IdSet> {
         let gpus = self.snapshot.gpus.items().iter();
         let gpu_memory: IdSet = gpus.filter_map(|gpu| gpu.numa_node.get()).collect();
@@ -206,7 +210,8 @@ impl Topology<'_> {
         if own.is_empty() {
             return None;
         }
-        let attached = nodes.keys().filter(|&&id| home(nodes, id).is_some_and(|h| own.contains(h)));
+        let attached =
+            nodes.keys().filter(|&&id| owning_cpu_node(nodes, id).is_some_and(|h| own.contains(h)));
         Some(own.union(&attached.copied().collect()))
     }
 }
@@ -216,7 +221,7 @@ fn within(set: &IdSet, allowed: &Fact<IdSet>) -> IdSet {
 }
 
 /// The CPU node to which a CPU-less node belongs, such as the memory of a Grace GPU or a CXL card.
-fn home(nodes: &BTreeMap<u32, NumaNode>, id: u32) -> Option<u32> {
+fn owning_cpu_node(nodes: &BTreeMap<u32, NumaNode>, id: u32) -> Option<u32> {
     if !nodes[&id].cpus.known()?.is_empty() {
         return None;
     }

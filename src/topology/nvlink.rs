@@ -9,7 +9,7 @@ use petgraph::visit::EdgeRef;
 use super::{Device, Edge, Node, Topology};
 use crate::snapshot::{Bundle, Remote};
 
-/// The way over NVLink from one GPU to another.
+/// The route over NVLink from one GPU to another.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct NvLinkRoute {
     /// Through NVSwitch, rather than directly.
@@ -47,8 +47,8 @@ impl Topology<'_> {
         }
     }
 
-    /// Where NVML does not say what the far end is, its address does. A VM hides the switches, and
-    /// gives no address for them.
+    /// Whether a bundle leads to an NVSwitch. If NVML does not report the type of the far end, its
+    /// address decides. No address also means a switch, because a VM hides the switches.
     fn leads_to_switch(&self, bundle: &Bundle) -> bool {
         bundle.remote == Remote::Switch
             || bundle.remote == Remote::Unknown
@@ -60,7 +60,7 @@ impl Topology<'_> {
         self.wired(a, b).filter(|route| route.links() > 0)
     }
 
-    /// The same, even if one end has no link up.
+    /// The NVLink route of two GPUs, even if one end has no link up.
     pub(super) fn wired(&self, a: &Device, b: &Device) -> Option<NvLinkRoute> {
         if !a.is_gpu() || !b.is_gpu() || a.id == b.id {
             return None;
@@ -76,13 +76,13 @@ impl Topology<'_> {
         (ends != [0, 0]).then_some(NvLinkRoute { switched: false, ends })
     }
 
-    /// Whether two GPUs both have links up whose far ends the source does not tell.
+    /// Whether two GPUs both have links up whose far ends are unknown.
     pub(crate) fn may_be_linked(&self, a: &Device, b: &Device) -> bool {
-        let has_loose_ends = |device: &Device| {
+        let has_unknown_ends = |device: &Device| {
             let mut bundles = self.gpu(device).into_iter().flat_map(|gpu| gpu.active_nvlinks());
             bundles.any(|bundle| bundle.remote == Remote::Untold)
         };
-        a.id != b.id && has_loose_ends(a) && has_loose_ends(b)
+        a.id != b.id && has_unknown_ends(a) && has_unknown_ends(b)
     }
 
     /// How many links a GPU has up, if that is known.

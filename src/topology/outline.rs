@@ -12,13 +12,13 @@ use crate::snapshot::FunctionId;
 /// A node, and what is shown below it.
 pub(crate) struct Branch<'a> {
     pub(crate) node: Node,
-    /// The link above it; where switches were folded away, the narrowest of their links.
+    /// The link above it. If switches are hidden in `via`, this is the narrowest of their links.
     pub(crate) hop: Option<Hop<'a>>,
     /// The identity of each link between it and the branch above, from the top.
     pub(crate) links: Vec<FunctionId>,
-    /// The switches above it that were folded away, as each leads to nothing else that is shown.
+    /// The switches above it that are not drawn, because they lead to nothing else that is shown.
     pub(crate) via: Vec<FunctionId>,
-    /// Whether what lies between it and the branch above is unknown.
+    /// Whether the parts between this branch and the one above are unknown.
     pub(crate) after_gap: bool,
     pub(crate) below: Vec<Branch<'a>>,
 }
@@ -43,7 +43,7 @@ impl<'a> Outline<'a> {
         outline
     }
 
-    /// The GPU, NICs or disks that a node is.
+    /// The GPU, NICs or disks at a node.
     pub(crate) fn devices_at(&self, node: Node) -> &[&'a Device] {
         let Node::Endpoint(id) = node else { return &[] };
         self.devices.get(&id).map_or(&[], Vec::as_slice)

@@ -1,4 +1,5 @@
-//! What a whole GPU of each product has. `data/products.tsv` is the table, with its sources.
+//! The NVLinks that a healthy GPU of each product has. `data/products.tsv` is the table, with its
+//! sources.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -14,14 +15,14 @@ pub(crate) struct Product {
     pub(crate) name: &'static str,
     /// What NVML calls it, separated by commas.
     nvml_names: &'static str,
-    /// The NVLinks that a whole one has up.
+    /// The number of NVLinks that are up on a healthy GPU.
     pub(crate) links: u32,
     /// The GB/s of one of them, in one direction.
     pub(crate) link_gb_per_s: Option<f64>,
     /// Whether a real machine has been seen to have that many links.
     pub(crate) confirmed: bool,
     pub(crate) attach: Attach,
-    /// How many GPUs a board has on which they are linked directly.
+    /// The number of GPUs on a board that links them directly, without NVSwitch.
     pub(crate) mesh: Option<usize>,
     /// Whether it reaches host memory over C2C, and has PCIe only for control.
     pub(crate) c2c: bool,
@@ -70,14 +71,14 @@ fn parse(row: [&'static str; 9]) -> Option<(u32, Product)> {
 }
 
 impl Product {
-    /// By the name that NVML gives it.
+    /// Finds a product by the name that NVML gives it.
     pub(crate) fn named(name: &str) -> Option<Self> {
         BY_NAME.get(name.trim_start_matches("NVIDIA ")).copied()
     }
 }
 
 impl Topology<'_> {
-    /// By its PCI id, or by its name where the source has no id.
+    /// Finds a GPU's product by its PCI id, or by its name if the input has no id.
     pub(crate) fn product(&self, gpu: &Device) -> Option<Product> {
         match self.function(gpu.id) {
             Some(function) if !function.is_gpu() => None,
@@ -86,7 +87,7 @@ impl Topology<'_> {
         }
     }
 
-    /// What a GPU reaches the host by, if that is not PCIe: C2C on Grace, or NVLink on POWER9.
+    /// The link between a GPU and the host, if it is not PCIe: C2C on Grace, or NVLink on POWER9.
     pub(crate) fn host_link(&self, gpu: &Device) -> Option<&'static str> {
         let facts = self.gpu(gpu);
         if facts.is_some_and(|gpu| gpu.active_nvlinks().any(|bundle| bundle.remote == Remote::Cpu))
@@ -98,7 +99,8 @@ impl Topology<'_> {
         (by_driver || self.product(gpu).is_some_and(|product| product.c2c)).then_some("C2C")
     }
 
-    /// Whether a GPU's PCIe link does not matter.
+    /// Whether a GPU reaches the host without PCIe, so that its PCIe link does not limit its
+    /// bandwidth.
     pub(crate) fn bypasses_pcie(&self, gpu: &Device) -> bool {
         self.host_link(gpu).is_some()
     }

@@ -2,7 +2,7 @@
 
 use super::Topology;
 
-/// How the kernel lets a NIC at a GPU's memory, which GPUDirect RDMA needs.
+/// How the kernel gives a NIC access to a GPU's memory, which GPUDirect RDMA needs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum RdmaSupport {
     PeerMemory,
@@ -24,7 +24,8 @@ impl RdmaSupport {
         match (nccl.peer_memory.get(), nccl.open_driver.get(), has_dma_buf) {
             (Some(true), ..) => Self::PeerMemory,
             (_, Some(true), Some(true)) => Self::DmaBuf,
-            // Distributions bring DMA-BUF to older kernels, so only the module rules it out.
+            // Distributions backport DMA-BUF to older kernels, so only the proprietary driver rules
+            // it out.
             (Some(false), Some(false), _) if only_mellanox => Self::Missing,
             _ => Self::Unknown,
         }

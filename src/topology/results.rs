@@ -1,4 +1,4 @@
-//! What is claimed of each pair's peer access, and what came of trying it.
+//! What the drivers claim about each pair's peer access, and what the tests found.
 
 use itertools::Itertools;
 
@@ -14,7 +14,8 @@ impl<'a> Topology<'a> {
         self.snapshot.cuda.as_ref().and_then(|cuda| cuda.claim(from.id, to.id))
     }
 
-    /// Whether a result may belong to a pair with another label, since CUDA's order is only assumed.
+    /// Whether a result may really belong to a pair with a different label, because the order of
+    /// CUDA's device numbers is only assumed.
     pub(crate) fn may_mistake_routes(&self) -> bool {
         let pairs = self.gpus().iter().array_combinations();
         self.snapshot.origin.order_assumed && !pairs.map(|[a, b]| self.labels(a, b)).all_equal()
@@ -35,7 +36,8 @@ impl<'a> Topology<'a> {
         self.gpu(from).map_or(Fact::NotCollected, |gpu| gpu.p2p_status(kind, to.id))
     }
 
-    /// Why NVML denies one GPU to read or write another's memory, if it is known to.
+    /// NVML's reason for denying one GPU read or write access to another's memory, if it denies
+    /// either.
     pub(crate) fn nvml_refusal(&self, from: &Device, to: &Device) -> Option<P2pStatus> {
         let statuses =
             [Capability::Read, Capability::Write].map(|kind| self.p2p_status(kind, from, to));
@@ -49,7 +51,7 @@ impl<'a> Topology<'a> {
         &rest[..rest.iter().take_while(|one| ends(one) == (from.id, to)).count()]
     }
 
-    /// Whether a GPU was tested on its own memory and on the host's, and passed on both.
+    /// Whether a GPU passed its self-test, which uses its own memory and the host's.
     pub(crate) fn passed_control(&self, gpu: &Device) -> bool {
         [Memory::Gpu(gpu.id), Memory::Host].into_iter().all(|memory| {
             let records = self.records(gpu, memory);
@@ -57,8 +59,8 @@ impl<'a> Topology<'a> {
         })
     }
 
-    /// Whether peer access between two GPUs works for processes that share memory in any of these
-    /// ways. Each maps the other's memory, so both directions count.
+    /// Whether peer access between two GPUs works for processes that share memory with the
+    /// mechanisms in `sharing`. Each process maps the other's memory, so both directions count.
     pub(crate) fn pair_works(&self, a: &Device, b: &Device, sharing: &[Mechanism]) -> Option<bool> {
         match (self.access_works(a, b, sharing), self.access_works(b, a, sharing)) {
             (Some(false), _) | (_, Some(false)) => Some(false),
@@ -67,8 +69,9 @@ impl<'a> Topology<'a> {
         }
     }
 
-    /// A failure within one process counts against every way. So does a failure of another way,
-    /// unless this one was seen to work.
+    /// Whether access works in one direction. A failure within one process counts as a failure of
+    /// every mechanism. If any other mechanism failed, each one in `sharing` must have passed its
+    /// own test.
     fn access_works(&self, from: &Device, to: &Device, sharing: &[Mechanism]) -> Option<bool> {
         let records = self.records(from, Memory::Gpu(to.id));
         let by =
@@ -109,8 +112,9 @@ impl<'a> Topology<'a> {
         self.copy_fails(a, b) || self.pair_fails(a, b, &Mechanism::ACROSS_PROCESSES)
     }
 
-    /// Whether a GPU has not joined the fabric. MIG suspends that, and registration starts again
-    /// whenever a GPU is initialised, so data that arrived outweighs "in progress".
+    /// Whether a GPU has not yet joined the NVSwitch fabric. A GPU in MIG mode is not expected to
+    /// join. Registration restarts whenever a GPU is initialised, so the state "in progress" is
+    /// ignored if the GPU has successfully moved data.
     pub(crate) fn awaits_fabric(&self, gpu: &Device) -> bool {
         let Some(fabric) = self.state(gpu).fabric.get() else { return false };
         let carried_data =
@@ -120,24 +124,24 @@ impl<'a> Topology<'a> {
         !has_joined && !self.state(gpu).is_in_mig()
     }
 
-    /// Whether no job can use a GPU: it is lost, unhealthy, wedged, failing by itself, not opening, or waiting
-    /// for the fabric.
+    /// Whether no job can use a GPU, because it is lost, unhealthy or hung, fails its self-test,
+    /// cannot be opened, or is waiting for the fabric.
     pub(crate) fn is_unusable(&self, gpu: &Device) -> bool {
         use SkipReason::{FailedControl, Unusable, Wedged};
-        let control = || {
+        let self_tests = || {
             [Memory::Gpu(gpu.id), Memory::Host]
                 .into_iter()
                 .flat_map(|memory| self.records(gpu, memory))
         };
         let withdrawn = self.snapshot.live.known().and_then(|live| live.withdrawn.get(&gpu.id));
         let mut skips =
-            control().filter_map(|record| record.outcome.skipped.as_ref()).chain(withdrawn);
+            self_tests().filter_map(|record| record.outcome.skipped.as_ref()).chain(withdrawn);
         self.state(gpu).is_unresponsive()
             || !self.is_running(gpu)
             || self.cure(gpu).is_some_and(Cure::is_urgent)
             || self.awaits_fabric(gpu)
             || self.snapshot.cuda.failed_with(Cause::FabricNotReady)
-            || control().any(|record| record.outcome.failed())
+            || self_tests().any(|record| record.outcome.failed())
             || skips.any(|skip: &Skip| matches!(skip.reason, Unusable | Wedged | FailedControl))
     }
 }

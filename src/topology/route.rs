@@ -8,7 +8,7 @@ use super::graph::EdgeAt;
 use super::{Device, Edge, Hop, Node, Topology};
 use crate::snapshot::{Acs, BusId, FunctionId, Label, Labels};
 
-/// The way over PCIe from one device to another: up the tree to where the two meet, then down.
+/// The route over PCIe from one device to another: up the tree to where the two meet, then down.
 ///
 /// ```
 /// use gpu_topo::{Label, Snapshot, Topology};
@@ -31,7 +31,7 @@ pub struct Route<'a> {
 
 impl Topology<'_> {
     /// The PCIe route of a pair, whether or not it also has NVLink. There is none where the
-    /// snapshot does not tell enough to label it.
+    /// snapshot does not contain enough to label it.
     pub fn route(&self, a: &Device, b: &Device) -> Option<Route<'_>> {
         self.route_with_gaps(a, b).filter(|route| route.labels().certain().is_some())
     }
@@ -44,7 +44,8 @@ impl Topology<'_> {
         }
         let ends = [self.index_of(a.id)?, self.index_of(b.id)?];
         let above = |node: NodeIndex| Some(self.climb(node).next()?.source());
-        // Two names on one function still meet above it, not in it.
+        // Start above the devices, so that two devices on one PCI function meet above that
+        // function.
         let (mut a, mut b) = (above(ends[0])?, above(ends[1])?);
         while a != b {
             if self.graph[a].depth > self.graph[b].depth {
@@ -63,7 +64,7 @@ impl<'a> Route<'a> {
         self.labels().farthest
     }
 
-    /// The labels that the pair may have. Only a gap in what is known makes those several.
+    /// The labels that the pair may have. There are several only if part of the tree is unknown.
     pub(crate) fn labels(&self) -> Labels {
         match self.turn() {
             Node::Interconnect => self.above_host_bridges(Label::Sys),
@@ -83,7 +84,8 @@ impl<'a> Route<'a> {
         }
     }
 
-    /// Where one side hangs from the turn by a gap, it may really lie within the other side.
+    /// The labels of a route that turns above the host bridges. If one side's position is unknown,
+    /// it may really be inside the other side's subtree, so closer labels are possible too.
     fn above_host_bridges(&self, farthest: Label) -> Labels {
         if !self.entries().iter().any(|edge| matches!(edge, Some(Edge::Gap(_)))) {
             return farthest.into();
@@ -131,8 +133,8 @@ impl<'a> Route<'a> {
         [(None, node(self.ends[0]))].into_iter().chain(up).chain(down.into_iter().rev()).collect()
     }
 
-    /// The links by which the two sides enter the switch or host bridge where the route turns.
-    /// Only at their ports can ACS send peer traffic another way.
+    /// The links by which the two sides enter the switch or host bridge where the route turns. Only
+    /// at these ports can ACS redirect peer traffic.
     pub(crate) fn turning_hops(&self) -> Vec<Hop<'a>> {
         if self.shared_port().is_some() {
             return Vec::new();
@@ -140,13 +142,13 @@ impl<'a> Route<'a> {
         self.entries().into_iter().flatten().filter_map(Edge::hop).collect()
     }
 
-    /// Those of these ports that send the traffic up to the CPU instead.
+    /// The ports of the turning hops at which ACS redirects the traffic up to the CPU.
     pub(crate) fn redirecting_ports(&self) -> Vec<(FunctionId, Acs)> {
         let ports = self.turning_hops().into_iter().filter_map(|hop| hop.port.zip(hop.acs().get()));
         ports.filter(|(_, acs)| acs.redirects()).collect()
     }
 
-    /// The port below which both devices lie, such as the two functions of one card.
+    /// The port that both devices are below, as the two functions of one card are.
     pub(crate) fn shared_port(&self) -> Option<FunctionId> {
         let [a, b] = self.entries().map(|edge| edge?.hop()?.port);
         if a == b { a } else { None }

@@ -7,7 +7,7 @@ use crate::snapshot::Parent;
 use crate::util::testing::random_snapshot;
 
 /// The labelling rule as the manual states it, on chains of bridges and with no graph.
-fn by_the_book(snapshot: &Snapshot, ids: [FunctionId; 2]) -> Label {
+fn reference_label(snapshot: &Snapshot, ids: [FunctionId; 2]) -> Label {
     let above = |id: FunctionId| snapshot.pci[&id].parent.get();
     let chain = |id| std::iter::successors(above(id), |parent| above(parent.bridge()?)).collect();
     let [a, b]: [Vec<Parent>; 2] = ids.map(chain);
@@ -36,7 +36,7 @@ proptest! {
         for a in topology.devices() {
             assert_eq!(topology.label(a, a), None);
             for b in topology.devices().iter().filter(|&b| b != a) {
-                let expected = by_the_book(&snapshot, [a, b].map(|d| d.id));
+                let expected = reference_label(&snapshot, [a, b].map(|d| d.id));
                 assert_eq!(topology.label(a, b), Some(expected), "{a} {b}");
                 assert_eq!(topology.label(b, a), Some(expected), "{b} {a}");
             }

@@ -18,7 +18,7 @@ const SUBSTITUTES: [(&str, &str); 10] = [
     ("\\[", "["),
 ];
 
-/// The text as its tool wrote it, as far as that can be told.
+/// Restores the text as its tool wrote it, as far as possible.
 pub(crate) fn clean(text: &str) -> Cow<'_, str> {
     /// A log line in JSON, quoted in more JSON, has two layers of escapes.
     const LAYERS: usize = 3;
@@ -48,7 +48,7 @@ pub(crate) fn clean(text: &str) -> Cow<'_, str> {
     text
 }
 
-/// Only the part of that which spares the strings of JSON.
+/// The part of [`clean`] that is safe for JSON: it leaves escapes and entities in strings alone.
 pub(crate) fn plain_characters(text: &str) -> String {
     visible(&without_nul(text))
 }
@@ -66,7 +66,7 @@ pub(crate) fn without_nul(text: &str) -> Cow<'_, str> {
     if has(text, "\0") { text.replace('\0', "").into() } else { text.into() }
 }
 
-/// A terminal's style, such as `[4m`, that has lost its escape character.
+/// Removes terminal style codes, such as `[4m`, that have lost their escape character.
 fn without_bare_styles(text: &str) -> String {
     let mut pieces = text.split('[');
     let mut plain = pieces.next().unwrap_or_default().to_owned();
@@ -85,7 +85,8 @@ pub(crate) fn unquoted(line: &str) -> &str {
     line.trim_start_matches(['>', '+', ' ', '\t']).trim_end()
 }
 
-/// Gives plain spaces, quotes and line breaks, and drops what cannot be seen.
+/// Replaces typographic spaces, dashes, quotes and line breaks with ASCII, and drops invisible
+/// characters.
 fn visible(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
     let mut characters = text.chars().peekable();
@@ -114,7 +115,7 @@ fn visible(text: &str) -> String {
     plain
 }
 
-/// Unfolds a line that holds a text as a string of JSON or Python.
+/// Expands the escapes in a line that holds a text as a JSON or Python string.
 fn without_escapes(line: &str) -> Cow<'_, str> {
     if !has_escapes(line) {
         return line.into();
@@ -143,7 +144,8 @@ fn without_escapes(line: &str) -> Cow<'_, str> {
     (text + rest).into()
 }
 
-/// Tools write `<inactive>` and `<access denied>`, so only the tags of a page's text are taken out.
+/// Removes HTML tags. Only known formatting tags are removed, because tools themselves write
+/// `<inactive>` and `<access denied>`.
 fn without_tags(html: &str) -> String {
     const BREAKS: [&str; 4] = ["br", "p", "div", "tr"];
     const CELLS: [&str; 2] = ["td", "th"];

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 /// Why a question could not be answered.
 ///
-/// A single device or driver call that fails is not an error. It is recorded in the snapshot,
-/// and the rest of the answer stands.
+/// A single device or driver call that fails is not an error. It is recorded in the snapshot, and
+/// the rest of the answer is still valid.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -34,15 +34,16 @@ pub enum Error {
         source: io::Error,
     },
 
-    /// A snapshot is cut off, foreign, inconsistent or newer than this library.
+    /// A snapshot is truncated, inconsistent, not a topo snapshot at all, or newer than this
+    /// library.
     #[error("{0}")]
     BadSnapshot(String),
 
-    /// A text is not what it was given as. The message says why.
+    /// A text does not have the expected format. The message says why.
     #[error("{0}")]
     BadInput(String),
 
-    /// The machine cannot give what was asked for, such as so many sound GPUs.
+    /// The machine cannot give what was asked for, such as the requested number of healthy GPUs.
     #[error("{0}")]
     Unavailable(String),
 
@@ -50,7 +51,7 @@ pub enum Error {
     #[error("{0}")]
     TooLarge(String),
 
-    /// A name fits no device or example. The message lists those that do.
+    /// A name matches no device or example. The message lists the valid names.
     #[error("{0}")]
     UnknownName(String),
 

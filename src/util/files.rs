@@ -1,4 +1,4 @@
-//! Users' files: read within a limit, and written whole.
+//! Reads users' files up to a size limit, and writes them atomically.
 
 use std::borrow::Cow;
 use std::fs::{self, File, Metadata, Permissions};
@@ -27,7 +27,7 @@ fn bytes(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// As UTF-8, or as the byte-order mark says.
+/// Decodes bytes as UTF-8, unless a byte-order mark names another encoding.
 pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
 }
@@ -40,13 +40,13 @@ pub(crate) fn within_limit(size: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// Writes a file whole or not at all. Symbolic links, the owner and the mode stay as they are.
+/// Writes a file atomically. Symbolic links, the owner and the mode stay as they are.
 pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     write_to(path, bytes).map_err(|source| Error::Write { path: path.into(), source })
 }
 
-/// Fails as [`write`] would for lack of a folder or of permission, and changes nothing. Gives the
-/// one name that the file has, however it was spelled.
+/// Checks that [`write`] would find the folder and have permission, without changing anything.
+/// Returns the file's canonical path, so that two spellings of one file compare equal.
 pub(crate) fn prepare(path: &Path) -> Result<PathBuf, Error> {
     let prepared = follow_links(path).and_then(|target| {
         let folder = fs::canonicalize(target.parent().unwrap_or(&target))?;
@@ -78,7 +78,8 @@ fn write_to(path: &Path, bytes: &[u8]) -> io::Result<()> {
         old => old?,
     };
     if !old.is_file() {
-        // A pipe, a device or an open descriptor. What has been written to it so far stays.
+        // The target is a pipe, a device or an open descriptor. Append, to keep what was already
+        // written to it.
         return File::options().append(true).open(&target)?.write_all(bytes);
     }
     refuse_read_only(&target, &old)?;
@@ -103,15 +104,15 @@ fn follow_links(path: &Path) -> io::Result<PathBuf> {
     Err(Errno::LOOP.into())
 }
 
-/// Writes a draft beside the file, and renames it.
+/// Writes a temporary file beside the target, and renames it.
 fn replace(target: &Path, old: Option<&Metadata>, bytes: &[u8]) -> io::Result<()> {
     let mut draft = tempfile::Builder::new()
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(target.parent().unwrap_or(target))
-        // tempfile's message names the draft, which the user never heard of.
+        // Drop tempfile's message, because it names a temporary file that the user does not know.
         .map_err(|error| io::Error::from(error.kind()))?;
     if let Some(old) = old {
-        // Only root can give a file away. Anyone else becomes its owner, as with `mv`.
+        // Only root can change a file's owner. Any other user becomes the owner, as with `mv`.
         let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
         draft.as_file().set_permissions(old.permissions())?;
     }

@@ -62,7 +62,7 @@ impl From<Value> for Object {
     }
 }
 
-/// Escapes the other characters, which can stand only inside strings, and ends the last line.
+/// Escapes non-ASCII characters, which can occur only inside strings, and adds the final newline.
 fn as_ascii(json: &str) -> String {
     let mut text = String::with_capacity(json.len() + 1);
     for character in json.chars() {

@@ -1,4 +1,4 @@
-//! Says why a text gives no machine.
+//! Errors for a text that cannot be read as a description of a machine.
 
 /// Why a text cannot be read, and where.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -8,14 +8,24 @@ pub(crate) struct ParseError {
     pub(crate) cause: String,
 }
 
-/// Texts that people take for a description of their machine, by a mark in them.
+/// Texts that users mistake for a usable description of their machine. Each has a string that
+/// identifies it, and the advice to give.
 const NEAR_MISSES: [(&str, &str); 4] = [
-    ("<graphs", "it holds NCCL's graphs, not its topology; NCCL_TOPO_DUMP_FILE writes that"),
-    ("]--+-00.0", "it is part of a tree of lspci, without its root buses; give the whole tree"),
-    ("Machine (", "it is the text of lstopo; give its XML, from `lstopo --of xml`"),
+    (
+        "<graphs",
+        "it contains NCCL's graphs, not its topology; set NCCL_TOPO_DUMP_FILE to make NCCL write the topology",
+    ),
+    (
+        "]--+-00.0",
+        "it is only part of the output of `lspci -t`, without the root buses; give the whole tree",
+    ),
+    (
+        "Machine (",
+        "it is the text output of lstopo; give the XML output instead, from `lstopo --of xml`",
+    ),
     (
         "| NVIDIA-SMI ",
-        "it is the table of nvidia-smi, but no GPU's row can be read; give it as it was printed",
+        "it is the table of nvidia-smi, but no GPU's row can be read; give it exactly as it was printed",
     ),
 ];
 
@@ -26,7 +36,8 @@ impl ParseError {
         Self { line, cause: cause.into() }
     }
 
-    /// Says what a text is, if it is not what is `wanted`. What is not text is not quoted.
+    /// The error for a text that does not contain what is `wanted`. It says what the text is
+    /// instead, and never quotes binary data.
     pub(crate) fn unrecognised(text: &str, wanted: &str) -> Self {
         let rest = text.trim_start();
         let is_junk = |c: char| c.is_control() && !"\t\n\r\x1b".contains(c);
@@ -36,7 +47,8 @@ impl ParseError {
         } else if rest.chars().take(1024).any(is_junk)
             || start.contains(char::REPLACEMENT_CHARACTER)
         {
-            "it is binary data, not text; only gzip is unpacked".into()
+            "it is binary data, not text; topo can unpack only gzip, so unpack other archives first"
+                .into()
         } else if let Some((_, advice)) = NEAR_MISSES.iter().find(|(mark, _)| text.contains(mark)) {
             (*advice).into()
         } else {

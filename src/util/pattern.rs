@@ -4,8 +4,8 @@ use std::sync::OnceLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-/// Its classes are those of ASCII, as the logs that it reads are, which keeps it small and quick.
-/// White space in it is ignored, so a space is written `\ `, and `#` starts a comment.
+/// Character classes match ASCII only. That is enough for logs, and keeps the regex small and fast.
+/// White space in the pattern is ignored, so a space is written `\ `, and `#` starts a comment.
 pub(crate) struct Pattern {
     source: &'static str,
     regex: OnceLock<Regex>,

@@ -10,7 +10,7 @@ pub(crate) fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed, failure_persistence: None, max_shrink_iters: 0, ..Config::default() }
 }
 
-/// What sysfs tells of a described machine.
+/// Expands a machine description into a sysfs tree, and takes a snapshot of it.
 pub(crate) fn snapshot_of(description: &str) -> Snapshot {
     let root = tempfile::tempdir().unwrap();
     stand_in::expand(description, root.path());

@@ -39,7 +39,8 @@ pub(crate) fn capitalised(text: &str) -> String {
     characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
 }
 
-/// Some of a machine's ordered pairs: `for 18 of 42 ordered GPU pairs`, `in both directions`.
+/// Says how many of a machine's ordered pairs are affected: `for 18 of 42 ordered GPU pairs`, `in
+/// both directions`.
 pub(crate) fn share_of_pairs(part: usize, all: usize) -> String {
     match (part, all) {
         (2, 2) => "in both directions".into(),

@@ -9,22 +9,24 @@ use roxmltree::{Document, Node, ParsingOptions};
 
 use super::parse_error::ParseError;
 
-/// The parser recurses. Real files nest under 30 deep.
+/// The parser is recursive, so nesting is limited to protect the stack. Real files have fewer than
+/// 30 levels.
 const MAX_NESTING: usize = 100;
-/// A machine with 8,192 CPUs takes a tenth of this.
+/// A machine with 8,192 CPUs needs a tenth of this.
 const MAX_NODES: u32 = 2_000_000;
 
 /// A format, known by its root element and the first child of that.
 #[derive(Clone, Copy)]
 pub(crate) struct Dialect {
-    /// For messages.
+    /// The format's name in error messages.
     pub(crate) name: &'static str,
     pub(crate) root: &'static str,
     pub(crate) child: &'static str,
 }
 
 impl Dialect {
-    /// Where the first such document lies. One that is never closed takes the rest of the text.
+    /// The byte range of the first document of this format. If it is never closed, the range runs
+    /// to the end of the text.
     pub(crate) fn find(self, text: &str) -> Option<Range<usize>> {
         let child = opening(text, self.child, opening(text, self.root, 0)?)?;
         // Prose can mention the root element before the document starts.
@@ -126,7 +128,7 @@ fn too_deep(body: &str) -> Option<usize> {
     }
 }
 
-/// The length of a tag up to its `>`, which may also stand in a quoted value.
+/// The length of a tag up to its `>`, ignoring any `>` inside a quoted value.
 fn tag_length(text: &str) -> Option<usize> {
     let (bytes, mut position) = (text.as_bytes(), 0);
     loop {

@@ -58,13 +58,14 @@ impl<'de, T: DeserializeOwned> Visitor<'de> for FactVisitor<T> {
         known(SeqAccessDeserializer::new(items))
     }
 
-    /// The first key nearly always tells whether an object is the value.
+    /// The first key nearly always shows whether an object is the value itself or a `Missing`.
     fn visit_map<A: MapAccess<'de>>(self, mut rest: A) -> Result<Fact<T>, A::Error> {
         let Some(key) = rest.next_key::<String>()? else {
             return from_value(Value::Object(Default::default())).map_err(Error::custom);
         };
         let is_missing = key == "missing";
-        // Sorting the keys puts another first, and only serde_json reads a key as a number.
+        // Two cases need the whole object first. If a tool has sorted the keys, `missing` is not
+        // the first one. And only serde_json can read a key as a number.
         let needs_whole =
             matches!(&*key, "cause" | "code" | "reason") || key.parse::<u32>().is_ok();
         let object = MapAccessDeserializer::new(Rewound { first_key: Some(key), rest });
@@ -85,7 +86,7 @@ fn from_value<T: DeserializeOwned>(value: Value) -> serde_json::Result<Fact<T>> 
     }
 }
 
-/// An object whose first key has been read, and is given again.
+/// An object whose first key has already been read. It replays that key before the others.
 struct Rewound<A> {
     first_key: Option<String>,
     rest: A,

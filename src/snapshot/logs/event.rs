@@ -6,7 +6,8 @@ use super::kernel::xid;
 use super::{Xid, XidAction};
 use crate::snapshot::BusId;
 
-/// Formats 2 and 3 stored it under these names.
+/// The meaning of a kernel message. Snapshot formats 2 and 3 stored it under the names of these
+/// variants, so the upgrade code depends on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Event {
@@ -23,19 +24,19 @@ pub(crate) enum Event {
     FellOffBus,
     /// The driver could not start the GPU.
     StartFailed,
-    /// The firmware gave one of the GPU's BARs no address, so the driver did not take it.
+    /// The firmware gave one of the GPU's BARs no address, so the driver did not bind to the GPU.
     NoAddressSpace,
     /// The IOMMU refused the function's DMA.
     IommuFault,
     UncorrectedAer,
     /// An uncorrected PCIe error that took the link down.
     FatalAer,
-    /// Nothing that a rule knows of.
+    /// A message that no rule uses.
     Other,
 }
 
 impl Event {
-    /// What a message means. It starts where the kernel's own words do.
+    /// Classifies a message, which must start at the kernel's own text, after any log prefix.
     pub(crate) fn of(message: &str) -> Self {
         let has = |words: &str| message.contains(words);
         match xid(message) {
@@ -54,7 +55,8 @@ impl Event {
         }
     }
 
-    /// The least that a message must say to mean this. It stands in for a line that is left out.
+    /// The shortest message that is classified as this event. It replaces a log line that was
+    /// removed.
     pub(crate) fn bare_message(self, function: BusId) -> String {
         match self {
             Self::Xid(code) => format!("Xid (PCI:{function}): {code}, ..."),
@@ -106,7 +108,7 @@ impl Event {
         }
     }
 
-    /// The Xid that it is, or else the earlier one that it only cleans up after.
+    /// This event's Xid. For a cleanup after an earlier Xid, it is the earlier one.
     pub(crate) fn first_xid(self) -> Option<u32> {
         if let Self::Xid(code) | Self::AfterXid(code) = self { Some(code) } else { None }
     }
@@ -134,7 +136,7 @@ impl Event {
             || matches!(self, Self::SwitchXid(_))
     }
 
-    /// Whether it tells of trouble on the way between devices, by NVLink or by PCIe.
+    /// Whether it reports a problem on a link between devices, either NVLink or PCIe.
     pub(crate) fn is_of_a_link(self) -> bool {
         self.is_nvlink() || self.is_loss() || self.is_of_pcie() || self == Self::AfterXid(79)
     }

@@ -11,15 +11,16 @@ use crate::util::clean::unquoted;
 /// The longest line that is kept.
 const LONGEST: usize = 400;
 
-/// Every line that matters has one of these. Few lines do, and looking for them is quick.
+/// Every relevant line contains one of these. They are rare and quick to search for, so they serve
+/// as a filter before parsing.
 pub(crate) const MARKS: [&str; 7] =
     ["NVRM", "Xid", "The NVIDIA GPU", "DMAR", "AMD-Vi", "Uncorrect", "AER: can"];
 
 /// What the kernel or the journal writes when the machine boots.
 const BOOT: [&str; 3] = ["Linux version ", "-- Boot ", "-- Reboot --"];
 
-/// The events in some lines of a log, in the order of their last appearance. So an event that
-/// follows a request for a reset, or its withdrawal, comes after that.
+/// The events in some lines of a log, ordered by their last occurrence. An event that recurs after
+/// the driver requests a reset, or withdraws that request, is therefore listed after it.
 pub(crate) fn events<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Logged> {
     let mut all: HashMap<(BusId, Event), (usize, Logged)> = HashMap::new();
     let (mut subject, mut count, mut count_at_boot) = (None, 0, 0);
@@ -31,7 +32,7 @@ pub(crate) fn events<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Logged
         if !MARKS.iter().any(|mark| line.contains(mark)) {
             continue;
         }
-        // Some of the driver's messages name their GPU two lines before they come to the point.
+        // Some of the driver's messages name their GPU two lines before they state the error.
         if let Some((_, rest)) = line.split_once("The NVIDIA GPU ") {
             subject = addresses(rest).next();
         }
@@ -47,21 +48,22 @@ pub(crate) fn events<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Logged
     in_order.map(|(place, logged)| Logged { rebooted: place <= count_at_boot, ..logged }).collect()
 }
 
-/// Mail and terminals fold long lines. An Xid gets the next line too, if that changes its meaning.
+/// Email and terminals wrap long lines. This joins an Xid line with the next line, if that changes
+/// its meaning.
 pub(crate) fn unfolded<'a>(line: &'a str, next: Option<&str>) -> Cow<'a, str> {
     let Some(next) = next.filter(|next| line.contains("Xid") && !next.contains("Xid (")) else {
         return line.into();
     };
     let meaning = |line: &str| parse(line, None).map(|(function, event, _)| (function, event));
-    // A terminal folds within a word.
+    // Try joining without a space too, because a terminal wraps in the middle of a word.
     let mut joined = [" ", ""].map(|gap| [line.trim_end(), unquoted(next)].join(gap)).into_iter();
     let alone = meaning(line);
     let adds_to_it = |joined: &String| meaning(joined) != alone && xid(joined).is_some();
     joined.find(adds_to_it).map_or(line.into(), Cow::Owned)
 }
 
-/// The function, the event, and the line from where the kernel's own words begin. Prefixes vary
-/// from dmesg to the journal and syslog, so it searches within the line.
+/// Returns the PCI function, the event, and the line without its prefix. The prefixes of dmesg, the
+/// journal and syslog differ, so the message is searched for anywhere in the line.
 fn parse(line: &str, subject: Option<BusId>) -> Option<(BusId, Event, &str)> {
     let from = |marker: &str| line.find(marker).map(|start| &line[start..]);
     let (function, text) = if let Some(text) = from("SXid (").or_else(|| from("Xid (")) {
@@ -75,7 +77,8 @@ fn parse(line: &str, subject: Option<BusId>) -> Option<(BusId, Event, &str)> {
         // The kernel says this of each function below a port that had an uncorrected error.
         (addresses(line).next()?, text)
     } else {
-        // The line in which a root port only says that it received an error names the sender last.
+        // When a root port reports that it received an error, the last address in the line is the
+        // device that sent it.
         let text = from("AMD-Vi: Event logged")
             .or_else(|| from("PCIe Bus Error: "))
             .or_else(|| from("AER: ").filter(|text| text.contains("received")))?;
@@ -102,8 +105,9 @@ pub(crate) fn xid(text: &str) -> Option<(BusId, u32)> {
     Some((function, rest.split_once(',')?.0.trim().parse().ok()?))
 }
 
-/// The PCI addresses in a line. A time stamp such as `10:11:12.0` is none: it has a short domain.
-/// `/dev/kmsg` writes a break within a message as `\x0a`.
+/// The PCI addresses in a line. A time stamp such as `10:11:12.0` is rejected because its "domain"
+/// has only two digits. Backslashes separate words too, because `/dev/kmsg` writes a line break
+/// within a message as `\x0a`.
 fn addresses(line: &str) -> impl Iterator<Item = BusId> {
     let words = line.split([' ', '=', '[', ']', '(', ')', ',', '\\']);
     let words = words.map(|word| word.trim_start_matches("PCI:").trim_end_matches(':'));

@@ -11,36 +11,37 @@ use crate::util::table;
 /// A row of the table.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Message {
-    /// What a line must hold. ` ... ` stands for any text between two parts.
+    /// The text that a line must contain. ` ... ` matches any text between two parts.
     pub(crate) words: &'static str,
     pub(crate) kind: Kind,
-    /// The name of the finding that it gives.
+    /// The code of the finding that the message produces.
     pub(crate) code: Option<&'static str>,
-    /// The variable that gets NCCL round it, and its value.
+    /// The NCCL variable that works around the problem, and its value.
     pub(crate) setting: Option<(&'static str, &'static str)>,
-    /// These two are empty for a line that only follows from another.
+    /// `cause` and `fix` are empty for a message that is only a consequence of another error.
     pub(crate) cause: &'static str,
     pub(crate) fix: &'static str,
 }
 
-/// How near a line is to the root of a failure. The nearest comes first.
+/// How close a log line is to the root cause of a failure. The closest kind comes first.
 ///
-/// Ranks write at once and their output is buffered, so the order of a log says little. The kind of
-/// an error says more: a lost connection can follow from an exception, but not the other way round.
+/// Ranks write concurrently and their output is buffered, so the order of lines in a log says
+/// little. The kind of error says more: an exception can cause a lost connection, but not the
+/// reverse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum Kind {
     /// A GPU, a driver or a whole node has failed.
     Host,
-    /// An error of the rank's own. Any exception that does not come from CUDA or NCCL is one.
+    /// An error that started in this rank, including any exception that is not from CUDA or NCCL.
     Cause,
     /// A signal has killed a process.
     Signal,
-    /// An exception from CUDA or NCCL that no row explains.
+    /// An exception from CUDA or NCCL that is not in the table.
     Unexplained,
     /// A process has exited with an error status.
     Status,
-    /// It is the cause, unless another rank has failed first.
+    /// An error that is the cause, unless another rank failed first.
     Suspect,
     /// A rank has waited too long for the others.
     Timeout,
@@ -48,15 +49,15 @@ pub(crate) enum Kind {
     Stop,
     /// A rank has lost contact with another.
     Peer,
-    /// An error that no row knows.
+    /// An error that is not in the table.
     Unknown,
     /// The launcher has ended the job.
     Exit,
-    /// It only follows from a failure.
+    /// A message that is only a consequence of a failure.
     Follows,
-    /// It is no error, but can tell which of several causes an error has.
+    /// Not an error itself, but it can show which of several possible causes an error has.
     Clue,
-    /// A process has ended well.
+    /// A process has exited successfully.
     Success,
     Harmless,
 }
@@ -83,8 +84,8 @@ static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
 static EXCEPTION: Pattern =
     Pattern::new(r"^ (\w+\.)* [A-Z]\w* (Error|Exception) (:|$) | ^Exception:");
 
-/// An exception with one of these words may be the machine's fault.
-static OF_THE_GPU: Pattern = Pattern::new(
+/// An exception with one of these words may be caused by the machine rather than the program.
+static MENTIONS_GPU_STACK: Pattern = Pattern::new(
     r"(?i) cuda\ (error|failure|unknown|driver|runtime|init) | nccl | nvml | cublas | cudnn | \bDist\w+Error | no\ cuda\ gpus",
 );
 
@@ -93,7 +94,7 @@ impl Kind {
         match Message::of(text) {
             Some(message) => message.kind,
             None if !is_exception(text) => Self::Unknown,
-            None if OF_THE_GPU.is_in(text) => Self::Unexplained,
+            None if MENTIONS_GPU_STACK.is_in(text) => Self::Unexplained,
             None => Self::Cause,
         }
     }
@@ -112,12 +113,13 @@ impl Message {
         &ALL
     }
 
-    /// The first row that a line fits.
+    /// The first row of the table that a line matches.
     pub(crate) fn of(line: &str) -> Option<&'static Self> {
         PATTERNS.matches(line.as_bytes()).iter().next().map(|row| &ALL[row])
     }
 
-    /// The row of one of a rank's lines. The rank's clues count as part of the line.
+    /// The row that one of a rank's lines matches, when the rank's `Clue` lines are treated as part
+    /// of that line.
     pub(crate) fn in_context(line: &Line, all: &[Line]) -> Option<&'static Self> {
         let alone = Self::of(&line.text);
         let related =
@@ -126,7 +128,8 @@ impl Message {
         refined.filter(|message| message.kind.is_error()).or(alone)
     }
 
-    /// Of some lines, the row that is nearest to the root of their failure and gives a cause.
+    /// Among the rows that some lines match and that produce a finding, the one closest to the root
+    /// cause.
     pub(crate) fn among<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Option<&'static Self> {
         let lines = Vec::from_iter(lines.into_iter().cloned());
         let known = lines.iter().filter_map(|line| Self::in_context(line, &lines));

@@ -23,7 +23,7 @@ use crate::util::pattern::Pattern;
 #[serde(deny_unknown_fields)]
 pub(crate) struct Logged {
     pub(crate) function: BusId,
-    /// How many lines of this kind there were.
+    /// How many lines reported this event.
     pub(crate) times: u32,
     /// The first of them, without its prefix.
     pub(crate) line: String,
@@ -37,14 +37,14 @@ pub(crate) struct Logged {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Line {
-    /// The file that has it, if there were several.
+    /// The file that contains the line, if several files were read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) file: Option<String>,
     /// Its number in the file, from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) number: Option<u64>,
     pub(crate) text: String,
-    /// Whether the log shows that the job went on after it.
+    /// Whether the log shows that the job continued after this line.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) survived: bool,
 }
@@ -56,7 +56,7 @@ impl Logged {
 }
 
 impl Line {
-    /// Keeps the start of a text that is very long, and hides what looks like a password or a key.
+    /// Truncates a very long text, and hides anything that looks like a password or a key.
     pub(crate) fn new(text: &str) -> Self {
         const LONGEST: usize = 400;
         static SECRET: Pattern = Pattern::new(

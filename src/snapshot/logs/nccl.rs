@@ -5,8 +5,8 @@ use itertools::Itertools;
 use super::{Kind, Line};
 use crate::snapshot::{Carrier, Interface, NcclConnection, Rank};
 
-/// How the lines start that [`Rank::read_facts`] takes, after `NCCL INFO`. It also takes those of a
-/// variable that is `set by environment`, and those of a channel.
+/// The prefixes, after `NCCL INFO`, of the lines that [`Rank::read_facts`] uses. It also uses the
+/// lines about a variable that is `set by environment`, and those about a channel.
 pub(crate) const FACTS: [&str; 7] = [
     "NCCL version ",
     "Bootstrap: Using ",
@@ -18,7 +18,7 @@ pub(crate) const FACTS: [&str; 7] = [
 ];
 
 impl Rank {
-    /// Takes what a rank's own log tells.
+    /// Fills in this rank from its own NCCL log.
     pub(crate) fn read_log(&mut self, log: &str) {
         self.read_facts(log);
         if !self.passed() {
@@ -26,7 +26,7 @@ impl Rank {
         }
     }
 
-    /// Takes all but its warnings.
+    /// Fills in everything from the log except the warnings.
     pub(crate) fn read_facts(&mut self, log: &str) {
         let messages =
             || log.lines().filter_map(|line| Some(line.split_once("NCCL INFO ")?.1.trim()));
@@ -46,7 +46,7 @@ impl Rank {
             .unique_by(|one| one.name.clone())
             .collect();
         self.connections = connections(log);
-        (self.carrier, self.nic) = way_out(log);
+        (self.carrier, self.nic) = network_transport(log);
     }
 }
 
@@ -80,14 +80,15 @@ fn connection(line: &str) -> Option<NcclConnection> {
     let (before, rest) = line.split_once("NCCL INFO Channel ")?.1.split_once(" -> ")?;
     let rank = |end: &str| end.split_once('[')?.0.parse().ok();
     let via = rest.split_once(" via ")?.1.split(' ').next()?;
-    // What follows the kind is a NIC's number or a detail, but for whether it reaches GPU memory.
+    // After the first two parts come a NIC's number and other details. Only `GDRDMA` is kept,
+    // because it shows that the NIC accesses GPU memory directly.
     let parts = via.split('/').enumerate().filter(|&(index, part)| index < 2 || part == "GDRDMA");
     let via = parts.map(|(_, part)| part).join("/");
     Some(NcclConnection { from: rank(before.rsplit(' ').next()?)?, to: rank(rest)?, via })
 }
 
 /// How one rank's data left the machine, and by which NICs.
-fn way_out(log: &str) -> (Option<Carrier>, Option<String>) {
+fn network_transport(log: &str) -> (Option<Carrier>, Option<String>) {
     let (mut carrier, mut nics) =
         (log.contains(" via P2P/MNNVL").then_some(Carrier::Nvlink), Vec::new());
     // Such as `IB/3/GDRDMA`, or `AWS Libfabric/0(1)`.
@@ -100,7 +101,8 @@ fn way_out(log: &str) -> (Option<Carrier>, Option<String>) {
         }));
         nics.extend(nic_name(log, network, device.trim()));
     }
-    // A rank that has no RDMA fails before it connects to one that has.
+    // A rank without RDMA fails before it connects to a rank with RDMA, so its log has no `via`
+    // line.
     let carrier = carrier.or(log.contains("Using network Socket").then_some(Carrier::Tcp));
     (carrier, (!nics.is_empty()).then(|| nics.iter().sorted().dedup().join("+")))
 }
@@ -126,19 +128,20 @@ fn nic_name(log: &str, network: &str, device: &str) -> Option<String> {
     Some(ports.split(' ').filter_map(|word| Some(word.split_once(':')?.0)).unique().join("+"))
 }
 
-/// The first few, without those that a healthy NCCL prints too. Some causes show only at the level
-/// `INFO`: NCCL retries a connection for up to a minute before it warns.
+/// The first few warnings, except those that a healthy NCCL prints too. Some `INFO` lines are
+/// included, because NCCL retries a connection for up to a minute before it warns.
 fn warnings(log: &str) -> Vec<Line> {
     const MOST: usize = 8;
-    let telling = log.lines().filter_map(|line| match line.split_once("NCCL WARN ") {
+    let relevant = log.lines().filter_map(|line| match line.split_once("NCCL WARN ") {
         Some((_, text)) => Some(text).filter(|text| Kind::of(text) != Kind::Harmless),
         None => Some(line.split_once("NCCL INFO ")?.1).filter(|text| is_telling(Kind::of(text))),
     });
     let without_numbers = |text: &&str| text.replace(|c: char| c.is_ascii_digit(), "");
-    telling.unique_by(without_numbers).take(MOST).map(Line::new).collect()
+    relevant.unique_by(without_numbers).take(MOST).map(Line::new).collect()
 }
 
-/// Whether the last thing that NCCL has logged is a known error, but for the trace that follows one.
+/// Whether the last thing that NCCL has logged is a known error, ignoring the call trace that
+/// follows an error.
 pub(crate) fn ends_in_trouble(log: &str) -> bool {
     let is_trace = |line: &&str| {
         line.split_once(" -> ")
@@ -170,7 +173,7 @@ mod tests {
     }
 
     #[test]
-    fn the_way_out_is_read_with_its_nic() {
+    fn the_network_transport_is_read_with_its_nic() {
         use crate::snapshot::Carrier::*;
         let lists = "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_4:1/RoCE [RO]; OOB eth0:10.0.0.1<0>\n\
    NET/IB : Made virtual device [2] name=mlx5_0+mlx5_4 speed=800000 ndevs=2\n\
@@ -184,7 +187,10 @@ mod tests {
             ("P2P/MNNVL", Nvlink, None),
         ];
         for (via, carrier, nic) in cases {
-            assert_eq!(way_out(&format!("{lists}{via}\n")), (Some(carrier), nic.map(String::from)));
+            assert_eq!(
+                network_transport(&format!("{lists}{via}\n")),
+                (Some(carrier), nic.map(String::from))
+            );
         }
     }
 

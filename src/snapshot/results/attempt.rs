@@ -17,14 +17,14 @@ pub(crate) enum Way {
     CopyWrite,
 }
 
-/// One way, tried once.
+/// One read or write, tried once.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Attempt {
     #[serde(rename = "outcome")]
     pub(crate) delivery: Delivery,
-    /// Only where it was timed and the data was not wrong.
+    /// The bandwidth. It is present only if the transfer was timed and the data was not wrong.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) gb_per_s: Option<f64>,
 }
@@ -47,18 +47,20 @@ pub(crate) enum Delivery {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Damage {
     pub(crate) shape: Shape,
-    /// Of 32 bits each.
+    /// The number of wrong 32-bit words.
     pub(crate) wrong_words: u64,
-    /// How many words were checked, if they do not make up `buffer_bytes`; 0 if that is unknown.
+    /// How many words were checked, if that differs from the size in `buffer_bytes`. It is 0 if the
+    /// number is unknown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) of_words: Option<u64>,
-    /// In bytes.
+    /// The offset of the first wrong word, in bytes.
     pub(crate) first_offset: u64,
-    /// The word that belongs there.
+    /// The word that was expected at that offset.
     pub(crate) expected: u32,
-    /// The word that was there.
+    /// The word that was found at that offset.
     pub(crate) found: u32,
-    /// The writer read its data back, although the owner never saw it.
+    /// Whether the writing GPU could read its own data back, although the data never reached the
+    /// GPU that owns the memory.
     pub(crate) mirrored: bool,
 }
 

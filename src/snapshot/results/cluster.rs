@@ -6,14 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use super::Rank;
 
-/// One node's place in the test. Its rounds are among the snapshot's runs. Who is at fault is decided later, from the files of all.
+/// One node's part in a cluster test. Its test rounds are in the snapshot's `runs`. Which node is
+/// at fault is decided later, from the snapshots of all nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Cluster {
     /// A random name that the nodes of one run share.
     pub(crate) run: String,
-    /// Its rank, as the launcher gave it.
+    /// The node's rank, as the launcher gave it.
     pub(crate) node: u32,
     /// How many nodes were launched.
     pub(crate) size: u32,
@@ -31,7 +32,7 @@ pub(crate) struct Cluster {
     pub(crate) has_twin: bool,
     /// The nodes that the others gave up waiting for. Only the first few nodes list them.
     pub(crate) missing: BTreeMap<u32, Absence>,
-    /// Why it took no part, or no further part.
+    /// Why the node did not join the test, or left it early.
     pub(crate) stayed_out: Option<String>,
 }
 
@@ -39,7 +40,7 @@ pub(crate) struct Cluster {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Absence {
-    /// Whether it had come, before it died or hung.
+    /// Whether the node had joined the test before it died or hung.
     pub(crate) came: bool,
     pub(crate) host: Option<String>,
 }

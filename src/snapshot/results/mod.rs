@@ -1,4 +1,4 @@
-//! What came of moving data, whichever program moved it. Verdicts are drawn from it later.
+//! The results of moving data, whichever program moved it. Verdicts are derived from them later.
 
 mod attempt;
 mod cluster;
@@ -22,7 +22,7 @@ pub(crate) use run::{
 pub(crate) use timing::Timing;
 pub(crate) use unfinished::{FailedStep, Failure, Skip, SkipReason, Step};
 
-/// One GPU's access to one memory, and what came of it.
+/// One GPU's access to one memory, and the result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -34,7 +34,7 @@ pub(crate) struct Record {
     pub(crate) outcome: Trial,
 }
 
-/// Whose memory is accessed. A GPU's control is its access to its own and to the host's.
+/// Whose memory is accessed. A GPU's self-test accesses its own memory and the host's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub(crate) enum Memory {
     #[display("host")]
@@ -42,7 +42,7 @@ pub(crate) enum Memory {
     Gpu(FunctionId),
 }
 
-/// The program that says so.
+/// The program that produced a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
@@ -62,22 +62,23 @@ pub(crate) enum Program {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Live {
-    /// How much each way moved.
+    /// The number of bytes that each read or write moved.
     pub(crate) buffer_bytes: u64,
-    /// The NUMA node on which each GPU's host memory lay.
+    /// The NUMA node on which each GPU's host memory was allocated.
     pub(crate) host_nodes: BTreeMap<FunctionId, u32>,
-    /// The GPUs that took no further part, although they had passed their control.
+    /// The GPUs that passed their self-test but were later left out of the test, each with the
+    /// reason.
     pub(crate) withdrawn: BTreeMap<FunctionId, Skip>,
     /// Present if a soak was asked for.
     pub(crate) soak: Option<SoakTime>,
-    /// Where CUDA claims multicast for GPUs whose NVLinks work.
+    /// The multicast test. It runs if CUDA claims multicast for GPUs whose NVLinks work.
     pub(crate) multicast: Option<Multicast>,
     /// With `--nccl`: the library that the runs used. It is unreadable if there was none to run.
     #[serde(default)]
     pub(crate) nccl: Fact<NcclLibrary>,
 }
 
-/// The making and binding of one multicast object.
+/// A test that creates and binds one multicast object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -86,7 +87,7 @@ pub(crate) struct Multicast {
     pub(crate) ending: Ending,
 }
 
-/// How long a soak was to last, and how long it did.
+/// The requested and the actual duration of a soak test.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -97,7 +98,7 @@ pub(crate) struct SoakTime {
     pub(crate) finished: bool,
 }
 
-/// How a GPU comes to reach a memory. Each is another path through the driver.
+/// How a GPU gets access to memory. Each mechanism takes a different path through the driver.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr,
 )]
@@ -105,9 +106,10 @@ pub(crate) struct SoakTime {
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub(crate) enum Mechanism {
-    /// Directly. A peer takes `cuCtxEnablePeerAccess`, as in a program that drives several GPUs.
+    /// Directly, within one process. Access to a peer needs `cuCtxEnablePeerAccess`, as in a
+    /// program that uses several GPUs.
     InProcess,
-    /// Without peer access: the driver copies by way of host memory, within one process.
+    /// Without peer access: the driver copies through host memory, within one process.
     ThroughHost,
     /// `cuIpcOpenMemHandle`, as vLLM's own all-reduce does, and NCCL without cuMem.
     Ipc,
@@ -115,7 +117,8 @@ pub(crate) enum Mechanism {
     Export,
 }
 
-/// The transfers of one record. The JSON of `topo check` has it as it is, so its names are promised.
+/// The transfers of one record. The JSON of `topo check` includes this unchanged, so its field
+/// names are a stable interface.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -123,16 +126,17 @@ pub(crate) enum Mechanism {
 pub(crate) struct Trial {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) ways: BTreeMap<Way, Attempt>,
-    /// The ways that were repeated while the other GPUs did the same.
+    /// The reads and writes that were repeated while the other GPUs did the same.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) together: BTreeMap<Way, Attempt>,
-    /// The ways that were repeated while data crossed the same route in the other direction.
+    /// The reads and writes that were repeated while data crossed the same route in the other
+    /// direction.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) both_directions: BTreeMap<Way, Attempt>,
-    /// Only where CUDA claims native atomics.
+    /// The test of atomics. It runs only if CUDA claims native atomics.
     pub(crate) atomics: Option<Delivery>,
-    /// The messages of one running kernel to another, each checked when its flag was seen. A wait
-    /// that ran out of time leaves no result.
+    /// The test in which one running kernel sends messages to another. Each message is checked once
+    /// its flag is seen. If the wait for a flag times out, there is no result.
     pub(crate) signals: Option<Delivery>,
     pub(crate) latency_ns: Option<f64>,
     /// What was wrong with the single reads that measure latency.
@@ -152,7 +156,7 @@ pub(crate) struct Soak {
     pub(crate) transfers: u64,
     /// How many of them gave wrong data or no result.
     pub(crate) failures: u64,
-    /// The first failure of each way.
+    /// The first failure of each kind of read or write.
     pub(crate) first_failures: BTreeMap<Way, Delivery>,
 }
 
@@ -186,7 +190,7 @@ impl Trial {
         ways.filter_map(|(_, attempt)| attempt.gb_per_s).reduce(f64::max)
     }
 
-    /// That of the slower direction.
+    /// The best rate of the slower direction.
     pub(crate) fn slower_gb_per_s(&self) -> Option<f64> {
         Some(self.best_gb_per_s(true)?.min(self.best_gb_per_s(false)?))
     }
@@ -205,7 +209,7 @@ impl Trial {
         transfers.chain(self.failed_step.iter().map(|step| &step.failure))
     }
 
-    /// What became of each transfer that is on record.
+    /// The outcome of every recorded transfer.
     pub(crate) fn deliveries(&self) -> impl Iterator<Item = &Delivery> {
         let attempts = [&self.ways, &self.together, &self.both_directions];
         let attempts = attempts.into_iter().flat_map(BTreeMap::values);

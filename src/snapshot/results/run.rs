@@ -1,4 +1,4 @@
-//! Runs: each use of NCCL, whether topo started it or a log tells of it.
+//! Runs of NCCL: those that topo started, and those that a log describes.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,21 +11,21 @@ use super::{Failure, Skip, Timing};
 use crate::snapshot::{FunctionId, Line};
 use crate::util::words::count;
 
-/// How a rank's part in a run ended, or a test of several GPUs at once.
+/// How a rank's part in a run ended, or how a test of several GPUs at once ended.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) enum Ending {
     #[display("it passed")]
     Passed,
-    /// It had not finished when another rank failed, or the source does not tell.
+    /// It had not finished when another rank failed, or the input does not show how it ended.
     #[display("it did not finish")]
     #[default]
     Unfinished,
     #[display("{}", _0.detail)]
     Skipped(Skip),
     Failed(Failure),
-    /// So many words were wrong on this GPU.
+    /// This number of 32-bit words was wrong on this GPU.
     #[display("{}", count(*words as usize, "wrong word"))]
     Wrong {
         gpu: FunctionId,
@@ -33,7 +33,7 @@ pub(crate) enum Ending {
     },
 }
 
-/// One use of NCCL, as far as this snapshot's source saw it.
+/// One run of NCCL, as far as this snapshot's input shows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -62,36 +62,38 @@ pub(crate) enum RunKind {
     Node,
     /// All the nodes of a cluster. Any later such run looks for a setting under which NCCL passes.
     Cluster,
-    /// Each of this host's GPUs, with the GPU at the same position on the node of this number.
+    /// Each of this host's GPUs, paired with the GPU at the same position on the node that has this
+    /// number.
     Pair(u32),
-    /// The same, but each GPU with one on another rail.
+    /// Like `pair`, but each GPU is paired with a GPU at a different position (on another rail).
     Across(u32),
     /// Someone else's job, which is known from its log.
     Log,
 }
 
-/// One process of a run. In a log, a rank without a number or a process id holds the lines whose
-/// writer is not known.
+/// One process of a run. For a log, an entry with neither a number nor a PID collects the lines
+/// whose process is unknown.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Rank {
     pub(crate) number: Option<u32>,
-    /// Where a log names its host and its process.
+    /// The host name, if a log gives it.
     pub(crate) host: Option<String>,
     pub(crate) pid: Option<u32>,
-    /// Whether NCCL finished starting, where its log shows that it began to.
+    /// Whether NCCL finished initialising. It is present only if the log shows that initialisation
+    /// began.
     pub(crate) has_started: Option<bool>,
-    /// The release of NCCL, such as `2.28.9`. In a log, this and the next three fields stand with the
-    /// first rank of each host.
+    /// The release of NCCL, such as `2.28.9`. In a log, this and the next three fields are stored
+    /// with the first rank of each host.
     pub(crate) version: Option<String>,
     /// The variables that NCCL says it has read.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) variables: BTreeMap<String, String>,
     /// What NCCL calls the network that it chose, such as `IB` or `Socket`.
     pub(crate) network: Option<String>,
-    /// The network interfaces that NCCL has found. It starts over the first.
+    /// The network interfaces that NCCL has found. NCCL bootstraps over the first one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) interfaces: Vec<Interface>,
     pub(crate) gpu: Option<FunctionId>,
@@ -107,7 +109,7 @@ pub(crate) struct Rank {
     pub(crate) carrier: Option<Carrier>,
     /// The NICs that NCCL says it used.
     pub(crate) nic: Option<String>,
-    /// Of the large all-reduce, as nccl-tests reckons it.
+    /// The bus bandwidth of the large all-reduce, calculated as nccl-tests does.
     pub(crate) bus_gb_per_s: Option<f64>,
 }
 
@@ -119,7 +121,7 @@ pub(crate) struct Rank {
 pub(crate) struct Interface {
     pub(crate) name: String,
     pub(crate) address: String,
-    /// Only the host itself tells this.
+    /// The MTU. It is known only if topo ran on the host, because logs do not show it.
     pub(crate) mtu: Option<u32>,
 }
 
@@ -147,7 +149,7 @@ pub(crate) struct NcclLibrary {
     pub(crate) version: u32,
 }
 
-/// Variables that are laid over the caller's. One whose value is null is unset.
+/// Variables that override the caller's environment. A null value unsets the variable.
 pub(crate) type NcclSetting = BTreeMap<String, Option<String>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display)]
@@ -166,7 +168,7 @@ pub(crate) enum NcclStep {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NcclConnection {
-    /// A rank.
+    /// The sending rank.
     pub(crate) from: usize,
     pub(crate) to: usize,
     /// Such as `P2P/CUMEM`, `SHM/direct` or `NET/Socket`.
@@ -188,8 +190,8 @@ impl Rank {
         self.ending == Ending::Passed
     }
 
-    /// How much its ending tells of a failure. A rank that waits for another, or that is told of
-    /// another's error, has only suffered from it.
+    /// How much the rank's ending reveals about the cause of a failure. A rank that waits for
+    /// another rank, or that reports another rank's error, is only a victim and weighs less.
     pub(crate) fn weight(&self) -> u8 {
         match &self.ending {
             Ending::Passed => 0,
@@ -214,7 +216,7 @@ impl Run {
         }
     }
 
-    /// The ranks whose ending tells most about how the run ended.
+    /// The ranks whose ending reveals the most about why the run ended.
     pub(crate) fn foremost(&self) -> impl Iterator<Item = &Rank> {
         let most = self.ranks.iter().map(Rank::weight).max();
         self.ranks.iter().filter(move |rank| Some(rank.weight()) == most)
@@ -228,7 +230,7 @@ impl Run {
         *self.ending() == Ending::Passed
     }
 
-    /// Each thing that was said, once. The ranks that failed come first.
+    /// Each distinct warning or error line. The lines of the ranks that failed come first.
     pub(crate) fn said(&self) -> impl Iterator<Item = &Line> {
         let ranks = self.foremost().chain(&self.ranks);
         ranks.flat_map(|rank| &rank.said).unique_by(|line| &line.text)
@@ -251,7 +253,7 @@ impl NcclLibrary {
     /// Such as `2.28.9`.
     pub(crate) fn release(&self) -> String {
         let version = self.version;
-        // Up to 2.8 the code had a digit less.
+        // Up to NCCL 2.8, the version code has one digit fewer.
         let major = if version < 10_000 { 1000 } else { 10_000 };
         format!("{}.{}.{}", version / major, version % major / 100, version % 100)
     }

@@ -16,7 +16,7 @@ pub(crate) struct Timing {
     pub(crate) nodes: u32,
     /// The GPUs' model, if the source names one for all of them.
     pub(crate) model: Option<String>,
-    /// Whether several ranks had one GPU. They then take turns, and their rate means nothing.
+    /// Whether several ranks shared one GPU. They then take turns, and their rate means nothing.
     pub(crate) shares_gpus: bool,
     /// The bus bandwidth in GB/s, by the size in bytes.
     pub(crate) rates: Vec<(u64, f64)>,
@@ -31,7 +31,7 @@ impl Timing {
     /// From this size on, a healthy machine is near its best rate.
     pub(crate) const LARGE: u64 = 256 << 20;
 
-    /// The same between nodes, where it grows with the number of ranks.
+    /// The equivalent of `LARGE` between nodes, which grows with the number of ranks.
     pub(crate) fn large_for(ranks: u32) -> u64 {
         (u64::from(ranks) * (16 << 20)).clamp(Self::LARGE, 2 << 30)
     }
@@ -42,7 +42,8 @@ impl Timing {
     }
 
     /// The size and the rate at which it levels off. That is the median of the three largest sizes,
-    /// so that one freak row decides nothing, or the largest size if there are fewer large ones.
+    /// so that one outlier does not decide the result, or the largest size if there are fewer large
+    /// ones.
     pub(crate) fn level(&self) -> Option<(u64, f64)> {
         let by_size = BTreeMap::from_iter(self.rates.iter().copied());
         let mut large = Vec::from_iter(

@@ -57,7 +57,7 @@ pub(crate) enum Step {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Skip {
     pub(crate) reason: SkipReason,
-    /// For people.
+    /// A message for people.
     pub(crate) detail: String,
 }
 
@@ -79,13 +79,13 @@ pub(crate) enum SkipReason {
     TooManyHangs,
     Interrupted,
     NotRun,
-    /// The platform lacks this way of sharing memory between processes.
+    /// The platform lacks this mechanism for sharing memory between processes.
     Unavailable,
     /// The pair had hung or failed within one process.
     EarlierFailure,
-    /// The test ran short of descriptors or processes, or was killed from outside.
+    /// The test ran out of file descriptors or processes, or was killed from outside.
     RanShort,
-    /// Other processes have used up the GPU's peers.
+    /// Other processes have used up the GPU's peer connections.
     TooManyPeers,
 }
 

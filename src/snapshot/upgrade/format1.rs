@@ -1,4 +1,5 @@
-//! From format 1 to 2. It kept the GPUs within `nvml`, and NICs and disks within their functions.
+//! From format 1 to 2. Format 1 kept the GPUs within `nvml`, and NICs and disks within their
+//! functions.
 
 use serde_json::{Value, json};
 
@@ -20,7 +21,7 @@ pub(super) fn upgrade(file: &mut Object) -> Option<()> {
         can_do_rdma |=
             serde_json::from_value(function.clone()).is_ok_and(|it: Function| it.can_do_rdma());
     }
-    // It wrote an empty list where it had none to read.
+    // Format 1 wrote an empty list even if the NICs could not be read.
     let nics = if nics.is_empty() && can_do_rdma { not_collected() } else { nics.into() };
     if let Some(cpus) = file.get_mut("host")?.get_mut("cpus").filter(|cpus| *cpus == "") {
         *cpus = not_collected();
@@ -29,11 +30,11 @@ pub(super) fn upgrade(file: &mut Object) -> Option<()> {
     if *file.get("numa")? == json!({}) {
         file.insert("numa".into(), absent.clone());
     }
-    // It told a missing library from a failed one only in words.
+    // Format 1 distinguished a missing library from a failed one only by the message.
     if file.get("cuda")?["reason"] == "libcuda was not found" {
         file.insert("cuda".into(), absent);
     }
-    // It had no other source than a machine's own files, and did not note the time.
+    // Format 1 always came from a machine's own files, and did not record the time.
     let origin = json!({ "sources": ["sysroot"], "taken": not_collected() });
     let added = [("origin", origin), ("gpus", gpus), ("nics", nics), ("disks", disks.into())];
     file.extend(added.map(|(name, value)| (name.into(), value)));

@@ -1,4 +1,4 @@
-//! From format 2 to 3. It kept the results within `live`, by GPU.
+//! From format 2 to 3. Format 2 kept the results within `live`, by GPU.
 
 use serde_json::{Value, json};
 
@@ -24,7 +24,8 @@ pub(super) fn upgrade(file: &mut Object) -> Option<()> {
                     "host" => add("host", "in-process", value),
                     _ => {
                         for (to, outcome) in into_object(value)? {
-                            // Only the claim told a copy through the host from a direct one.
+                            // In format 2, only CUDA's claim distinguishes a copy through the host
+                            // from a direct one.
                             let is_refused = cuda["gpus"][&from]["peers"][&to]["access"] == false;
                             let within = if is_refused { "through-host" } else { "in-process" };
                             add(&to, if name == "peers" { within } else { &name }, outcome);
@@ -44,7 +45,8 @@ pub(super) fn upgrade(file: &mut Object) -> Option<()> {
         file.entry(name).or_insert(not_collected());
     }
     for logged in file.get_mut("kernel_log")?.as_array_mut().into_iter().flatten() {
-        // It took every Xid for fatal. Only the first line was kept, and a later one may have been.
+        // Format 2 treated every Xid as fatal. It kept only the first line of an event, so a
+        // repeated event stays fatal: a later line may really have been.
         let event = logged["line"].as_str().map(Event::of);
         match event {
             Some(Event::NonfatalXid(code)) if logged["times"] == 1 => {

@@ -1,4 +1,5 @@
-//! From format 3 to 4. It had three forms for a run, and stored what it took a message to mean.
+//! From format 3 to 4. Format 3 had three representations of a run, and stored its interpretation
+//! of each log message.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -35,7 +36,8 @@ pub(super) fn upgrade(file: &mut Object) -> Option<()> {
     Some(())
 }
 
-/// It did not note which rank had failed or spoken, so every rank gets the record of the run.
+/// Format 3 did not record which rank failed or logged a line, so every rank gets the whole record
+/// of the run.
 fn of_this_node(mut run: Object, gpus: &[Value]) -> Option<Value> {
     let setting = run.remove("setting")?;
     wrap_lines(&mut run)?;
@@ -77,19 +79,20 @@ fn of_a_message(message: &Value) -> Value {
     json!({ "text": line.unwrap_or(words) })
 }
 
-/// Its line. Where that was left out or cut short, the bare message of its event says the same.
+/// Converts one logged event. If its line was removed or truncated, a minimal message with the same
+/// meaning is added.
 fn kernel_lines(logged: Value) -> Option<Vec<Value>> {
     let mut logged = into_object(logged)?;
     let event = Event::deserialize(logged.remove("event")?).ok()?;
     let bare = event.bare_message(BusId::deserialize(logged.get("function")?).ok()?);
     let line = logged.get("line")?.as_str().map(String::from);
-    let says_it = |line: &str| {
+    let shows_event = |line: &str| {
         Event::of(line) == event || matches!(Event::of(line), Event::FatalAer | Event::Recovery(_))
     };
-    let lacks_it = !line.as_deref().is_some_and(says_it);
+    let needs_message = !line.as_deref().is_some_and(shows_event);
     let with = |line: String| {
         logged.insert("line".into(), line.into());
         Value::Object(logged.clone())
     };
-    Some(line.into_iter().chain(lacks_it.then_some(bare)).map(with).collect())
+    Some(line.into_iter().chain(needs_message.then_some(bare)).map(with).collect())
 }

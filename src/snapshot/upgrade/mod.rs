@@ -1,4 +1,4 @@
-//! Brings a file of an older format to today's, one version at a time.
+//! Brings a file of an older format to the current one, one version at a time.
 //!
 //! Each step only moves JSON, and leaves in place whatever it does not know. So the types still
 //! refuse a damaged file, and no field is dropped. `tests/fixtures/released` has files of each format.
@@ -15,14 +15,15 @@ use super::file::VERSION;
 
 type Object = Map<String, Value>;
 
-/// A step gives nothing if the file lacks a part that every file of its format has.
+/// A step returns `None` if the file lacks a part that every file of its format has.
 const STEPS: [fn(&mut Object) -> Option<()>; VERSION as usize - 1] =
     [format1::upgrade, format2::upgrade, format3::upgrade];
 
 pub(super) fn from(version: u32, mut file: Object) -> serde_json::Result<Snapshot> {
     for step in &STEPS[version as usize - 1..] {
-        step(&mut file)
-            .ok_or_else(|| Error::custom(format!("it lacks a part of format {version}")))?;
+        step(&mut file).ok_or_else(|| {
+            Error::custom(format!("it lacks a field that format version {version} requires"))
+        })?;
     }
     file.insert("version".into(), VERSION.into());
     serde_json::from_value(file.into())
