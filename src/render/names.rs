@@ -38,7 +38,7 @@ pub(super) fn address(node: Node) -> Option<String> {
     }
 }
 
-/// For switches that are not drawn.
+/// The text that replaces switches that are not drawn.
 pub(super) fn via_switches(count: usize) -> Option<String> {
     match count {
         0 => None,
@@ -47,7 +47,7 @@ pub(super) fn via_switches(count: usize) -> Option<String> {
     }
 }
 
-/// What a function is that has no row in any matrix.
+/// Describes a PCI function that has no row in any matrix, by its class and its ids.
 pub(super) fn function_kind(function: &Function) -> String {
     let kind = match function.subclass().unwrap_or(0) {
         _ if function.is_gpu() && function.has_nvidia_driver() => "hidden GPU",

@@ -11,7 +11,7 @@ use crate::snapshot::{Fact, Mechanism, Run};
 use crate::util::json::Object;
 
 impl Report {
-    /// The JSON of `topo check --format json`, whose fields are promised.
+    /// The JSON of `topo check --format json`, whose fields are a stable interface.
     ///
     /// ```
     /// use gpu_topo::{Report, Snapshot, Topology};

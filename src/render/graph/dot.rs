@@ -18,10 +18,12 @@ const SINGLE_NVLINK: &str = r##"color="#2f6fb5", fontcolor="#1d4f87", fontsize=1
 const FAULT: &str =
     r##"color="#c81e1e", fontcolor="#c81e1e", fontsize=10, style=dashed, penwidth=2"##;
 
-/// What a finding concerns. It follows a shape's or a line's own style, and so overrides it.
+/// The style of a part that has a finding. It is written after the part's own style, and so
+/// overrides it.
 const MARKED: &str = r##"color="#c81e1e", fontcolor="#c81e1e", penwidth=2.6"##;
 
-/// The most ordered pairs that failed and still get arcs. More are named in the caption.
+/// The maximum number of failed ordered pairs that are drawn as arcs. If more failed, the caption
+/// lists them instead.
 const MOST_FAULT_ARCS: usize = 6;
 
 /// How far the cluster around a NUMA node reaches below the row of devices.
@@ -54,13 +56,14 @@ pub(crate) fn dot_of(drawing: &Drawing<'_>) -> String {
     let trees = layout::place(&figures);
     let model =
         figure::common_model(outline).map(|model| format!("{} x {model}", topology.gpus().len()));
-    let unknown = (!topology.knows_nvlink()).then(|| "NVLink is unknown.".into());
+    let unknown = (!topology.knows_nvlink()).then(|| "The NVLink connections are unknown.".into());
     let caption: Vec<String> =
         [model, many_failed, unknown, drawing.provenance.clone()].into_iter().flatten().collect();
 
     let mut dot = Dot::default();
     dot.block("graph topo", |dot| {
-        // nop2 keeps the positions that are given. Edges run from centre to centre, under the shapes.
+        // nop2 keeps the positions that are given. Edges run from centre to centre, under the
+        // shapes.
         dot.line("graph [layout=nop2, outputorder=edgesfirst, pad=0.2]");
         dot.line(&format!(
             "node [fontname=Helvetica, fontsize={TEXT_SIZE}, style=filled, fixedsize=shape]"
@@ -68,7 +71,7 @@ pub(crate) fn dot_of(drawing: &Drawing<'_>) -> String {
         dot.line(&format!(
             "edge [fontname=Helvetica, fontsize={LINK_TEXT_SIZE}, color=\"#59636e\"]"
         ));
-        let mut canvas = Canvas { dot, columns: BTreeMap::new(), short: BTreeSet::new() };
+        let mut canvas = Canvas { dot, columns: BTreeMap::new(), with_links_down: BTreeSet::new() };
         if let Some(Placed { centre: Point(x, y), .. }) = trees.first()
             && !caption.is_empty()
         {
@@ -88,10 +91,10 @@ pub(crate) fn dot_of(drawing: &Drawing<'_>) -> String {
 
 struct Canvas<'a> {
     dot: &'a mut Dot,
-    /// The x of each shape.
+    /// The x coordinate of each shape.
     columns: BTreeMap<String, f64>,
     /// The GPUs that have NVLinks down.
-    short: BTreeSet<String>,
+    with_links_down: BTreeSet<String>,
 }
 
 impl Canvas<'_> {
@@ -100,21 +103,22 @@ impl Canvas<'_> {
             return self.branch(placed);
         }
         let ((left, right), top) = (placed.extent, placed.centre.1 + 26.0);
-        let (columns, short) = (&mut self.columns, &mut self.short);
+        let (columns, with_links_down) = (&mut self.columns, &mut self.with_links_down);
         self.dot.block(&format!("subgraph cluster_{}", placed.figure.id), |dot| {
             let corners = [Point(left + 6.0, FLOOR), Point(right - 6.0, top)].map(point).join(",");
             dot.line(&format!("graph [{CLUSTER}, bb=\"{corners}\"]"));
-            let mut inside = Canvas { dot, columns: BTreeMap::new(), short: BTreeSet::new() };
+            let mut inside =
+                Canvas { dot, columns: BTreeMap::new(), with_links_down: BTreeSet::new() };
             inside.branch(placed);
             columns.extend(inside.columns);
-            short.extend(inside.short);
+            with_links_down.extend(inside.with_links_down);
         });
     }
 
     fn branch(&mut self, placed: &Placed<'_>) {
         let Placed { figure, centre, .. } = *placed;
         if figure.marked.contains(&Spot::NvLinks) {
-            self.short.insert(figure.id.clone());
+            self.with_links_down.insert(figure.id.clone());
         }
         let is_marked = figure.marked.iter().any(|&spot| spot != Spot::Link);
         self.shape(
@@ -162,7 +166,7 @@ impl Canvas<'_> {
             let (Some(&from), Some(&to)) = (self.columns.get(&a), self.columns.get(&b)) else {
                 continue;
             };
-            // A longer arc hangs lower, so that arcs nest and their words do not collide.
+            // A longer arc hangs lower, so that arcs nest and their labels do not collide.
             let depth = -10.0 - 1.3 * (to - from).abs().powf(0.85);
             let control = depth / 0.75;
             let path = [Point(from, 0.0), Point(from, control), Point(to, control), Point(to, 0.0)];
@@ -170,10 +174,11 @@ impl Canvas<'_> {
                 .map(|links| format!("NV{links}"))
                 .into_iter()
                 .chain(verdict.map(|v| v.to_string().to_uppercase()));
-            let is_short = self.short.contains(&a) && self.short.contains(&b);
+            let has_links_down =
+                self.with_links_down.contains(&a) && self.with_links_down.contains(&b);
             let style = match verdict {
                 Some(_) => FAULT.into(),
-                None => marked(&nvlink_style(links.unwrap_or(1)), is_short),
+                None => marked(&nvlink_style(links.unwrap_or(1)), has_links_down),
             };
             self.line(
                 [&a, &b],
@@ -211,7 +216,7 @@ impl Canvas<'_> {
                 self.line(
                     [gpu, &key],
                     &[format!("NV{links}")],
-                    &marked(&nvlink_style(links), self.short.contains(gpu)),
+                    &marked(&nvlink_style(links), self.with_links_down.contains(gpu)),
                     &path,
                     Point(x + 18.0, y + 25.0),
                 );
@@ -238,10 +243,10 @@ impl Canvas<'_> {
         lines: &[String],
         style: &str,
         path: &[Point],
-        words_at: Point,
+        label_at: Point,
     ) {
         let path = itertools::join(path.iter().copied().map(point), " ");
-        self.dot.edge(ends, lines, &format!("{style}, pos=\"{path}\", lp=\"{}\"", point(words_at)));
+        self.dot.edge(ends, lines, &format!("{style}, pos=\"{path}\", lp=\"{}\"", point(label_at)));
     }
 }
 

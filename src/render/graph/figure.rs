@@ -1,4 +1,4 @@
-//! What the picture shows: a tree of shapes, each with its words.
+//! What the picture shows: a tree of shapes, each with its text.
 
 use std::collections::BTreeSet;
 
@@ -24,14 +24,14 @@ pub(super) struct Figure {
     pub(super) id: String,
     pub(super) shape: Shape,
     pub(super) lines: Vec<String>,
-    /// The words on the link above it.
+    /// The text on the link above this figure.
     pub(super) link: Vec<String>,
-    /// Where a finding concerns it.
+    /// The places on this figure that have a finding.
     pub(super) marked: Vec<Spot>,
     pub(super) below: Vec<Figure>,
 }
 
-/// The GPUs' model, if they all have the same. It is then said once, not in every box.
+/// The GPUs' model, if they all have the same. It is then shown once, not in every box.
 pub(super) fn common_model<'a>(outline: &Outline<'a>) -> Option<&'a str> {
     let gpus = outline.topology.gpus();
     gpus[0].description().filter(|&model| gpus.iter().all(|gpu| gpu.description() == Some(model)))
@@ -53,10 +53,10 @@ impl Figure {
             let root = Self::leaf(id(Node::Interconnect), Shape::Interconnect, lines);
             trees = vec![Self { below: trees, ..root }];
         }
-        let adrift = |gpu: &Device| {
+        let unplaced = |gpu: &Device| {
             Self::leaf(key_of(gpu), Shape::Gpu, vec![gpu.to_string(), "not in sysfs".into()])
         };
-        trees.into_iter().chain(outline.unplaced().map(adrift)).collect()
+        trees.into_iter().chain(outline.unplaced().map(unplaced)).collect()
     }
 
     fn leaf(id: String, shape: Shape, lines: Vec<String>) -> Self {
@@ -100,7 +100,7 @@ impl Figure {
 
 fn look(outline: &Outline<'_>, node: Node, with_models: bool) -> (Shape, Vec<String>) {
     let (part, whole) = (outline.topology.part(node), address(node));
-    // As lspci does, it leaves out the domain where that is 0.
+    // Like lspci, leave out the PCI domain if it is 0.
     let short = whole.as_ref().map(|whole| whole.strip_prefix("0000:").unwrap_or(whole).to_owned());
     let (shape, lines) = match (node, outline.devices_at(node)) {
         (Node::Numa(_), _) => {
@@ -128,7 +128,7 @@ fn look(outline: &Outline<'_>, node: Node, with_models: bool) -> (Shape, Vec<Str
 }
 
 fn link(drawing: &Drawing<'_>, branch: &Branch<'_>) -> Vec<String> {
-    let gap = (branch.after_gap && branch.hop.is_some()).then(|| "way unknown".to_owned());
+    let gap = (branch.after_gap && branch.hop.is_some()).then(|| "route unknown".to_owned());
     let speed = drawing.link(branch);
     [gap, via_switches(branch.via.len()), speed].into_iter().flatten().collect()
 }
@@ -138,7 +138,7 @@ fn nic_lines(nics: &[&Device]) -> Vec<String> {
     [format!("NIC{numbers}")].into_iter().chain(names(nics)).collect()
 }
 
-/// At most two lines.
+/// The names of some devices, in at most two lines.
 fn names(devices: &[&Device]) -> Vec<String> {
     let mut names: Vec<String> =
         devices.iter().filter_map(|device| device.description.clone()).collect();

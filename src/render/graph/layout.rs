@@ -1,7 +1,7 @@
 //! Gives each shape its place, in points, with y upwards.
 //!
-//! Graphviz's own layouts tangle the links between GPUs with the tree. Here every device stands in
-//! one row at y = 0, with the tree above it, which leaves the space below to those links.
+//! Graphviz's own layouts tangle the links between GPUs with the tree. Here all devices are in one
+//! row at y = 0 and the tree is above them, so the space below is free for those links.
 
 use unicode_width::UnicodeWidthStr;
 
@@ -10,7 +10,7 @@ use super::syntax::shown;
 
 pub(super) const TEXT_SIZE: f64 = 11.0;
 pub(super) const LINK_TEXT_SIZE: f64 = 9.0;
-/// From one level of the tree to the next.
+/// The vertical distance between two levels of the tree.
 pub(super) const LEVEL: f64 = 84.0;
 const GAP: f64 = 10.0;
 
@@ -21,7 +21,7 @@ pub(super) struct Point(pub(super) f64, pub(super) f64);
 pub(super) struct Placed<'a> {
     pub(super) figure: &'a Figure,
     pub(super) centre: Point,
-    /// The left and right edges of it and all that is below it.
+    /// The left and right edges of the figure, including everything below it.
     pub(super) extent: (f64, f64),
     pub(super) below: Vec<Placed<'a>>,
 }
@@ -73,7 +73,7 @@ pub(super) fn size(figure: &Figure) -> (f64, f64) {
     )
 }
 
-/// An estimate that holds for the widest of the usual fonts.
+/// Estimates the width of a text. The estimate is large enough for the widest of the usual fonts.
 pub(super) fn text_width(lines: &[String], size: f64) -> f64 {
     let columns = lines.iter().map(|line| shown(line).width()).max();
     columns.unwrap_or(0) as f64 * size * 0.62

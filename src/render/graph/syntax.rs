@@ -24,7 +24,8 @@ impl Dot {
         let _ = writeln!(self.text, "{}{line}", "  ".repeat(self.depth));
     }
 
-    /// The id and the attributes are our own. The label may be anyone's text.
+    /// Only the label is escaped. It may contain untrusted text, while the id and the attributes
+    /// come from topo.
     pub(super) fn node(&mut self, id: &str, lines: &[String], attributes: &str) {
         self.line(&format!("\"{id}\" [label={}, {attributes}]", label(lines)));
     }
@@ -38,7 +39,7 @@ impl Dot {
     }
 }
 
-/// A line as the picture shows it. SVG cannot hold the last two characters of the plane.
+/// A line as the picture shows it. U+FFFE and U+FFFF are removed, because SVG does not allow them.
 pub(super) fn shown(line: &str) -> String {
     const LONGEST: usize = 120;
     printable(line)
@@ -48,7 +49,8 @@ pub(super) fn shown(line: &str) -> String {
         .collect()
 }
 
-/// Lines of text as a quoted string, in which Graphviz would read backslashes and entities.
+/// Joins lines into a quoted DOT string. Backslashes and `&` are escaped, because Graphviz would
+/// interpret them.
 fn label(lines: &[String]) -> String {
     let escaped = |line: &String| {
         shown(line).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")

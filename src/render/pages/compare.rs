@@ -20,10 +20,10 @@ impl Export for Comparison<'_> {
             let tone = if self.fails(difference) { Tone::Bad } else { Tone::Caution };
             page.gap().lead(tone.of(format!("{}:", self.title(difference))), difference.values());
             if let Some(route) = self.evidence(difference) {
-                page.item("Our route:", route);
+                page.item("Route that topo found:", route);
             }
             if let Some(excuse) = difference.excuse {
-                page.item("Known:", format!("{excuse}."));
+                page.item("Known issue:", format!("{excuse}."));
             }
         }
         page

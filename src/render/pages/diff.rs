@@ -13,7 +13,8 @@ use crate::answers::fleet::NodeId;
 use crate::util::json::Object;
 use crate::util::words;
 
-/// How many devices a line lists before it only counts. JSON has them all.
+/// The maximum number of devices that a line names. The rest are counted, and the JSON has them
+/// all.
 const MOST: usize = 8;
 
 impl Export for Changes {
@@ -27,13 +28,14 @@ impl Export for Changes {
             Tone::Good.of(format!("No difference between {before} and {after}."))
         } else {
             Tone::Caution.of(format!(
-                "{before} and {after} could not be compared in full. What both tell is the same."
+                "{before} and {after} could not be compared in full. The facts that both contain \
+                 are the same."
             ))
         });
         add(&mut page, lines);
         if !self.one_sided.is_empty() {
             let topics = words::list(self.one_sided.iter().map(|topic| topic.into_str()));
-            let text = format!("only one side could read {topics}.");
+            let text = format!("only one of the two has data on {topics}.");
             page.gap().lead(Tone::Caution.of("Not compared:"), text);
         }
         page
@@ -78,12 +80,14 @@ impl Export for Groups {
             page.gap().lead(title, roster::some(&self.roster, &group.nodes));
             add(&mut page, lines(&group.changes));
             if !group.is_odd() && self.reference_is_faulty {
-                let text = "the live test failed on them. `topo check` on these files says why.";
-                page.item(Tone::Bad.of("Alike, but not healthy:"), text);
+                let text =
+                    "the live test failed on them. Run `topo check` on these files to see why.";
+                page.item(Tone::Bad.of("These nodes match each other, but are not healthy:"), text);
             }
         }
         for (reason, apart) in &self.set_apart {
-            let title = Tone::Caution.of(format!("{} set apart:", count(&apart.nodes)));
+            let title =
+                Tone::Caution.of(format!("{} could not be fully compared:", count(&apart.nodes)));
             page.gap().lead(title, roster::some(&self.roster, &apart.nodes));
             let text = match apart.details.len() {
                 0 => reason.to_string(),
@@ -130,13 +134,19 @@ impl Groups {
         if self.roster.readable() == 0 {
             return "No file could be read.".into();
         }
-        let odd: usize = self.groups.iter().filter(|g| g.is_odd()).map(|g| g.nodes.len()).sum();
+        let differing: usize =
+            self.groups.iter().filter(|g| g.is_odd()).map(|g| g.nodes.len()).sum();
         let set_apart = self.set_apart.values().map(|apart| apart.nodes.len()).sum();
-        let others =
-            [("set apart", set_apart), ("unreadable files", self.roster.unreadable().len())];
+        let others = [
+            ("not fully compared", set_apart),
+            ("unreadable files", self.roster.unreadable().len()),
+        ];
         let others = others.iter().filter(|(_, count)| *count > 0);
         let others = others.map(|(what, count)| format!("; {what}: {count}")).join("");
-        format!("Odd nodes: {odd} of {}{others}.", self.roster.readable())
+        format!(
+            "Nodes that differ from the largest group: {differing} of {}{others}.",
+            self.roster.readable()
+        )
     }
 
     fn junit(&self) -> String {
@@ -163,7 +173,7 @@ fn add(page: &mut Page, lines: Vec<(Topic, String)>) {
     }
 }
 
-/// One sentence for all that changed in one way. Rates are told by their range.
+/// Gives one sentence for each group of equal changes. Bandwidth changes are grouped as a range.
 fn lines(changes: &[ChangedFact]) -> Vec<(Topic, String)> {
     let mut kinds: BTreeMap<_, Vec<&ChangedFact>> = BTreeMap::new();
     for change in changes {

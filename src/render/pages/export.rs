@@ -1,4 +1,4 @@
-//! The one place where an answer meets a format.
+//! Writes any answer in any of its formats.
 
 use clap::ValueEnum;
 
@@ -6,7 +6,7 @@ use super::{Page, Terminal, Tone};
 use crate::answers::Answer;
 use crate::util::json::Object;
 
-/// Every format. A command offers those that its answer has.
+/// All output formats. Each command offers those that its answer supports.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub(crate) enum Format {
     Table,
@@ -21,26 +21,27 @@ pub(crate) enum Format {
 
 /// An answer that can be written out.
 pub(crate) trait Export: Answer {
-    /// Whether it shows what it could not tell itself. If not, that is given as warnings.
+    /// Whether the output itself lists what could not be determined. If it does not, the CLI prints
+    /// those things as warnings.
     const SHOWS_UNKNOWNS: bool = false;
 
-    /// For people: a terminal, or Markdown.
+    /// The text for people, to be shown in a terminal or as Markdown.
     fn page(&self) -> Page;
 
-    /// The promised JSON.
+    /// The JSON output, whose fields are a stable interface.
     fn json(&self) -> Object;
 
-    /// A format that is particular to this answer, or why it cannot be given.
+    /// Writes a format that only some answers have, or returns the reason why it cannot.
     fn special(&self, format: Format) -> Result<String, String> {
         Err(format.lacking())
     }
 }
 
-/// Whether a machine is real, which everything written about it says.
+/// Whether a machine is real or modelled. Every output about a machine states this.
 #[derive(Clone, Default)]
 pub(crate) struct Provenance {
     pub(crate) modelled: bool,
-    /// For people, if there is anything to say.
+    /// The sentence at the top of a page, if there is one.
     pub(crate) sentence: Option<String>,
 }
 
@@ -70,8 +71,8 @@ impl Format {
         }
     }
 
-    /// Why an answer cannot be given in a format that it does not have.
+    /// The error message for a format that an answer does not support.
     pub(super) fn lacking(self) -> String {
-        format!("this answer has no format {}", format!("{self:?}").to_lowercase())
+        format!("this command does not support the format {}", format!("{self:?}").to_lowercase())
     }
 }

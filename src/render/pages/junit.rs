@@ -35,7 +35,7 @@ fn test_case(case: Entry, suite: &str) -> TestCase {
         Grade::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
         Grade::Skipped => TestCaseStatus::skipped(),
     };
-    // XML cannot hold these two at all.
+    // XML does not allow U+FFFE and U+FFFF, even when escaped.
     let [name, message] = [&case.name, &case.message]
         .map(|text| printable(text).replace(['\u{fffe}', '\u{ffff}'], ""));
     status.set_message(&message);

@@ -1,4 +1,4 @@
-//! Sets a page as Markdown.
+//! Formats a page as Markdown.
 
 use tabled::builder::Builder;
 use tabled::settings::Style;

@@ -27,15 +27,20 @@ impl Export for Overview<'_> {
         self.add_legend(&mut page, &gpus);
 
         if !matrix.knows_nvlink && gpus.len() > 1 {
-            page.gap().text(Tone::Caution.of("NVLink is unknown: these are PCIe labels only."));
+            page.gap().text(
+                Tone::Caution
+                    .of("The NVLink connections are unknown, so these labels describe PCIe only."),
+            );
         }
         let short = self.short_of_links();
         if !short.is_empty() {
-            let each = short
-                .iter()
-                .map(|(gpu, own, peer)| format!("{gpu} has {own} up where a peer has {peer}"));
-            let rest =
-                format!("{}. A cell gives the links that the pair can use.", words::some(each, 8));
+            let each = short.iter().map(|(gpu, own, peer)| {
+                format!("{gpu} has {own} links up while its peer has {peer}")
+            });
+            let rest = format!(
+                "{}. Each cell shows the number of links that the pair can use.",
+                words::some(each, 8)
+            );
             page.gap().lead(Tone::Caution.of("NVLinks are down:"), rest);
         }
         let heading = ["", "Device", "Bus ID", "NUMA", "CPUs"];
@@ -105,10 +110,14 @@ impl Overview<'_> {
             page.item(Tone::of_label(Some(label)).of(name), label.meaning());
         }
         for labels in open {
-            let which = if labels.iter().count() > 2 { "any in this range" } else { "either" };
+            let which = if labels.iter().count() > 2 {
+                "any label in this range"
+            } else {
+                "one of these two labels"
+            };
             page.item(
                 Tone::Faint.of(briefly(labels.iter()) + " "),
-                format!("{which}: the source cannot tell"),
+                format!("{which}; the input does not show which"),
             );
         }
         if unknown {
@@ -117,7 +126,7 @@ impl Overview<'_> {
     }
 }
 
-/// A long list of CPUs is given once.
+/// The rows of the device table. A long list of CPUs is printed once, and later rows refer to it.
 fn devices(matrix: &Matrix) -> Vec<Vec<Span>> {
     const MOST_RANGES_REPEATED: usize = 4;
     let mut first_with: BTreeMap<&[(u32, u32)], &str> = BTreeMap::new();
@@ -137,17 +146,18 @@ fn device(row: &Row, same_cpus: Option<&str>) -> Vec<Span> {
         Some(list) => list.to_string(),
         None => "-".into(),
     };
-    let own = row.gpu_numa_id.get().map(|id| format!(" (own {id})")).unwrap_or_default();
+    let own = row.gpu_numa_id.get().map(|id| format!(" (GPU memory: {id})")).unwrap_or_default();
     vec![
         Tone::Strong.of(&row.name),
         row.description.as_deref().unwrap_or("-").into(),
         key(row.bus_id(), &"-").into(),
         (list(&row.numa_nodes) + &own).into(),
-        same_cpus.map_or(list(&row.cpus), |other| format!("as {other}")).into(),
+        same_cpus.map_or(list(&row.cpus), |other| format!("same as {other}")).into(),
     ]
 }
 
-/// A second RDMA device on one function has its name after the bus id.
+/// The JSON key of each row. A second RDMA device on the same PCI function gets its name appended
+/// to the bus id.
 fn keys(matrix: &Matrix) -> Vec<String> {
     let mut taken = BTreeSet::new();
     let unique = |row: &Row| match key(row.bus_id(), &row.name) {

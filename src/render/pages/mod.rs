@@ -1,6 +1,7 @@
 //! The answers of the `topo` program, in each of its formats.
 //!
-//! A view for people is built once as a [`Page`], which is then set for a terminal or as Markdown.
+//! A view for people is built once as a [`Page`], which is then formatted for a terminal or as
+//! Markdown.
 
 mod check;
 mod compare;

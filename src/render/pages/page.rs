@@ -1,10 +1,10 @@
-//! Text for people, before it is set for a terminal or as Markdown.
+//! Text for people, before it is formatted for a terminal or as Markdown.
 
 use super::names;
 use crate::snapshot::{BusId, Label};
 use crate::topology::{Node, Part};
 
-/// How a piece of text should stand out. It never carries meaning that the words do not.
+/// How a piece of text is highlighted. The words must be clear without the highlighting.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Tone {
     Plain,
@@ -47,14 +47,14 @@ pub(super) enum Block {
         lead: Span,
         rest: String,
     },
-    /// A paragraph that belongs to the one before.
+    /// An indented paragraph that belongs to the one before it.
     Item {
         lead: Span,
         rest: String,
     },
-    /// Something to type, and so never wrapped.
+    /// A command to copy, which is therefore never wrapped.
     Command(String),
-    /// A line that is set as it is.
+    /// A line that is printed without wrapping.
     Line(Vec<Span>),
     /// A table that is split between its columns if it is too wide. The first column is repeated.
     Grid(Vec<Vec<Span>>),
@@ -103,7 +103,8 @@ impl Page {
         self.push(Block::List(table(heading, rows)))
     }
 
-    /// A list without the columns in which every cell is `-`. If only the first is left, it is no list.
+    /// Adds a list without the columns in which every cell is `-`. If only the first column is
+    /// left, it adds nothing.
     pub(crate) fn sparse_list(&mut self, heading: &[&str], rows: Vec<Vec<Span>>) -> &mut Self {
         let filled = |column: &usize| rows.iter().any(|row| row[*column].0 != "-");
         let columns: Vec<usize> = (0..heading.len()).filter(filled).collect();
@@ -139,7 +140,7 @@ fn table(heading: &[impl ToString], rows: impl IntoIterator<Item = Vec<Span>>) -
 }
 
 impl Label {
-    /// For legends.
+    /// The label's explanation in a legend.
     pub(crate) fn meaning(self) -> String {
         match self {
             Self::Sys => "across the interconnect between NUMA nodes".into(),
@@ -154,7 +155,7 @@ impl Label {
     }
 }
 
-/// What a cell may be: `NODE|SYS`, or `PIX..SYS` where there are more than two.
+/// The possible values of a cell: `NODE|SYS` for two, or a range such as `PIX..SYS` for more.
 pub(crate) fn briefly(choices: impl Iterator<Item: std::fmt::Display>) -> String {
     match &Vec::from_iter(choices)[..] {
         [closest, _, .., farthest] => format!("{closest}..{farthest}"),
@@ -167,7 +168,7 @@ pub(super) fn key(bus_id: Option<BusId>, name: &impl ToString) -> String {
     bus_id.map_or_else(|| name.to_string(), |id| id.to_string())
 }
 
-/// The same, but a host bridge that may be several says so.
+/// A node's name for people. A node that may represent several host bridges is named as such.
 pub(super) fn part_name(part: Option<&Part<'_>>, node: Node) -> String {
     if part.is_some_and(|part| part.merged) {
         "one or more host bridges".into()

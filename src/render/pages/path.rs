@@ -63,7 +63,7 @@ impl<'a> PathView<'a> {
         let choices = itertools::join(pcie.iter(), " or ");
         let lead = match self.topology.labels(from, to) {
             Some(labels) if labels == pcie => format!("{from} to {to} is {choices}:"),
-            Some(_) => format!("Over PCIe it is {choices}:"),
+            Some(_) => format!("Their PCIe route is {choices}:"),
             None => format!("{from} to {to} is {choices} over PCIe:"),
         };
         page.lead(Tone::of_label(pcie.certain()).of(lead), self.explanation(route));
@@ -72,7 +72,7 @@ impl<'a> PathView<'a> {
         let bypass = self.ends.iter().find_map(|end| Some((end, self.topology.host_link(end)?)));
         if let Some((gpu, link)) = bypass {
             page.gap().text(format!(
-                "{gpu} reaches its CPU over {link}, so its PCIe link sets no limit."
+                "{gpu} reaches its CPU over {link}, so its PCIe link does not limit the bandwidth."
             ));
         } else if let Some(sentence) =
             narrowest(route).filter(|_| !self.pair().is_some_and(Pair::is_refused))
@@ -111,9 +111,9 @@ impl<'a> PathView<'a> {
         let rate = self
             .topology
             .gb_per_s(from, to)
-            .map(|rate| format!(", which allows {rate:.0} GB/s each way"));
+            .map(|rate| format!(", which allows {rate:.0} GB/s in each direction"));
         format!(
-            "they are joined {how} by {}{}.",
+            "they are connected {how} by {}{}.",
             words::count(label.nvlinks() as usize, "NVLink"),
             rate.unwrap_or_default()
         )
@@ -121,7 +121,7 @@ impl<'a> PathView<'a> {
 
     fn explanation(&self, route: Route<'_>) -> String {
         let Some(label) = route.labels().certain() else {
-            return open_question(route.labels()).into();
+            return missing_information(route.labels()).into();
         };
         let switches =
             route.steps().iter().filter(|(_, node)| matches!(node, Node::Switch(_))).count();
@@ -129,30 +129,36 @@ impl<'a> PathView<'a> {
             Some(_) => name(route.turn()),
             None => format!("a {}", name(route.turn())),
         };
-        let meeting = match route.shared_port().and_then(|port| port.address()) {
-            Some(port) => format!("they meet below the port {port}"),
-            None => format!("they meet at {turn}"),
+        let junction = match route.shared_port().and_then(|port| port.address()) {
+            Some(port) => format!("their routes join below the port {port}"),
+            None => format!("their routes join at {turn}"),
         };
-        let homeless = self.ends.iter().find(|end| self.topology.numa_node_of(end) == Fact::Absent);
-        let homeless =
-            homeless.and_then(|end| self.topology.host_bridge_of(end)).map(|part| id(part.node));
-        match (label, homeless) {
-            (Label::Pix, _) => format!("{meeting}, with at most one more bridge above either."),
+        let without_numa_node =
+            self.ends.iter().find(|end| self.topology.numa_node_of(end) == Fact::Absent);
+        let without_numa_node = without_numa_node
+            .and_then(|end| self.topology.host_bridge_of(end))
+            .map(|part| id(part.node));
+        match (label, without_numa_node) {
+            (Label::Pix, _) => {
+                format!("{junction}, and each device has at most one more bridge on its way there.")
+            }
             (Label::Pxb, _) if switches > 1 => {
-                format!("{meeting}, below the CPU, and the route crosses {switches} switches.")
+                format!("{junction}, so their traffic crosses {switches} switches but not the CPU.")
             }
             (Label::Pxb, _) => {
-                format!("{meeting}, below the CPU, with several more bridges above one of them.")
+                format!(
+                    "{junction}, without reaching the CPU, and one device has several more bridges on its way there."
+                )
             }
-            (Label::Phb, _) => format!("{meeting}, so their traffic passes through the CPU."),
+            (Label::Phb, _) => format!("{junction}, so their traffic passes through the CPU."),
             (Label::Node, _) => {
                 format!("they are under different host bridges of {}.", name(route.turn()))
             }
             (_, Some(bus)) => format!(
-                "they are under different host bridges, and {bus} belongs to no one NUMA node."
+                "they are under different host bridges, and {bus} does not belong to a single NUMA node."
             ),
             (_, None) => {
-                "they are on different NUMA nodes, so their traffic crosses the interconnect."
+                "they are on different NUMA nodes, so their traffic crosses the CPU interconnect."
                     .into()
             }
         }
@@ -185,33 +191,35 @@ fn add_results(page: &mut Page, pair: &Pair) {
             "The driver denies this pair peer access, so a copy goes through host memory.".into(),
         );
     } else if pair.is_claimed() {
-        let rank = pair.rank().map(|rank| format!(", with rank {rank}")).unwrap_or_default();
+        let rank =
+            pair.rank().map(|rank| format!(", with performance rank {rank}")).unwrap_or_default();
         sentences.push(format!("CUDA claims peer access{rank}."));
     }
     let result = match pair.verdict() {
-        Verdict::Ok => Some("In its test, all data arrived."),
-        Verdict::Broken => Some("In its test, the data was wrong."),
-        Verdict::Hang => Some("Its test hung."),
-        Verdict::Error => Some("In its test, a call failed."),
+        Verdict::Ok => Some("In the live test, all data arrived."),
+        Verdict::Broken => Some("In the live test, the data was wrong."),
+        Verdict::Hang => Some("The live test hung."),
+        Verdict::Error => Some("In the live test, a call failed."),
         Verdict::Untested if !pair.is_refused() => {
-            Some("No data was tested; `topo check` does that.")
+            Some("No data transfer was tested. To test it, run `topo check`.")
         }
         Verdict::Untested | Verdict::Unsupported => None,
     };
     sentences.extend(result.map(String::from));
-    sentences.extend(pair.gb_per_s().map(|rate| format!("It was measured at {rate:.1} GB/s.")));
+    sentences
+        .extend(pair.gb_per_s().map(|rate| format!("The measured bandwidth is {rate:.1} GB/s.")));
     let tone = if pair.verdict().is_fault() { Tone::Bad } else { Tone::Plain };
     page.text(tone.of(sentences.join(" ")));
 }
 
-/// What the source would have to tell for one label to be left.
-fn open_question(labels: Labels) -> &'static str {
+/// Says which missing information leaves several labels possible.
+fn missing_information(labels: Labels) -> &'static str {
     match labels.closest {
         Label::Node => {
-            "they are under different host bridges, whose NUMA nodes the source does not tell."
+            "they are under different host bridges, and the input does not show the NUMA nodes of those."
         }
-        Label::Phb => "the source does not tell whether they share a host bridge.",
-        _ => "the source does not tell which bridges lie above them.",
+        Label::Phb => "the input does not show whether they share a host bridge.",
+        _ => "the input does not show which bridges are above them.",
     }
 }
 
@@ -242,11 +250,15 @@ fn narrowest(route: Route<'_>) -> Option<String> {
         _ => format!("The narrowest link is at {}:", hop.identity()),
     };
     let crosses_sockets = route.labels().certain() == Some(Label::Sys);
-    let caveat = if crosses_sockets { " Across sockets, expect about 60% of that." } else { "" };
-    Some(format!("{place} {link}, which allows {:.1} GB/s each way.{caveat}", link.gb_per_s()))
+    let caveat =
+        if crosses_sockets { " Between CPU sockets, expect about 60% of that." } else { "" };
+    Some(format!(
+        "{place} {link}, which allows {:.1} GB/s in each direction.{caveat}",
+        link.gb_per_s()
+    ))
 }
 
-/// A pair's route as evidence, in one line.
+/// A pair's route in one line, which `topo compare` shows as evidence.
 pub(super) fn one_line(topology: &Topology<'_>, from: &Device, to: &Device) -> Option<String> {
     let route = topology.route(from, to)?;
     let path = PathView { topology, ends: [from, to], route: Some(route), report: None };

@@ -9,7 +9,7 @@ use crate::answers::pick::{Optimality, Pick, Placement};
 use crate::util::json::Object;
 use crate::util::words;
 
-/// The order in which CUDA numbers the GPUs as `--indices` does.
+/// The value of `CUDA_DEVICE_ORDER` under which CUDA numbers the GPUs as `--indices` does.
 const BY_BUS: &str = "PCI_BUS_ID";
 
 impl Export for Pick<'_> {
@@ -62,7 +62,7 @@ impl Export for Pick<'_> {
             return Err(format.lacking());
         }
         let devices = visible_devices(self).ok_or(
-            "--format env needs the GPUs' UUIDs, which only NVML tells; --indices does without them",
+            "--format env needs the GPUs' UUIDs, which only NVML provides; add --indices to use GPU indices instead",
         )?;
         let order = self.indices.as_ref().map(|_| ("CUDA_DEVICE_ORDER", BY_BUS.into()));
         Ok(exports(order.into_iter().chain([
@@ -87,28 +87,38 @@ fn why(pick: &Pick<'_>) -> String {
     let (count, of) = (pick.chosen.len(), pick.candidates);
     let mut text = match (pick.worst, pick.total_gb_per_s) {
         _ if count == 1 => {
-            "One GPU has no links to weigh, so this is the first that is usable".into()
+            "Links do not matter for a single GPU, so this is the first usable one".into()
         }
         (None, _) => "Their links are unknown".into(),
         (Some(worst), None) => format!("Their worst link is {worst}"),
         (Some(worst), Some(total)) => {
-            format!("Their worst link is {worst} and their pairs total {total:.0} GB/s nominal")
+            format!(
+                "Their worst link is {worst}, and the nominal bandwidth of all their pairs adds up to {total:.0} GB/s"
+            )
         }
     };
     text += &match pick.optimality {
         _ if count == 1 || count == of => String::new(),
-        Optimality::Best => format!("; no other {count} of the {of} do better"),
-        Optimality::BestFound => "; that is the best that was found in the time allowed".into(),
-        Optimality::BestOnPcie => "; that goes by PCIe alone, since NVLink is unknown".into(),
-        Optimality::Safest => "; the source leaves some links open, so others may be closer".into(),
+        Optimality::Best => {
+            format!(". No other set of {count} out of the {of} candidate GPUs is better")
+        }
+        Optimality::BestFound => {
+            ". This is the best set that was found within the time limit".into()
+        }
+        Optimality::BestOnPcie => {
+            ". The choice is based on PCIe only, because the NVLink connections are unknown".into()
+        }
+        Optimality::Safest => {
+            ". The input does not show every link, so other GPUs may be better connected".into()
+        }
     };
     if pick.avoided > 0 {
-        text += &format!(", leaving out {}", words::count(pick.avoided, "faulty pair"));
+        text += &format!(". The choice avoids {}", words::count(pick.avoided, "faulty pair"));
     }
     text.push('.');
     if !pick.slow.is_empty() {
         let gpus = words::gpus(pick.slow.iter().map(|gpu| gpu.number));
-        text += &format!(" The check found {gpus} slow, but there is no set without that.");
+        text += &format!(" The check found {gpus} to be slow, but no possible set avoids that.");
     }
     if pick.nics_are_down {
         text += " The port of every NIC is down.";
@@ -117,7 +127,7 @@ fn why(pick: &Pick<'_>) -> String {
         text += &format!(" The driver denies peer access to {} of their pairs. ", pick.refused);
         text += &match &pick.to_start {
             Some(change) => format!("They have NVLink, so NCCL will not start without {change}."),
-            None => "NCCL does without it by itself, more slowly.".into(),
+            None => "NCCL then avoids peer access automatically, which is slower.".into(),
         };
     }
     text

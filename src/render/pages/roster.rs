@@ -1,4 +1,4 @@
-//! What every report on a fleet says of its nodes and files.
+//! The lists of nodes and unreadable files that all fleet reports share.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use super::{Page, Tone};
 use crate::answers::fleet::{NodeId, Roster};
 use crate::util::words;
 
-/// How many nodes a line lists before it only counts. JSON has them all.
+/// The maximum number of nodes that a line names. The rest are counted, and the JSON has them all.
 pub(super) const MOST: usize = 16;
 
 pub(super) fn some(roster: &Roster, nodes: &[NodeId]) -> String {
@@ -17,7 +17,7 @@ pub(super) fn some(roster: &Roster, nodes: &[NodeId]) -> String {
 pub(super) fn add_unreadable(page: &mut Page, roster: &Roster) {
     page.gap();
     for (node, cause) in roster.unreadable() {
-        page.lead(Tone::Caution.of(format!("Unreadable, {}:", roster.file(node))), cause);
+        page.lead(Tone::Caution.of(format!("Cannot read {}:", roster.file(node))), cause);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::printable;
 
-/// One `export` a line, with each value quoted so that it stays text.
+/// One `export` on each line. Each value is quoted, so that the shell cannot interpret it.
 pub(super) fn exports(
     variables: impl IntoIterator<Item = (impl std::fmt::Display, String)>,
 ) -> String {

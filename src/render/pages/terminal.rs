@@ -1,4 +1,4 @@
-//! Sets a page for a terminal.
+//! Formats a page for a terminal.
 
 use std::ops::Range;
 
@@ -66,7 +66,7 @@ impl Terminal {
             widths[0] + widths[columns.clone()].iter().map(|w| w + gap).sum::<usize>()
         };
         let gap = if span(&(1..widths.len()), 2) <= self.width { 2 } else { 1 };
-        // As few blocks as fit, all of about the same size.
+        // Split the columns into as few blocks as possible, all of about the same size.
         let widest = widths[1..].iter().max().map_or(1, |widest| widest + gap);
         let most = (self.width.saturating_sub(widths[0]) / widest).max(1);
         let count = widths.len() - 1;

@@ -61,8 +61,8 @@ impl Tree<'_> {
         }
         self.page.line(line);
 
-        let is_adrift = branch.after_gap && branch.hop.is_some();
-        let gap = is_adrift.then(|| "the bridges above it are unknown".to_owned());
+        let has_unknown_parent = branch.after_gap && branch.hop.is_some();
+        let gap = has_unknown_parent.then(|| "the bridges above it are unknown".to_owned());
         let nvlinks = self.nvlinks.get(&branch.node).map(|links| links.join(", "));
         let stem = if branch.below.is_empty() { "  " } else { "│ " };
         for remark in [gap, via(branch), nvlinks].into_iter().flatten() {
@@ -88,9 +88,9 @@ impl Tree<'_> {
             (Node::Numa(_), _) => with(Tone::Strong.of(names::name(node)), Vec::from_iter(cpus)),
             (Node::HostBridge(_), _) if at_top => {
                 let place = if branch.after_gap {
-                    "of an unknown NUMA node"
+                    "NUMA node unknown"
                 } else {
-                    "of no one NUMA node"
+                    "not tied to a single NUMA node"
                 };
                 with(part_name(part, node).into(), [place.into()].into_iter().chain(cpus).collect())
             }
@@ -118,7 +118,7 @@ fn endpoint(id: FunctionId, function: &Function, devices: &[&Device]) -> Vec<Spa
     vec![tone.of(itertools::join(devices, ", ")), format!("{address}  {names}").trim_end().into()]
 }
 
-/// The switches that were folded away above a branch.
+/// Names the switches above a branch that are not drawn, because they lead only to that branch.
 fn via(branch: &Branch<'_>) -> Option<String> {
     if branch.via.is_empty() || branch.via.iter().any(|switch| switch.address().is_none()) {
         return names::via_switches(branch.via.len());

@@ -1,7 +1,7 @@
 //! `-gpu`, `-nic`, `-cpu` and `-all`, which drivers after 595 print in columns of fixed width.
 //!
-//! The layout of the matrices is that of one published `-all`. The rest follows the manual, and its
-//! bytes are unconfirmed.
+//! The layout of the matrices follows one published output of `-all`. The rest follows nvidia-smi's
+//! manual, and has not been compared with real output.
 
 use itertools::Itertools;
 
@@ -9,7 +9,7 @@ use super::{LEGEND, NVLINK_LEGEND, gpu_numa_id};
 use crate::render::printable;
 use crate::snapshot::{Fact, IdSet, Matrix, Row};
 
-/// The least width of a column, with the space after it.
+/// The minimum width of a column, with the space after it.
 const WIDTH: usize = 6;
 
 pub(super) fn gpus(matrix: &Matrix) -> String {

@@ -1,4 +1,5 @@
-//! The bytes that `nvidia-smi topo` 580 prints. The wording, slips included, is a format.
+//! The bytes that `nvidia-smi topo` 580 prints. Scripts parse this text, so it keeps the original's
+//! wording, including its mistakes.
 
 mod fixed_width;
 mod replies;
@@ -28,7 +29,7 @@ const UNDERLINE: &str = "\x1b[4m";
 
 const PLAIN: &str = "\x1b[0m";
 
-/// The bytes of `nvidia-smi topo -m`, clipped lists and all. An unknown label is `?`.
+/// The bytes of `nvidia-smi topo -m`, including its truncated CPU lists. An unknown label is `?`.
 ///
 /// ```
 /// use gpu_topo::{Snapshot, Topology};
@@ -41,7 +42,7 @@ pub fn smi_matrix(topology: &Topology<'_>) -> String {
     matrix(&as_printed(topology, Cells::ByRow).0, true)
 }
 
-/// `-m`, or without `nvlink`, `-mp`.
+/// The output of `-m`, or of `-mp` if `nvlink` is false.
 pub(crate) fn matrix(matrix: &Matrix, nvlink: bool) -> String {
     let names = itertools::join(matrix.rows.iter().map(|row| printable(&row.name)), "\t");
     let mut text =

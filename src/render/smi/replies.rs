@@ -1,4 +1,4 @@
-//! The replies to the other flags.
+//! The output of the flags other than `-m` and `-mp`.
 
 use std::fmt::Write;
 
@@ -6,7 +6,7 @@ use super::{LEGEND, PLAIN, UNDERLINE, fixed_width, gpu_numa_id, legend, matrix, 
 use crate::answers::query::{Reply, Table};
 use crate::snapshot::{Matrix, P2pStatus};
 
-/// The levels of `-n` and `-p`, as each words them.
+/// The wording of each level, for `-n` and for `-p`.
 const LEVELS: [(&str, &str); 6] = [
     ("by way of an single on-board PCIe switch", "an on-board PCIe switch"),
     ("by way of a single PCIe switch", "a single PCIe switch"),
@@ -78,7 +78,7 @@ fn nearest(gpu: usize, level: usize, others: &[usize]) -> String {
     }
 }
 
-/// `-p2p`. The diagonal is not looked at.
+/// `-p2p`. The statuses on the diagonal are ignored.
 fn p2p(rows: &[(usize, Vec<P2pStatus>)]) -> String {
     let names = itertools::join(rows.iter().map(|(gpu, _)| format!("GPU{gpu}\t")), "");
     let mut text = format!(" \t{UNDERLINE}{names}{PLAIN}\n");

@@ -6,10 +6,10 @@ use crate::snapshot::{Trial, Way};
 
 pub(super) fn add(page: &mut Page, report: &Report) {
     let mut rows = Vec::new();
-    for control in &report.controls {
-        let host = control.host.trial();
+    for self_test in &report.controls {
+        let host = self_test.host.trial();
         let directions = [(host, Way::CopyWrite), (host, Way::CopyRead)];
-        rows.extend(row(format!("{} and host", control.gpu), directions));
+        rows.extend(row(format!("{} and host", self_test.gpu), directions));
     }
     let timed =
         || report.pairs().iter().filter(|pair| !pair.results.trial().both_directions.is_empty());
@@ -22,12 +22,14 @@ pub(super) fn add(page: &mut Page, report: &Report) {
         }
     }
     if !rows.is_empty() {
-        page.gap()
-            .list(&["GB/s, both directions", "Out", "Back", "Sum", "Sum of each alone"], rows);
+        page.gap().list(
+            &["GB/s, both directions", "Out", "Back", "Sum", "Sum when run separately"],
+            rows,
+        );
     }
 }
 
-/// There is none unless both directions have a figure.
+/// Returns `None` unless both directions were measured.
 fn row(name: String, directions: [(&Trial, Way); 2]) -> Option<Vec<Span>> {
     let [out, back] = directions.map(|(trial, way)| trial.both_directions.get(&way)?.gb_per_s);
     let alone = directions.iter().map(|(trial, way)| trial.ways.get(way)?.gb_per_s);

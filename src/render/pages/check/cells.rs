@@ -1,4 +1,4 @@
-//! The matrix of a check: each pair's label, rank and verdict.
+//! The matrix of a check: each pair's label, performance rank and verdict.
 
 use itertools::Itertools;
 
@@ -12,21 +12,22 @@ use crate::util::words;
 const VERDICTS: [(Verdict, &str, Tone, &str); 6] = [
     (Verdict::Ok, "ok", Tone::Good, "all data arrived"),
     (Verdict::Broken, "BAD", Tone::Bad, "wrong data"),
-    (Verdict::Hang, "HANG", Tone::Bad, "no answer"),
-    (Verdict::Error, "ERR", Tone::Bad, "a call failed"),
+    (Verdict::Hang, "HANG", Tone::Bad, "the test timed out"),
+    (Verdict::Error, "ERR", Tone::Bad, "a CUDA call or the test process failed"),
     (Verdict::Unsupported, "no", Tone::Plain, "no peer access"),
-    (Verdict::Untested, "?", Tone::Caution, "untested"),
+    (Verdict::Untested, "?", Tone::Caution, "not tested"),
 ];
 
-/// The most GPUs whose cells repeat a label or a verdict that all share, beside one that differs.
-const WHOLE_CELLS: usize = 8;
+/// With more GPUs than this, a part that is equal in all cells is stated once above the matrix,
+/// even if other parts differ.
+const MAX_GPUS_WITH_FULL_CELLS: usize = 8;
 
 /// One part of a cell.
 struct Part {
     heading: &'static str,
-    /// There is none where it would say nothing.
+    /// The part's text for a pair, or `None` if nothing useful is known.
     text: fn(&Pair, &Report) -> Option<String>,
-    /// How to say that every pair has this pair's.
+    /// The phrase to use when all pairs have the same value as this pair.
     for_all: fn(&Pair) -> String,
 }
 
@@ -40,14 +41,14 @@ const LABEL: Part = Part {
     for_all: |pair| format!("the label {}", label(pair)),
 };
 
-const RANK: Part = Part {
-    heading: "CUDA's rank (0 is best)",
+const PERFORMANCE_RANK: Part = Part {
+    heading: "CUDA's performance rank (0 is best)",
     text: |pair, _| pair.rank().map(|rank| rank.to_string()),
-    for_all: |pair| format!("CUDA's rank {}", pair.rank().unwrap_or_default()),
+    for_all: |pair| format!("CUDA's performance rank {}", pair.rank().unwrap_or_default()),
 };
 
 const VERDICT: Part = Part {
-    heading: "verdict",
+    heading: "test result",
     text: |pair, report| {
         (report.live || verdict(pair) != Verdict::Untested).then(|| look(pair).0.into())
     },
@@ -57,18 +58,18 @@ const VERDICT: Part = Part {
     },
 };
 
-/// What all cells share is said once, unless `verbose` is set.
+/// Adds the matrix. Unless `verbose` is set, a value that all cells share is stated only once.
 pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
     let (pairs, gpus) = (report.pairs(), report.controls.len());
     let texts = |part: &Part| {
         let text = part.text;
         pairs.iter().map(move |pair| text(pair, report))
     };
-    let mut shown = vec![&LABEL, &RANK, &VERDICT];
+    let mut shown = vec![&LABEL, &PERFORMANCE_RANK, &VERDICT];
     shown.retain(|part| texts(part).any(|text| text.is_some()));
 
     let is_uniform = shown.iter().all(|part| texts(part).all_equal());
-    if !verbose && (is_uniform || gpus > WHOLE_CELLS) {
+    if !verbose && (is_uniform || gpus > MAX_GPUS_WITH_FULL_CELLS) {
         let shared = shown.extract_if(.., |part| texts(part).all_equal());
         let parts = words::list(shared.map(|part| (part.for_all)(&pairs[0])));
         let all = words::gpus(report.controls.iter().map(|control| control.gpu.number));
@@ -81,8 +82,8 @@ pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
     if let Ok(rank) = pairs.iter().filter_map(Pair::rank).all_equal_value()
         && !verbose
     {
-        shown.retain(|part| part.heading != RANK.heading);
-        common_rank = format!(" CUDA's rank is {rank} wherever it gives one.");
+        shown.retain(|part| part.heading != PERFORMANCE_RANK.heading);
+        common_rank = format!(" CUDA's performance rank is {rank} for every pair that has one.");
     }
     if shown.is_empty() {
         return;
@@ -106,8 +107,10 @@ pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
         }
         return;
     }
-    let mut key =
-        format!("Row accesses column: {}.", shown.iter().map(|part| part.heading).join("/"));
+    let mut key = format!(
+        "The GPU of each row accesses the GPU of each column. A cell shows: {}.",
+        shown.iter().map(|part| part.heading).join(" / ")
+    );
     if shown.iter().any(|part| part.heading == VERDICT.heading) {
         let used = VERDICTS
             .iter()
@@ -120,7 +123,7 @@ pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
     page.gap().text(Tone::Faint.of(key + &common_rank));
 }
 
-/// Where nothing was tested, NVML's refusal stands for CUDA's.
+/// If a pair was not tested and CUDA was not asked, NVML's refusal counts as "no peer access".
 fn verdict(pair: &Pair) -> Verdict {
     if pair.verdict() == Verdict::Untested && pair.claim.known().is_none() && pair.is_refused() {
         Verdict::Unsupported

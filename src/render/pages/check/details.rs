@@ -1,4 +1,4 @@
-//! The table of `--verbose`: all that is claimed and known of each pair.
+//! The table of `--verbose`: what the drivers claim for each pair, and what each test found.
 
 use crate::answers::check::{Pair, Report, Verdict};
 use crate::render::pages::{Page, Span, Tone};
@@ -6,10 +6,14 @@ use crate::snapshot::{Delivery, Failure, Mechanism, P2pStatus, Shape, Trial, Way
 
 pub(super) fn add(page: &mut Page, report: &Report) {
     let heading = [
-        "", "Label", "CUDA", "Rank", "Atomics", "Kern rd", "Kern wr", "Copy rd", "Copy wr", "IPC",
+        "", "Label", "CUDA", "Perf", "Atomics", "Kern rd", "Kern wr", "Copy rd", "Copy wr", "IPC",
         "Export", "NVML",
     ];
     page.gap().list(&heading, report.pairs().iter().map(row));
+    page.gap().text(Tone::Faint.of("The first GPU accesses the memory of the second. CUDA and NVML \
+        show whether each claims peer access, and Perf is CUDA's performance rank (0 is best). The \
+        tests read (rd) and write (wr) with a kernel (Kern) and with the copy engine (Copy). IPC \
+        and Export test the two methods of sharing memory between processes."));
 }
 
 fn row(pair: &Pair) -> Vec<Span> {
@@ -57,7 +61,7 @@ fn status_cell(status: P2pStatus) -> &'static str {
 fn trial_cell(trial: &Trial) -> Span {
     match Verdict::of(trial) {
         Verdict::Ok => Tone::Good.of("ok"),
-        Verdict::Unsupported => "lacking".into(),
+        Verdict::Unsupported => "n/a".into(),
         Verdict::Untested => Tone::Caution.of("?"),
         fault => Tone::Bad.of(fault.to_string()),
     }

@@ -1,4 +1,5 @@
-//! The findings of a check: what to know and do at once, and then each with its evidence.
+//! The findings of a check: first the likely cause and the first steps, then each finding with its
+//! evidence.
 
 use std::ptr;
 
@@ -6,9 +7,9 @@ use crate::answers::check::{Checked, Remedy};
 use crate::render::pages::{Page, Span, Tone};
 use crate::{Finding, Fix, Severity};
 
-/// What follows the verdict.
+/// Adds the lines directly below the verdict: the likely cause and what to do first.
 pub(super) fn add_opening(page: &mut Page, checked: &Checked<'_>) {
-    if let Some(cause) = likeliest(checked) {
+    if let Some(cause) = likely_cause(checked) {
         page.lead(Tone::Strong.of("Likely cause:"), &cause.summary);
     } else if let Some(suspect) = suspect(checked) {
         page.lead(Tone::Strong.of(title(suspect.remedy)), &suspect.text);
@@ -23,27 +24,32 @@ pub(super) fn add_opening(page: &mut Page, checked: &Checked<'_>) {
     }
 }
 
-fn likeliest<'a>(checked: &'a Checked<'_>) -> Option<&'a Finding> {
+fn likely_cause<'a>(checked: &'a Checked<'_>) -> Option<&'a Finding> {
     checked.report.findings().iter().find(|finding| finding.likely_cause)
 }
 
 fn suspect<'a>(checked: &'a Checked<'_>) -> Option<&'a Fix> {
     let mut fixes = checked.report.findings().iter().flat_map(Finding::advice);
-    fixes.find(|fix| fix.remedy == Remedy::Suspect).filter(|_| likeliest(checked).is_none())
+    fixes.find(|fix| fix.remedy == Remedy::Suspect).filter(|_| likely_cause(checked).is_none())
 }
 
-/// Beside a likely cause, the other warnings are only named, unless all is asked for.
+/// Adds every finding. If there is a likely cause, other warnings get only their summary, unless
+/// `--verbose` is set.
 pub(super) fn add_all(page: &mut Page, checked: &Checked<'_>) {
-    let is_focused = !checked.verbose && likeliest(checked).is_some();
-    let said = [checked.first_aid(), Vec::from_iter(suspect(checked))];
-    let is_said = |fix: &Fix| {
-        said.iter().flatten().any(|other| other.text == fix.text && other.command == fix.command)
+    let is_focused = !checked.verbose && likely_cause(checked).is_some();
+    let already_shown = [checked.first_aid(), Vec::from_iter(suspect(checked))];
+    let is_already_shown = |fix: &Fix| {
+        already_shown
+            .iter()
+            .flatten()
+            .any(|other| other.text == fix.text && other.command == fix.command)
     };
-    let mut is_more = false;
+    let mut has_hidden_fixes = false;
     for finding in checked.report.findings() {
-        // The opening has given the likeliest cause's summary, so its evidence takes that place.
-        let is_in_the_opening = likeliest(checked).is_some_and(|cause| ptr::eq(cause, finding));
-        // A fault of a job is the headline, and too long to say twice.
+        // The opening already shows the likely cause's summary, so its first line of evidence is
+        // shown here instead.
+        let is_in_the_opening = likely_cause(checked).is_some_and(|cause| ptr::eq(cause, finding));
+        // The summary of a job's fault is the report's first sentence, and is too long to repeat.
         let is_the_headline = checked.report.job.is_some()
             && finding.severity == Severity::Fault
             && finding.pairs.is_empty();
@@ -54,23 +60,23 @@ pub(super) fn add_all(page: &mut Page, checked: &Checked<'_>) {
         };
         page.gap().lead(heading(checked, finding, is_in_the_opening), first);
         if is_focused && !finding.likely_cause && finding.severity != Severity::Fault {
-            is_more |= !finding.advice.is_empty();
+            has_hidden_fixes |= !finding.advice.is_empty();
             continue;
         }
         let is_shown = |fix: &&Fix| fix.remedy != Remedy::Surgery || checked.verbose;
-        is_more |= finding.advice.iter().any(|fix| !is_shown(&fix));
+        has_hidden_fixes |= finding.advice.iter().any(|fix| !is_shown(&fix));
         add_details(
             page,
             evidence,
-            finding.advice.iter().filter(is_shown).filter(|fix| !is_said(fix)),
+            finding.advice.iter().filter(is_shown).filter(|fix| !is_already_shown(fix)),
         );
     }
-    if is_more {
+    if has_hidden_fixes {
         page.text(Tone::Faint.of("`--verbose` shows more fixes."));
     }
 }
 
-/// The lines that stand under a finding.
+/// Adds the evidence and the fixes below a finding.
 pub(crate) fn add_details<'a>(
     page: &mut Page,
     evidence: &[String],
@@ -97,7 +103,7 @@ fn heading(checked: &Checked<'_>, finding: &Finding, is_in_the_opening: bool) ->
     let allowed = if checked.policy.allows(finding) { " (allowed)" } else { "" };
     let likely = match (finding.likely_cause, is_in_the_opening) {
         (true, true) => ", the likely cause",
-        (true, false) => ", also likely",
+        (true, false) => ", another likely cause",
         (false, _) => "",
     };
     tone.of(format!("{} {}{likely}{allowed}:", finding.severity, finding.code()))
@@ -107,7 +113,7 @@ fn title(remedy: Remedy) -> &'static str {
     match remedy {
         Remedy::First => "First:",
         Remedy::Lasting => "Fix:",
-        Remedy::Now | Remedy::Surgery => "For now:",
+        Remedy::Now | Remedy::Surgery => "Temporary fix:",
         Remedy::Workaround => "Workaround:",
         Remedy::Suspect => "Where to look:",
         Remedy::Next => "Next:",

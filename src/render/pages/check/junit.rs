@@ -5,7 +5,7 @@ use crate::render::pages::junit::{self, Entry, Grade};
 use crate::snapshot::{Mechanism, Skip};
 
 pub(super) fn of(report: &Report, policy: &Policy) -> String {
-    // A fault that was allowed must not fail the job through its pair.
+    // If `--allow` covers a fault, the test cases of its GPUs and pairs must not fail the CI job.
     let excused = |concerns: &dyn Fn(&Finding) -> bool| !report.objections(policy).any(concerns);
     let case = |name: String, verdict: Verdict, excused: bool, detail: String| -> Entry {
         let grade = match verdict {

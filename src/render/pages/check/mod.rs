@@ -1,4 +1,5 @@
-//! The report of `topo check` for people: the verdict and the fix, then the matrix and the evidence.
+//! The report of `topo check` for people: the verdict and the fix, then the matrix and the
+//! evidence.
 
 mod both_directions;
 mod cells;
@@ -44,7 +45,7 @@ impl Export for Checked<'_> {
     }
 }
 
-/// `verbose` lists every pair, and shows every finding's fixes even beside a likely cause.
+/// With `verbose`, the page lists every pair and shows the fixes of every finding.
 fn page(checked: &Checked<'_>) -> Page {
     let &Checked { topology, ref report, verbose, .. } = checked;
     let mut page = Page::default();
@@ -84,29 +85,29 @@ fn page(checked: &Checked<'_>) -> Page {
             fixes.any(|fix| fix.command.as_ref().is_some_and(|it| it.contains(VLLM_FLAG)));
         page.gap().text(if has_flag { report.nccl.of_nccl() } else { report.nccl.summary() });
         if tone == Tone::Good {
-            page.text("`topo check --nccl` runs your job's own NCCL too.");
+            page.text("To also test the NCCL library that your job uses, run `topo check --nccl`.");
         }
     }
     let summary = checked.summary();
-    let untold =
+    let not_in_summary =
         report.rates.iter().map(BusRate::judged_in_words).filter(|text| !summary.contains(text));
-    for (place, text) in untold.enumerate() {
+    for (place, text) in not_in_summary.enumerate() {
         if place == 0 {
-            page.gap().text(Tone::Strong.of("NCCL's rate:"));
+            page.gap().text(Tone::Strong.of("NCCL's bandwidth:"));
         }
         page.item("", text);
     }
-    // The first thing that makes the check incomplete is in its first sentences.
+    // Skip the first reason why the check is incomplete, because the summary already gives it.
     for gap in report.unknowns.iter().filter(|unknown| unknown.is_gap()).skip(1) {
         page.gap().lead(Tone::Caution.of("Also incomplete:"), format!("{}.", gap.text));
     }
-    // A log alone was never meant to describe a machine.
+    // A job's log is not expected to describe the machine, so a missing kernel log is not reported.
     let is_only_a_log = report.job.is_some() && topology.gpus().is_empty();
     let limits = checked.unknowns().into_iter().filter(|unknown| !unknown.is_gap());
     let limits = limits.filter(|unknown| !is_only_a_log || unknown.topic != "kernel-log");
     let limits = itertools::join(limits.map(|unknown| unknown.text), "; ");
     if !limits.is_empty() {
-        page.gap().lead(Tone::Strong.of("Could not tell:"), format!("{limits}."));
+        page.gap().lead(Tone::Strong.of("Could not determine:"), format!("{limits}."));
     }
     if is_only_a_log
         && gravest < Some(Severity::Warning)
@@ -122,27 +123,30 @@ fn page(checked: &Checked<'_>) -> Page {
     page
 }
 
-/// For the owner of a machine that is known only from other tools' files. The live test has frozen
-/// hosts that were broken already, so it waits until a fault is mended.
+/// Asks for a check on the machine itself, when only other tools' output is available. The live
+/// test has frozen hosts that were already broken, so it is left out while there is a known fault.
 fn add_next_step(page: &mut Page, has_fault: bool) {
     let (what, flag) = if has_fault {
-        ("reads the rest without moving data", " --no-live")
+        ("collects the missing information without moving data between GPUs", " --no-live")
     } else {
-        ("reads the rest and tests that data arrives", "")
+        ("collects the missing information and tests that data moves correctly between GPUs", "")
     };
-    let request = format!("have the owner run this, which {what}, and send the file.");
-    page.lead(Tone::Strong.of("To know more,"), request);
+    let request = format!(
+        "ask the machine's owner to run this command and send you machine.json. It {what}."
+    );
+    page.lead(Tone::Strong.of("To learn more,"), request);
     page.command(format!("sudo topo check{flag} --anonymous --save machine.json"));
 }
 
-/// What the matrix cannot show: CUDA's numbers, and why pairs are unsupported or untested.
+/// Adds what the matrix cannot show: CUDA's device numbers, and why pairs are unsupported or
+/// untested.
 fn remarks(page: &mut Page, report: &Report) {
     let ordinals =
         || report.controls.iter().filter_map(|control| Some((&control.gpu, control.ordinal?)));
     if ordinals().any(|(gpu, ordinal)| gpu.number != ordinal as usize) {
         let ordinals =
             itertools::join(ordinals().map(|(gpu, ordinal)| format!("{gpu}={ordinal}")), " ");
-        page.lead(Tone::Strong.of("CUDA ordinals:"), ordinals);
+        page.lead(Tone::Strong.of("CUDA's device numbers:"), ordinals);
     }
 
     let unsupported = report.pairs().iter().filter(|pair| pair.verdict() == Verdict::Unsupported);
@@ -150,13 +154,15 @@ fn remarks(page: &mut Page, report: &Report) {
         grouped(unsupported, |pair| (pair.status.get(), pair.results.trial().passed()))
     {
         let why = match status {
-            Some(P2pStatus::TopologyNotSupported) => " NVML says \"topology not supported\": the link between their host bridges does not carry peer traffic, and no firmware setting changes that.".into(),
+            Some(P2pStatus::TopologyNotSupported) => " NVML says \"topology not supported\": the \
+                link between their host bridges does not carry peer traffic, and no firmware \
+                setting changes that.".into(),
             Some(status) if status != P2pStatus::Ok => format!(" NVML says \"{}\".", status),
             _ => String::new(),
         };
         let copy = match (copied, report.live) {
-            (true, _) => " A copy still arrives, through the host.",
-            (false, true) => " The copy through the host was not tested.",
+            (true, _) => " Copies between these GPUs still work, through host memory.",
+            (false, true) => " Copying through host memory was not tested.",
             (false, false) if why.is_empty() => continue,
             (false, false) => "",
         };
@@ -171,18 +177,22 @@ fn remarks(page: &mut Page, report: &Report) {
         return;
     }
 
-    let idle: Vec<&Device> =
+    let not_passed: Vec<&Device> =
         report.controls.iter().filter(|c| c.verdict() != Verdict::Ok).map(|c| &*c.gpu).collect();
     let hint = |skip: &Skip| {
-        if skip.reason == SkipReason::Busy { " (`--include-busy` tests it anyway)" } else { "" }
+        if skip.reason == SkipReason::Busy {
+            ". If a hung job left processes behind, stop them. To test anyway, add `--include-busy`"
+        } else {
+            ""
+        }
     };
     for (skip, gpus) in grouped(report.untested_gpus(), |&(_, skip)| skip) {
         let gpus = words::gpus(gpus.iter().map(|(gpu, _)| gpu.number));
         page.lead(Tone::Caution.of("Untested:"), format!("{gpus}: {}{}.", skip.detail, hint(skip)));
     }
     let untested = report.pairs().iter().filter(|pair| pair.verdict() == Verdict::Untested);
-    let untested =
-        untested.filter(|pair| !idle.contains(&pair.from()) && !idle.contains(&pair.to()));
+    let untested = untested
+        .filter(|pair| !not_passed.contains(&pair.from()) && !not_passed.contains(&pair.to()));
     for (skip, pairs) in grouped(untested, |pair| pair.results.skip()) {
         let why = skip.map_or("no result".into(), |skip| format!("{}{}", skip.detail, hint(skip)));
         page.lead(Tone::Caution.of("Untested:"), format!("{}: {why}.", describe_pairs(pairs)));

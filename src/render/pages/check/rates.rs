@@ -8,7 +8,8 @@ use crate::render::pages::{Page, Span, Tone};
 use crate::snapshot::{Mechanism, Trial, Way};
 use crate::util::words;
 
-/// The most GPUs whose routes each get a row, unless all is asked for.
+/// With more GPUs than this, the rates are shown as a matrix instead of one row for each route,
+/// unless `--verbose` is set.
 const LISTED_GPUS: usize = 3;
 
 pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
@@ -25,7 +26,7 @@ fn best(trial: &Trial) -> Option<f64> {
     trial.ways.values().filter_map(|attempt| attempt.gb_per_s).reduce(f64::max)
 }
 
-/// Each route's best way. One that `slow-pair` names is marked.
+/// Adds a matrix with the best rate of each route. Routes that `slow-pair` names are marked.
 fn add_matrix(page: &mut Page, report: &Report) {
     let slow = report.findings().iter().find(|finding| finding.code == Code::SlowPair);
     let cell = |trial: &Trial, is_slow: bool| {
@@ -42,15 +43,17 @@ fn add_matrix(page: &mut Page, report: &Report) {
     let has_hosts = report.controls.iter().any(|control| best(control.host.trial()).is_some());
     let hosts = has_hosts.then(|| [Tone::Strong.of("host")].into_iter().chain(hosts).collect());
     cells::grid(page.gap(), report, "GB/s", of_pair, Vec::from_iter(hosts));
-    let marks = if slow.is_some() { " ! marks an outlier." } else { "" };
+    let marks = if slow.is_some() { " A ! marks a route that is unusually slow." } else { "" };
     page.gap().text(
         Tone::Faint.of(format!(
-            "The best way of each route; `--verbose` has all that was measured.{marks}"
+            "Each cell shows the fastest of the reads and writes on that route. `--verbose` shows \
+             all measurements.{marks}"
         )),
     );
 }
 
-/// For each round of transfers at once: the range of the rates, and the links that were shared.
+/// For each round of concurrent transfers at once: the range of the rates, and the links that were
+/// shared.
 fn add_share_ranges(page: &mut Page, report: &Report) {
     let range = |rates: &mut dyn Iterator<Item = f64>| -> Span {
         let bounds = rates.minmax().into_option();
@@ -68,7 +71,7 @@ fn add_share_ranges(page: &mut Page, report: &Report) {
         let ports =
             shares.iter().filter_map(|share| Some(share.bottleneck?.0)).unique().collect_vec();
         vec![
-            Tone::Strong.of(format!("All {verb} {target}")),
+            Tone::Strong.of(format!("All GPUs {verb} {target}")),
             range(&mut shares.iter().filter_map(|share| share.alone)),
             range(&mut shares.iter().filter_map(|share| share.together)),
             range(&mut shares.iter().filter_map(|share| share.nominal)),
@@ -81,7 +84,7 @@ fn add_share_ranges(page: &mut Page, report: &Report) {
 }
 
 const SHARE_HEADING: [&str; 5] =
-    ["GB/s, all at once", "Alone", "Together", "Route allows", "Shared link"];
+    ["GB/s, all at once", "Alone", "Together", "Route limit", "Shared link"];
 
 fn add_rows(page: &mut Page, report: &Report) {
     let hosts = report.controls.iter().map(|control| {
@@ -96,13 +99,17 @@ fn add_rows(page: &mut Page, report: &Report) {
         hosts.chain(pairs).filter_map(|(name, trial, nominal)| row(name, trial, nominal)).collect();
     if !rows.is_empty() {
         let heading =
-            ["GB/s", "Kernel rd", "Kernel wr", "Copy rd", "Copy wr", "Route allows", "Latency"];
-        let mut key = String::from("The first device reads or writes the second.");
+            ["GB/s", "Kernel rd", "Kernel wr", "Copy rd", "Copy wr", "Route limit", "Latency"];
+        let mut key = String::from(
+            "The first device reads (rd) or writes (wr) the memory of the second, with a kernel or \
+             with the copy engine.",
+        );
         if report.controls.iter().any(|control| control.host_node.is_some()) {
-            key += " A host's number is its NUMA node.";
+            key += " The number after \"host\" is the NUMA node of the host memory.";
         }
         if rows.iter().any(|row| row[5].0 != "-") {
-            key += " The best way of a healthy route gives 74-94% of what it allows over NVLink, and 49-91% over PCIe.";
+            key += " The percentage compares the fastest result with the route's limit. A healthy \
+                route reaches 74-94% over NVLink, and 49-91% over PCIe.";
         }
         page.gap().sparse_list(&heading, rows).gap().text(Tone::Faint.of(key));
     }
@@ -140,6 +147,9 @@ fn shared(share: &Share) -> Vec<Span> {
         figure(share.alone),
         figure(share.together),
         figure(share.nominal),
-        share.bottleneck.map_or("-".into(), |(port, users)| format!("{port}, by {users}")).into(),
+        share
+            .bottleneck
+            .map_or("-".into(), |(port, users)| format!("{port}, shared by {users}"))
+            .into(),
     ]
 }

@@ -8,16 +8,16 @@ use crate::render::pages::{Page, Span, Tone};
 use crate::snapshot::{SoakTime, Trial};
 use crate::util::words;
 
-/// More rows than this are listed only if they have something to show.
+/// If there are more rows than this, only those with failures or link errors are listed.
 const MOST_QUIET_ROWS: usize = 16;
 
 struct Row {
     name: String,
     transfers: u64,
     failures: u64,
-    /// The memories or the mechanisms that had failures.
+    /// Where the failures were: in which memory, or with which mechanism of access.
     failed_in: Vec<&'static str>,
-    /// None where no counter could be read.
+    /// `None` if no counter could be read.
     link_errors: Option<u64>,
 }
 
@@ -34,7 +34,7 @@ pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
         Row::new(format!("{} {}", pair.from(), pair.to()), trials, pair.link_errors)
     });
     let mut rows: Vec<Row> = controls.chain(pairs).filter(|row| row.transfers > 0).collect();
-    page.gap().lead(Tone::Strong.of("Soak:"), totals(time, &rows));
+    page.gap().lead(Tone::Strong.of("Soak test:"), totals(time, &rows));
 
     let all = rows.len();
     if !verbose && all > MOST_QUIET_ROWS {
@@ -46,12 +46,14 @@ pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
     let heading = ["", "Transfers", "Failures", "Link errors", "Failed in"];
     page.gap().list(&heading, rows.iter().map(Row::cells));
     let mut note = String::from(
-        "Link errors is the rise of the counters on the route, which other routes may share; ? = no \
-         counter could be read.",
+        "\"Link errors\" shows how much the error counters on the route rose. Other routes may \
+         share those links. A ? means that no counter could be read.",
     );
     if rows.len() < all {
-        note +=
-            &format!(" The other {} had none of either; `--verbose` lists them.", all - rows.len());
+        note += &format!(
+            " The other {} routes had no failures and no link errors; `--verbose` lists them.",
+            all - rows.len()
+        );
     }
     page.gap().text(Tone::Faint.of(note));
 }
@@ -69,7 +71,7 @@ fn totals(time: SoakTime, rows: &[Row]) -> String {
     if time.finished {
         format!("{counts}.")
     } else {
-        format!("{counts}, short of the {} asked for.", in_words(time.asked_seconds))
+        format!("{counts}. The test ended before the requested {}.", in_words(time.asked_seconds))
     }
 }
 

@@ -6,15 +6,15 @@ use itertools::Itertools;
 
 use crate::render::printable;
 
-/// A series' labels, each a name and a value, and its value.
+/// One series: its labels as (name, value) pairs, and its value.
 pub(in crate::render::pages) type Sample = (Vec<(&'static str, String)>, f64);
 
 #[derive(Default)]
 pub(in crate::render::pages) struct Exposition(pub(in crate::render) String);
 
 impl Exposition {
-    /// Adds a gauge, unless it has no sample. Of samples with equal labels the first counts, since
-    /// a collector refuses a series that is given twice.
+    /// Adds a gauge, unless it has no sample. If several samples have the same labels, only the
+    /// first is kept, because a collector refuses a series that is given twice.
     pub(in crate::render::pages) fn gauge(
         &mut self,
         name: &str,

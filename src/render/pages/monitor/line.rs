@@ -1,9 +1,9 @@
-//! One line that names the worst finding, fit to be Slurm's reason for draining a node.
+//! One line that names the worst finding, for use as Slurm's reason for draining a node.
 
 use crate::answers::check::{Checked, Finding, Severity};
 use crate::render::printable;
 
-/// The most bytes of a line, without its end.
+/// The maximum length of the line in bytes, without the newline.
 const LONGEST: usize = 200;
 
 /// `sinfo -R` shows 20 characters, so a failure starts with its code.

@@ -1,4 +1,5 @@
-//! One node's metrics. Their number grows with its devices, never with its pairs.
+//! One node's metrics. The number of series grows with the number of devices, but not with the
+//! number of pairs.
 
 use std::time::SystemTime;
 
@@ -18,7 +19,7 @@ pub(in crate::render::pages) fn of_check(checked: &Checked<'_>) -> String {
     let usable = checked.topology.selected_gpus().filter(|gpu| checked.topology.is_running(gpu));
     out.single(
         "topo_gpus",
-        "How many of the checked GPUs are running. A lost one does not count.",
+        "How many of the checked GPUs are running. A GPU that fell off the bus does not count.",
         Some(usable.count() as f64),
     );
     devices(&mut out, &checked.links());
@@ -38,7 +39,7 @@ fn verdict(standing: Standing, time: Option<SystemTime>) -> Exposition {
         "1 for the verdict of the last check, and 0 for the others.",
         Standing::ALL.map(|any| (vec![("verdict", any.to_string())], f64::from(any == standing))),
     );
-    let help = "When the machine was read, or when that was tried.";
+    let help = "When the machine was read, or when the failed check was attempted.";
     out.single("topo_check_timestamp_seconds", help, time.map(seconds));
     out
 }
@@ -72,9 +73,11 @@ fn devices(out: &mut Exposition, devices: &[DeviceLinks]) {
         out.gauge(name, help, devices.iter().filter_map(|v| Some(sample(&v.device, value(v)?))));
     };
     gauge("topo_pcie_lanes", "The width of a device's PCIe link.", |v| v.lanes.map(f64::from));
-    gauge("topo_pcie_max_lanes", "The width that both ends of that link have.", |v| {
-        v.most_lanes.map(f64::from)
-    });
+    gauge(
+        "topo_pcie_max_lanes",
+        "The maximum width that both ends of a device's PCIe link support.",
+        |v| v.most_lanes.map(f64::from),
+    );
     gauge(
         "topo_pcie_route_bytes_per_second",
         "The nominal rate of the narrowest link between a device and the host.",
@@ -86,7 +89,7 @@ fn devices(out: &mut Exposition, devices: &[DeviceLinks]) {
     gauge("topo_nic_port_up", "1 if an RDMA NIC has an active port.", |v| {
         v.port.map(|port| port.active.into())
     });
-    gauge("topo_nic_port_bytes_per_second", "The rate of that port.", |v| {
+    gauge("topo_nic_port_bytes_per_second", "The rate of an RDMA NIC's best port.", |v| {
         v.port?.gigabits.map(|gigabits| f64::from(gigabits) * 1e9 / 8.0)
     });
 }
@@ -100,7 +103,7 @@ fn health(out: &mut Exposition, topology: &Topology<'_>) {
             ))
         })
     });
-    out.gauge("topo_gpu_health", "A count or flag that a GPU keeps of its health.", readings);
+    out.gauge("topo_gpu_health", "A health counter or flag that a GPU reports.", readings);
     let counts = topology.snapshot.counters.items().iter().map(|count| {
         let device = topology.devices().iter().find(|device| device.id == count.function);
         let name = device.map_or_else(|| count.function.to_string(), Device::title);
@@ -134,7 +137,11 @@ fn results(out: &mut Exposition, report: &Report) {
     );
     let allowed =
         rates.filter_map(|rate| Some((labels(rate), bytes_per_second(rate.links?.gb_per_s))));
-    out.gauge("topo_nccl_expected_bytes_per_second", "What the links allow for that.", allowed);
+    out.gauge(
+        "topo_nccl_expected_bytes_per_second",
+        "The bus bandwidth that the links allow for NCCL's all-reduce.",
+        allowed,
+    );
     let mut to_host = Vec::new();
     for control in &report.controls {
         for (direction, reading) in [("read", true), ("write", false)] {
@@ -157,7 +164,7 @@ fn results(out: &mut Exposition, report: &Report) {
     out.gauge("topo_slowest_peer_bytes_per_second", help, slowest);
 }
 
-/// A NIC goes by its RDMA name, as in node_exporter's own metrics.
+/// A NIC is labelled with its RDMA name, as in node_exporter's own metrics.
 fn sample(device: &Device, value: f64) -> Sample {
     (vec![("device", device.title())], value)
 }

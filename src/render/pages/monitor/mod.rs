@@ -1,4 +1,4 @@
-//! The result of `topo check` for a scheduler or a monitor, also where it could not run.
+//! The result of `topo check` for a scheduler or a monitor, including a check that could not run.
 
 pub(super) mod exposition;
 pub(super) mod line;
@@ -20,7 +20,8 @@ impl Export for NotChecked {
         page
     }
 
-    /// It has the fields of any check, so that a reader finds `complete` false.
+    /// The JSON has the same fields as that of a normal check, so that a consumer sees `complete:
+    /// false`.
     fn json(&self) -> Object {
         Object::from(json!({
             "summary": self.summary(),

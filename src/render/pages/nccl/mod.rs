@@ -4,6 +4,7 @@ mod advice;
 mod data;
 mod nics;
 mod pairs;
+mod path_types;
 mod settings;
 
 use super::shell::exports;
@@ -27,11 +28,12 @@ impl Export for Prediction<'_> {
             .nccl
             .version
             .known()
-            .map(|version| format!(", and the text names {version}"))
+            .map(|version| format!("; the input mentions version {version}"))
             .unwrap_or_default();
         page.gap().text(Tone::Faint.of(format!(
-            "This is a prediction from the rules of NCCL {first} to {last}{named}. With NCCL_DEBUG=INFO, \
-             a job logs what it really does: via P2P, SHM (host memory) or NET."
+            "This is a prediction based on the rules of NCCL {first} to {last}{named}. With \
+             NCCL_DEBUG=INFO, a job logs what it really uses: via P2P (peer access), SHM (host \
+             memory) or NET (the network)."
         )));
         page
     }
@@ -40,7 +42,7 @@ impl Export for Prediction<'_> {
         data::json(self)
     }
 
-    /// There are no lines where there is nothing to set.
+    /// The `env` format is empty if there is nothing to set.
     fn special(&self, format: Format) -> Result<String, String> {
         if format != Format::Env {
             return Err(format.lacking());

@@ -1,16 +1,17 @@
-//! What becomes of the pairs of GPUs.
+//! How NCCL will connect each pair of GPUs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
+use super::path_types;
 use crate::answers::nccl::{Connection, Job, PathType, PathTypes, Prediction, Reason, Transport};
 use crate::render::pages::page::briefly;
 use crate::render::pages::{Page, Span, Tone};
 use crate::snapshot::{FunctionId, Variable};
 use crate::util::words;
 
-/// The first paragraph: the summary, and what is wrong with that.
+/// Adds the first paragraph: the summary, after a warning if NCCL would use pairs that failed.
 pub(super) fn verdict(page: &mut Page, prediction: &Prediction<'_>, found: bool) {
     let summary = prediction.job.totals().summary();
     let exposed = &prediction.advice.exposed;
@@ -27,7 +28,7 @@ pub(super) fn verdict(page: &mut Page, prediction: &Prediction<'_>, found: bool)
     page.text(Tone::Bad.of(lead)).gap().text(summary);
 }
 
-/// What pairs must share to be one row of the list.
+/// Pairs that are equal in all these fields share one row of the list.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Kind {
     path: Option<PathTypes>,
@@ -65,7 +66,8 @@ pub(super) fn tables(page: &mut Page, prediction: &Prediction<'_>) {
         let row = |(kind, count): (&Kind, &usize)| -> Vec<Span> {
             vec![cell(kind), count.to_string().into(), why(job, kind).into()]
         };
-        page.gap().list(&["Path", "Pairs", "Why"], kinds.iter().map(row));
+        page.gap().list(&["NCCL path", "Pairs", "What NCCL uses, and why"], kinds.iter().map(row));
+        path_types::add_legend(page, kinds.keys().filter_map(|kind| kind.path));
     }
 }
 
@@ -86,18 +88,19 @@ fn cell(kind: &Kind) -> Span {
 fn why(job: &Job<'_>, kind: &Kind) -> String {
     let mut text = format!("{}: {}", kind.transport.in_words(), reason(job, kind.reason));
     if kind.transport == Transport::Peer && kind.path == Some(PathType::Nvb.into()) {
-        text += "; by way of a third GPU";
+        text += "; the data passes through a third GPU";
     }
     if kind.may_use_network {
-        text += "; or the network, where NCCL rates both GPUs' NICs above their own path";
+        text += "; NCCL may use the network instead, if it rates the paths to both GPUs' NICs as \
+            better than the direct path";
     }
     if kind.is_exposed {
-        text += "; these failed the check";
+        text += "; these pairs failed the check";
     }
     text
 }
 
-/// A clause that says what decided.
+/// A clause that says why NCCL chooses a transport.
 pub(super) fn reason(job: &Job<'_>, reason: Reason) -> String {
     let level = job.level();
     let limit = match level.set_by {
@@ -107,23 +110,28 @@ pub(super) fn reason(job: &Job<'_>, reason: Reason) -> String {
     match reason {
         Reason::BeyondLevel if level.set_by == Some(Variable::P2pDisable) => limit,
         Reason::WithinLevel if level.types.certain().is_none() => {
-            "within NCCL's default level".into()
+            "allowed by NCCL's default level".into()
         }
-        Reason::WithinLevel => format!("within {limit}"),
-        Reason::BeyondLevel => format!("beyond {limit}"),
+        Reason::WithinLevel => format!("allowed by {limit}"),
+        Reason::BeyondLevel => format!("too far for peer access under {limit}"),
         Reason::TakenForPhb => {
-            format!("within {limit}, since NCCL counts a way by NVLink into the other node as PHB")
+            format!(
+                "allowed by {limit}, because NCCL counts a route over NVLink into the other NUMA \
+                 node as PHB"
+            )
         }
         Reason::NvmlRefuses(status) => format!("NVML denies peer access ({})", status),
         Reason::CudaRefuses => "CUDA denies peer access".into(),
-        Reason::OtherIsland => "NCCL takes the two GPUs to be on different machines".into(),
+        Reason::OtherIsland => {
+            "NCCL treats the two GPUs as if they were on different machines".into()
+        }
         Reason::HostMemoryDisabled => {
             format!(
                 "no peer access, and {}",
                 super::settings::assignment(job, Variable::ShmDisable)
             )
         }
-        Reason::PathUnknown => "the source does not tell enough of the path".into(),
+        Reason::PathUnknown => "the input does not show enough of the path".into(),
         Reason::VendorUnknown => "peer access if the CPU is AMD's, otherwise host memory".into(),
     }
 }

@@ -1,4 +1,4 @@
-//! The variables and the files that are in force.
+//! The NCCL variables and files that are in effect.
 
 use crate::answers::nccl::{FileCheck, FileDifference, Job, Prediction, Unread};
 use crate::render::pages::{Page, Tone};
@@ -6,7 +6,7 @@ use crate::snapshot::{Assignment, Variable};
 use crate::topology::Device;
 use crate::util::words;
 
-/// `NCCL_P2P_LEVEL=PHB`.
+/// A variable with its value, such as `NCCL_P2P_LEVEL=PHB`.
 pub(super) fn assignment(job: &Job<'_>, variable: Variable) -> String {
     let value = job.settings.get(variable).map_or("", |assignment| &assignment.value);
     format!("{}={value}", variable.into_str())
@@ -16,11 +16,15 @@ pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
     let job = &prediction.job;
     page.gap();
     if job.settings.iter().next().is_some() {
-        page.text(Tone::Strong.of("Settings in force:"));
+        page.text(Tone::Strong.of("NCCL settings in effect:"));
     } else if prediction.topology().snapshot.nccl.variables.is_settled() {
-        page.text("No variable that decides a route is set, in the environment or an nccl.conf.");
+        page.text(
+            "No NCCL variable that affects routing is set in the environment or in nccl.conf.",
+        );
     } else {
-        page.text("The source does not hold NCCL's settings, so these are its defaults.");
+        page.text(
+            "The input does not contain NCCL's settings, so this prediction assumes the defaults.",
+        );
     }
     for (variable, Assignment { file, .. }) in job.settings.iter() {
         let origin = format!(
@@ -33,7 +37,7 @@ pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
     }
     if prediction.older_releases_go_further() {
         page.text(
-            "Before 2.23, NCCL's default level on an AMD CPU was SYS for any number of GPUs.",
+            "Before version 2.23, NCCL's default level on an AMD CPU was SYS for any number of GPUs, so older versions allow peer access for more pairs.",
         );
     }
     if let Some(file) = &prediction.topology_file {
@@ -44,15 +48,17 @@ pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
 fn remark(job: &Job<'_>, variable: Variable) -> &'static str {
     match variable {
         Variable::P2pLevel | Variable::NetGdrLevel if job.settings.is_misspelt(variable) => {
-            ". NCCL ignores it: a level is LOC, NVL, PIX, PXB, PHB or SYS, in capitals and with no \
+            ". NCCL ignores this value. A level must be LOC, NVL, PIX, PXB, PHB or SYS, in capitals and with no \
              quotes or spaces."
         }
-        _ if job.settings.is_misspelt(variable) => ". NCCL reads that as 0: it takes only numbers.",
+        _ if job.settings.is_misspelt(variable) => {
+            ". NCCL reads this value as 0, because it accepts only numbers here."
+        }
         Variable::P2pLevel if job.level().set_by == Some(Variable::P2pDisable) => {
             ". NCCL_P2P_DISABLE overrides it."
         }
         Variable::GraphFile => {
-            ". That file fixes NCCL's rings and trees, and their NICs. topo does not read it."
+            ". That file sets NCCL's rings and trees, and their NICs. topo does not read it."
         }
         _ => "",
     }
@@ -65,7 +71,10 @@ fn topology_file(page: &mut Page, prediction: &Prediction<'_>, file: &FileCheck<
     let differences = match &file.outcome {
         Ok(differences) => differences,
         Err(Unread::Missing) => {
-            page.lead(Tone::Bad.of(format!("{name} does not exist.")), "NCCL goes on without it.");
+            page.lead(
+                Tone::Bad.of(format!("{name} does not exist.")),
+                "NCCL continues without it.",
+            );
             return;
         }
         Err(Unread::Unreadable(_)) => {
@@ -73,9 +82,9 @@ fn topology_file(page: &mut Page, prediction: &Prediction<'_>, file: &FileCheck<
             return;
         }
     };
-    let followed = "NCCL believes it over sysfs, and so does this prediction.";
+    let followed = "NCCL trusts this file more than sysfs, and so does this prediction.";
     if differences.iter().any(|difference| difference.is_fault(topology)) {
-        page.lead(Tone::Bad.of(format!("{name} does not fit this machine.")), followed);
+        page.lead(Tone::Bad.of(format!("{name} does not match this machine.")), followed);
     } else if differences.is_empty() {
         page.lead(Tone::Strong.of(format!("{name} agrees with this machine.")), followed);
     } else {
@@ -85,7 +94,7 @@ fn topology_file(page: &mut Page, prediction: &Prediction<'_>, file: &FileCheck<
         page.item(difference(one), "");
     }
     if differences.iter().any(|one| one.moves_devices() && !one.is_fault(topology)) {
-        page.item("In a VM that is what the file is for, and topo cannot tell if it is right.", "");
+        page.item("In a VM such differences are normal, because the file is there to correct sysfs. topo cannot verify that the file is right.", "");
     }
 }
 
@@ -93,19 +102,22 @@ pub(super) fn difference(difference: &FileDifference<'_>) -> String {
     let names = |devices: &[&Device]| words::some(Device::titles(devices), 5);
     match difference {
         FileDifference::UnlistedGpus(devices) | FileDifference::UnlistedNics(devices) => {
-            format!("It lacks {}, which NCCL then places by sysfs.", names(devices))
+            format!("The file does not list {}, so NCCL uses sysfs for those.", names(devices))
         }
         FileDifference::Absent(ids) => {
-            format!("It lists {}, where the machine has no device.", words::some(ids, 4))
+            format!("The file lists {}, but the machine has no device there.", words::some(ids, 4))
         }
         FileDifference::Nodes(devices) => {
-            format!("It puts {} in another NUMA node than sysfs does.", names(devices))
+            format!("The file and sysfs put {} in different NUMA nodes.", names(devices))
         }
         FileDifference::NvLinks(gpus) => {
-            format!("It gives {} another number of NVLinks than are up.", names(gpus))
+            format!(
+                "For {}, the number of NVLinks in the file differs from the number that are up.",
+                names(gpus)
+            )
         }
         FileDifference::Paths { count, ends: [a, b], file, machine: own } => format!(
-            "It changes {}: {a} to {b} is {file} in the file, where sysfs gives {own}.",
+            "The file changes {}. For example, NCCL's path type from {a} to {b} is {file} with the file, but {own} according to sysfs.",
             words::count(*count, "path")
         ),
     }

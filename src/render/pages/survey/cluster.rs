@@ -1,4 +1,4 @@
-//! What a test of a cluster measured. Its findings stand with the others.
+//! The measurements of a cluster test. Its findings are shown with the fleet's other findings.
 
 use std::collections::BTreeMap;
 
@@ -13,12 +13,12 @@ use crate::util::words;
 pub(super) fn add(page: &mut Page, survey: &Survey) {
     for outcome in &survey.clusters {
         page.gap();
-        if let Some(cure) = outcome.cure() {
+        if let Some(workaround) = outcome.cure() {
             page.lead(
                 Tone::Strong.of("NCCL passed among all nodes only with this setting:"),
-                setting::cost(cure).trim(),
+                setting::cost(workaround).trim(),
             );
-            page.command(setting::command(cure)).gap();
+            page.command(setting::command(workaround)).gap();
         } else if let Some((nodes, rate)) = outcome.together() {
             let rate = match (outcome.rate(), rate) {
                 (Some(rate), _) => format!(". {}", rate.judged_in_words()),
@@ -31,7 +31,7 @@ pub(super) fn add(page: &mut Page, survey: &Survey) {
         if let [(slowest, least), .., _] = &ranked(survey, outcome)[..] {
             let rates = ranked(survey, outcome);
             let median = rates[rates.len() / 2].1;
-            page.text(format!("With its best partner, the median node got {median:.1} GB/s over all its NICs. The slowest was {slowest}, with {least:.1}.")).gap();
+            page.text(format!("Each node was rated by its fastest test with another node, summed over all its NICs. The median was {median:.1} GB/s. The slowest node was {slowest}, with {least:.1} GB/s.")).gap();
         }
         let rows = outcome
             .rates()
@@ -49,12 +49,12 @@ pub(super) fn add(page: &mut Page, survey: &Survey) {
             })
             .collect_vec();
         if !rows.is_empty() {
-            page.list(&["GB/s between nodes", "Pairs", "Least", "Median", "Most", "By"], rows);
+            page.list(&["GB/s between nodes", "Pairs", "Min", "Median", "Max", "Transport"], rows);
         }
     }
     if !survey.stale.is_empty() {
         page.gap().lead(
-            Tone::Strong.of("Left out, as files of another run:"),
+            Tone::Strong.of("Ignored, because these files are from another run:"),
             roster::some(&survey.roster, &survey.stale),
         );
     }

@@ -20,7 +20,7 @@ pub(super) fn json(survey: &Survey) -> Object {
     let verdicts = Standing::ALL.iter().map(|&standing| {
         (standing.to_string(), roster.names(survey.nodes(standing)).collect_vec())
     });
-    // Each has the fields of one node's finding, from the first node that has it.
+    // A fleet's finding has the same fields as a node's, filled in from the first node that has it.
     let finding = |example: &Finding, nodes: &[NodeId], places: Vec<Value>| {
         let mut value = report::finding(example, &survey.policy);
         value["fails"] = survey.policy.objects_to(example).into();
@@ -114,7 +114,8 @@ pub(super) fn line(survey: &Survey) -> String {
     monitor::line::new(&head, &survey.summary())
 }
 
-/// But for its rates, a node has a series of its own only while something is wrong with it.
+/// The fleet's metrics. Apart from its bandwidth, a node has its own series only while something is
+/// wrong with it.
 pub(super) fn metrics(survey: &Survey) -> String {
     let mut out = Exposition::default();
     let verdict = |standing: Standing| ("verdict", standing.to_string());
@@ -134,18 +135,18 @@ pub(super) fn metrics(survey: &Survey) -> String {
         "0 if --expect nodes=N is not met.",
         Some(f64::from(survey.miscount.is_none())),
     );
-    let mut unwell = Vec::new();
+    let mut with_problems = Vec::new();
     for standing in [Standing::Failed, Standing::NotChecked, Standing::Incomplete] {
         let names = survey.roster.names(survey.nodes(standing));
-        unwell.extend(names.map(|name| (vec![("node", name), verdict(standing)], 1.0)));
+        with_problems.extend(names.map(|name| (vec![("node", name), verdict(standing)], 1.0)));
     }
     let help = "1 for each node that failed, is incomplete or could not be read.";
-    out.gauge("topo_fleet_node_verdict", help, unwell);
+    out.gauge("topo_fleet_node_verdict", help, with_problems);
     super::ranking::metrics(&mut out, survey);
     let oldest = survey.summary.oldest.map(|(time, _)| seconds(time));
     out.single(
         "topo_fleet_oldest_timestamp_seconds",
-        "When the oldest file's machine was read.",
+        "When the oldest snapshot was taken.",
         oldest,
     );
     out.0

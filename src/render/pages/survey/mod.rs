@@ -23,16 +23,16 @@ impl Export for Survey {
         let mut page = Page::default();
         page.text(tone(self.worst()).of(self.summary())).gap();
         if self.may_be_one_machine() {
-            page.text("These files look like parts of one machine. `topo check --from A --from B` merges them.").gap();
+            page.text("These files look like parts of one machine, but each was checked as a separate node. To merge them, put `--from` before each file name.").gap();
         }
         for standing in [Standing::Failed, Standing::Incomplete, Standing::Untested] {
             self.add_standing(&mut page, standing);
         }
         self.add_standing(&mut page, Standing::Passed);
 
-        let (grave, notes): (Vec<_>, Vec<_>) =
+        let (detailed, notes): (Vec<_>, Vec<_>) =
             self.findings().partition(|one| one.example.severity > Severity::Note || self.verbose);
-        for concerned in grave {
+        for concerned in detailed {
             self.add_finding(page.gap(), concerned);
         }
         cluster::add(&mut page, self);
@@ -57,11 +57,11 @@ impl Export for Survey {
             page.lead(Tone::Strong.of("Notes:"), format!("{}.", words::list(notes)));
         }
         if !limits.is_empty() {
-            page.lead(Tone::Strong.of("Could not tell:"), format!("{}.", limits.join("; ")));
+            page.lead(Tone::Strong.of("Could not determine:"), format!("{}.", limits.join("; ")));
         }
         if let Some((time, node)) = self.summary.oldest {
             let (node, time) = (self.roster.name(node), humantime::format_rfc3339_seconds(time));
-            page.lead(Tone::Strong.of("Oldest:"), format!("{node}, read at {time}."));
+            page.lead(Tone::Strong.of("Oldest data:"), format!("{node}, read at {time}."));
         }
         page
     }
@@ -89,7 +89,7 @@ impl Survey {
         found.unwrap_or(Standing::NotChecked)
     }
 
-    /// `Of 200 nodes: 6 failed, 1 unreadable and 193 passed.`
+    /// The first sentence, such as `Of 200 nodes: 6 failed, 1 unreadable and 193 passed.`
     fn summary(&self) -> String {
         let counts = Standing::ALL.map(|standing| (self.nodes(standing).len(), standing));
         let total = counts.iter().map(|(count, _)| count).sum();
@@ -124,7 +124,7 @@ impl Survey {
     fn add_standing(&self, page: &mut Page, standing: Standing) {
         let title = match standing {
             Standing::Passed if !self.verbose => return,
-            Standing::Untested => "No fault found, but no data tested".into(),
+            Standing::Untested => "No fault found, but no data transfer was tested".into(),
             _ => words::capitalised(&standing.to_string()),
         };
         if !self.nodes(standing).is_empty() {

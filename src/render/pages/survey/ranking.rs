@@ -30,7 +30,7 @@ pub(super) fn add(page: &mut Page, survey: &Survey) {
         ];
         cells.into_iter().map(|cell| tone.of(cell)).collect()
     });
-    page.list(&["Node", "Bus GB/s", "Median of its equals", "Share"], rows);
+    page.list(&["Node", "Bus GB/s", "Median of similar nodes", "% of median"], rows);
 }
 
 pub(super) fn json(survey: &Survey) -> impl Iterator<Item = Value> {
@@ -53,7 +53,7 @@ pub(super) fn metrics(out: &mut Exposition, survey: &Survey) {
     let rates = rates.map(|(node, rate)| (vec![("node", node)], (rate * 1e9).round()));
     out.gauge(
         "topo_fleet_network_bytes_per_second",
-        "What each node got with its best partner, over all its NICs.",
+        "Each node's bandwidth in its fastest test with another node, summed over its NICs.",
         rates,
     );
 }
