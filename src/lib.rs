@@ -1,8 +1,8 @@
 //! Maps how a machine's GPUs are connected, and tests that peer access really moves the data.
 //!
 //! A [`Probe`] takes a [`Snapshot`]. A [`Topology`] is the graph of that snapshot, and gives each
-//! pair's [`Label`] and [`Route`]. A [`Report`] sets those beside CUDA's claims and the results of
-//! a [`LiveTest`], and names causes.
+//! pair's [`Label`] and [`Route`]. A [`Report`] combines those with what CUDA claims and with the
+//! results of a [`LiveTest`], and names the causes of faults.
 //!
 //! ```
 //! use gpu_topo::{Label, Report, Snapshot, Topology, Verdict};
@@ -20,13 +20,13 @@
 //! # Ok::<(), gpu_topo::Error>(())
 //! ```
 //!
-//! [`smi_matrix`] and [`dot`] write the machine out, a [`Comparison`] holds it against `nvidia-smi`,
-//! and [`pick`] chooses GPUs for a job.
+//! [`smi_matrix`] and [`dot`] format the machine as a matrix and as a graph. A [`Comparison`]
+//! compares it with the output of `nvidia-smi`, and [`pick`] chooses GPUs for a job.
 //!
-//! With `default-features = false`, nothing of the command line is built. The feature `import` then
-//! adds `Snapshot::import`, which reads the files of other tools.
+//! With `default-features = false`, the command-line program is not built. The feature `import`
+//! then adds `Snapshot::import`, which reads the files of other tools.
 
-// Features switch whole modules. Without the program, the helpers that only it calls are unused.
+// Features enable whole modules, so without `cli` the helpers that only it calls are unused.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod answers;

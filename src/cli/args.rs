@@ -11,13 +11,13 @@ use super::{check, compare, diff, nccl, pick, show, values};
 use crate::render::pages::Format;
 
 const STATUSES: &str = "\
-Exit status: 0 fine; 1 a fault or a difference was found; 2 wrong usage or unreadable input; \
-3 the question could not be answered here.
+Exit status: 0 means that nothing is wrong, 1 that a fault or a difference was found, 2 wrong usage or unreadable input, and 3 that the answer is incomplete or not available here.
 
-No GPU at hand? Try `topo --example nvswitch` or `topo check --example seven-gpu-acs`.";
+If you have no GPU, try `topo --example nvswitch` or `topo check --example seven-gpu-acs`.";
 
 /// Shows how a machine's GPUs are connected, and tests that peer access really moves the data.
-/// With no command it prints the matrix. It never changes a setting of the machine.
+/// Without a command, topo prints the matrix of connections. It never changes a setting of the
+/// machine.
 #[derive(Parser)]
 #[command(name = "topo", version, after_help = STATUSES, max_term_width = 100)]
 #[command(subcommand_precedence_over_arg = true)]
@@ -42,10 +42,12 @@ pub(super) struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(super) enum Command {
-    /// Test each GPU pair's peer access, and name causes and fixes
+    /// Test that data moves correctly between GPUs, and report faults with their causes and fixes
     ///
-    /// Sets each pair's label beside CUDA's claim, its performance rank and a live test of the
-    /// data. Broken peer access has frozen hosts, so drain a machine that you suspect first.
+    /// For each pair of GPUs, the report shows how they are connected, whether CUDA claims peer
+    /// access, CUDA's performance rank, and the result of a live test that moves data and checks
+    /// it. Broken peer access has frozen whole machines. If you suspect a machine, move its jobs
+    /// away (drain it) first.
     Check(check::CheckArgs),
     /// Show NUMA nodes, host bridges, switches and devices as a tree
     Tree {
@@ -55,12 +57,12 @@ pub(super) enum Command {
         #[arg(long)]
         all: bool,
     },
-    /// Explain a pair's label, hop by hop
+    /// Show the route between two devices, hop by hop, and explain its label
     Path {
-        /// A device: GPUn, NICn, an index, a bus id, a UUID or an RDMA name
+        /// The first device: GPUn, NICn, a GPU index, a PCI bus id, a UUID or an RDMA name
         #[arg(value_name = "DEVICE")]
         first: String,
-        /// Another device
+        /// The second device
         #[arg(value_name = "OTHER")]
         second: String,
         #[command(flatten)]
@@ -69,44 +71,45 @@ pub(super) enum Command {
         #[arg(long, default_value = "table", value_parser = values::format(values::PAGES))]
         format: Format,
     },
-    /// Write the graph as DOT, or draw it with Graphviz
+    /// Write the topology as a DOT graph, or draw it with Graphviz
     Graph(show::GraphArgs),
     /// Choose the N best-connected GPUs, with their CPUs and NICs
     Pick(pick::PickArgs),
-    /// Predict which way NCCL will send each pair's data, and say what to set
+    /// Predict how NCCL will send data between each pair of GPUs, and advise on its settings
     ///
-    /// It obeys NCCL's variables, nccl.conf and a topology file. With the results of a check, it
-    /// gives the most permissive settings under which NCCL touches no failing pair.
+    /// The prediction takes NCCL's environment variables, nccl.conf and its topology file into
+    /// account. Given the results of a check, it also recommends the least restrictive settings
+    /// under which NCCL avoids every pair that failed.
     Nccl(nccl::NcclArgs),
-    /// Check that nvidia-smi agrees, cell by cell
+    /// Compare topo's matrix with that of nvidia-smi, cell by cell
     Compare(compare::CompareArgs),
-    /// Save everything that sysfs and NVML tell, as JSON
+    /// Save everything that sysfs and the driver report about this machine, as JSON
     Snapshot {
         #[command(flatten)]
         files: Files,
-        /// Write to this file, whole or not at all
+        /// Write to this file. It is replaced atomically, so it is never left half written
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
         /// Leave out the host name, UUIDs, serial numbers and names of processes, for a bug report
         #[arg(long)]
         anonymous: bool,
     },
-    /// Show what changed since a snapshot, or which nodes of a fleet are odd
+    /// Show what changed since a snapshot, or which nodes differ from the others
     Diff(diff::DiffArgs),
     /// Explain a finding: what it means, why it matters and how to fix it
     Explain {
-        /// The code in a report, such as acs-redirect [default: list all codes]
+        /// The finding's code from a report, such as acs-redirect [default: list all codes]
         #[arg(hide_possible_values = true, value_parser = super::explain::code())]
         code: Option<crate::answers::check::Code>,
-        /// How to print it
+        /// How to print the explanation
         #[arg(long, default_value = "table", value_parser = values::format(&[Format::Table, Format::Markdown]))]
         format: Format,
     },
-    /// List the machines that are built in
+    /// List the built-in example machines
     Examples,
     /// Print the completion script for a shell
     Completions {
-        /// The shell to complete in
+        /// The shell that will load the script
         shell: clap_complete::Shell,
     },
     /// Write the man pages
@@ -117,7 +120,8 @@ pub(super) enum Command {
     },
 }
 
-/// Spells out `nvidia-smi`'s words with one dash, which would be read as several short flags.
+/// Replaces `nvidia-smi`'s single-dash flags, such as `-nvme`, with long flags. clap would read
+/// each of them as several short flags.
 pub(super) fn with_long_flags(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
     const WORDS: [(&str, &str); 8] = [
         ("-mp", "--matrix_pci"),
@@ -142,8 +146,8 @@ pub(super) fn with_long_flags(arguments: impl Iterator<Item = OsString>) -> Vec<
     arguments.map(spell).collect()
 }
 
-/// Moves every `--from` to the front. Of a global flag, clap keeps only the values that follow the
-/// command's name.
+/// Moves every `--from` to the front. If a global flag is given both before and after the command's
+/// name, clap keeps only the values after it.
 pub(super) fn with_files_first(arguments: Vec<OsString>) -> Vec<OsString> {
     let mut arguments = arguments.into_iter().peekable();
     let (mut first, mut rest) = (Vec::from_iter(arguments.next()), Vec::new());

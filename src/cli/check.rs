@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::destination::{Destination, unless_at_fault};
+use super::destination::{Destination, status_after_write};
 use super::live::{self, LiveArgs};
 use super::source::{self, Input, Source};
 use super::status::{CliError, Result, Status};
@@ -29,42 +29,55 @@ const FORMATS: &[Format] = &[
 
 #[derive(Args)]
 pub(super) struct CheckArgs {
-    /// Check saved machines instead of this one: a folder or several files, each one node of a fleet; or the log of a job, in one file or one for each node
+    /// Check files instead of this machine. With a folder or several files, each file counts as one
+    /// node of a fleet. You can also give the log of a job, as one file or as one file for each
+    /// node
     #[arg(value_name = "FILE", conflicts_with_all = ["save", "LiveArgs"])]
     files: Vec<PathBuf>,
-    /// Check only these GPUs: indices, bus ids or UUIDs, separated by commas [default: those of CUDA_VISIBLE_DEVICES, or else all]
+    /// Check only these GPUs: indices, bus ids or UUIDs, separated by commas [default: those of
+    /// CUDA_VISIBLE_DEVICES, or else all]
     #[arg(short, long, value_name = "GPUS", value_delimiter = ',')]
     id: Vec<String>,
-    /// Show claims, ranks and findings alone; make no context and move no data
+    /// Skip the live test: create no CUDA context and move no data. Only show what the driver
+    /// claims, CUDA's performance ranks and the findings
     #[arg(long)]
     no_live: bool,
     #[command(flatten)]
     live: LiveArgs,
-    /// Started once on each node by srun, mpirun or torchrun: afterwards run NCCL between the nodes, which meet in this shared folder and leave their snapshots there
+    /// Also test NCCL between nodes. Start topo once on each node, with srun, mpirun or torchrun.
+    /// The nodes find each other through this shared folder, and save their snapshots in it
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["files", "save", "no_live"], value_hint = clap::ValueHint::DirPath)]
     cluster: Option<PathBuf>,
-    /// Also save a snapshot with the results, for `topo check --from FILE`; with -, the report goes to stderr
+    /// Also save a snapshot with the results, which `topo check --from FILE` can read later. If
+    /// FILE is -, the snapshot goes to stdout and the report to stderr
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
-    /// Leave the host name, UUIDs and all else that is personal out of the report and the saved snapshot
+    /// Leave the host name, UUIDs and other identifying details out of the report and the saved
+    /// snapshot
     #[arg(long, conflicts_with = "cluster")]
     anonymous: bool,
-    /// What the machine should have, such as gpus=8,nics=8,ports=8 (RDMA ports up),nvlinks=18,pcie=gen5x16 (for each GPU),driver=580,busbw=400 (the least GB/s of NCCL's all-reduce); a fleet also nodes=18,domain=72 (GPUs in each NVLink domain)
+    /// Fail unless the machine has what you expect. Separate the items with commas: gpus=8, nics=8,
+    /// ports=8 (RDMA ports that are up), nvlinks=18 (for each GPU), pcie=gen5x16 (for each GPU),
+    /// driver=580, busbw=400 (the minimum GB/s of NCCL's all-reduce). For a fleet, also nodes=18
+    /// and domain=72 (GPUs in each NVLink domain)
     #[arg(long, value_name = "COUNTS")]
     expect: Option<Expectation>,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
-    /// Do not fail on this finding, such as acs-redirect, or on this finding of one device, such as nic-down:mlx5_3; may be repeated
+    /// Do not fail on this finding, such as acs-redirect. Add a device to allow it only there, such
+    /// as nic-down:mlx5_3. You can repeat this option
     #[arg(long, value_name = "CODE[:DEVICE]", value_delimiter = ',', value_parser = allowance)]
     allow: Vec<Allowance>,
-    /// List every pair's claims and four results, and the fixes for every finding
+    /// List what the driver claims and what each test found for every pair, and show all fixes for
+    /// every finding
     #[arg(short, long)]
     verbose: bool,
     /// How to print the report
     #[arg(long, default_value = "table", value_parser = values::format(FORMATS))]
     format: Format,
-    /// Write the report to this file, whole or not at all; if the check cannot run, it says so
+    /// Write the report to this file, which is replaced atomically. If the check cannot run, the
+    /// file says so
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 }
@@ -75,9 +88,9 @@ fn allowance(text: &str) -> std::result::Result<Allowance, String> {
     let code = Code::named(name).ok_or_else(|| {
         let mut codes = Code::ALL.iter().map(|code| code.name());
         let hint =
-            codes.find(|code| code.contains(name)).map(|code| format!(", but one has {code}"));
+            codes.find(|code| code.contains(name)).map(|code| format!(" (did you mean {code}?)"));
         format!(
-            "no finding has the code {name:?}{}; `topo explain` lists them",
+            "no finding has the code {name:?}{}; `topo explain` lists all codes",
             hint.unwrap_or_default()
         )
     })?;
@@ -95,7 +108,8 @@ pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {
         |roster: Result<Roster>| deliver(roster.and_then(|roster| survey_files(roster, args)));
     if let Some(folder) = &args.cluster {
         let test = args.live.test().gpus(&args.id).nccl(true);
-        // A node on which only NCCL's own setup fails can still help to find a setting for all.
+        // A node whose only problem is its NCCL setup still joins the cluster test, because it can
+        // help to find a setting that works for all nodes.
         let passes = |topology: &Topology<'_>| {
             args.judge(topology, &Expectation { busbw: None, ..args.expected_of_a_node() })
                 .is_ok_and(|mut checked| {
@@ -106,11 +120,13 @@ pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {
                     checked.standing() == Standing::Passed
                 })
         };
-        // Only the node that reports may touch the report's file. One that has left the test does not.
+        // Only the node that writes the report may touch the report's file. A node that left the
+        // test early returns its error without writing there.
         return cluster::take_part(source, folder, &test, passes)?
             .map_or(Ok(Status::Fine), |roster| of_files(Ok(roster)));
     }
-    // The logs of a job's nodes are parts of one run, and no fleet.
+    // The log files of a job's nodes describe one run, so they are read together and not as a
+    // fleet.
     let listed = (args.files.len() > 1 || args.files.iter().any(|file| file.is_dir()))
         .then(|| fleet::roster(&args.files));
     let logs = listed
@@ -122,7 +138,10 @@ pub(super) fn run(source: &Source, args: &CheckArgs) -> Result {
         ([], Input::Files(files)) => files,
         ([], _) => return check_one(source, gather(source, args), args, &destination),
         _ if !is_default => {
-            return Err(CliError::usage("with files there is no use for another source"));
+            return Err(CliError::usage(
+                "give either files to check, or one of --from, --example, --sysroot and \
+                 --no-driver, but not both",
+            ));
         }
         _ => match logs {
             Some(files) => files,
@@ -160,11 +179,11 @@ fn check_one(
         answer.report.unknowns.extend(args.live.missing_from(&snapshot));
     }
 
-    // Neither the file nor the report may be lost to a failure of the other.
+    // Try to write both the snapshot and the report, even if one of the writes fails.
     let saved =
         args.save.as_deref().map_or(Ok(()), |path| output::write(Some(path), snapshot.to_json()));
     let status = destination.deliver(&answer, &source.provenance_of_check(&topology))?;
-    unless_at_fault(status, saved)
+    status_after_write(status, saved)
 }
 
 fn survey_files(mut roster: Roster, args: &CheckArgs) -> Result<Survey> {
@@ -182,7 +201,7 @@ fn survey_files(mut roster: Roster, args: &CheckArgs) -> Result<Survey> {
 fn survey_hosts(hosts: Vec<import::NamedHost>, args: &CheckArgs) -> Result<Survey> {
     if args.save.is_some() {
         return Err(CliError::usage(
-            "the text is about several hosts, and --save keeps one machine",
+            "the input describes several hosts, but --save can store only one machine",
         ));
     }
     let mut roster = Roster::of_hosts(hosts.iter().map(|(name, _)| name.clone()));
@@ -217,7 +236,7 @@ impl CheckArgs {
         topology: &'a Topology<'a>,
         expected: &Expectation,
     ) -> std::result::Result<Checked<'a>, Error> {
-        // Where GPUs are expected, having none is the fault.
+        // If `--expect` asks for GPUs, a machine without any is a fault to report, not an error.
         if topology.gpus().is_empty()
             && expected.gpus <= Some(0)
             && topology.snapshot.origin.has_sysfs()
@@ -234,7 +253,7 @@ impl CheckArgs {
         })
     }
 
-    /// Judges one node of a fleet.
+    /// Checks one node of a fleet.
     fn assess(&self, snapshot: Snapshot) -> std::result::Result<Assessment, Error> {
         let snapshot = self.narrowed(snapshot)?;
         let snapshot = if self.anonymous { snapshot.anonymous() } else { snapshot };

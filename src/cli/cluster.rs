@@ -13,8 +13,8 @@ use crate::probe::{LiveTest, Scope};
 use crate::topology::Topology;
 use crate::util::files;
 
-/// Checks this node, tests it with the others if it `passes`, and saves its snapshot. The one node
-/// that is to report is given the files of all.
+/// Checks this node, tests it together with the other nodes if it `passes`, and saves its snapshot.
+/// Returns the files of all nodes on the one node that writes the report, and `None` on the others.
 pub(super) fn take_part(
     source: &Source,
     folder: &Path,
@@ -22,19 +22,22 @@ pub(super) fn take_part(
     passes: impl Fn(&Topology<'_>) -> bool,
 ) -> Result<Option<Roster>> {
     let Input::Machine { probe, drivers: true, .. } = &source.input else {
-        return Err(CliError::usage("--cluster needs a live machine with its drivers"));
+        return Err(CliError::usage(
+            "--cluster needs a live machine with its drivers, so it cannot be used with saved \
+             files, an example or --no-driver",
+        ));
     };
     live::watch(probe.clone(), |probe| {
         let mut meeting = Meeting::prepare(probe, folder).map_err(CliError::usage)?;
         let node = meeting.node();
         let left = |error: io::Error| match error.kind() {
             io::ErrorKind::AlreadyExists => CliError::usage(error.to_string()),
-            _ => CliError::unanswered(format!("node {node} has left the cluster's test: {error}")),
+            _ => CliError::unanswered(format!("node {node} has left the cluster test: {error}")),
         };
         let file = folder.join(file_name(node));
         files::prepare(&file)?;
         meeting.open().map_err(left)?;
-        // If this node dies, an earlier run's pass must not stand for it.
+        // Remove the old snapshot, so that an earlier pass is not reported if this node dies.
         let _ = fs::remove_file(&file);
 
         let mut snapshot = source::with_warnings(probe.test_within(test, &Scope::everything())?);

@@ -17,12 +17,13 @@ use crate::topology::Topology;
 
 #[derive(Args)]
 pub(super) struct CompareArgs {
-    /// Saved text of `nvidia-smi topo -m` or `-mp`; - is standard input. Without it, both are run
+    /// A file with the output of `nvidia-smi topo -m` or `-mp`, or - for standard input. Without a
+    /// file, topo runs both commands
     file: Option<PathBuf>,
-    /// The nvidia-smi to run
+    /// The path of the nvidia-smi program to run
     #[arg(long, value_name = "PATH", default_value = "nvidia-smi", conflicts_with = "file")]
     nvidia_smi: PathBuf,
-    /// Fail on nvidia-smi's known mistakes too
+    /// Also fail on differences that are known mistakes of nvidia-smi
     #[arg(long)]
     strict: bool,
     /// How to print the result
@@ -59,7 +60,8 @@ fn read(source: &Source, path: &Path) -> Result<Paste> {
     match theirs.paste.whole() {
         Ok(Some(paste)) => Ok(paste.clone()),
         Ok(None) => Err(CliError::usage(format!(
-            "{title} holds a machine, not nvidia-smi's matrix; `topo diff` compares machines"
+            "{title} describes a machine, but contains no matrix from `nvidia-smi topo -m`; to \
+             compare two machines, use `topo diff`"
         ))),
         Err(cause) => Err(CliError::usage(format!("{title}, {cause}"))),
     }

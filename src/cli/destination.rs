@@ -22,15 +22,16 @@ enum Sink<'a> {
 }
 
 impl<'a> Destination<'a> {
-    /// It fails now, before any test, for a file that cannot be written.
+    /// Fails if a file cannot be written, so that the user learns of it before any test runs.
     pub(super) fn new(
         format: Format,
         file: Option<&'a Path>,
         save: Option<&'a Path>,
     ) -> Result<Self> {
         let [file, saved] = [file, save].map(|path| path.filter(|path| !output::is_stdout(path)));
-        let [ours, theirs] = [file, saved].map(|path| path.map(files::prepare).transpose());
-        let is_one_file = ours? == theirs?;
+        let [report_path, snapshot_path] =
+            [file, saved].map(|path| path.map(files::prepare).transpose());
+        let is_one_file = report_path? == snapshot_path?;
         let sink = match file {
             Some(_) if is_one_file => {
                 return Err(CliError::usage("--output and --save name the same file"));
@@ -42,7 +43,7 @@ impl<'a> Destination<'a> {
         Ok(Self { format, sink })
     }
 
-    /// Writes an answer, and gives its status.
+    /// Writes an answer and returns its exit status.
     pub(super) fn deliver(&self, answer: &impl Export, provenance: &Provenance) -> Result {
         let plain = || output::export(answer, self.format, provenance, Terminal::PLAIN);
         let written = match self.sink {
@@ -50,11 +51,11 @@ impl<'a> Destination<'a> {
             Sink::Stderr => plain().map(|text| output::print_to_stderr(&text)),
             Sink::File(file) => output::write(Some(file), plain()?),
         };
-        unless_at_fault(Status::of(answer), written)
+        status_after_write(Status::of(answer), written)
     }
 
-    /// Says that the check could not run, wherever silence would leave the last result standing or
-    /// a program without its answer.
+    /// Writes a report that says that the check could not run. Without it, a report file would keep
+    /// the previous result, and a monitor would get no answer.
     pub(super) fn deliver_failure(&self, error: &CliError) {
         let is_for_a_monitor = matches!(self.format, Format::Line | Format::Prometheus);
         if is_for_a_monitor || matches!(self.sink, Sink::File(_)) {
@@ -66,8 +67,9 @@ impl<'a> Destination<'a> {
     }
 }
 
-/// A file that could not be written is an error, but it never hides the status of a fault.
-pub(super) fn unless_at_fault(status: Status, written: Result<()>) -> Result {
+/// Turns a failed write into an error, unless the check found a fault. The exit status of a fault
+/// takes priority, and the write error is then only printed.
+pub(super) fn status_after_write(status: Status, written: Result<()>) -> Result {
     match written {
         Err(error) if status != Status::Found => Err(error),
         Err(error) => {

@@ -16,8 +16,8 @@ use crate::topology::Topology;
 
 #[derive(Args)]
 pub(super) struct DiffArgs {
-    /// One snapshot to hold this machine against; two to hold against each other; or more, or
-    /// folders of them, to group
+    /// One snapshot is compared with this machine. Two are compared with each other. With more
+    /// snapshots, or with folders, topo groups the nodes that are alike
     #[arg(required = true, value_name = "SNAPSHOT")]
     files: Vec<PathBuf>,
     /// How to print the differences
@@ -36,9 +36,10 @@ pub(super) fn run(source: &Source, args: &DiffArgs) -> Result {
             let new = source.snapshot(&Scope::of(Depth::Health))?;
             two(source, [(&import::title(before), &old), (&source.title(), &new)], format)
         }
-        _ if !is_default => {
-            Err(CliError::usage("with several snapshots there is no use for another source"))
-        }
+        _ if !is_default => Err(CliError::usage(
+            "several snapshots are compared with each other, so leave out --from, --example, \
+             --sysroot and --no-driver",
+        )),
         [before, after] if !has_folder => two(
             source,
             [

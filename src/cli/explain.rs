@@ -7,7 +7,7 @@ use super::status::{Result, Status};
 use crate::answers::check::Code;
 use crate::render::pages::{Format, Page, Tone};
 
-/// Reads the code of a finding, and suggests the nearest one for a typing error.
+/// Parses the code of a finding. For a typo, clap suggests the most similar code.
 pub(super) fn code() -> impl TypedValueParser<Value = Code> {
     PossibleValuesParser::new(Code::ALL.iter().map(|code| code.name()))
         .try_map(|name| Code::named(&name).ok_or("no such code"))

@@ -11,7 +11,7 @@ use crate::answers::fleet::{NodeId, Roster};
 use crate::snapshot::Snapshot;
 use crate::{Error, import};
 
-/// How many folders deep a fleet is searched.
+/// How many levels of subfolders are searched for the files of a fleet.
 const DEPTH: usize = 4;
 
 /// The files that were named, and those within the folders.
@@ -25,20 +25,22 @@ pub(super) fn roster(paths: &[PathBuf]) -> Result<Roster> {
     Ok(Roster::of_files(files?.concat()))
 }
 
-/// Examines the machine in each file on every core, and hands over the results batch by batch, so
-/// that few are held at once. Their order does not depend on the number of cores.
+/// Examines the files in parallel, and passes the results to `take` in batches to limit memory use.
+/// The order of the results does not depend on the number of cores.
 pub(super) fn read<T: Send>(
     roster: &mut Roster,
     examine: impl Fn(Snapshot) -> std::result::Result<T, Error> + Sync,
     mut take: impl FnMut(Vec<(NodeId, T)>) + Send,
 ) -> Result<()> {
-    /// How many nodes, from all over the fleet, are read first.
+    /// The size of the first batch, which is sampled evenly from the whole fleet.
     const SAMPLE: usize = 64;
     let examine_file = |file: &Path| {
         Snapshot::import(&[file]).and_then(&examine).map_err(|error| cause(file, error))
     };
     let threads = rayon::ThreadPoolBuilder::new().build().map_err(|error| {
-        CliError::unanswered(format!("cannot start threads: {error}; RAYON_NUM_THREADS sets fewer"))
+        CliError::unanswered(format!(
+            "cannot start threads: {error}; set RAYON_NUM_THREADS to use fewer"
+        ))
     })?;
     let count = roster.files().len();
     let stride = count.div_ceil(SAMPLE).max(1);
@@ -71,7 +73,7 @@ fn cause(file: &Path, error: Error) -> String {
     after_name.map_or(&*message, |rest| rest.trim_start_matches([':', ',', ' '])).into()
 }
 
-/// The file itself, or those of a folder that are not hidden.
+/// The path itself if it is a file. For a folder, all the files in it that are not hidden.
 fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
@@ -80,8 +82,8 @@ fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
     let is_hidden = |entry: &DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
     let entries = WalkDir::new(path).min_depth(1).max_depth(DEPTH).into_iter();
     let mut files = Vec::new();
-    // What cannot be followed is kept as a file, so that it is reported: a dangling link, a link to
-    // a folder, or a folder that is closed or too deep.
+    // An entry that cannot be searched stays in the list, so that it is reported as unreadable: a
+    // dangling link, a link to a folder, or a folder that is inaccessible or nested too deeply.
     for entry in entries.filter_entry(|entry| !is_hidden(entry)) {
         match entry {
             Ok(entry) if entry.file_type().is_dir() && entry.depth() < DEPTH => {}
@@ -89,10 +91,10 @@ fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
             Err(error) => files.extend(error.path().map(PathBuf::from)),
         }
     }
-    // A pipe would block.
+    // Skip special files, because reading a pipe would block.
     files.retain(|path| path.is_file() || path.is_dir() || !path.exists());
     if files.is_empty() {
-        return Err(CliError::usage(format!("{} holds no files", path.display())));
+        return Err(CliError::usage(format!("the folder {} contains no files", path.display())));
     }
     files.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     Ok(files)

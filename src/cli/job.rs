@@ -18,7 +18,7 @@ pub(super) fn visibility() -> Visibility {
     }
 }
 
-/// The machine. CUDA is slow to start, so it is asked only where nothing else can tell.
+/// Reads the machine. CUDA is slow to start, so it is queried only if `needs_cuda` says so.
 pub(super) fn snapshot(
     source: &Source,
     scope: &Scope,
@@ -38,12 +38,12 @@ pub(super) fn saved_check(path: &Path, machine: &Topology<'_>) -> Result<Snapsho
     let saved: Snapshot = source::load(path)?;
     let refuse = |why: &str| Err(CliError::usage(format!("{} {why}", import::title(path))));
     if saved.results.is_empty() {
-        return refuse("holds no results; make it with `topo check --save`");
+        return refuse("contains no test results; create the file with `topo check --save FILE`");
     }
     let same =
         |a: &Device, b: &Device| a.id == b.id && a.uuid().zip(b.uuid()).is_none_or(|(a, b)| a == b);
     if !Topology::new(&saved)?.gpus().iter().any(|a| machine.gpus().iter().any(|b| same(a, b))) {
-        return refuse("is a check of other GPUs than this machine's");
+        return refuse("contains results for other GPUs, and none for the GPUs of this machine");
     }
     Ok(saved)
 }

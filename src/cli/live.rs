@@ -18,28 +18,34 @@ use crate::util::words;
 
 #[derive(Args)]
 pub(super) struct LiveArgs {
-    /// Also measure GB/s and read latency, for each pair and to the host
+    /// Also measure bandwidth and read latency, between each pair of GPUs and to host memory
     #[arg(long, conflicts_with = "no_live")]
     bandwidth: bool,
-    /// Measure bandwidth, then again in both directions at once, and with all GPUs at once
+    /// Measure bandwidth three times: for each route alone, in both directions at once, and with
+    /// all GPUs at once
     #[arg(long, conflicts_with = "no_live")]
     concurrent: bool,
-    /// Afterwards keep all GPUs at work for this long, such as 90s or 2h, and check every transfer
+    /// After the normal test, keep all GPUs transferring data for this long (such as 90s or 2h),
+    /// and check every transfer
     #[arg(long, conflicts_with = "no_live", value_name = "DURATION", value_parser = soak_duration)]
     soak: Option<Duration>,
-    /// How much each test moves, from 64K to 4G [default: 4M, or 64M when timed or soaking]. When timed, at least four times the L2 cache
+    /// How much data each test moves, from 64K to 4G. A bandwidth test uses at least four times the
+    /// size of the L2 cache [default: 4M, or 64M for bandwidth and soak tests]
     #[arg(long, conflicts_with = "no_live", value_name = "SIZE", value_parser = values::buffer_size)]
     buffer_size: Option<u64>,
-    /// Also test GPUs that are in use, which takes hundreds of MiB from their jobs, and pairs that could freeze the host under a job
+    /// Also test GPUs that are in use, which takes hundreds of MiB of memory from their jobs. This
+    /// also tests pairs that could freeze the machine while a job is running
     #[arg(long, conflicts_with = "no_live")]
     include_busy: bool,
-    /// Afterwards run the NCCL that a job would load; if it fails, find a setting under which it passes
+    /// After the normal test, run the NCCL library that a job would load. If it fails, search for a
+    /// setting under which it passes
     #[arg(long, conflicts_with = "no_live")]
     nccl: bool,
-    /// The same, with this libnccl.so.2
+    /// Run the NCCL test with this libnccl.so.2 file
     #[arg(long, conflicts_with = "no_live", value_name = "PATH")]
     nccl_library: Option<PathBuf>,
-    /// With --nccl: put this many ranks on each GPU, so that a machine with one GPU can try it
+    /// With --nccl: run this many ranks (processes) on each GPU, so that a machine with one GPU can
+    /// run the test
     #[arg(long, conflicts_with = "no_live", value_name = "N", default_value = "1", value_parser = clap::value_parser!(u8).range(1..=8))]
     ranks_per_gpu: u8,
 }
@@ -54,7 +60,7 @@ impl LiveArgs {
             .nccl(self.nccl)
             .ranks_per_gpu(self.ranks_per_gpu.into());
         if let Some(path) = &self.nccl_library {
-            // A bare name would be sought on the loader's path.
+            // The dynamic loader would search its library path for a name without a slash.
             test = test.nccl_library(std::path::absolute(path).unwrap_or(path.clone()));
         }
         if let Some(bytes) = self.buffer_size {
@@ -66,7 +72,7 @@ impl LiveArgs {
         test
     }
 
-    /// The tests that the flags ask for, and of which a snapshot has no results.
+    /// Reports the tests that the flags ask for but for which a saved snapshot has no results.
     pub(super) fn missing_from(&self, snapshot: &Snapshot) -> Option<Unknown> {
         let live = snapshot.live.known();
         let mut attempts = snapshot.results.iter().flat_map(|record| record.outcome.ways.values());
@@ -99,7 +105,7 @@ fn soak_duration(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-/// Does some work with a probe that shows its progress, and that a signal stops.
+/// Runs `work` with a probe that shows its progress and that stops on a signal.
 pub(super) fn watch<T>(probe: Probe, work: impl FnOnce(&Probe) -> T) -> T {
     // The first signal ends the test and prints what is known. A second one ends the program.
     let stop = Arc::default();
@@ -116,17 +122,17 @@ pub(super) fn watch<T>(probe: Probe, work: impl FnOnce(&Probe) -> T) -> T {
     result
 }
 
-/// A bar on a terminal. Anywhere else, a soak gets a line each minute.
+/// Shows a progress bar on a terminal. Without a terminal, a soak test prints one line a minute.
 struct Display {
     bar: ProgressBar,
-    minutes_told: AtomicU64,
+    minutes_reported: AtomicU64,
 }
 
 impl Display {
     fn new() -> Self {
         let style = ProgressStyle::with_template("{bar:24} {percent:>3}%  {wide_msg}");
         let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
-        Self { bar, minutes_told: AtomicU64::new(0) }
+        Self { bar, minutes_reported: AtomicU64::new(0) }
     }
 
     fn show(&self, progress: Progress<'_>) {
@@ -136,14 +142,14 @@ impl Display {
             }
             Progress::Soaking { elapsed, duration, transfers, failures } => {
                 let text = format!(
-                    "soaked {} of {}: {failures} of {} failed",
+                    "the soak test has run for {} of {}: {failures} of {} failed",
                     humantime::format_duration(Duration::from_secs(elapsed.as_secs())),
                     humantime::format_duration(duration),
                     words::count(transfers as usize, "transfer"),
                 );
                 let minutes = elapsed.as_secs() / 60;
                 if self.bar.is_hidden()
-                    && self.minutes_told.swap(minutes, Ordering::Relaxed) < minutes
+                    && self.minutes_reported.swap(minutes, Ordering::Relaxed) < minutes
                 {
                     output::say(&text);
                 }
@@ -151,7 +157,8 @@ impl Display {
             }
             Progress::Waiting { subject, waited, deadline } => self.bar.suspend(|| {
                 output::say(&format!(
-                    "still waiting for {subject} after {} s; it counts as hung after {} s without progress",
+                    "still waiting for {subject} after {} s; it counts as hung after {} s without \
+                     progress",
                     waited.as_secs(),
                     deadline.as_secs()
                 ));

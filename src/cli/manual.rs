@@ -23,7 +23,8 @@ pub(super) fn examples() -> Result {
     }
     let mut page = Page::default();
     page.list(&["Name", "Origin", "Machine"], rows).gap();
-    page.text("Any command takes one, as in `topo check --example seven-gpu-acs`.");
+    page.text("To use an example instead of this machine, add `--example NAME` to a command: `topo \
+        check --example seven-gpu-acs`.");
     output::print(output::terminal().lay_out(&page))?;
     Ok(Status::Fine)
 }

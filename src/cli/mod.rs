@@ -1,4 +1,5 @@
-//! The `topo` program: arguments in, bytes and an exit status out. It is no part of the API.
+//! The `topo` program: arguments in, bytes and an exit status out. This module is not part of the
+//! library's API.
 
 mod args;
 mod check;
@@ -51,13 +52,14 @@ pub fn run() -> i32 {
     status as i32
 }
 
-/// Takes each bare `FILE` for `--from FILE`, unless it is a command that was mistyped.
+/// Treats each bare `FILE` as `--from FILE`, unless it looks like a mistyped command.
 fn gather_files(cli: &mut Cli) -> Result<()> {
     let is_word = |path: &str| path.chars().all(char::is_alphabetic);
     let mut names = cli.files.paths.iter().filter_map(|path| path.to_str());
     if let Some(word) = names.find(|&name| is_word(name) && !Path::new(name).exists()) {
         let commands = Cli::command().get_subcommands().map(clap::Command::get_name).join(", ");
-        let message = format!("{word} is no file, and none of the commands: {commands}");
+        let message =
+            format!("{word} is neither a file nor a command; the commands are: {commands}");
         return Err(CliError::usage(message));
     }
     cli.source.from.append(&mut cli.files.paths);
@@ -87,7 +89,8 @@ fn dispatch(mut cli: Cli) -> Result {
     };
     if has_smi_flags || cli.format.is_some() {
         return Err(CliError::usage(
-            "only the source may come before a command; put its other flags after it",
+            "--format and the flags of `nvidia-smi topo` cannot come before a command; put the \
+             command's own flags after its name",
         ));
     }
     match command {

@@ -19,13 +19,15 @@ const FORMATS: &[Format] = &[Format::Table, Format::Markdown, Format::Json, Form
 pub(super) struct NcclArgs {
     #[command(flatten)]
     pub(super) files: Files,
-    /// The job's GPUs: indices, bus ids or UUIDs, separated by commas [default: the visible ones]
+    /// The job's GPUs: indices, bus ids or UUIDs, separated by commas [default: those of
+    /// CUDA_VISIBLE_DEVICES, or else all]
     #[arg(short, long, value_name = "GPUS", value_delimiter = ',')]
     id: Vec<String>,
-    /// Advise on what to set, from this file of `topo check --save`
+    /// Recommend settings based on the test results in this file, which `topo check --save` wrote
     #[arg(long, value_name = "FILE")]
     checked: Option<PathBuf>,
-    /// How to print the prediction; env gives the advised settings, for a shell's eval
+    /// How to print the prediction. The format env prints the recommended settings as shell
+    /// commands, for use with eval
     #[arg(long, default_value = "table", value_parser = values::format(FORMATS))]
     format: Format,
 }
@@ -49,7 +51,9 @@ pub(super) fn run(source: &Source, args: &NcclArgs) -> Result {
     };
     gpus.retain(|gpu| selection.as_ref().is_none_or(|ids| ids.contains(&gpu.id)));
     if gpus.is_empty() {
-        return Err(CliError::unanswered("CUDA_VISIBLE_DEVICES leaves the job no GPU"));
+        return Err(CliError::unanswered(
+            "CUDA_VISIBLE_DEVICES hides every GPU that the job could use",
+        ));
     }
     let saved =
         args.checked.as_deref().map(|path| job::saved_check(path, &topology)).transpose()?;

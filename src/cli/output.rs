@@ -12,13 +12,14 @@ use crate::render::pages::{Export, Format, Provenance, Terminal};
 use crate::render::printable;
 use crate::util::files;
 
-/// Prints an answer, and gives its status.
+/// Prints an answer and returns its exit status.
 pub(super) fn deliver(answer: &impl Export, format: Format, provenance: &Provenance) -> Result {
     print(export(answer, format, provenance, terminal())?)?;
     Ok(Status::of(answer))
 }
 
-/// An answer as text. What that does not show of its unknowns is given as warnings.
+/// Formats an answer as text. If the answer does not list its own unknowns, they are printed as
+/// warnings.
 pub(super) fn export<A: Export>(
     answer: &A,
     format: Format,
@@ -35,7 +36,7 @@ pub(super) fn warn_of_unknowns(answer: &impl Answer) {
     answer.unknowns().iter().for_each(|unknown| warn(&unknown.text));
 }
 
-/// Prints a result. A reader that has gone away is no error.
+/// Prints a result. A closed pipe, as with `topo | head`, is not an error.
 pub(super) fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
@@ -62,7 +63,7 @@ pub(super) fn say(message: &str) {
     print_to_stderr(&format!("topo: {}\n", printable(message)));
 }
 
-/// In one write, so that the lines of many tasks under srun do not mix.
+/// Uses a single write, so that the lines of many tasks under srun do not mix.
 pub(super) fn print_to_stderr(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
@@ -71,7 +72,7 @@ pub(super) fn warn(message: &str) {
     say(&format!("warning: {message}"));
 }
 
-/// How wide standard output is, and whether it takes colour.
+/// The width of standard output, and whether it supports colour.
 pub(super) fn terminal() -> Terminal {
     let stdout = io::stdout();
     let asked = env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());

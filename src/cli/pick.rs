@@ -17,24 +17,27 @@ const FORMATS: &[Format] = &[Format::Table, Format::Env, Format::Json];
 
 #[derive(Args)]
 pub(super) struct PickArgs {
-    /// How many GPUs
+    /// How many GPUs to choose
     #[arg(value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     count: u16,
     #[command(flatten)]
     pub(super) files: Files,
-    /// Avoid what this file from `topo check --save` found faulty or slow
+    /// Avoid the GPUs and pairs that are faulty or slow according to this file, which `topo check
+    /// --save` wrote
     #[arg(long, value_name = "FILE")]
     checked: Option<PathBuf>,
-    /// Give only the GPU, CPUs, node and NIC of this rank, from 0 to N-1
+    /// Print only the GPU, CPUs, NUMA node and NIC for this rank (process) of the job, from 0 to
+    /// N-1
     #[arg(long, value_name = "R")]
     rank: Option<u16>,
-    /// Name the GPUs by number, with the CUDA_DEVICE_ORDER that makes those right, not by UUID
+    /// Name the GPUs by index instead of UUID, and print the CUDA_DEVICE_ORDER that makes those
+    /// indices correct
     #[arg(long)]
     indices: bool,
     /// Also choose among GPUs that a job is using
     #[arg(long)]
     include_busy: bool,
-    /// How to print the choice; env gives lines for a shell's eval
+    /// How to print the choice. The format env prints shell commands, for use with eval
     #[arg(long, default_value = "table", value_parser = values::format(FORMATS))]
     format: Format,
 }

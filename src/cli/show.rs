@@ -25,7 +25,7 @@ const DRAWING_DEADLINE: Duration = Duration::from_secs(120);
 pub(super) struct GraphArgs {
     #[command(flatten)]
     pub(super) files: Files,
-    /// Write to this file. A name ending in .svg, .png or .pdf is drawn by Graphviz's dot
+    /// Write to this file. If its name ends in .svg, .png or .pdf, Graphviz's dot draws a picture
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Also show the branches that have no GPU or RDMA NIC
@@ -58,7 +58,7 @@ pub(super) fn path(source: &Source, names: [&str; 2], format: Format) -> Result 
     let topology = Topology::new(&snapshot)?;
     let [from, to] = [topology.device(names[0])?, topology.device(names[1])?];
     if from == to {
-        return Err(CliError::usage(format!("both names mean {from}; a path needs two devices")));
+        return Err(CliError::usage(format!("both names mean {from}; give two different devices")));
     }
     let route = topology.route_with_gaps(from, to);
     if route.is_none() && topology.label(from, to).is_none() {
@@ -108,7 +108,8 @@ fn draw(dot: &str, kind: &str) -> Result<Vec<u8>> {
 pub(super) fn snapshot(source: &Source, path: Option<&Path>, anonymous: bool) -> Result {
     let snapshot = source.read(&Scope::everything())?;
     let snapshot = if anonymous { snapshot.anonymous() } else { snapshot };
-    // It is written even without a GPU: in a fleet, that is the node to find.
+    // Write the snapshot even if there is no GPU. In a fleet, a node that has lost all its GPUs is
+    // exactly the one that the user is looking for.
     output::write(path, snapshot.to_json())?;
     let answer = Recorded(Topology::of_any(&snapshot));
     output::warn_of_unknowns(&answer);

@@ -14,52 +14,54 @@ use crate::snapshot::{self, Capability};
 use crate::topology::{Device, Topology};
 
 #[derive(Args, Default, PartialEq)]
-#[command(next_help_heading = "The flags of `nvidia-smi topo`, with its output")]
+#[command(next_help_heading = "Flags of `nvidia-smi topo`, which print the same output as it does")]
 #[command(group = clap::ArgGroup::new("query").multiple(true))]
 pub(super) struct SmiFlags {
-    /// The matrix
+    /// Show the matrix of connections between GPUs and NICs
     #[arg(short, long, group = "query")]
     matrix: bool,
-    /// (-mp) The matrix without NVLink
+    /// (-mp) Show the matrix with PCIe connections only, ignoring NVLink
     #[arg(long = "matrix_pci", group = "query")]
     matrix_pci: bool,
-    /// (-nvme) The matrix of GPUs and NVMe disks
+    /// (-nvme) Show the matrix of GPUs and NVMe disks
     #[arg(long = "matrix_nvme", group = "query")]
     matrix_nvme: bool,
-    /// (-gpu) The matrix of GPUs alone
+    /// (-gpu) Show the matrix of GPUs only
     #[arg(long, group = "query")]
     gpu: bool,
-    /// (-nic) The matrix of GPUs against NICs
+    /// (-nic) Show the matrix of connections from GPUs to NICs
     #[arg(long, group = "query")]
     nic: bool,
-    /// (-cpu) Each GPU's CPUs and NUMA nodes
+    /// (-cpu) Show the CPUs and NUMA nodes near each GPU
     #[arg(long, group = "query")]
     cpu_affinity: bool,
-    /// (-all) The matrix of GPUs, NICs and NVMe disks
+    /// (-all) Show the matrix of GPUs, NICs and NVMe disks
     #[arg(long, group = "query")]
     all_devices: bool,
-    /// (-p2p) NVML's peer status for r(ead), w(rite), n(vlink), a(tomics) or p(cie)
+    /// (-p2p) Show the driver's peer-to-peer status for one capability: r (read), w (write), n
+    /// (NVLink), a (atomics) or p (PCIe)
     #[arg(long, value_name = "CAPABILITY", group = "query", overrides_with = "p2pstatus", value_parser = values::capability)]
     p2pstatus: Option<Capability>,
-    /// The GPUs that are near a CPU
+    /// List the GPUs that are near this CPU
     #[arg(short, long, group = "query", allow_negative_numbers = true)]
     cpu: Option<i64>,
-    /// The GPUs within a level of the one in -i: 0 one board, 1 PIX, 2 PXB, 3 PHB, 4 NODE, 5 SYS
+    /// List the GPUs that are at most this far from the GPU given with -i: 0 same board, 1 PIX, 2
+    /// PXB, 3 PHB, 4 NODE, 5 SYS
     #[arg(short, long = "nearest_gpus", value_name = "LEVEL", group = "query", value_parser = clap::value_parser!(u8).range(0..=5))]
     nearest_gpus: Option<u8>,
-    /// How the two GPUs in -i are connected over PCIe
+    /// Show how the two GPUs given with -i are connected over PCIe
     #[arg(short = 'p', long = "gpu_path", group = "query")]
     gpu_path: bool,
-    /// The NUMA nodes of the CPUs near the GPU in -i
+    /// Show the NUMA nodes of the CPUs near the GPU given with -i
     #[arg(short = 'C', long = "get-numa-id-of-nearby-cpu", group = "query")]
     nearby_cpu: bool,
-    /// The NUMA nodes of the memory near the GPU in -i
+    /// Show the NUMA nodes of the memory near the GPU given with -i
     #[arg(short = 'M', long = "get-numa-id-of-nearby-mem", group = "query")]
     nearby_memory: bool,
-    /// (-gnid) The NUMA node that is the memory of the GPU in -i
+    /// (-gnid) Show the NUMA node that represents the memory of the GPU given with -i
     #[arg(long, group = "query")]
     gpu_numa_id: bool,
-    /// GPUs by index, bus id or UUID, separated by commas
+    /// The GPUs to ask about: indices, bus ids or UUIDs, separated by commas
     #[arg(short, long, value_name = "GPUS", value_delimiter = ',')]
     id: Vec<String>,
 }
@@ -75,14 +77,16 @@ pub(super) fn run(source: &Source, flags: &SmiFlags) -> Result {
     };
     let snapshot = source.snapshot(&scope)?;
     let topology = Topology::new(&snapshot)?;
-    // These print the rows of the NICs too.
+    // These flags print the rows of the NICs too, so a pasted matrix must be complete.
     if flags.matrix || snapshot.origin.inferred.is_some() && (flags.matrix_pci || flags.all_devices)
     {
         let whole = matrix::pasted(&topology).whole();
         whole.map_err(|cause| CliError::usage(format!("{}, {cause}", source.title())))?;
     }
     if flags.matrix && snapshot.origin.sources.items() == [snapshot::Source::SmiP2p] {
-        return Err(CliError::usage("this is the table of `topo -p2p`, not of `topo -m`"));
+        return Err(CliError::usage(
+            "the input is the table of `topo -p2p`, but -m needs the matrix of `topo -m`",
+        ));
     }
     let gpus: Vec<&Device> =
         flags.id.iter().map(|name| Device::find(topology.gpus(), name)).try_collect()?;
@@ -91,7 +95,7 @@ pub(super) fn run(source: &Source, flags: &SmiFlags) -> Result {
         return Err(CliError::usage(if wanted == 2 {
             "-p needs -i with two different GPUs, such as -i 0,1"
         } else {
-            "this needs -i with one GPU, such as -i 0"
+            "-n, -C, -M and -gnid need -i with one GPU, such as -i 0"
         }));
     }
 
@@ -110,12 +114,14 @@ impl SmiFlags {
             || self.gpu_numa_id;
         match (one, self.gpu_path) {
             (true, true) => Err(CliError::usage(
-                "-p takes two GPUs and the other flags take one; run them apart",
+                "-p takes two GPUs and the other flags take one; run them as separate commands",
             )),
             (true, false) => Ok(1),
             (false, true) => Ok(2),
             (false, false) if self.id.is_empty() => Ok(0),
-            (false, false) => Err(CliError::usage("-i goes with -n, -p, -C, -M or -gnid")),
+            (false, false) => {
+                Err(CliError::usage("-i can only be used with -n, -p, -C, -M or -gnid"))
+            }
         }
     }
 

@@ -15,39 +15,42 @@ use crate::topology::{Device, Topology};
 use crate::util::words;
 use itertools::Itertools;
 
-const INFERRED: &str = "Inferred from a matrix: this is the simplest tree with its labels, and the real one may differ.";
+const INFERRED: &str = "Inferred from a matrix: this is the simplest PCIe tree that gives the same \
+    labels. The real tree may differ.";
 
 #[derive(Args)]
-#[command(next_help_heading = "Where the machine comes from", next_display_order = 900)]
+#[command(next_help_heading = "Which machine to read", next_display_order = 900)]
 pub(super) struct SourceArgs {
-    /// Read sysfs alone, and load no driver
+    /// Read only sysfs, and do not load NVML or CUDA
     #[arg(long, global = true)]
     pub(super) no_driver: bool,
-    /// Read DIR/sys and DIR/proc instead of this machine, and load no driver
+    /// Read DIR/sys and DIR/proc instead of this machine, and do not load NVML or CUDA
     #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(super) sysroot: Option<PathBuf>,
-    /// With --sysroot: load this machine's drivers all the same
+    /// With --sysroot: load this machine's NVML and CUDA anyway
     #[arg(long, global = true)]
     pub(super) driver: bool,
-    /// Read a snapshot, or what nvidia-smi, lspci, lstopo, NCCL or nvidia-bug-report.sh wrote; - is
-    /// standard input. Several files about one machine are merged
+    /// Read a snapshot, or the output of nvidia-smi, lspci, lstopo, NCCL or nvidia-bug-report.sh.
+    /// Use - for standard input. Repeat this option to merge several files that describe one
+    /// machine
     #[arg(long, global = true, value_name = "FILE")]
     pub(super) from: Vec<PathBuf>,
-    /// Use a machine that is built in
+    /// Use a built-in example machine
     #[arg(long, global = true, value_name = "NAME", ignore_case = true, value_parser = Vec::from_iter(Snapshot::examples().map(|(name, _)| name)))]
     pub(super) example: Option<String>,
-    /// How long a driver call, a step of the live test or nvidia-smi may take
+    /// The timeout for each driver call, each step of the live test, and nvidia-smi
     #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = values::seconds)]
     pub(super) deadline: Duration,
-    /// How long a driver may take to start
+    /// The timeout for starting NVML or CUDA
     #[arg(long, global = true, value_name = "SECONDS", default_value = "120", value_parser = values::seconds)]
     pub(super) init_deadline: Duration,
 }
 
-// Every command that answers for one machine takes these. A doc comment would become its help.
+// Every command that works on one machine takes these arguments. This is not a doc comment, because
+// clap would use that as the command's help text.
 #[derive(Args)]
 pub(super) struct Files {
-    /// Short for --from FILE
+    /// Read this file instead of this machine. It is short for --from FILE
     #[arg(value_name = "FILE")]
     pub(super) paths: Vec<PathBuf>,
 }
@@ -64,7 +67,8 @@ pub(super) enum Input {
 }
 
 impl Source {
-    /// The flags are global, so clap cannot see a conflict across the command's name.
+    /// Checks for conflicting flags here, because they are global: clap misses a conflict between a
+    /// flag before the command's name and one after it.
     pub(super) fn new(args: SourceArgs) -> Result<Self> {
         let given = [
             ("--sysroot", args.sysroot.is_some()),
@@ -75,7 +79,7 @@ impl Source {
         let given: Vec<&str> = given.iter().filter(|flag| flag.1).map(|flag| flag.0).collect();
         if given.len() > 1 {
             return Err(CliError::usage(format!(
-                "{} are different sources; give one",
+                "{} are different sources for the machine; give only one of them",
                 words::list(given)
             )));
         }
@@ -84,7 +88,8 @@ impl Source {
         }
         if args.driver && args.sysroot.is_none() {
             return Err(CliError::usage(
-                "--driver goes with --sysroot; otherwise the drivers are used anyway",
+                "--driver can only be used with --sysroot; without --sysroot, the drivers are used \
+                 by default",
             ));
         }
         let drivers = if args.sysroot.is_some() { args.driver } else { !args.no_driver };
@@ -103,7 +108,8 @@ impl Source {
         Ok(Self { input, deadline: args.deadline })
     }
 
-    /// An answer that goes deeper than the labels needs a tree, and a pasted matrix may have none.
+    /// Reads the machine. An answer that needs more than the labels also needs a PCIe tree, and a
+    /// pasted matrix may fit none.
     pub(super) fn snapshot(&self, scope: &Scope) -> Result<Snapshot> {
         let snapshot = self.read(scope)?;
         if scope.depth >= Depth::Links { self.with_a_tree(snapshot) } else { Ok(snapshot) }
@@ -128,7 +134,7 @@ impl Source {
         Ok(with_warnings(snapshot))
     }
 
-    /// What to call it in a sentence.
+    /// The name of the source, for use in a sentence.
     pub(super) fn title(&self) -> String {
         match &self.input {
             Input::Machine { .. } => "this machine".into(),
@@ -149,8 +155,9 @@ impl Source {
         Provenance { modelled, sentence }
     }
 
-    /// The same for a check, which may go to a vendor. It starts with the host, the time, the GPUs and
-    /// the driver, and says which parts of a text it rests on.
+    /// The provenance for the report of a check, which users may send to a vendor. It gives the
+    /// host, the time, the GPUs and the driver. For imported text, it also lists the parts that
+    /// were read.
     pub(super) fn provenance_of_check(&self, topology: &Topology<'_>) -> Provenance {
         let Snapshot { origin, host, .. } = topology.snapshot;
         let Provenance { modelled, sentence } = self.provenance(topology.snapshot);
@@ -163,7 +170,7 @@ impl Source {
             .join(", ");
         let facts = (!facts.is_empty()).then(|| format!("{}.", words::capitalised(&facts)));
         let read = (!origin.has_sysfs())
-            .then(|| format!("Read: {}.", words::list(origin.sources.items())));
+            .then(|| format!("Read from the input: {}.", words::list(origin.sources.items())));
         let sentences = sentence
             .iter()
             .cloned()
@@ -173,7 +180,7 @@ impl Source {
         Provenance { modelled, sentence: (!sentences.is_empty()).then_some(sentences) }
     }
 
-    /// The same for an answer that rests on the tree, which may be inferred.
+    /// The provenance for an answer that depends on the PCIe tree, which may have been inferred.
     pub(super) fn provenance_of_tree(&self, snapshot: &Snapshot) -> Provenance {
         let Provenance { modelled, sentence } = self.provenance(snapshot);
         let inferred = snapshot.origin.inferred.as_ref().map(|_| INFERRED.into());
@@ -185,17 +192,18 @@ pub(super) fn mention_slow_start(progress: Progress<'_>) {
     if let Progress::Starting { driver, deadline } = progress {
         let seconds = deadline.as_secs_f64();
         output::say(&format!(
-            "waiting up to {seconds} s for {driver} to start; that is slow without persistence mode"
+            "waiting up to {seconds} s for {driver} to start; starting is slow when the driver's \
+             persistence mode is off"
         ));
     }
 }
 
-/// The machine of one file. Its warnings are given.
+/// Reads the machine from one file, and prints its warnings.
 pub(super) fn load(path: &Path) -> Result<Snapshot> {
     Ok(with_warnings(Snapshot::import(&[path])?))
 }
 
-/// Gives a snapshot's warnings, and hands it on.
+/// Prints a snapshot's warnings and returns the snapshot.
 pub(super) fn with_warnings(snapshot: Snapshot) -> Snapshot {
     snapshot.warnings().for_each(output::warn);
     snapshot

@@ -15,7 +15,8 @@ pub(super) enum Status {
 }
 
 impl Status {
-    /// What was found outweighs what is unknown, and a gap is never fine.
+    /// A fault or a difference takes priority over missing information. An incomplete answer never
+    /// gets status 0.
     pub(super) fn of(answer: &impl Answer) -> Self {
         match answer.unknowns().iter().map(|unknown| unknown.weight).max() {
             _ if answer.found() => Self::Found,

@@ -9,12 +9,12 @@ use crate::LiveTest;
 use crate::render::pages::Format;
 use crate::snapshot::Capability;
 
-/// The formats of an answer for people and programs, and of one for CI as well.
+/// The formats for people and programs. `REPORTS` adds JUnit for CI.
 pub(super) const PAGES: &[Format] = &[Format::Table, Format::Markdown, Format::Json];
 pub(super) const REPORTS: &[Format] =
     &[Format::Table, Format::Markdown, Format::Json, Format::Junit];
 
-/// Takes one of the formats that a command offers.
+/// A parser that accepts only the formats that a command offers.
 pub(super) fn format(offered: &[Format]) -> impl TypedValueParser<Value = Format> + use<> {
     let names = offered.iter().filter_map(Format::to_possible_value);
     PossibleValuesParser::new(names).try_map(|name| Format::from_str(&name, false))
@@ -34,5 +34,6 @@ pub(super) fn buffer_size(text: &str) -> Result<u64, String> {
 }
 
 pub(super) fn capability(text: &str) -> Result<Capability, String> {
-    Capability::named_by(text).ok_or("give r, w, n, a or p".into())
+    Capability::named_by(text)
+        .ok_or("give r (read), w (write), n (NVLink), a (atomics) or p (PCIe)".into())
 }
