@@ -7,6 +7,7 @@ mod floor;
 mod gpu;
 mod import;
 mod live;
+mod logs;
 mod measure;
 mod nccl;
 mod outputs;
@@ -29,6 +30,7 @@ fn main() {
         ["nccl"] => nccl::run(),
         ["import"] => import::run(),
         ["outputs"] => outputs::run(),
+        ["logs"] => logs::run(),
         ["scale"] => scale::run(),
         _ => {
             gpu::run();
@@ -37,6 +39,7 @@ fn main() {
             scale::run();
             import::run();
             outputs::run();
+            logs::run();
             fleet::run();
         }
     }

@@ -39,6 +39,10 @@ pub(crate) fn signal_after(folder: &std::path::Path, stage: &str, node: &Child, 
             .flat_map(within)
             .any(|run| run.join(stage).join("agreed").exists())
     });
+    self::signal(node, signal);
+}
+
+pub(crate) fn signal(node: &Child, signal: &str) {
     Command::new("sh").args(["-c", &format!("kill -{signal} {}", node.id())]).gives(0);
 }
 
@@ -70,9 +74,12 @@ fn a_sound_cluster_passes_and_leaves_only_its_snapshots() {
     assert_eq!(rig.violations(), [""; 0]);
 
     report(launch(&rig, 2, ""), 0).says("Of 2 nodes: 2 passed.");
-    rig.bare("check fleet").gives(0).says("Of 2 nodes").says("files of another run: node-002");
+    rig.bare("check fleet")
+        .gives(0)
+        .says("Of 2 nodes")
+        .says("files are from another run: node-002");
     fs::remove_file(rig.path("fleet/node-001.json")).unwrap();
-    rig.bare("check fleet").gives(3).says("its file is not there");
+    rig.bare("check fleet").gives(3).says("its result file is missing");
 }
 
 #[test]
@@ -85,14 +92,45 @@ fn a_bad_rail_is_named_with_its_nic_and_its_partners_are_not() {
         .says("(GPU0 with mlx5_0)")
         .says("network-slow")
         .says("tcp-fallback, on 1 node: node-003");
-    rig.bare("check fleet/node-001.json").gives(3).says("NCCL failed with another node");
+    rig.bare("check fleet/node-001.json")
+        .gives(3)
+        .says("NCCL failed between this node and another node");
 }
 
 #[test]
 fn a_node_whose_nccl_stops_costs_a_deadline_and_of_two_both_are_named() {
     let rig = plain(1, "nccl error node=1 says=ibv_reg_mr_failed");
     let run = report(launch(&rig, 2, IMPATIENT), 1);
-    run.says("network-fails, on 2 nodes").says("do not tell which end");
+    run.says("network-fails, on 2 nodes").says("does not show which of the nodes");
+}
+
+#[test]
+fn a_bridge_of_containers_is_named_and_the_shared_interface_is_tried() {
+    let rig = plain(1, "nccl hang node=0 interfaces=br-5f3a91c2,eth0 NCCL_SOCKET_IFNAME=eth0");
+    let named = |rank: usize| {
+        let mut node = node(&rig, IMPATIENT);
+        node.env("NODE_NAME", format!("gpu{rank}"));
+        start(node, rank, 3)
+    };
+    let run = report((0..3).map(named).collect(), 1);
+    run.says("on 3 nodes").says("br-5f3a91c2").says("export NCCL_SOCKET_IFNAME=eth0");
+}
+
+#[test]
+fn a_variable_that_differs_is_named_with_its_node_and_dropping_it_is_tried() {
+    let rig = plain(1, "nccl error node=1 with=NCCL_PROTO");
+    let mut odd = node(&rig, IMPATIENT);
+    odd.env("NCCL_PROTO", "LL");
+    let nodes = [node(&rig, IMPATIENT), odd, node(&rig, IMPATIENT)].into_iter().enumerate();
+    let run = report(nodes.map(|(rank, node)| start(node, rank, 3)).collect(), 1);
+    run.says("nodes-differ, on 1 node: node-001").says("unset NCCL_PROTO");
+}
+
+#[test]
+fn all_nodes_try_the_setting_that_the_error_points_to() {
+    let fault = "nccl error node=0 says=Got_completion_from_peer NCCL_IB_GID_INDEX=3";
+    let rig = plain(1, fault);
+    report(launch(&rig, 2, IMPATIENT), 1).says("export NCCL_IB_GID_INDEX=3");
 }
 
 #[test]
@@ -112,7 +150,7 @@ fn a_node_that_never_comes_is_not_taken_from_an_earlier_run() {
     let rig = plain(1, "");
     report(launch(&rig, 3, ""), 0);
     let nodes = (0..2).map(|rank| start(node(&rig, "--init-deadline 8"), rank, 3)).collect();
-    report(nodes, 1).says("node-missing, on 1 node: node-002").says("never came");
+    report(nodes, 1).says("node-missing, on 1 node: node-002").says("never joined");
     assert_eq!(faults(&rig.bare("check fleet --format json").gives(1)), ["node-missing node-002"]);
 }
 
@@ -125,7 +163,7 @@ fn a_node_that_fails_its_own_check_stays_out() {
         .says("1 failed and 2 passed")
         .says("p2p-broken")
         .says("among 2 nodes")
-        .says("stayed out");
+        .says("did not take part");
 }
 
 #[test]

@@ -41,6 +41,10 @@ fn the_health_check_drains_a_broken_node_and_no_other() {
     let lost = drain("gpu 1 lost=yes", "", &[]);
     assert!(lost.starts_with("update\nNodeName=n1\nState=drain\nReason=topo: gpu-lost on GPU1"));
     assert!(drain("driver init-error=18", "", &[]).contains("driver-failed"));
+    for unhealthy in ["gpu 1 uncorrected=2", "gpu 1 remapped=1 pending=yes"] {
+        assert!(drain(unhealthy, "", &[]).contains("gpu-unhealthy"), "{unhealthy}");
+    }
+    assert_eq!(drain("gpu 1 remapped=1", "", &[]), "");
     assert!(drain("", "", &[("topo", "exit 124")]).contains("Reason=topo: no answer in time"));
     assert_eq!(drain("", "", &[]), "");
     assert_eq!(drain("", "", &[("topo", "exit 2")]), "");

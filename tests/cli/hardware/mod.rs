@@ -4,6 +4,7 @@
 
 mod live;
 mod nccl;
+mod planted;
 
 use std::fs;
 use std::process::Command;
@@ -84,4 +85,29 @@ fn every_flag_prints_what_nvidia_smi_prints_for_other_trees() {
 #[ignore = "needs a GPU"]
 fn nvidia_smi_agrees_strictly() {
     topo("compare --strict").gives(0).says("nvidia-smi agrees.");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_reading_of_health_equals_that_of_nvidia_smi() {
+    let first_gpu = |snapshot: Run| {
+        let json = snapshot.json();
+        json["gpus"][0].clone()
+    };
+    let live = first_gpu(topo("snapshot").gives(0));
+    for query in ["-q", "-q -x"] {
+        let theirs = first_gpu(topo("snapshot -").fed(nvidia_smi(query).gives(0).out, 0));
+        let readings = live["health"].as_object().unwrap().iter();
+        let read = Vec::from_iter(readings.filter(|(_, value)| value.is_number()));
+        assert!(read.len() >= 8, "{read:?}");
+        for (name, value) in read {
+            assert_eq!(&theirs["health"][name], value, "{name} of {query}");
+        }
+        for name in ["uuid", "serial"] {
+            assert_eq!(theirs[name], live[name], "{name} of {query}");
+        }
+    }
+    topo("check --strict -").fed(nvidia_smi("-q").gives(0).out, 0);
+    topo("check --strict -").fed(Command::new("nvidia-smi").gives(0).out, 0);
+    topo("check --strict").gives(0);
 }

@@ -33,9 +33,12 @@ const TWO: &str = "--ranks-per-gpu 2";
 #[test]
 #[ignore = "needs a GPU and NCCL"]
 fn sums_are_right_by_each_transport() {
-    with_nccl(&library("NEW"), "--ranks-per-gpu 4").gives(0).says("It used P2P/CUMEM");
-    with_nccl(&library("NEW"), TWO).env("NCCL_CUMEM_ENABLE", "0").gives(0).says("It used P2P/IPC");
-    with_nccl(&library("OLD"), TWO).gives(0).says("It used NET/Socket");
+    with_nccl(&library("NEW"), "--ranks-per-gpu 4").gives(0).says("these transports: P2P/CUMEM");
+    with_nccl(&library("NEW"), TWO)
+        .env("NCCL_CUMEM_ENABLE", "0")
+        .gives(0)
+        .says("these transports: P2P/IPC");
+    with_nccl(&library("OLD"), TWO).gives(0).says("these transports: NET/Socket");
 }
 
 #[test]
@@ -74,7 +77,7 @@ fn a_stopped_rank_ends_in_time() {
     Command::new("sh").args(["-c", &format!("kill -STOP {last}")]).gives(0);
     let (status, run) = Run::of(check);
     assert_eq!(status, Some(1));
-    run.says("no answer in").says("Rank 1 (GPU0) stopped").says("comes and goes");
+    run.says("no answer in").says("Rank 1 (GPU0) stopped").says("is intermittent");
 }
 
 #[test]
