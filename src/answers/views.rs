@@ -83,7 +83,8 @@ impl Answer for PathView<'_> {
 
 impl Answer for Recorded<'_> {
     fn unknowns(&self) -> Vec<Unknown> {
-        if self.0.gpus().is_empty() {
+        // A job's log need not name any GPU.
+        if self.0.gpus().is_empty() && self.0.snapshot.runs.is_empty() {
             return vec![Unknown::gap(
                 "gpu",
                 format!("the snapshot was written, but {}", Error::NoGpu),

@@ -23,8 +23,10 @@ pub(super) fn examples() -> Result {
     }
     let mut page = Page::default();
     page.list(&["Name", "Origin", "Machine"], rows).gap();
-    page.text("To use an example instead of this machine, add `--example NAME` to a command: `topo \
-        check --example seven-gpu-acs`.");
+    page.text(
+        "To use an example instead of this machine, add `--example NAME` to a command: `topo \
+        check --example seven-gpu-acs`.",
+    );
     output::print(output::terminal().lay_out(&page))?;
     Ok(Status::Fine)
 }

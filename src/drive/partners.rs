@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::settings::slowest_start;
 use crate::answers::check::job::nodes::MUST_AGREE;
-use crate::answers::fleet::{Crossings, Knowledge, MOST_ROUNDS, Remedies, serves_a_cluster};
+use crate::answers::fleet::{Candidates, MOST_ROUNDS, NodeFacts, RailTests, works_between_nodes};
 use crate::answers::nccl::{NcclTest, setting};
 use crate::probe::cluster::{Meeting, Node, Pairing, interfaces};
 use crate::probe::{self, LiveTest, Probe, Ranks};
@@ -38,7 +38,7 @@ pub(crate) fn test(
     let passed = own
         .known()
         .and_then(|own| Some((own, own.best()?)))
-        .filter(|(_, run)| healthy && serves_a_cluster(&run.setting));
+        .filter(|(_, run)| healthy && works_between_nodes(&run.setting));
     let ranks = passed.map(|(own, run)| {
         let gpus = topology
             .gpus()
@@ -46,16 +46,17 @@ pub(crate) fn test(
             .filter(|gpu| run.ranks.iter().any(|rank| rank.gpu == Some(gpu.id)));
         Ranks::new(probe, test, &topology, own.library.clone(), gpus)
     });
-    let knowledge = passed.map(|(own, run)| knowledge(&topology, own, run, meeting));
-    meeting.cluster.setup = knowledge.as_ref().map(|own| own.setup.clone()).unwrap_or_default();
+    let node_facts = passed.map(|(own, run)| node_facts(&topology, own, run, meeting));
+    meeting.cluster.setup = node_facts.as_ref().map(|own| own.setup.clone()).unwrap_or_default();
     meeting.cluster.stayed_out =
         ranks.is_none().then(|| "it did not pass its own single-node check".into());
     meeting.cluster.cpus = thread::available_parallelism().ok().map(|count| count.get() as u32);
 
     let mut node = Node::new(meeting, ranks, probe.deadline);
     node.get_ready(slowest_start(&snapshot.runs).unwrap_or_default())?;
-    let all = node.meeting.agree("known", &knowledge)?;
-    node.meeting.cluster.has_twin = node.meeting.twins().contains(&node.meeting.node());
+    let all = node.meeting.agree("known", &node_facts)?;
+    node.meeting.cluster.was_started_twice =
+        node.meeting.duplicate_ranks().contains(&node.meeting.node());
     node.gpus.retain(|rank, _| all.contains_key(rank));
     run_rounds(&mut node, &all.values().flatten().collect_vec())?;
     snapshot.runs.append(&mut node.runs);
@@ -64,7 +65,7 @@ pub(crate) fn test(
 }
 
 /// What this node shares with the others, taken from its single-node `run` and its environment.
-fn knowledge(topology: &Topology<'_>, own: &NcclTest, run: &Run, meeting: &Meeting) -> Knowledge {
+fn node_facts(topology: &Topology<'_>, own: &NcclTest, run: &Run, meeting: &Meeting) -> NodeFacts {
     let logged = &run.ranks[0];
     let is_kept = |name: &&str| !run.setting.contains_key(*name);
     let value = |name: &str| {
@@ -84,7 +85,7 @@ fn knowledge(topology: &Topology<'_>, own: &NcclTest, run: &Run, meeting: &Meeti
     };
     let nics = topology.nics().filter(|nic| topology.is_up(nic)).collect_vec();
     let fastest = nics.iter().max_set_by_key(|nic| topology.port(nic).get());
-    Knowledge {
+    NodeFacts {
         name: meeting.cluster.name.clone().unwrap_or_default(),
         setup,
         needed: run.setting.clone(),
@@ -94,10 +95,10 @@ fn knowledge(topology: &Topology<'_>, own: &NcclTest, run: &Run, meeting: &Meeti
     }
 }
 
-fn run_rounds(node: &mut Node<'_, '_>, knowledge: &[&Knowledge]) -> io::Result<()> {
-    let remedies = Remedies::new(knowledge.into());
-    let mut setting = remedies.base.clone();
-    node.is_impatient = remedies.releases_differ || remedies.of_the_setup.is_some();
+fn run_rounds(node: &mut Node<'_, '_>, node_facts: &[&NodeFacts]) -> io::Result<()> {
+    let candidates = Candidates::new(node_facts.into());
+    let mut setting = candidates.base.clone();
+    node.is_impatient = candidates.releases_differ || candidates.for_the_setup.is_some();
     let present = node.gpus.len();
     let mut all = together(node, "all", &setting)?;
     if node.gpus.len() < present
@@ -106,10 +107,10 @@ fn run_rounds(node: &mut Node<'_, '_>, knowledge: &[&Knowledge]) -> io::Result<(
         // A node or a worker was killed. That says nothing about the others, so run again.
         all = together(node, "all-again", &setting)?;
     }
-    if !has_passed(&all) && remedies.releases_differ {
+    if !has_passed(&all) && candidates.releases_differ {
         return Ok(());
     }
-    if let Some(workaround) = remedies.of_the_setup.as_ref().filter(|_| !has_passed(&all)) {
+    if let Some(workaround) = candidates.for_the_setup.as_ref().filter(|_| !has_passed(&all)) {
         let retried = together(node, "cure", workaround)?;
         if has_passed(&retried) {
             (setting, all) = (workaround.clone(), retried);
@@ -118,7 +119,7 @@ fn run_rounds(node: &mut Node<'_, '_>, knowledge: &[&Knowledge]) -> io::Result<(
     node.is_impatient = !has_passed(&all);
 
     // Within an NVLink domain the pairs would never use the NICs, so turn off NVLink between nodes.
-    let has_nics = knowledge.iter().all(|node| !node.fastest_nics.is_empty());
+    let has_nics = node_facts.iter().all(|node| !node.fastest_nics.is_empty());
     let by_nvlink =
         has_passed(&all) && ranks(&all).any(|rank| rank.carrier == Some(Carrier::Nvlink));
     let of_pairs =
@@ -126,7 +127,7 @@ fn run_rounds(node: &mut Node<'_, '_>, knowledge: &[&Knowledge]) -> io::Result<(
     let history = in_pairs(node, &of_pairs)?;
     let failed =
         all.values().chain(history.values().flatten()).filter(|run| !run.passed()).collect_vec();
-    let stays_on_rails = knowledge
+    let stays_on_rails = node_facts
         .iter()
         .any(|node| node.setup.variables.get("NCCL_CROSS_NIC").is_some_and(|value| value == "0"));
     if failed.is_empty() && !stays_on_rails && has_nics && node.gpus.values().all(|&gpus| gpus > 1)
@@ -145,7 +146,7 @@ fn run_rounds(node: &mut Node<'_, '_>, knowledge: &[&Knowledge]) -> io::Result<(
     if has_passed(&all) {
         return Ok(());
     }
-    for (number, candidate) in remedies.after(&failed).iter().take(MOST_TRIES).enumerate() {
+    for (number, candidate) in candidates.after(&failed).iter().take(MOST_TRIES).enumerate() {
         if has_passed(&together(node, &format!("try{number}"), candidate)?) {
             // An intermittent failure would make any setting look like a workaround, so run once
             // more without it.
@@ -166,7 +167,7 @@ fn in_pairs(node: &mut Node<'_, '_>, setting: &NcclSetting) -> io::Result<BTreeM
     let mut history: BTreeMap<u32, Vec<Run>> = BTreeMap::new();
     for round in 0..MOST_ROUNDS {
         let missing = node.meeting.cluster.missing.keys().copied().collect();
-        let pairs = Crossings::new(&history, &missing)
+        let pairs = RailTests::new(&history, &missing)
             .next_pairs(&node.gpus.keys().copied().collect_vec(), round);
         if pairs.is_empty() {
             break;

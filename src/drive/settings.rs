@@ -23,7 +23,7 @@ pub(super) fn run_nccl(probe: &Probe, test: &LiveTest, snapshot: &mut Snapshot) 
         return;
     };
     let topology = Topology::of_any(snapshot);
-    let is_healthy = |gpu: &&Device| topology.passed_control(gpu) && !topology.is_unusable(gpu);
+    let is_healthy = |gpu: &&Device| topology.passed_self_test(gpu) && !topology.is_unusable(gpu);
     let gpus = topology.selected_gpus().filter(is_healthy).collect_vec();
     if gpus.is_empty() {
         if let Some(live) = snapshot.live.known_mut() {

@@ -103,7 +103,7 @@ impl Reading {
             }
             result?;
             let runs = reading.parts[known..].iter_mut().flat_map(|part| &mut part.runs);
-            for line in runs.flat_map(|run| &mut run.ranks).flat_map(|rank| &mut rank.said) {
+            for line in runs.flat_map(|run| &mut run.ranks).flat_map(|rank| &mut rank.log_lines) {
                 line.file = (paths.len() > 1).then(|| title.clone());
             }
             reading.doubts.extend(damage.map(|damage| format!("{title}: {damage}")));
@@ -196,7 +196,7 @@ impl Reading {
         let Scan { parts, errors, rest } = Scan::of(text, job);
         let fragments = fragments::find(&rest, &parts);
         let describes_no_device = |part: &Snapshot| {
-            !part.runs.iter().any(|run| Message::among(run.said()).is_some())
+            !part.runs.iter().any(|run| Message::among(run.log_lines()).is_some())
                 && part.gpus.known().is_none()
                 && (part.origin.has(Source::Environment) || part.origin.has(Source::ProgramLog))
         };

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::answers::check::{
-    BusRate, Control, Finding, NcclForecast, Pair, Policy, Report, Results, Standing, Verdict,
+    BusRate, Finding, NcclForecast, Pair, Policy, Report, Results, SelfTest, Standing, Verdict,
 };
 use crate::answers::nccl::{Change, NcclTest, VLLM_FLAG};
 use crate::render::{finished_json, key_of, rounded};
@@ -45,7 +45,7 @@ pub(super) fn json(report: &Report, policy: &Policy) -> Object {
         .with("live", report.live)
         .with("soak", report.soak)
         .with("complete", report.is_complete())
-        .with_map("gpus", report.controls.iter().map(|c| (c.gpu.id, control(c))))
+        .with_map("gpus", report.self_tests.iter().map(|c| (c.gpu.id, self_test(c))))
         .with_list("pairs", report.pairs().iter().map(pair))
         .with_list("concurrent", shares)
         .with("nccl", nccl(&report.nccl))
@@ -60,9 +60,9 @@ pub(super) fn nccl_test(test: &Fact<NcclTest>) -> Fact<Value> {
     let run = |run: &Run| {
         json!({
             "setting": run.setting,
-            "step": run.foremost().next().and_then(|rank| rank.step),
+            "step": run.most_informative_ranks().next().and_then(|rank| rank.step),
             "ending": run.ending(),
-            "said": Vec::from_iter(run.said().map(|line| &line.text)),
+            "said": Vec::from_iter(run.log_lines().map(|line| &line.text)),
             "connections": Vec::from_iter(run.connections()),
             "bus_gb_per_s": run.bus_gb_per_s(),
         })
@@ -89,20 +89,20 @@ fn rate(rate: &BusRate) -> Value {
     })
 }
 
-fn control(control: &Control) -> Value {
+fn self_test(self_test: &SelfTest) -> Value {
     json!({
-        "name": control.gpu.to_string(),
-        "description": control.gpu.description,
-        "uuid": control.gpu.uuid,
-        "serial": control.serial,
-        "health": control.health,
-        "cuda_ordinal": control.ordinal,
-        "verdict": control.verdict().to_string(),
-        "own": control.own.trial(),
-        "host": control.host.trial(),
-        "other_programs": imported(&control.host), "host_node": control.host_node,
-        "host_nominal_gb_per_s": rounded(control.nominal),
-        "link_errors": control.link_errors,
+        "name": self_test.gpu.to_string(),
+        "description": self_test.gpu.description,
+        "uuid": self_test.gpu.uuid,
+        "serial": self_test.serial,
+        "health": self_test.health,
+        "cuda_ordinal": self_test.ordinal,
+        "verdict": self_test.verdict().to_string(),
+        "own": self_test.own.trial(),
+        "host": self_test.host.trial(),
+        "other_programs": imported(&self_test.host), "host_node": self_test.host_node,
+        "host_nominal_gb_per_s": rounded(self_test.nominal),
+        "link_errors": self_test.link_errors,
     })
 }
 

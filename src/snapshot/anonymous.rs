@@ -124,7 +124,7 @@ impl Pseudonyms {
                 .any(|part| name.contains(part))
         };
         rank.variables.retain(|name, value| !is_private(name) && !value.contains('/'));
-        for line in &mut rank.said {
+        for line in &mut rank.log_lines {
             line.file = None;
             line.text = redacted_line(&line.text);
         }

@@ -86,11 +86,11 @@ impl Fabric {
     }
 
     /// The problems that the GPU's fabric health reports, as clauses.
-    pub(crate) fn complaints(self) -> Vec<&'static str> {
+    pub(crate) fn problems(self) -> Vec<&'static str> {
         use HealthField::*;
         let value = |field: HealthField| field.of(self.health.unwrap_or(0));
         let is_true = |field: HealthField| value(field) == HealthField::TRUE;
-        let complaints = [
+        let problems = [
             (
                 self.summary == Some(HealthSummary::Unhealthy),
                 "its overall health status is unhealthy",
@@ -106,7 +106,7 @@ impl Fabric {
                 "it is not assigned to a fabric partition",
             ),
         ];
-        complaints.into_iter().filter(|&(is_so, _)| is_so).map(|(_, words)| words).collect()
+        problems.into_iter().filter(|&(is_so, _)| is_so).map(|(_, words)| words).collect()
     }
 }
 

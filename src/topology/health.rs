@@ -6,7 +6,7 @@ use crate::util::words;
 
 /// The action that an unhealthy GPU needs. A later variant makes the earlier ones unnecessary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Cure {
+pub(crate) enum Repair {
     /// No fix is documented. Jobs can continue.
     Watch,
     /// A reset or a reboot at the next opportunity. Jobs can continue until then.
@@ -24,7 +24,7 @@ const MOST_RETIRED_PAGES: u64 = 63;
 /// NVML's code for a call that fails because the GPU needs a reset.
 const RESET_REQUIRED: u32 = 16;
 
-impl Cure {
+impl Repair {
     /// Whether the GPU must not run jobs until this action has been taken.
     pub(crate) fn is_urgent(self) -> bool {
         self >= Self::Reset
@@ -45,18 +45,18 @@ impl Cure {
     /// other rules.
     pub(crate) fn of_event(event: Event) -> Option<(Self, String)> {
         if let Event::Recovery(action) = event {
-            let (cure, request) = Self::of_recovery_action(action.into())?;
-            return Some((cure, format!("the driver asked for {request} (Xid 154)")));
+            let (repair, request) = Self::of_recovery_action(action.into())?;
+            return Some((repair, format!("the driver asked for {request} (Xid 154)")));
         }
         let (code, xid) = event.first_xid().zip(event.xid()).filter(|_| !event.is_of_a_link())?;
-        let cure = match xid.action {
+        let repair = match xid.action {
             XidAction::Application | XidAction::Ignore | XidAction::Nvlink => return None,
             XidAction::Support => Self::Watch,
             XidAction::Reset => Self::Reset,
             XidAction::Reboot => Self::Reboot,
             XidAction::Power => Self::PowerCables,
         };
-        Some((cure, format!("{} (Xid {code})", xid.meaning)))
+        Some((repair, format!("{} (Xid {code})", xid.meaning)))
     }
 
     /// For each health reading that shows a problem: the action needed, and the problem as a
@@ -76,7 +76,7 @@ impl Cure {
     }
 
     fn of_reading(indicator: Indicator, value: u64) -> Option<(Self, String)> {
-        let (cure, trouble) = match indicator {
+        let (repair, trouble) = match indicator {
             _ if value == 0 => return None,
             Indicator::UncorrectedEcc => {
                 let errors = words::count(value as usize, "uncorrected ECC error");
@@ -109,8 +109,8 @@ impl Cure {
                 "its SRAM has had more uncorrected errors than NVIDIA allows".into(),
             ),
             Indicator::RecoveryAction => {
-                let (cure, request) = Self::of_recovery_action(value)?;
-                (cure, format!("the driver asks for {request}"))
+                let (repair, request) = Self::of_recovery_action(value)?;
+                (repair, format!("the driver asks for {request}"))
             }
             Indicator::ResetRequired => (Self::Reset, "the driver asks for a reset".into()),
             Indicator::NotAnswering => {
@@ -124,13 +124,13 @@ impl Cure {
             | Indicator::ThermalSlowdown
             | Indicator::PowerBrake => return None,
         };
-        Some((cure, trouble))
+        Some((repair, trouble))
     }
 }
 
 impl Topology<'_> {
     /// The logged events of a GPU that still apply, because no reboot or recovery has cleared them.
-    pub(crate) fn standing_events(&self, id: FunctionId) -> Vec<&Logged> {
+    pub(crate) fn uncleared_events(&self, id: FunctionId) -> Vec<&Logged> {
         let mut events: Vec<&Logged> =
             self.logged_of(id).filter(|logged| !logged.rebooted).collect();
         if let Some(withdrawal) =
@@ -140,7 +140,8 @@ impl Topology<'_> {
         }
         if self.needs_no_recovery(id) {
             events.retain(|logged| {
-                Cure::of_event(logged.event()).is_none_or(|(cure, _)| cure == Cure::PowerCables)
+                Repair::of_event(logged.event())
+                    .is_none_or(|(repair, _)| repair == Repair::PowerCables)
             });
         }
         events
@@ -154,17 +155,17 @@ impl Topology<'_> {
         (origin.has_sysfs() || origin.has(Source::BugReport))
             && state.is_some_and(|gpu| {
                 gpu.reading(Indicator::RecoveryAction) == Some(0)
-                    && Cure::of_readings(gpu).is_empty()
+                    && Repair::of_readings(gpu).is_empty()
             })
     }
 
     /// What a GPU needs, if it is unhealthy.
-    pub(crate) fn cure(&self, gpu: &Device) -> Option<Cure> {
+    pub(crate) fn repair(&self, gpu: &Device) -> Option<Repair> {
         let logged = self
-            .standing_events(gpu.id)
+            .uncleared_events(gpu.id)
             .into_iter()
-            .filter_map(|logged| Cure::of_event(logged.event()));
-        logged.chain(Cure::of_readings(self.state(gpu))).map(|(cure, _)| cure).max()
+            .filter_map(|logged| Repair::of_event(logged.event()));
+        logged.chain(Repair::of_readings(self.state(gpu))).map(|(repair, _)| repair).max()
     }
 
     /// Whether the hardware has slowed down a GPU's clock.

@@ -77,7 +77,7 @@ impl<'a> Hop<'a> {
     }
 
     /// The link's state at a time when it was not slowed down to save power.
-    pub(crate) fn at_work(self) -> Option<Link> {
+    pub(crate) fn when_active(self) -> Option<Link> {
         let end = self.lower_end()?;
         if self.steady { end.loaded.or(Some(end.current)) } else { end.loaded }
     }
@@ -87,7 +87,7 @@ impl<'a> Hop<'a> {
     /// Gen1.
     pub(crate) fn link(self) -> Option<Link> {
         if self.steady
-            && let Some(link) = self.at_work()
+            && let Some(link) = self.when_active()
         {
             return Some(link);
         }

@@ -24,7 +24,7 @@ use std::collections::BTreeMap;
 pub use device::{Device, DeviceKind};
 pub(crate) use floors::Floors;
 pub(crate) use graph::{Edge, Node, Part};
-pub(crate) use health::Cure;
+pub(crate) use health::Repair;
 pub(crate) use hop::Hop;
 pub(crate) use jobs::{Occupancy, cause_of_hangs};
 pub(crate) use numa::Affinity;

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Cure, Device, Topology};
+use super::{Device, Repair, Topology};
 use crate::snapshot::{
     Capability, Cause, Claim, FabricState, Fact, Mechanism, Memory, P2pStatus, Record, Skip,
     SkipReason,
@@ -16,7 +16,7 @@ impl<'a> Topology<'a> {
 
     /// Whether a result may really belong to a pair with a different label, because the order of
     /// CUDA's device numbers is only assumed.
-    pub(crate) fn may_mistake_routes(&self) -> bool {
+    pub(crate) fn routes_are_uncertain(&self) -> bool {
         let pairs = self.gpus().iter().array_combinations();
         self.snapshot.origin.order_assumed && !pairs.map(|[a, b]| self.labels(a, b)).all_equal()
     }
@@ -52,7 +52,7 @@ impl<'a> Topology<'a> {
     }
 
     /// Whether a GPU passed its self-test, which uses its own memory and the host's.
-    pub(crate) fn passed_control(&self, gpu: &Device) -> bool {
+    pub(crate) fn passed_self_test(&self, gpu: &Device) -> bool {
         [Memory::Gpu(gpu.id), Memory::Host].into_iter().all(|memory| {
             let records = self.records(gpu, memory);
             !records.is_empty() && records.iter().all(|record| record.outcome.passed())
@@ -138,7 +138,7 @@ impl<'a> Topology<'a> {
             self_tests().filter_map(|record| record.outcome.skipped.as_ref()).chain(withdrawn);
         self.state(gpu).is_unresponsive()
             || !self.is_running(gpu)
-            || self.cure(gpu).is_some_and(Cure::is_urgent)
+            || self.repair(gpu).is_some_and(Repair::is_urgent)
             || self.awaits_fabric(gpu)
             || self.snapshot.cuda.failed_with(Cause::FabricNotReady)
             || self_tests().any(|record| record.outcome.failed())

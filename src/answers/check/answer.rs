@@ -44,7 +44,7 @@ impl Checked<'_> {
     }
 
     /// The steps to take first, in order. It is empty if no finding needs action.
-    pub(crate) fn first_aid(&self) -> Vec<&Fix> {
+    pub(crate) fn first_steps(&self) -> Vec<&Fix> {
         let needs_action = |finding: &&Finding| {
             self.policy.objects_to(finding)
                 || finding.likely_cause
@@ -60,7 +60,7 @@ impl Checked<'_> {
             Remedy::Now => Some(3),
             Remedy::Lasting => Some(4),
             Remedy::Workaround | Remedy::Next => Some(5),
-            Remedy::First | Remedy::Surgery | Remedy::Suspect => None,
+            Remedy::First | Remedy::NowWithCare | Remedy::Suspect => None,
         };
         let findings = self.report.findings().iter().filter(needs_action);
         let highest_severity = findings.clone().map(Finding::severity).max();

@@ -27,6 +27,8 @@ pub(crate) struct BusRate {
     /// The fraction of the links' rate below which the run is slow, or why it cannot be judged.
     pub(crate) floor: Result<f64, &'static str>,
     pub(crate) is_of_a_cluster: bool,
+    /// Whether the messages were large enough to reach the full rate.
+    pub(crate) is_large: bool,
 }
 
 /// The links that limit a run.
@@ -92,7 +94,15 @@ impl BusRate {
             (_, Some("all_gather" | "reduce_scatter")) => Ok(floor * Floors::NCCL_HALF_RING),
             _ => Err("there is no published reference rate for this collective"),
         };
-        Some(Self { timing: timing.clone(), bytes, gb_per_s, links, floor, is_of_a_cluster })
+        Some(Self {
+            timing: timing.clone(),
+            bytes,
+            gb_per_s,
+            links,
+            floor,
+            is_of_a_cluster,
+            is_large,
+        })
     }
 
     pub(crate) fn share(&self) -> Option<f64> {

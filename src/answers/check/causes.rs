@@ -48,7 +48,7 @@ pub(super) fn attribute(case: &Case<'_>, findings: &mut [Finding]) {
     let all: Pairs = tested.iter().map(|pair| pair.ids()).collect();
 
     let (mut unexplained, mut weakly_explained) = (failed.clone(), Pairs::new());
-    let knows_routes = !case.topology.may_mistake_routes();
+    let knows_routes = !case.topology.routes_are_uncertain();
     // The driver's version is the one cause that does not depend on a pair's route.
     let causes: &[Code] = if knows_routes { &CAUSES_OF_FAILURE } else { &[Code::FalsePeerClaim] };
     while let Some(cause) = best_fit(findings, causes, &all, &failed, &unexplained) {

@@ -71,7 +71,7 @@ pub(crate) enum Remedy {
     /// Works at once, and may not survive a reboot.
     Now,
     /// Like `Now`, but it needs so much care that only `--verbose` shows it.
-    Surgery,
+    NowWithCare,
     /// Avoids the fault without repairing it.
     Workaround,
     /// Where to look for a cause that was not found.
@@ -251,7 +251,7 @@ impl Fix {
 impl Remedy {
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Self::Now | Self::Surgery => "now",
+            Self::Now | Self::NowWithCare => "now",
             Self::Lasting => "lasting",
             Self::Workaround => "workaround",
             Self::First | Self::Suspect | Self::Next => "next",

@@ -4,7 +4,6 @@
 mod answer;
 mod bus_rate;
 mod causes;
-mod control;
 mod finding;
 pub(crate) mod job;
 mod nccl_run;
@@ -12,6 +11,7 @@ mod pair;
 mod policy;
 mod results;
 pub(crate) mod rules;
+mod self_test;
 mod sharing;
 pub(crate) mod summary;
 mod symptom;
@@ -21,7 +21,6 @@ use std::sync::Arc;
 
 pub(crate) use answer::{Checked, DeviceLinks, NotChecked, taken};
 pub(crate) use bus_rate::BusRate;
-pub(crate) use control::Control;
 pub(crate) use finding::Remedy;
 pub use finding::{Finding, Fix, Severity};
 pub use pair::Pair;
@@ -31,6 +30,7 @@ pub use policy::{Expectation, Standing};
 pub(crate) use results::Results;
 pub use results::Verdict;
 pub(crate) use rules::Code;
+pub(crate) use self_test::SelfTest;
 
 pub(crate) use sharing::Share;
 pub(crate) use workaround::NcclForecast;
@@ -60,7 +60,7 @@ pub struct Report {
     pub(crate) host: Option<String>,
     pub(crate) taken: Option<String>,
     pub(crate) driver: Option<String>,
-    pub(crate) controls: Vec<Control>,
+    pub(crate) self_tests: Vec<SelfTest>,
     pairs: Vec<Pair>,
     findings: Vec<Finding>,
     /// The transfers that were run together.
@@ -110,7 +110,7 @@ impl Report {
             host: topology.snapshot.host.name.known().cloned(),
             taken: origin.taken.known().or(origin.local_time.as_ref()).cloned(),
             driver: topology.driver_version().map(String::from),
-            controls: gpus.iter().map(|gpu| Control::new(topology, gpu)).collect(),
+            self_tests: gpus.iter().map(|gpu| SelfTest::new(topology, gpu)).collect(),
             pairs: pairs.map(|(from, to)| Pair::new(topology, from, to)).collect(),
             findings: Vec::new(),
             shares: Vec::new(),
@@ -174,7 +174,12 @@ impl Report {
     /// # Ok::<(), gpu_topo::Error>(())
     /// ```
     pub fn host_gb_per_s(&self, gpu: &Device) -> Option<f64> {
-        self.controls.iter().find(|control| *control.gpu == *gpu)?.host.trial().slower_gb_per_s()
+        self.self_tests
+            .iter()
+            .find(|self_test| *self_test.gpu == *gpu)?
+            .host
+            .trial()
+            .slower_gb_per_s()
     }
 
     /// Whether everything that was asked for was done. If not, having no fault is not a pass.
@@ -204,8 +209,8 @@ impl Report {
     /// The GPUs whose self-test did not finish, each with the reason.
     pub(crate) fn untested_gpus(&self) -> impl Iterator<Item = (&Device, &Skip)> {
         let untested =
-            self.controls.iter().filter(|control| control.verdict() == Verdict::Untested);
-        untested.filter_map(|control| Some((&*control.gpu, control.skip()?)))
+            self.self_tests.iter().filter(|self_test| self_test.verdict() == Verdict::Untested);
+        untested.filter_map(|self_test| Some((&*self_test.gpu, self_test.skip()?)))
     }
 
     /// The findings that make the check fail.

@@ -52,8 +52,8 @@ impl Pair {
             // If one of the GPUs was not tested, that is already reported as a gap, so the pair
             // does not count as untested too.
             if verdict == Verdict::Ok
-                || !topology.passed_control(from)
-                || !topology.passed_control(to)
+                || !topology.passed_self_test(from)
+                || !topology.passed_self_test(to)
             {
                 verdict = Verdict::Unsupported;
             }

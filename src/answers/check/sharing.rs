@@ -47,8 +47,8 @@ pub(super) fn shares(topology: &Topology<'_>, report: &Report) -> Vec<Share> {
                 ));
             }
         };
-    for control in &report.controls {
-        add(&control.gpu, None, control.host.trial(), control.nominal);
+    for self_test in &report.self_tests {
+        add(&self_test.gpu, None, self_test.host.trial(), self_test.nominal);
     }
     for pair in report.pairs().iter().filter(|pair| !pair.results.trial().together.is_empty()) {
         add(&Arc::new(pair.from().clone()), Some(pair.to()), pair.results.trial(), pair.nominal);

@@ -49,7 +49,7 @@ pub(crate) fn of(report: &Report, policy: &Policy) -> String {
         sentences.push("No data transfer was tested.".into());
     }
     if !report.left_out.is_empty() {
-        let checked = words::gpus(report.controls.iter().map(|control| control.gpu.number));
+        let checked = words::gpus(report.self_tests.iter().map(|self_test| self_test.gpu.number));
         let others = words::gpus(report.left_out.iter().copied());
         sentences.push(format!("The check was limited to {checked}, and left out {others}."));
     }
@@ -169,7 +169,7 @@ fn is_checked(trial: &Trial) -> bool {
 
 /// The names of the programs other than topo that have a trial for which `wanted` is true.
 fn programs(report: &Report, wanted: fn(&Trial) -> bool) -> String {
-    let hosts = report.controls.iter().map(|control| &control.host);
+    let hosts = report.self_tests.iter().map(|self_test| &self_test.host);
     let records =
         report.pairs().iter().map(|pair| &pair.results).chain(hosts).flat_map(Results::imported);
     let names =

@@ -32,7 +32,7 @@ impl NcclForecast {
         Self {
             totals: job.totals(),
             exposed: advice.exposed.len(),
-            needed: if advice.is_needed { advice.remedies.into_iter().next() } else { None },
+            needed: if advice.is_needed { advice.candidates.into_iter().next() } else { None },
             to_measure: advice.to_measure,
             breaks_vllm: advice.breaks_vllm,
             beyond_help: advice.beyond_help.iter().map(|gpu| gpu.number).collect(),
@@ -94,7 +94,7 @@ fn between_gpus(job: &Job<'_>, finding: &Finding) -> Option<(String, Change)> {
     let concerned = job.pairs.iter().filter(|pair| finding.pairs.contains(&pair.ids()));
     let suspects = concerned.filter(|pair| !checked.pair_passed(pair.from, pair.to)).collect_vec();
     if suspects.iter().any(|pair| checked.is_faulty_pair(pair.from, pair.to)) {
-        let remedy = Advice::new(job, checked).remedies.into_iter().next()?;
+        let remedy = Advice::new(job, checked).candidates.into_iter().next()?;
         return Some((
             format!("Stop NCCL from using peer access for the failing pairs. {}", remedy.cost()),
             remedy,

@@ -17,7 +17,7 @@ pub(crate) struct Mismatch {
     pub(crate) theirs: String,
     pub(crate) ours: String,
     /// The known mistake of `nvidia-smi` that explains the difference on this machine.
-    pub(crate) excuse: Option<&'static str>,
+    pub(crate) known_cause: Option<&'static str>,
 }
 
 /// Where a mismatch is. The numbers are rows of our matrix.
@@ -115,7 +115,7 @@ impl<'a> Comparison<'a> {
     }
 
     pub(crate) fn fails(&self, difference: &Mismatch) -> bool {
-        self.strict || difference.excuse.is_none()
+        self.strict || difference.known_cause.is_none()
     }
 
     pub(crate) fn failures(&self) -> usize {
@@ -177,7 +177,7 @@ impl<'a> Comparison<'a> {
                 cell,
                 theirs: theirs.into(),
                 ours: ours.into(),
-                excuse: None,
+                known_cause: None,
             });
         }
         found
@@ -200,9 +200,9 @@ impl<'a> Comparison<'a> {
             paste.matrix.labels[b][a] == Some(theirs) && matrix.labels[to][from] == Some(ours);
         let (row, column) = if mirrored { (from.min(to), from.max(to)) } else { (from, to) };
         let pair = self.device(row).zip(self.device(column));
-        let excuse = excuses::find(self.topology, paste, pair, theirs, ours);
+        let known_cause = excuses::find(self.topology, paste, pair, theirs, ours);
         let (cell, theirs, ours) = (Cell::Label(row, column), theirs.to_string(), ours.to_string());
-        self.differences.insert(Mismatch { cell, theirs, ours, excuse });
+        self.differences.insert(Mismatch { cell, theirs, ours, known_cause });
     }
 
     /// The device of one of our rows.
@@ -245,7 +245,7 @@ impl<'a> Comparison<'a> {
                     cell: Cell::Affinity(gpu, column),
                     theirs,
                     ours,
-                    excuse: None,
+                    known_cause: None,
                 });
             }
         }

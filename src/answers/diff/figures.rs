@@ -44,7 +44,7 @@ impl Measure {
     fn is_far_worse(self, own: u64, usual: u64) -> bool {
         match self {
             Self::Rate { .. } => (own as f64) < FAR_UNDER * usual as f64,
-            Self::Nccl { .. } => (own as f64) < Floors::NCCL_OF_EQUALS * usual as f64,
+            Self::Nccl { .. } => (own as f64) < Floors::NCCL_OF_SIMILAR_NODES * usual as f64,
             Self::Errors(counter) => own >= counter.many() && own / FAR_ABOVE > usual,
         }
     }

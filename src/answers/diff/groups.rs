@@ -89,7 +89,7 @@ impl Groups {
             }
         }
         fleet.single_out(&domains);
-        fleet.groups.sort_by_key(Group::is_odd);
+        fleet.groups.sort_by_key(Group::differs);
         fleet.set_apart.values_mut().for_each(|apart| apart.nodes.sort());
         fleet
     }
@@ -111,7 +111,7 @@ impl Groups {
 
 impl Answer for Groups {
     fn found(&self) -> bool {
-        self.groups.iter().any(Group::is_odd)
+        self.groups.iter().any(Group::differs)
     }
 
     fn unknowns(&self) -> Vec<Unknown> {
@@ -124,7 +124,7 @@ impl Answer for Groups {
 }
 
 impl Group {
-    pub(crate) fn is_odd(&self) -> bool {
+    pub(crate) fn differs(&self) -> bool {
         !self.changes.is_empty()
     }
 }

@@ -159,7 +159,7 @@ impl Notes {
         self.set(Topic::LinkWidth, at, link.map(|link| Value::Width(link.width)));
         let top = if hop.port.is_some() { hop.capable() } else { hop.lower_end().map(|e| e.max) };
         for (topic, link) in
-            [(Topic::LinkTopSpeed, top), (Topic::LinkSpeedUnderLoad, hop.at_work())]
+            [(Topic::LinkTopSpeed, top), (Topic::LinkSpeedUnderLoad, hop.when_active())]
         {
             self.set(topic, at, link.map(|link| Value::Generation(link.generation)));
         }
@@ -203,7 +203,7 @@ impl Notes {
 
     fn add_verdicts(&mut self, report: &Report) {
         let tested = |verdict| (verdict != Verdict::Untested).then_some(Value::Verdict(verdict));
-        for control in &report.controls {
+        for control in &report.self_tests {
             self.set(Topic::Control, Subject::of(control.gpu.id), tested(control.verdict()));
         }
         for pair in report.pairs() {

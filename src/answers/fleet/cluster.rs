@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use itertools::Itertools;
 
-use super::crossings::{Crossings, End, Suspect};
+use super::rail_tests::{End, RailTests, Suspect};
 use super::{NodeId, Roster};
 use crate::answers::Unknown;
 use crate::answers::check::BusRate;
@@ -37,7 +37,7 @@ pub(crate) struct ClusterTest {
     pub(crate) ids: Vec<NodeId>,
     pub(crate) parts: BTreeMap<u32, Part>,
     pub(crate) missing: BTreeMap<u32, Absence>,
-    pub(crate) crossings: Crossings,
+    pub(crate) rail_tests: RailTests,
 }
 
 impl Part {
@@ -167,8 +167,8 @@ impl ClusterTest {
         let parts: BTreeMap<u32, Part> =
             files.into_iter().map(|(node, (_, part))| (node, part)).collect();
         let rounds = parts.iter().map(|(&node, part)| (node, part.rounds.clone())).collect();
-        let crossings = Crossings::new(&rounds, &missing.keys().copied().collect());
-        Self { ids, parts, missing, crossings }
+        let rail_tests = RailTests::new(&rounds, &missing.keys().copied().collect());
+        Self { ids, parts, missing, rail_tests }
     }
 
     pub(crate) fn id(&self, node: u32) -> NodeId {
@@ -225,16 +225,16 @@ impl ClusterTest {
 
     /// The workaround: the variables under which NCCL passed on all nodes together, if it needs
     /// any.
-    pub(crate) fn cure(&self) -> Option<&NcclSetting> {
+    pub(crate) fn workaround(&self) -> Option<&NcclSetting> {
         let first = setting_of(&self.round_of_all())?;
         let last_passed =
             self.tries().into_iter().rfind(|&(_, passed)| passed).map(|(setting, _)| setting);
-        let cure = if self.together().is_some() {
+        let workaround = if self.together().is_some() {
             Some(first)
         } else {
             last_passed.filter(|&setting| setting != first)
         };
-        cure.filter(|setting| !setting.is_empty())
+        workaround.filter(|setting| !setting.is_empty())
     }
 
     pub(crate) fn rate(&self) -> Option<&BusRate> {
@@ -276,11 +276,11 @@ impl ClusterTest {
     /// carrier.
     pub(crate) fn rates(&self) -> BTreeMap<(usize, Option<Carrier>), Vec<f64>> {
         let mut rates: BTreeMap<_, Vec<f64>> = BTreeMap::new();
-        for crossing in self.crossings.0.iter().filter(|one| one.failure.is_none()) {
+        for rail_test in self.rail_tests.0.iter().filter(|one| one.failure.is_none()) {
             rates
-                .entry((crossing.ends[0].1, crossing.carrier))
+                .entry((rail_test.ends[0].1, rail_test.carrier))
                 .or_default()
-                .extend(crossing.gb_per_s);
+                .extend(rail_test.gb_per_s);
         }
         rates.values_mut().for_each(|rates| rates.sort_by(f64::total_cmp));
         rates
@@ -289,8 +289,8 @@ impl ClusterTest {
     /// By node, the suspected ends of the pairs that failed or, if `failed` is false, that were
     /// slow.
     pub(crate) fn suspects(&self, failed: bool) -> BTreeMap<u32, Vec<Suspect<'_>>> {
-        let suspects = self.crossings.suspects().into_iter();
-        let wanted = suspects.filter(|one| one.crossing.failure.is_some() == failed);
+        let suspects = self.rail_tests.suspects().into_iter();
+        let wanted = suspects.filter(|one| one.rail_test.failure.is_some() == failed);
         wanted.into_group_map_by(|one| one.end.0).into_iter().collect()
     }
 
@@ -301,9 +301,9 @@ impl ClusterTest {
 
     /// What the test could not find out about each node.
     pub(super) fn unknowns(&self) -> Vec<(NodeId, Unknown)> {
-        let passed = self.crossings.0.iter().filter(|one| one.failure.is_none());
-        let mut judged: BTreeSet<End> = passed.flat_map(|crossing| crossing.ends).collect();
-        judged.extend(self.crossings.suspects().iter().map(|one| one.end));
+        let passed = self.rail_tests.0.iter().filter(|one| one.failure.is_none());
+        let mut judged: BTreeSet<End> = passed.flat_map(|rail_test| rail_test.ends).collect();
+        judged.extend(self.rail_tests.suspects().iter().map(|one| one.end));
         let all = self.round_of_all();
         let ranks = || all.values().flat_map(|run| &run.ranks);
         let has_failed = ranks().any(|rank| rank.ending.is_fault())
@@ -327,7 +327,7 @@ impl ClusterTest {
             let untried = part.rails().find(|&(index, _)| !judged.contains(&(node, index)));
             if let Some(why) = &part.cluster.stayed_out {
                 gap(format!("it did not take part in the cluster test: {why}"));
-            } else if part.cluster.has_twin {
+            } else if part.cluster.was_started_twice {
                 gap(format!(
                     "two topo processes both had the node rank {node}, so one machine was not \
                      tested. Start topo only once on each node, and run only one test at a time \

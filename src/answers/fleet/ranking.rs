@@ -55,6 +55,6 @@ impl Place {
     }
 
     pub(crate) fn is_slow(&self) -> bool {
-        self.is_steady && self.share() < Floors::NCCL_OF_EQUALS
+        self.is_steady && self.share() < Floors::NCCL_OF_SIMILAR_NODES
     }
 }

@@ -17,7 +17,7 @@ pub(crate) struct Advice<'a> {
     pub(crate) is_needed: bool,
     /// Settings that each avoid every failing pair, the most permissive first. There are none if
     /// no pair fails.
-    pub(crate) remedies: Vec<Change>,
+    pub(crate) candidates: Vec<Change>,
     /// A level that lets NCCL use more of the pairs that work. Whether that is faster is for the
     /// user to measure.
     pub(crate) to_measure: Option<Change>,
@@ -42,14 +42,14 @@ impl<'a> Advice<'a> {
                 || job.gpus.iter().any(|other| checked.copy_fails(gpu, other))
         });
 
-        let remedies = remedies(job, checked);
+        let candidates = candidates(job, checked);
         let fails_for_vllm =
             |pair: &Connection<'_>| checked.pair_fails(pair.from, pair.to, &[Mechanism::Ipc]);
         Self {
             is_needed: !exposed.is_empty() || job.count(Transport::Stops) > 0,
             exposed,
-            to_measure: if remedies.is_empty() { level_to_measure(job, checked) } else { None },
-            remedies,
+            to_measure: if candidates.is_empty() { level_to_measure(job, checked) } else { None },
+            candidates,
             breaks_vllm: job.pairs.iter().any(fails_for_vllm),
             beyond_help,
         }
@@ -59,7 +59,7 @@ impl<'a> Advice<'a> {
 /// The settings that avoid every failing pair. Lowering the level for peer access is always enough.
 /// If pairs fail with only one mechanism of sharing memory, choosing the other may allow a higher
 /// level.
-fn remedies(job: &Job<'_>, checked: &Topology<'_>) -> Vec<Change> {
+fn candidates(job: &Job<'_>, checked: &Topology<'_>) -> Vec<Change> {
     let limit = |sharing: &[Mechanism]| -> Option<PathType> {
         let failing =
             job.pairs.iter().filter(|pair| checked.pair_fails(pair.from, pair.to, sharing));
@@ -88,14 +88,14 @@ fn remedies(job: &Job<'_>, checked: &Topology<'_>) -> Vec<Change> {
     let choices = [(Mechanism::Ipc, "0"), (Mechanism::Export, "1")];
     let choices = choices.map(|(mechanism, value)| (limit(&[mechanism]), mechanism, value));
     let best = choices.into_iter().max_by_key(|&(level, ..)| permissiveness(level));
-    let mut remedies = Vec::new();
+    let mut candidates = Vec::new();
     if let Some((level, mechanism, value)) = best
         && permissiveness(level) > permissiveness(plain)
     {
-        remedies.push(change(level, Some(value), &[mechanism]));
+        candidates.push(change(level, Some(value), &[mechanism]));
     }
-    remedies.push(change(plain, None, &any));
-    remedies
+    candidates.push(change(plain, None, &any));
+    candidates
 }
 
 /// The lowest level that gives peer access to the most additional pairs, all of which passed their

@@ -136,7 +136,7 @@ pub(crate) const VERSIONS: [&str; 2] = ["2.23", "2.30"];
 
 impl Advice<'_> {
     fn first(&self) -> Option<&Change> {
-        self.remedies.first().or(self.to_measure.as_ref())
+        self.candidates.first().or(self.to_measure.as_ref())
     }
 }
 

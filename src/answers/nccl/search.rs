@@ -27,8 +27,8 @@ pub(crate) struct Search<'a> {
 impl<'a> Search<'a> {
     pub(crate) fn new(topology: &'a Topology<'a>, gpus: Vec<&'a Device>, own: Vec<String>) -> Self {
         let job = Job::new(topology, gpus);
-        let Advice { remedies, is_needed, .. } = Advice::new(&job, topology);
-        let advice = remedies.iter().filter(|_| is_needed).map(Change::setting).collect();
+        let Advice { candidates, is_needed, .. } = Advice::new(&job, topology);
+        let advice = candidates.iter().filter(|_| is_needed).map(Change::setting).collect();
         Self { job, advice, without_own: own.into_iter().map(|name| (name, None)).collect() }
     }
 
@@ -61,7 +61,7 @@ impl<'a> Search<'a> {
 
         let mut candidates = vec![self.without_own.clone()];
         for run in runs {
-            let hint = Message::among(run.said()).and_then(|known| known.setting);
+            let hint = Message::among(run.log_lines()).and_then(|known| known.setting);
             candidates.extend(hint.map(|hint| with(&run.setting, [hint])));
         }
         candidates.extend(self.advice.clone());

@@ -82,8 +82,8 @@ proptest! {
         }
 
         let advice = Advice::new(&job, &Topology::of_any(&checked));
-        assert!(!advice.remedies.is_empty());
-        for change in &advice.remedies {
+        assert!(!advice.candidates.is_empty());
+        for change in &advice.candidates {
             let advised = job.settings.with(&change.variables);
             let ruled_out =
                 advised.cumem().map(|on| if on { Mechanism::Ipc } else { Mechanism::Export });

@@ -171,7 +171,7 @@ fn to_start(topology: &Topology<'_>, gpus: &[&Device]) -> Option<Change> {
     if job.count(Transport::Stops) == 0 {
         return None;
     }
-    Advice::new(&job, topology).remedies.pop()
+    Advice::new(&job, topology).candidates.pop()
 }
 
 /// The labels that the worst link of a set may have.

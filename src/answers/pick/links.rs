@@ -34,7 +34,7 @@ impl<'a> Ranking<'a> {
         let slow = self.slow.as_ref();
         [self.topology, self.checked]
             .iter()
-            .any(|view| view.is_throttled(gpu) || view.cure(gpu).is_some())
+            .any(|view| view.is_throttled(gpu) || view.repair(gpu).is_some())
             || slow.is_some_and(|slow| {
                 slow.to_host.contains(&gpu.id) || slow.leave_out == Some(gpu.id)
             })

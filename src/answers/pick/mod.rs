@@ -98,7 +98,7 @@ fn no_healthy_set(
         format!("no set of {count} GPUs was found in which every pair is free of faults");
     let job = Job::new(topology, gpus.to_vec());
     let advice = Advice::new(&job, checked);
-    if let Some(change) = advice.remedies.first()
+    if let Some(change) = advice.candidates.first()
         && advice.beyond_help.is_empty()
     {
         message += &format!(

@@ -40,7 +40,7 @@ pub(super) fn best(weights: &Weights, count: usize) -> Option<Choice> {
         let usable = (0..weights.len())
             .filter(|&v| search.neighbours(v, 0..weights.len()).len() + 1 >= count);
         let usable: Vec<usize> = usable.collect();
-        search.twin_of = search.twins();
+        search.twin_of = search.duplicate_ranks();
         search.best = search.greedy_best(&usable);
         search.extend(&mut Vec::new(), 0, usable);
         exact &= search.steps <= BUDGET;
@@ -77,7 +77,7 @@ impl Search<'_> {
         among.into_iter().filter(|&other| self.link(vertex, other).is_some()).collect()
     }
 
-    fn twins(&self) -> Vec<usize> {
+    fn duplicate_ranks(&self) -> Vec<usize> {
         let all = || 0..self.weights.len();
         let alike = |a: usize, b: usize| {
             all().all(|other| {

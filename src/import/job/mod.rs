@@ -192,7 +192,7 @@ impl JobLog {
         } else if let Some((rank, size)) = membership(text) {
             self.note_communicator(voice, rank, size, text);
         } else if let kind = Kind::of(text)
-            && nccl::is_telling(kind)
+            && nccl::is_worth_keeping(kind)
         {
             self.keep(voice, text, kind, false);
         }

@@ -66,7 +66,7 @@ impl JobLog {
             host: speaker.host,
             pid: speaker.pid,
             has_started: voice.has_started,
-            said: voice.lines.into_iter().map(|kept| kept.line).collect(),
+            log_lines: voice.lines.into_iter().map(|kept| kept.line).collect(),
             ..Rank::default()
         });
         let mut ranks = joined(ranks);
@@ -100,12 +100,12 @@ pub(in crate::import) fn unite(runs: &mut Vec<Run>) {
         return;
     };
     run.ranks = joined(mem::take(&mut run.ranks).into_iter());
-    let lines = run.ranks.iter().flat_map(|rank| &rank.said);
+    let lines = run.ranks.iter().flat_map(|rank| &rank.log_lines);
     if lines.filter(|line| !line.survived).any(|line| Kind::of(&line.text) <= Kind::Signal) {
         // Any line may hold a secret. Beside a cause, a rank's first consequence is all that counts.
         for rank in &mut run.ranks {
             let mut has_consequence = false;
-            rank.said.retain(|line| match Kind::of(&line.text) {
+            rank.log_lines.retain(|line| match Kind::of(&line.text) {
                 kind if line.survived || kind == Kind::Unknown => false,
                 Kind::Exit | Kind::Follows => !mem::replace(&mut has_consequence, true),
                 _ => true,
@@ -127,7 +127,7 @@ fn joined(records: impl Iterator<Item = Rank>) -> Vec<Rank> {
         } else {
             (mem::take(known), record)
         };
-        own.said.extend(other.said);
+        own.log_lines.extend(other.log_lines);
         *known = Rank {
             host: other
                 .host
@@ -141,6 +141,6 @@ fn joined(records: impl Iterator<Item = Rank>) -> Vec<Rank> {
         };
     }
     let place = |line: &Line| (line.file.clone(), line.number);
-    all.values_mut().for_each(|rank| rank.said.sort_by_key(place));
+    all.values_mut().for_each(|rank| rank.log_lines.sort_by_key(place));
     all.into_values().collect()
 }

@@ -294,7 +294,7 @@ impl Merger {
             format_args!("the NVLink fabric state of {id}"),
             &mut ours.fabric,
             fabric,
-            |fabric| (!fabric.is_ready(), !fabric.complaints().is_empty(), fabric.clique),
+            |fabric| (!fabric.is_ready(), !fabric.problems().is_empty(), fabric.clique),
         );
         // Some tools include protocol overhead in a link's speed and others do not, so only a large
         // difference counts.

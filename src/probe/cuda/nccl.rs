@@ -90,7 +90,7 @@ impl Nccl {
     }
 
     /// Starts listening for the ranks, and returns the unique id that they need to join.
-    pub(crate) fn invite(&self) -> Result<Vec<u8>> {
+    pub(crate) fn make_unique_id(&self) -> Result<Vec<u8>> {
         let mut id = UniqueId([0; 128]);
         // SAFETY: `id` outlives the call.
         unsafe { nccl!(self.ncclGetUniqueId(&mut id)) }?;

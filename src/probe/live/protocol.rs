@@ -80,7 +80,7 @@ pub(super) enum Request {
     /// Returns an `NcclLibrary`.
     LoadNccl(PathBuf),
     /// Returns the unique id that NCCL's ranks need to join.
-    Invite,
+    MakeUniqueId,
     Join {
         gpu: BusId,
         unique_id: Vec<u8>,

@@ -156,7 +156,7 @@ impl Worker {
                 self.nccl = Some(nccl);
                 json!(library)
             }
-            Request::Invite => json!(self.nccl()?.invite()?),
+            Request::MakeUniqueId => json!(self.nccl()?.make_unique_id()?),
             Request::Join { gpu, unique_id, rank, ranks } => {
                 let gpu = self.gpus.get(&gpu).ok_or_else(|| not_open(gpu))?;
                 json!(gpu.join(self.nccl.as_mut().ok_or_else(no_nccl)?, &unique_id, rank, ranks)?)

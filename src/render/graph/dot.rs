@@ -168,8 +168,9 @@ impl Canvas<'_> {
             };
             // A longer arc hangs lower, so that arcs nest and their labels do not collide.
             let depth = -10.0 - 1.3 * (to - from).abs().powf(0.85);
-            let control = depth / 0.75;
-            let path = [Point(from, 0.0), Point(from, control), Point(to, control), Point(to, 0.0)];
+            let self_test = depth / 0.75;
+            let path =
+                [Point(from, 0.0), Point(from, self_test), Point(to, self_test), Point(to, 0.0)];
             let words = links
                 .map(|links| format!("NV{links}"))
                 .into_iter()

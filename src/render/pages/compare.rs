@@ -22,8 +22,8 @@ impl Export for Comparison<'_> {
             if let Some(route) = self.evidence(difference) {
                 page.item("Route that topo found:", route);
             }
-            if let Some(excuse) = difference.excuse {
-                page.item("Known issue:", format!("{excuse}."));
+            if let Some(known_cause) = difference.known_cause {
+                page.item("Known issue:", format!("{known_cause}."));
             }
         }
         page
@@ -45,7 +45,7 @@ impl Export for Comparison<'_> {
                 "nvidia_smi": difference.theirs,
                 "topo": difference.ours,
                 "route": self.evidence(difference),
-                "known": difference.excuse,
+                "known": difference.known_cause,
                 "fails": self.fails(difference),
             })
         });
@@ -75,8 +75,10 @@ impl Comparison<'_> {
         };
         let whole = Entry { name: "nvidia-smi agrees".into(), grade, message: self.summary() };
         let differences = self.differences.iter().map(|difference| {
-            let notes =
-                self.evidence(difference).into_iter().chain(difference.excuse.map(String::from));
+            let notes = self
+                .evidence(difference)
+                .into_iter()
+                .chain(difference.known_cause.map(String::from));
             Entry {
                 name: self.title(difference),
                 grade: if self.fails(difference) { Grade::Failed } else { Grade::Passed },

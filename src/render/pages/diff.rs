@@ -75,11 +75,11 @@ impl Export for Groups {
         page.text(tone.of(self.summary()));
         let count = |nodes: &[NodeId]| words::count(nodes.len(), "node");
         for group in &self.groups {
-            let role = if group.is_odd() { "" } else { ", the largest group" };
+            let role = if group.differs() { "" } else { ", the largest group" };
             let title = Tone::Strong.of(format!("{}{role}:", count(&group.nodes)));
             page.gap().lead(title, roster::some(&self.roster, &group.nodes));
             add(&mut page, lines(&group.changes));
-            if !group.is_odd() && self.reference_is_faulty {
+            if !group.differs() && self.reference_is_faulty {
                 let text =
                     "the live test failed on them. Run `topo check` on these files to see why.";
                 page.item(Tone::Bad.of("These nodes match each other, but are not healthy:"), text);
@@ -135,7 +135,7 @@ impl Groups {
             return "No file could be read.".into();
         }
         let differing: usize =
-            self.groups.iter().filter(|g| g.is_odd()).map(|g| g.nodes.len()).sum();
+            self.groups.iter().filter(|g| g.differs()).map(|g| g.nodes.len()).sum();
         let set_apart = self.set_apart.values().map(|apart| apart.nodes.len()).sum();
         let others = [
             ("not fully compared", set_apart),

@@ -22,7 +22,7 @@ impl Rank {
     pub(crate) fn read_log(&mut self, log: &str) {
         self.read_facts(log);
         if !self.passed() {
-            self.said = warnings(log);
+            self.log_lines = warnings(log);
         }
     }
 
@@ -134,7 +134,9 @@ fn warnings(log: &str) -> Vec<Line> {
     const MOST: usize = 8;
     let relevant = log.lines().filter_map(|line| match line.split_once("NCCL WARN ") {
         Some((_, text)) => Some(text).filter(|text| Kind::of(text) != Kind::Harmless),
-        None => Some(line.split_once("NCCL INFO ")?.1).filter(|text| is_telling(Kind::of(text))),
+        None => {
+            Some(line.split_once("NCCL INFO ")?.1).filter(|text| is_worth_keeping(Kind::of(text)))
+        }
     });
     let without_numbers = |text: &&str| text.replace(|c: char| c.is_ascii_digit(), "");
     relevant.unique_by(without_numbers).take(MOST).map(Line::new).collect()
@@ -142,7 +144,7 @@ fn warnings(log: &str) -> Vec<Line> {
 
 /// Whether the last thing that NCCL has logged is a known error, ignoring the call trace that
 /// follows an error.
-pub(crate) fn ends_in_trouble(log: &str) -> bool {
+pub(crate) fn ends_with_known_error(log: &str) -> bool {
     let is_trace = |line: &&str| {
         line.split_once(" -> ")
             .is_some_and(|(place, _)| place.contains(".cc:") || place.contains(".h:"))
@@ -152,7 +154,7 @@ pub(crate) fn ends_in_trouble(log: &str) -> bool {
 }
 
 /// Whether a line of this kind is worth keeping, although its level is only `INFO`.
-pub(crate) fn is_telling(kind: Kind) -> bool {
+pub(crate) fn is_worth_keeping(kind: Kind) -> bool {
     matches!(kind, Kind::Suspect | Kind::Peer | Kind::Clue)
 }
 

@@ -29,7 +29,7 @@ pub(crate) struct Cluster {
     pub(crate) cpus: Option<u32>,
     /// Whether a second process claimed its rank.
     #[serde(default)]
-    pub(crate) has_twin: bool,
+    pub(crate) was_started_twice: bool,
     /// The nodes that the others gave up waiting for. Only the first few nodes list them.
     pub(crate) missing: BTreeMap<u32, Absence>,
     /// Why the node did not join the test, or left it early.
@@ -41,7 +41,8 @@ pub(crate) struct Cluster {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Absence {
     /// Whether the node had joined the test before it died or hung.
-    pub(crate) came: bool,
+    #[serde(rename = "came")]
+    pub(crate) joined: bool,
     pub(crate) host: Option<String>,
 }
 

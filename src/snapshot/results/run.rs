@@ -102,7 +102,7 @@ pub(crate) struct Rank {
     pub(crate) ending: Ending,
     /// Its warnings and errors, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) said: Vec<Line>,
+    pub(crate) log_lines: Vec<Line>,
     /// How NCCL says that it connected this rank to others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) connections: Vec<NcclConnection>,
@@ -217,13 +217,13 @@ impl Run {
     }
 
     /// The ranks whose ending reveals the most about why the run ended.
-    pub(crate) fn foremost(&self) -> impl Iterator<Item = &Rank> {
+    pub(crate) fn most_informative_ranks(&self) -> impl Iterator<Item = &Rank> {
         let most = self.ranks.iter().map(Rank::weight).max();
         self.ranks.iter().filter(move |rank| Some(rank.weight()) == most)
     }
 
     pub(crate) fn ending(&self) -> &Ending {
-        self.foremost().next().map_or(&Ending::Unfinished, |rank| &rank.ending)
+        self.most_informative_ranks().next().map_or(&Ending::Unfinished, |rank| &rank.ending)
     }
 
     pub(crate) fn passed(&self) -> bool {
@@ -231,9 +231,9 @@ impl Run {
     }
 
     /// Each distinct warning or error line. The lines of the ranks that failed come first.
-    pub(crate) fn said(&self) -> impl Iterator<Item = &Line> {
-        let ranks = self.foremost().chain(&self.ranks);
-        ranks.flat_map(|rank| &rank.said).unique_by(|line| &line.text)
+    pub(crate) fn log_lines(&self) -> impl Iterator<Item = &Line> {
+        let ranks = self.most_informative_ranks().chain(&self.ranks);
+        ranks.flat_map(|rank| &rank.log_lines).unique_by(|line| &line.text)
     }
 
     pub(crate) fn connections(&self) -> impl Iterator<Item = &NcclConnection> {

@@ -26,7 +26,7 @@ pub(super) fn upgrade(file: &mut Object) -> Option<()> {
     }
     let messages = take_list(file, "messages")?;
     if !messages.is_empty() {
-        let rank = json!({ "ending": "unfinished", "said": Vec::from_iter(messages.iter().map(of_a_message)) });
+        let rank = json!({ "ending": "unfinished", "log_lines": Vec::from_iter(messages.iter().map(of_a_message)) });
         runs.push(json!({ "kind": "log", "ranks": [rank] }));
     }
     file.insert("runs".into(), runs.into());
@@ -68,7 +68,7 @@ fn of_a_round(mut round: Object) -> Option<Value> {
 
 fn wrap_lines(rank: &mut Object) -> Option<()> {
     let lines = take_list(rank, "said")?.into_iter().map(|text| json!({ "text": text }));
-    rank.insert("said".into(), lines.collect());
+    rank.insert("log_lines".into(), lines.collect());
     Some(())
 }
 

@@ -40,7 +40,7 @@ impl<'a> Log<'a> {
         let lines = run
             .ranks
             .iter()
-            .flat_map(|rank| rank.said.iter().map(move |line| Error::new(rank, line)));
+            .flat_map(|rank| rank.log_lines.iter().map(move |line| Error::new(rank, line)));
         let all = lines.sorted_by_key(|error| (&error.line.file, error.line.number)).collect_vec();
         let has = |kind: Kind| all.iter().any(|error| error.kind == kind);
         // Ranks lose their connections when a job ends well, too.
@@ -114,7 +114,7 @@ impl<'a> Log<'a> {
         if root.kind == Kind::Cause && ranks.iter().all(|rank| rank.number.is_none()) {
             let exited = self.errors.iter().filter(|error| error.kind == Kind::Status);
             let has_no_other = |error: &&Error<'_>| {
-                error.rank.said.iter().all(|line| {
+                error.rank.log_lines.iter().all(|line| {
                     !matches!(Kind::of(&line.text), Kind::Suspect | Kind::Timeout | Kind::Peer)
                 })
             };
@@ -161,7 +161,7 @@ impl<'a> Error<'a> {
     fn new(rank: &'a Rank, line: &'a Line) -> Self {
         let own = Kind::of(&line.text);
         let message = if own <= Kind::Unknown {
-            Message::in_context(line, &rank.said)
+            Message::in_context(line, &rank.log_lines)
         } else {
             Message::of(&line.text)
         };

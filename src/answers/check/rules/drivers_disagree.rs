@@ -31,7 +31,7 @@ fn disagreement(case: &Case<'_>) -> Option<Finding> {
     let nvml = |pair: &Pair| {
         pair.status.get().filter(|&s| s != P2pStatus::Unknown).map(|s| s == P2pStatus::Ok)
     };
-    let routes_are_certain = !case.topology.may_mistake_routes();
+    let routes_are_certain = !case.topology.routes_are_uncertain();
     let cuda =
         |pair: &Pair| pair.claim.get().filter(|_| routes_are_certain).map(|claim| claim.access);
     let answer = |pair: &Pair| cuda(pair).or(nvml(pair));

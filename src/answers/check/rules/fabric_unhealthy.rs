@@ -19,12 +19,11 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn unhealthy(case: &Case<'_>) -> Option<Finding> {
-    let groups =
-        by_fabric(case, |_, fabric| Some((non_empty(fabric.complaints())?, fabric.health)));
+    let groups = by_fabric(case, |_, fabric| Some((non_empty(fabric.problems())?, fabric.health)));
     let gpus = non_empty(groups.values().flatten().copied())?;
-    let line = |((complaints, mask), gpus): (&(Vec<&str>, Option<u32>), &Vec<&Device>)| {
+    let line = |((problems, mask), gpus): (&(Vec<&str>, Option<u32>), &Vec<&Device>)| {
         let mask = mask.map(|mask| format!(" (health mask {mask:#x})")).unwrap_or_default();
-        format!("{}: {}{mask}.", names(gpus), words::list(complaints))
+        format!("{}: {}{mask}.", names(gpus), words::list(problems))
     };
     let summary =
         format!("The driver reports that the NVLink fabric of {} is unhealthy.", names(&gpus));

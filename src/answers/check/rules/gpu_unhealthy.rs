@@ -34,55 +34,55 @@ fn of_gpu(case: &Case<'_>, id: FunctionId) -> Option<Finding> {
     if gpu.is_some_and(|gpu| topology.is_off_the_bus(gpu)) {
         return None;
     }
-    let mut troubles = gpu.map(|gpu| Cure::of_readings(topology.state(gpu))).unwrap_or_default();
+    let mut troubles = gpu.map(|gpu| Repair::of_readings(topology.state(gpu))).unwrap_or_default();
     let mut evidence = troubles
         .iter()
         .map(|(_, trouble)| format!("{}.", words::capitalised(trouble)))
         .collect_vec();
-    let events = topology.standing_events(id);
+    let events = topology.uncleared_events(id);
     for logged in &events {
-        troubles.extend(
-            Cure::of_event(logged.event())
-                .map(|(cure, what)| (cure, format!("of this event in the kernel log: {what}"))),
-        );
+        troubles
+            .extend(Repair::of_event(logged.event()).map(|(repair, what)| {
+                (repair, format!("of this event in the kernel log: {what}"))
+            }));
     }
-    let cure = troubles.iter().map(|&(cure, _)| cure).max()?;
-    let (_, trouble) = troubles.iter().find(|&&(own, _)| own == cure)?;
-    if evidence.len() == 1 && troubles[0].0 == cure {
+    let repair = troubles.iter().map(|&(repair, _)| repair).max()?;
+    let (_, trouble) = troubles.iter().find(|&&(own, _)| own == repair)?;
+    if evidence.len() == 1 && troubles[0].0 == repair {
         evidence.clear();
     }
     evidence.extend(events.iter().map(|logged| quote(case, logged)));
-    let need = match cure {
-        Cure::Watch => "may be unhealthy",
-        Cure::ResetSoon => "needs a reset soon",
-        Cure::Reset => "needs a reset",
-        Cure::Reboot => "needs a reboot",
-        Cure::PowerCables => "does not get enough power",
-        Cure::Replace => "must be replaced",
+    let need = match repair {
+        Repair::Watch => "may be unhealthy",
+        Repair::ResetSoon => "needs a reset soon",
+        Repair::Reset => "needs a reset",
+        Repair::Reboot => "needs a reboot",
+        Repair::PowerCables => "does not get enough power",
+        Repair::Replace => "must be replaced",
     };
     let name = gpu.map_or_else(|| format!("The GPU at {id}"), Device::to_string);
     let summary = format!("{name} {need}, because {trouble}.");
     let finding = Finding::new(Code::GpuUnhealthy, summary)
-        .with_severity(if cure.is_urgent() { Severity::Fault } else { Severity::Warning })
+        .with_severity(if repair.is_urgent() { Severity::Fault } else { Severity::Warning })
         .blaming([id])
         .because(abridged(evidence))
         .save_the_log_first();
     let leave_out = gpu.filter(|gpu| gpu.is_numbered && case.gpus().count() > 1).map(|gpu| gpu.id);
-    Some(Finding { leave_out, ..with_repair(finding, cure, id) })
+    Some(Finding { leave_out, ..with_repair(finding, repair, id) })
 }
 
-fn with_repair(finding: Finding, cure: Cure, id: FunctionId) -> Finding {
+fn with_repair(finding: Finding, repair: Repair, id: FunctionId) -> Finding {
     const AGAIN: &str = "If the errors return, have the GPU replaced.";
-    let finding = match cure {
-        Cure::Watch => {
+    let finding = match repair {
+        Repair::Watch => {
             return finding.advise(
                 Remedy::Lasting,
                 "NVIDIA documents no fix for this. If jobs fail on this GPU, reboot, and send the \
                  driver's log to the vendor.",
             );
         }
-        Cure::ResetSoon | Cure::Reset => {
-            let when = if cure == Cure::Reset {
+        Repair::ResetSoon | Repair::Reset => {
+            let when = if repair == Repair::Reset {
                 "Stop the GPU's jobs and"
             } else {
                 "When the GPU's jobs have ended,"
@@ -91,11 +91,11 @@ fn with_repair(finding: Finding, cure: Cure, id: FunctionId) -> Finding {
             let text = format!("{when} reset it. If the reset is refused, reboot. {AGAIN}");
             finding.advise(Remedy::Lasting, text).run(format!("sudo nvidia-smi --gpu-reset{gpu}"))
         }
-        Cure::Reboot => finding
+        Repair::Reboot => finding
             .advise(Remedy::Lasting, format!("Stop the machine's jobs and reboot it. {AGAIN}")),
-        Cure::PowerCables => finding
+        Repair::PowerCables => finding
             .advise(Remedy::Lasting, "Power the machine off, and check the GPU's power cables."),
-        Cure::Replace => finding.advise(
+        Repair::Replace => finding.advise(
             Remedy::Lasting,
             "A reset does not fix this. Send this report and the driver's log to the vendor, and \
              ask for a replacement (RMA).",
@@ -139,7 +139,7 @@ fn unread(case: &Case<'_>) -> Option<Unknown> {
 
 fn unknown_xids(case: &Case<'_>) -> Option<Unknown> {
     let events =
-        logged_or_checked(case).into_iter().flat_map(|id| case.topology.standing_events(id));
+        logged_or_checked(case).into_iter().flat_map(|id| case.topology.uncleared_events(id));
     let unknown = events.map(Logged::event).filter(|event| event.xid().is_none());
     let codes = words::some(non_empty(unknown.filter_map(Event::first_xid).unique())?, 6);
     let text = format!(

@@ -20,10 +20,10 @@ pub(super) const RULE: Rule = Rule {
 
 fn harmless(case: &Case<'_>) -> Option<Finding> {
     let events =
-        logged_or_checked(case).into_iter().flat_map(|id| case.topology.standing_events(id));
+        logged_or_checked(case).into_iter().flat_map(|id| case.topology.uncleared_events(id));
     // Unhealthy GPUs are skipped, because their own findings quote all their events.
     let is_healthy = |id: BusId| {
-        case.topology.standing_events(id.into()).iter().all(|one| one.event().is_harmless())
+        case.topology.uncleared_events(id.into()).iter().all(|one| one.event().is_harmless())
     };
     let logged =
         non_empty(events.filter(|one| one.event().xid().is_some() && is_healthy(one.function)))?;
@@ -38,10 +38,10 @@ fn harmless(case: &Case<'_>) -> Option<Finding> {
 fn cleared(case: &Case<'_>) -> Option<Finding> {
     let topology = case.topology;
     let of_gpu = |id: FunctionId| {
-        let unresolved = topology.standing_events(id);
+        let unresolved = topology.uncleared_events(id);
         topology
             .logged_of(id)
-            .filter(move |one| Cure::of_event(one.event()).is_some() && !unresolved.contains(one))
+            .filter(move |one| Repair::of_event(one.event()).is_some() && !unresolved.contains(one))
     };
     let logged = non_empty(logged_or_checked(case).into_iter().flat_map(of_gpu))?;
     Some(note(

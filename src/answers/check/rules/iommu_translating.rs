@@ -59,7 +59,7 @@ fn translating(case: &Case<'_>) -> Option<Finding> {
     }
     let finding = finding
         .advise(Remedy::Lasting, format!("Boot with the kernel option {option}. {ISOLATION_COST}."))
-        .advise(Remedy::Surgery, UNBIND)
+        .advise(Remedy::NowWithCare, UNBIND)
         .run(format!("for g in {addresses}; do {write}; done"));
     Some(finding)
 }

@@ -38,7 +38,7 @@ fn degraded(case: &Case<'_>) -> Option<Finding> {
         }
     }
     let (&port, _) = links.first_key_value()?;
-    let crossing = case
+    let rail_test = case
         .pcie_pairs()
         .filter(|(_, route)| route.hops().any(|hop| links.contains_key(&hop.identity())));
     let summary = format!(
@@ -47,7 +47,7 @@ fn degraded(case: &Case<'_>) -> Option<Finding> {
         names(&below(&links))
     );
     let finding = Finding::new(Code::LinkDegraded, summary)
-        .on_pairs(crossing.map(|(pair, _)| pair))
+        .on_pairs(rail_test.map(|(pair, _)| pair))
         .advise(Remedy::Lasting, if case.topology.is_virtual() { REPORT } else { RESEAT })
         .advise(Remedy::First, "Confirm the link's width and speed, and look for errors on it:")
         .run(format!("sudo lspci -vv -s {port} | grep -E 'Lnk(Cap|Sta)|CESta'"));
@@ -59,7 +59,7 @@ fn shortfall(hop: Hop<'_>) -> Option<String> {
     if link.width < capable.width {
         return Some(format!("is x{}, but both ends support x{}", link.width, capable.width));
     }
-    let slow = hop.at_work().filter(|link| link.generation < capable.generation)?;
+    let slow = hop.when_active().filter(|link| link.generation < capable.generation)?;
     let when = if hop.loaded().is_some() { " under load" } else { "" };
     Some(format!(
         "stays at Gen{}{when}, but both ends support Gen{}",

@@ -67,15 +67,16 @@ use super::job::{self, Error, Log};
 use super::pair::common_gpu;
 use super::symptom::{Site, Sites, Symptom, damages, failures, how};
 use super::{
-    Control, Expectation, Finding, Pair, Remedy, Report, Results, Severity, Verdict, describe_pairs,
+    Expectation, Finding, Pair, Remedy, Report, Results, SelfTest, Severity, Verdict,
+    describe_pairs,
 };
 use crate::answers::Unknown;
-use crate::answers::fleet::{ClusterTest, Crossing, NodeId, Part, Place, Roster, Summary};
+use crate::answers::fleet::{ClusterTest, NodeId, Part, Place, RailTest, Roster, Summary};
 use crate::answers::nccl::setting::{self, Switch};
 use crate::answers::nccl::{PathType, Settings};
 use crate::snapshot::*;
 use crate::topology::{
-    Attach, Cure, Device, Floors, Hop, Node, Product, RdmaSupport, Route, Topology,
+    Attach, Device, Floors, Hop, Node, Product, RdmaSupport, Repair, Route, Topology,
 };
 use crate::util::{table, words};
 

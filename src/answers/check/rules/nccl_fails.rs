@@ -26,7 +26,7 @@ pub(super) const RULE: Rule = Rule {
 fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
     let test = case.report.nccl_test.known()?;
     let (first, later) = test.runs.split_first()?;
-    let failed = first.foremost().collect_vec();
+    let failed = first.most_informative_ranks().collect_vec();
     let how = match first.ending() {
         Ending::Failed(failure) => failure.to_string(),
         Ending::Wrong { gpu, words } => {
@@ -43,14 +43,14 @@ fn nccl_fails(case: &Case<'_>) -> Option<Finding> {
         failed.len() < first.ranks.len() && matches!(first.ending(), Ending::Failed(_));
     let blamed = if is_singled_out { failed.clone() } else { first.ranks.iter().collect() };
     let who = if is_singled_out { who_failed(case, &failed) } else { String::new() };
-    let known = Message::among(first.said());
+    let known = Message::among(first.log_lines());
     let cause = known.map(|message| format!(" {}", message.cause)).unwrap_or_default();
     let step = failed[0].step.map(|step| format!(" in its {step}")).unwrap_or_default();
     let summary = format!("NCCL fails{step}: {how}.{who}{cause}");
     let mut finding = Finding::new(Code::NcclFails, summary)
         .blaming(blamed.iter().filter_map(|rank| rank.gpu))
         .because([format!("The NCCL library is {}.", test.library)])
-        .because(first.said().map(|line| format!("NCCL says: {}", line.text)));
+        .because(first.log_lines().map(|line| format!("NCCL says: {}", line.text)));
     finding.ranks.extend(failed.iter().filter(|_| is_singled_out).filter_map(|rank| rank.number));
 
     let best = test.best().map(|run| &run.setting);

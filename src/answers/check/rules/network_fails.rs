@@ -76,14 +76,14 @@ fn in_cluster(test: &ClusterTest, roster: &Roster) -> Vec<(NodeId, Finding)> {
         return Vec::new();
     }
     let mut findings =
-        blame_suspected_nodes(test, roster, Code::NetworkFails, |crossing, partners| {
-            Some(format!("NCCL fails with {partners}: {}", failure(crossing.failure.as_ref()?)))
+        blame_suspected_nodes(test, roster, Code::NetworkFails, |rail_test, partners| {
+            Some(format!("NCCL fails with {partners}: {}", failure(rail_test.failure.as_ref()?)))
         });
     let suspects = test.suspects(true);
     for ((_, finding), (&node, ends)) in findings.iter_mut().zip(&suspects) {
-        let partner = ends[0].crossing.ends.iter().map(|end| end.0).find(|&other| other != node);
+        let partner = ends[0].rail_test.ends.iter().map(|end| end.0).find(|&other| other != node);
         *finding =
-            explained(test, finding.clone(), ends[0].crossing.failure.as_ref(), node, partner);
+            explained(test, finding.clone(), ends[0].rail_test.failure.as_ref(), node, partner);
     }
     if !test.has_a_culprit() {
         findings.extend(among_all(test));
@@ -96,9 +96,9 @@ fn in_cluster(test: &ClusterTest, roster: &Roster) -> Vec<(NodeId, Finding)> {
 fn among_all(test: &ClusterTest) -> Vec<(NodeId, Finding)> {
     let runs = test.round_of_all();
     let ranks = runs.iter().flat_map(|(&node, run)| run.ranks.iter().map(move |rank| (node, rank)));
-    let foremost =
-        ranks.max_set_by_key(|(_, rank)| (rank.weight(), Message::among(&rank.said).is_some()));
-    let failed = foremost
+    let most_informative_ranks = ranks
+        .max_set_by_key(|(_, rank)| (rank.weight(), Message::among(&rank.log_lines).is_some()));
+    let failed = most_informative_ranks
         .into_iter()
         .filter(|(_, rank)| rank.ending.is_fault())
         .unique_by(|&(node, _)| node);
@@ -117,8 +117,9 @@ fn among_all(test: &ClusterTest) -> Vec<(NodeId, Finding)> {
 
 /// How a rank failed, followed by the usual cause of NCCL's error message.
 fn failure(rank: &Rank) -> String {
-    let cause =
-        Message::among(&rank.said).map(|known| format!(" {}", known.cause)).unwrap_or_default();
+    let cause = Message::among(&rank.log_lines)
+        .map(|known| format!(" {}", known.cause))
+        .unwrap_or_default();
     format!("{}.{cause}", rank.ending)
 }
 
@@ -130,12 +131,12 @@ fn explained(
     node: u32,
     partner: Option<u32>,
 ) -> Finding {
-    let log_lines = rank.map_or(&[][..], |rank| &rank.said);
+    let log_lines = rank.map_or(&[][..], |rank| &rank.log_lines);
     finding.evidence.extend(log_lines.iter().map(|line| format!("NCCL says: {}", line.text)));
     if let Some(known) = Message::among(log_lines) {
         finding = finding.advise(Remedy::Lasting, known.fix);
     }
-    if test.cure().is_some() && test.together().is_none() {
+    if test.workaround().is_some() && test.together().is_none() {
         return with_working_setting(test, finding);
     }
     let tries = test.tries();
@@ -149,37 +150,34 @@ fn explained(
             .push(format!("NCCL also failed with each of these settings: {}.", tried.join("; ")));
     }
     let interface = |node: u32| test.parts.get(&node)?.interface();
-    match interface(node).zip(partner.and_then(interface)) {
-        Some((own, theirs))
-            if rank.is_some_and(|rank| matches!(rank.carrier, None | Some(Carrier::Tcp)))
-                && theirs.address.parse::<std::net::IpAddr>().is_ok() =>
-        {
-            let mtu = own.mtu.unwrap_or(1500);
-            let other = theirs
-                .mtu
-                .filter(|&other| other != mtu)
-                .map(|other| format!(" On the other node it is {other}."))
-                .unwrap_or_default();
-            let text = format!(
-                "The MTU of {} is {mtu}.{other} If a switch port has a smaller MTU, small packets \
+    if rank.is_some_and(|rank| matches!(rank.carrier, None | Some(Carrier::Tcp)))
+        && let Some((own, theirs)) = interface(node).zip(partner.and_then(interface))
+        && let Ok(address) = theirs.address.parse::<std::net::IpAddr>()
+        && let Some(mtu) = own.mtu
+    {
+        // The size that ping takes leaves out the headers of IP and ICMP.
+        let headers = if address.is_ipv4() { 28 } else { 48 };
+        let other = theirs
+            .mtu
+            .filter(|&other| other != mtu)
+            .map(|other| format!(" On the other node it is {other}."))
+            .unwrap_or_default();
+        let text = format!(
+            "The MTU of {} is {mtu}.{other} If a switch port has a smaller MTU, small packets \
                  arrive but large packets are lost. To test that, run this ping on the failing \
                  node. It fails if large packets are lost:",
-                own.name
-            );
-            finding.advise(Remedy::Next, text).run(format!(
-                "ping -c 3 -M do -s {} {}",
-                mtu.saturating_sub(28),
-                theirs.address
-            ))
-        }
-        _ => finding
-            .advise(
-                Remedy::Next,
-                "Use ib_write_bw to test the NICs of both nodes without NCCL. Also check the \
-                 state of their ports:",
-            )
-            .run("rdma link"),
+            own.name
+        );
+        let ping = format!("ping -c 3 -M do -s {} {address}", mtu.saturating_sub(headers));
+        return finding.advise(Remedy::Next, text).run(ping);
     }
+    finding
+        .advise(
+            Remedy::Next,
+            "Use ib_write_bw to test the NICs of both nodes without NCCL. Also check the \
+                 state of their ports:",
+        )
+        .run("rdma link")
 }
 
 /// A failure between rails is only a warning. Some networks have no path between rails by design,
@@ -194,7 +192,7 @@ fn across_rails(test: &ClusterTest, roster: &Roster) -> Vec<(NodeId, Finding)> {
              GPU on another rail: {} A job that sends data between rails, for example in an \
              all-to-all, hangs.",
             roster.name(test.id(partner)),
-            failure(run.foremost().next()?)
+            failure(run.most_informative_ranks().next()?)
         );
         let finding = Finding::new(Code::NetworkFails, summary)
             .with_severity(Severity::Warning)

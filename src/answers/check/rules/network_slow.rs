@@ -18,9 +18,9 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn slow(test: &ClusterTest, roster: &Roster) -> Vec<(NodeId, Finding)> {
-    blame_suspected_nodes(test, roster, Code::NetworkSlow, |crossing, partners| {
-        let (rate, usual) = crossing.gb_per_s.zip(crossing.slower_than)?;
-        let by = crossing.carrier.map(|carrier| format!(" over {carrier}")).unwrap_or_default();
+    blame_suspected_nodes(test, roster, Code::NetworkSlow, |rail_test, partners| {
+        let (rate, usual) = rail_test.gb_per_s.zip(rail_test.slower_than)?;
+        let by = rail_test.carrier.map(|carrier| format!(" over {carrier}")).unwrap_or_default();
         Some(format!(
             "NCCL gets {rate:.1} GB/s{by} with {partners}, but comparable GPUs get {usual:.1} \
              GB/s."

@@ -18,7 +18,7 @@ pub(super) const RULE: Rule = Rule {
 
 fn missing(test: &ClusterTest, _: &Roster) -> Vec<(NodeId, Finding)> {
     let finding = |(&node, absence): (&u32, &Absence)| {
-        let summary = if absence.came {
+        let summary = if absence.joined {
             "The node crashed or hung during the test."
         } else {
             "The node never joined the test. Either topo did not start there in time, or the node \

@@ -96,7 +96,10 @@ fn is_only_a_log(case: &Case<'_>) -> bool {
 /// together.
 fn bus_gb_per_s(case: &Case<'_>) -> Option<f64> {
     let rates = case.report.rates.iter().filter(|rate| {
-        rate.timing.ranks != 1
+        // A low rate of small messages says nothing about the machine.
+        let is_conclusive = rate.is_large || Some(rate.gb_per_s) >= case.expected.busbw;
+        is_conclusive
+            && rate.timing.ranks != 1
             && rate.timing.collective.as_deref().is_none_or(|name| name == Timing::ALL_REDUCE)
     });
     rates
@@ -116,14 +119,15 @@ fn ports_up(topology: &Topology<'_>) -> Option<usize> {
 /// otherwise what it can carry.
 fn links_above(topology: &Topology<'_>, gpu: &Device) -> Vec<Link> {
     let hops = topology.hops_above(gpu.id).into_iter();
-    hops.filter_map(|hop| hop.at_work().or(hop.link())).collect()
+    hops.filter_map(|hop| hop.when_active().or(hop.link())).collect()
 }
 
 fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
     if case.expected.busbw.is_some() && bus_gb_per_s(case).is_none() {
         return Some(Unknown::gap(
             "expectation",
-            "--expect busbw needs the rate of an all-reduce, but none was measured. Add --nccl",
+            "--expect busbw needs the rate of a large all-reduce, but none was measured or its \
+             messages were too small. Run the check with --nccl, and without --buffer-size",
         ));
     }
     if case.expected.driver.is_some() && case.topology.driver_version().is_none() {

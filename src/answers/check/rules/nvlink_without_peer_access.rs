@@ -45,7 +45,7 @@ fn refused<'a>(case: &Case<'a>) -> impl Iterator<Item = &'a Pair> + use<'a> {
         pair.status.known().is_none() && statuses.any(P2pStatus::is_refusal)
     };
     let pairs = case.report.pairs().iter().filter(|pair| pair.is_nvlink());
-    let routes_are_certain = !topology.may_mistake_routes();
+    let routes_are_certain = !topology.routes_are_uncertain();
     pairs.filter(move |pair| {
         routes_are_certain && pair.is_refused() || is_refused_by_nvml(pair) || in_a_table(pair)
     })
@@ -86,7 +86,7 @@ fn in_doubt(case: &Case<'_>) -> Option<Unknown> {
             "the driver refuses peer access over NVLink, and topo could not read whether there is \
              a valid reason (MIG, confidential computing, or a fabric that is not ready)",
         ))
-    } else if case.topology.may_mistake_routes()
+    } else if case.topology.routes_are_uncertain()
         && case
             .report
             .pairs()

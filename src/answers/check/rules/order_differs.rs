@@ -19,8 +19,11 @@ const BY_UUID: &str = "Name GPUs by UUID in CUDA_VISIBLE_DEVICES, as `topo pick`
                        CUDA_DEVICE_ORDER=PCI_BUS_ID.";
 
 fn order(case: &Case<'_>) -> Option<Finding> {
-    let seen =
-        case.report.controls.iter().filter_map(|control| Some((&*control.gpu, control.ordinal?)));
+    let seen = case
+        .report
+        .self_tests
+        .iter()
+        .filter_map(|self_test| Some((&*self_test.gpu, self_test.ordinal?)));
     let moved = non_empty(seen.filter(|&(gpu, ordinal)| gpu.number != ordinal as usize))?;
     let summary = "CUDA numbers the GPUs differently from nvidia-smi and this report.";
     let finding = Finding::new(Code::OrderDiffers, summary);

@@ -45,7 +45,7 @@ fn contradiction(case: &Case<'_>) -> Option<Finding> {
         Code::RankContradictsLabel,
         "CUDA gives a GPU pair with more NVLinks a worse performance rank than a pair with fewer.",
     )
-    .with_severity(if case.topology.may_mistake_routes() {
+    .with_severity(if case.topology.routes_are_uncertain() {
         Severity::Note
     } else {
         Severity::Warning

@@ -31,7 +31,7 @@ fn slow_kernels(case: &Case<'_>) -> Option<Finding> {
             pair.from(),
             pair.to()
         );
-        (kernel < Floors::OF_THE_COPY_ENGINE * copy).then_some((pair, line))
+        (kernel < Floors::OF_COPY_ENGINE * copy).then_some((pair, line))
     });
     let (pairs, lines): (Vec<&Pair>, Vec<String>) = non_empty(found)?.into_iter().unzip();
     let finding = Finding::new(Code::SlowKernels, SUMMARY)

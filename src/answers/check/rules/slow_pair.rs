@@ -41,11 +41,11 @@ fn runs_differ(case: &Case<'_>) -> Option<Unknown> {
     let spread = |results: &Results| {
         [true, false].into_iter().find_map(|reading| {
             let (slow, fast) = results.rates(reading).minmax().into_option()?;
-            (slow < Floors::PCIE.of_equals * fast).then_some((slow, fast))
+            (slow < Floors::PCIE.of_similar_routes * fast).then_some((slow, fast))
         })
     };
-    let to_host = case.report.controls.iter().filter_map(|control| {
-        Some((format!("{} and the host", control.gpu), spread(&control.host)?))
+    let to_host = case.report.self_tests.iter().filter_map(|self_test| {
+        Some((format!("{} and the host", self_test.gpu), spread(&self_test.host)?))
     });
     let to_peers = case.report.pairs().iter().filter_map(|pair| {
         let rates = spread(&pair.results)?;
@@ -73,7 +73,7 @@ fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
         rates.entry(measured.kind(case)).or_default().push(measured.rate);
     }
     rates.values_mut().for_each(|rates| rates.sort_by(f64::total_cmp));
-    let routes_are_certain = !case.topology.may_mistake_routes();
+    let routes_are_certain = !case.topology.routes_are_uncertain();
     // A host transfer rate that another program measured may be low only because the slot has fewer
     // lanes.
     let has_known_route = |measured: &Measured<'a>| {
@@ -85,7 +85,7 @@ fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
     let laggards = case.gpus().filter(|gpu| lags_behind_all(gpu, &all)).collect_vec();
     let lags = |measured: &Measured<'a>| laggards.iter().any(|gpu| measured.involves(gpu));
     let reference = |measured: &Measured<'a>| -> Option<String> {
-        let Floors { of_nominal, of_equals } = measured.floors();
+        let Floors { of_nominal, of_similar_routes } = measured.floors();
         let is_under = |share: f64, whole: f64| measured.rate < share * whole;
         if let Some(nominal) =
             measured.nominal.filter(|&nominal| routes_are_certain && is_under(of_nominal, nominal))
@@ -106,7 +106,8 @@ fn slow<'a>(case: &Case<'a>) -> Option<Finding> {
         let is_comparable = has_known_route(measured)
             || lags(measured)
             || measured.pair.is_none_or(|pair| pair.label().is_some());
-        (is_comparable && is_under(of_equals, usual)).then(|| format!("{which} {usual:.1} GB/s"))
+        (is_comparable && is_under(of_similar_routes, usual))
+            .then(|| format!("{which} {usual:.1} GB/s"))
     };
     let found =
         non_empty(all.iter().filter_map(|measured| Some((measured, reference(measured)?))))?;

@@ -36,7 +36,7 @@ fn in_log(case: &Case<'_>) -> Option<Finding> {
     let hosts = non_empty(nodes.iter().filter(falls_back).map(|node| node.name.clone()))?;
     let clue = log
         .run
-        .said()
+        .log_lines()
         .filter_map(|line| Message::of(&line.text))
         .find(|known| known.kind == Kind::Clue && !known.fix.is_empty());
     let cause = clue.map(|known| format!(" {}", known.cause)).unwrap_or_default();

@@ -85,7 +85,8 @@ impl Ranks<'_> {
         self.begin(run, NcclStep::Start, 0);
         let (ranks, began) = (self.gpus.len(), self.workers.now());
         self.start(run, deadlines.start)?;
-        let id: Vec<u8> = self.ask(run, 1, deadlines.start, |_, _| Request::Invite)?.remove(0);
+        let id: Vec<u8> =
+            self.ask(run, 1, deadlines.start, |_, _| Request::MakeUniqueId)?.remove(0);
         let join = |rank, gpu| Request::Join { gpu, unique_id: id.clone(), rank, ranks };
         self.ask::<()>(run, ranks, deadlines.start, join)?;
         let start = self.workers.now() - began;

@@ -40,9 +40,9 @@ fn retime(runner: &mut Runner<'_, '_>, floors: Floors, flows: &[(Flow, Option<f6
             let staged =
                 flow.peer().map(|peer| Flow::between(flow.gpu, peer, Mechanism::ThroughHost));
             let through_host = staged.and_then(|staged| rate(staged, true));
-            let floor = (floors.of_equals * fastest)
+            let floor = (floors.of_similar_routes * fastest)
                 .max(floors.of_nominal * nominal.unwrap_or(0.0))
-                .max(Floors::OF_THE_HOSTS_WAY * through_host.unwrap_or(0.0));
+                .max(Floors::OF_COPY_THROUGH_HOST * through_host.unwrap_or(0.0));
             if rate(flow, reading).is_some_and(|rate| rate < floor) {
                 let ways = runner.results.get(flow).into_iter().flat_map(|trial| trial.ways.keys());
                 slow.extend(

@@ -40,13 +40,13 @@ impl Workers<'_> {
         self.gather_watching(roles, wait, &|_, _| false, &|_| ())
     }
 
-    /// Like `gather`, but a worker counts as hung as soon as `is_hopeless` returns true for its
+    /// Like `gather`, but a worker counts as hung as soon as `should_give_up` returns true for its
     /// index and its log. `on_error` is called immediately for each failure.
     pub(in crate::probe::live) fn gather_watching<T: DeserializeOwned>(
         &mut self,
         roles: &[Role],
         wait: &Wait<'_>,
-        is_hopeless: &dyn Fn(usize, &str) -> bool,
+        should_give_up: &dyn Fn(usize, &str) -> bool,
         on_error: &dyn Fn(usize),
     ) -> Vec<Reply<T>> {
         let mut next_look = self.now() + GRACE;
@@ -65,7 +65,7 @@ impl Workers<'_> {
             {
                 *reply = match self.receive_within(roles[place], Duration::ZERO, false) {
                     Err(StepError::Hang(_))
-                        if is_time_to_look && is_hopeless(place, &self.log(roles[place])) =>
+                        if is_time_to_look && should_give_up(place, &self.log(roles[place])) =>
                     {
                         Some(Err(StepError::Hang(Duration::from_secs(
                             (self.now() - start).as_secs(),

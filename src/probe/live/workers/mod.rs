@@ -121,7 +121,7 @@ impl<'a> Workers<'a> {
 
     /// Kills every worker, and lets the test continue even if a worker was terminated from outside.
     /// If this process was interrupted too, the test stays stopped.
-    pub(super) fn start_afresh(&mut self) {
+    pub(super) fn restart(&mut self) {
         self.kill_all();
         self.ended = self.ended.take().filter(|_| self.probe.observer.stopped());
     }

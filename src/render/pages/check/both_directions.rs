@@ -6,7 +6,7 @@ use crate::snapshot::{Trial, Way};
 
 pub(super) fn add(page: &mut Page, report: &Report) {
     let mut rows = Vec::new();
-    for self_test in &report.controls {
+    for self_test in &report.self_tests {
         let host = self_test.host.trial();
         let directions = [(host, Way::CopyWrite), (host, Way::CopyRead)];
         rows.extend(row(format!("{} and host", self_test.gpu), directions));

@@ -60,7 +60,7 @@ const VERDICT: Part = Part {
 
 /// Adds the matrix. Unless `verbose` is set, a value that all cells share is stated only once.
 pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
-    let (pairs, gpus) = (report.pairs(), report.controls.len());
+    let (pairs, gpus) = (report.pairs(), report.self_tests.len());
     let texts = |part: &Part| {
         let text = part.text;
         pairs.iter().map(move |pair| text(pair, report))
@@ -72,7 +72,7 @@ pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
     if !verbose && (is_uniform || gpus > MAX_GPUS_WITH_FULL_CELLS) {
         let shared = shown.extract_if(.., |part| texts(part).all_equal());
         let parts = words::list(shared.map(|part| (part.for_all)(&pairs[0])));
-        let all = words::gpus(report.controls.iter().map(|control| control.gpu.number));
+        let all = words::gpus(report.self_tests.iter().map(|self_test| self_test.gpu.number));
         if !parts.is_empty() {
             let which = if gpus == 2 { "The pair" } else { "Every pair of" };
             page.text(format!("{which} {all} has {parts}.")).gap();
@@ -140,9 +140,9 @@ pub(super) fn grid(
     cell: impl Fn(&Pair) -> Span,
     below: Vec<Vec<Span>>,
 ) {
-    let gpus = || report.controls.iter().map(|control| control.gpu.to_string());
+    let gpus = || report.self_tests.iter().map(|self_test| self_test.gpu.to_string());
     let heading = [corner.into()].into_iter().chain(gpus()).collect_vec();
-    let rows = gpus().zip(report.pairs().chunks(report.controls.len() - 1)).enumerate();
+    let rows = gpus().zip(report.pairs().chunks(report.self_tests.len() - 1)).enumerate();
     let rows = rows.map(|(index, (name, pairs))| {
         let mut row =
             [Tone::Strong.of(name)].into_iter().chain(pairs.iter().map(&cell)).collect_vec();

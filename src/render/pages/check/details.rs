@@ -10,10 +10,12 @@ pub(super) fn add(page: &mut Page, report: &Report) {
         "Export", "NVML",
     ];
     page.gap().list(&heading, report.pairs().iter().map(row));
-    page.gap().text(Tone::Faint.of("The first GPU accesses the memory of the second. CUDA and NVML \
+    page.gap().text(Tone::Faint.of(
+        "The first GPU accesses the memory of the second. CUDA and NVML \
         show whether each claims peer access, and Perf is CUDA's performance rank (0 is best). The \
         tests read (rd) and write (wr) with a kernel (Kern) and with the copy engine (Copy). IPC \
-        and Export test the two methods of sharing memory between processes."));
+        and Export test the two methods of sharing memory between processes.",
+    ));
 }
 
 fn row(pair: &Pair) -> Vec<Span> {

@@ -16,7 +16,7 @@ pub(super) fn add_opening(page: &mut Page, checked: &Checked<'_>) {
     } else if let Some(suspect) = &checked.report.suspect {
         page.lead(Tone::Strong.of("If a job hangs,"), suspect);
     }
-    for (step, fix) in checked.first_aid().into_iter().enumerate() {
+    for (step, fix) in checked.first_steps().into_iter().enumerate() {
         page.lead(Tone::Strong.of(if step == 0 { "Do this now:" } else { "Then:" }), &fix.text);
         if let Some(command) = &fix.command {
             page.command(command);
@@ -37,7 +37,7 @@ fn suspect<'a>(checked: &'a Checked<'_>) -> Option<&'a Fix> {
 /// `--verbose` is set.
 pub(super) fn add_all(page: &mut Page, checked: &Checked<'_>) {
     let is_focused = !checked.verbose && likely_cause(checked).is_some();
-    let already_shown = [checked.first_aid(), Vec::from_iter(suspect(checked))];
+    let already_shown = [checked.first_steps(), Vec::from_iter(suspect(checked))];
     let is_already_shown = |fix: &Fix| {
         already_shown
             .iter()
@@ -63,7 +63,7 @@ pub(super) fn add_all(page: &mut Page, checked: &Checked<'_>) {
             has_hidden_fixes |= !finding.advice.is_empty();
             continue;
         }
-        let is_shown = |fix: &&Fix| fix.remedy != Remedy::Surgery || checked.verbose;
+        let is_shown = |fix: &&Fix| fix.remedy != Remedy::NowWithCare || checked.verbose;
         has_hidden_fixes |= finding.advice.iter().any(|fix| !is_shown(&fix));
         add_details(
             page,
@@ -113,7 +113,7 @@ fn title(remedy: Remedy) -> &'static str {
     match remedy {
         Remedy::First => "First:",
         Remedy::Lasting => "Fix:",
-        Remedy::Now | Remedy::Surgery => "Temporary fix:",
+        Remedy::Now | Remedy::NowWithCare => "Temporary fix:",
         Remedy::Workaround => "Workaround:",
         Remedy::Suspect => "Where to look:",
         Remedy::Next => "Next:",

@@ -15,9 +15,9 @@ pub(super) fn of(report: &Report, policy: &Policy) -> String {
         };
         Entry { name, grade, message: format!("{verdict}{detail}") }
     };
-    let controls = report.controls.iter().map(|control| {
-        let excused = excused(&|finding| finding.devices.contains(&control.gpu.id));
-        case(control.gpu.to_string(), control.verdict(), excused, reason(control.skip()))
+    let self_tests = report.self_tests.iter().map(|self_test| {
+        let excused = excused(&|finding| finding.devices.contains(&self_test.gpu.id));
+        case(self_test.gpu.to_string(), self_test.verdict(), excused, reason(self_test.skip()))
     });
     let pairs = report.pairs().iter().map(|pair| {
         let excused = excused(&|finding| finding.pairs.contains(&pair.ids()));
@@ -36,7 +36,7 @@ pub(super) fn of(report: &Report, policy: &Policy) -> String {
     junit::report(
         "topo check",
         [
-            ("gpus", controls.collect()),
+            ("gpus", self_tests.collect()),
             ("pairs", pairs.collect()),
             ("findings", findings.collect()),
         ],

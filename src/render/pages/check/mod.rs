@@ -141,8 +141,9 @@ fn add_next_step(page: &mut Page, has_fault: bool) {
 /// Adds what the matrix cannot show: CUDA's device numbers, and why pairs are unsupported or
 /// untested.
 fn remarks(page: &mut Page, report: &Report) {
-    let ordinals =
-        || report.controls.iter().filter_map(|control| Some((&control.gpu, control.ordinal?)));
+    let ordinals = || {
+        report.self_tests.iter().filter_map(|self_test| Some((&self_test.gpu, self_test.ordinal?)))
+    };
     if ordinals().any(|(gpu, ordinal)| gpu.number != ordinal as usize) {
         let ordinals =
             itertools::join(ordinals().map(|(gpu, ordinal)| format!("{gpu}={ordinal}")), " ");
@@ -156,7 +157,8 @@ fn remarks(page: &mut Page, report: &Report) {
         let why = match status {
             Some(P2pStatus::TopologyNotSupported) => " NVML says \"topology not supported\": the \
                 link between their host bridges does not carry peer traffic, and no firmware \
-                setting changes that.".into(),
+                setting changes that."
+                .into(),
             Some(status) if status != P2pStatus::Ok => format!(" NVML says \"{}\".", status),
             _ => String::new(),
         };
@@ -178,7 +180,7 @@ fn remarks(page: &mut Page, report: &Report) {
     }
 
     let not_passed: Vec<&Device> =
-        report.controls.iter().filter(|c| c.verdict() != Verdict::Ok).map(|c| &*c.gpu).collect();
+        report.self_tests.iter().filter(|c| c.verdict() != Verdict::Ok).map(|c| &*c.gpu).collect();
     let hint = |skip: &Skip| {
         if skip.reason == SkipReason::Busy {
             ". If a hung job left processes behind, stop them. To test anyway, add `--include-busy`"

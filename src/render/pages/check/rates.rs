@@ -14,7 +14,7 @@ const LISTED_GPUS: usize = 3;
 
 pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
     let has_pairs = report.pairs().iter().any(|pair| best(pair.results.trial()).is_some());
-    if verbose || report.controls.len() <= LISTED_GPUS || !has_pairs {
+    if verbose || report.self_tests.len() <= LISTED_GPUS || !has_pairs {
         add_rows(page, report);
     } else {
         add_matrix(page, report);
@@ -37,19 +37,21 @@ fn add_matrix(page: &mut Page, report: &Report) {
     let of_pair = |pair: &Pair| {
         cell(pair.results.trial(), slow.is_some_and(|slow| slow.pairs.contains(&pair.ids())))
     };
-    let hosts = report.controls.iter().map(|control| {
-        cell(control.host.trial(), slow.is_some_and(|slow| slow.to_host.contains(&control.gpu.id)))
+    let hosts = report.self_tests.iter().map(|self_test| {
+        cell(
+            self_test.host.trial(),
+            slow.is_some_and(|slow| slow.to_host.contains(&self_test.gpu.id)),
+        )
     });
-    let has_hosts = report.controls.iter().any(|control| best(control.host.trial()).is_some());
+    let has_hosts =
+        report.self_tests.iter().any(|self_test| best(self_test.host.trial()).is_some());
     let hosts = has_hosts.then(|| [Tone::Strong.of("host")].into_iter().chain(hosts).collect());
     cells::grid(page.gap(), report, "GB/s", of_pair, Vec::from_iter(hosts));
     let marks = if slow.is_some() { " A ! marks a route that is unusually slow." } else { "" };
-    page.gap().text(
-        Tone::Faint.of(format!(
-            "Each cell shows the fastest of the reads and writes on that route. `--verbose` shows \
+    page.gap().text(Tone::Faint.of(format!(
+        "Each cell shows the fastest of the reads and writes on that route. `--verbose` shows \
              all measurements.{marks}"
-        )),
-    );
+    )));
 }
 
 /// For each round of concurrent transfers at once: the range of the rates, and the links that were
@@ -87,9 +89,9 @@ const SHARE_HEADING: [&str; 5] =
     ["GB/s, all at once", "Alone", "Together", "Route limit", "Shared link"];
 
 fn add_rows(page: &mut Page, report: &Report) {
-    let hosts = report.controls.iter().map(|control| {
-        let node = control.host_node.map(|node| format!(" {node}")).unwrap_or_default();
-        (format!("{} host{node}", control.gpu), control.host.trial(), control.nominal)
+    let hosts = report.self_tests.iter().map(|self_test| {
+        let node = self_test.host_node.map(|node| format!(" {node}")).unwrap_or_default();
+        (format!("{} host{node}", self_test.gpu), self_test.host.trial(), self_test.nominal)
     });
     let pairs = report.pairs().iter().map(|pair| {
         let via = if pair.results.by(Mechanism::InProcess).is_none() { " via host" } else { "" };
@@ -104,7 +106,7 @@ fn add_rows(page: &mut Page, report: &Report) {
             "The first device reads (rd) or writes (wr) the memory of the second, with a kernel or \
              with the copy engine.",
         );
-        if report.controls.iter().any(|control| control.host_node.is_some()) {
+        if report.self_tests.iter().any(|self_test| self_test.host_node.is_some()) {
             key += " The number after \"host\" is the NUMA node of the host memory.";
         }
         if rows.iter().any(|row| row[5].0 != "-") {

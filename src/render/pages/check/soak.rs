@@ -23,9 +23,10 @@ struct Row {
 
 pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
     let Some(time) = report.soak else { return };
-    let controls = report.controls.iter().map(|control| {
-        let trials = [("own memory", control.own.trial()), ("host memory", control.host.trial())];
-        Row::new(format!("{} alone", control.gpu), trials, control.link_errors)
+    let self_tests = report.self_tests.iter().map(|self_test| {
+        let trials =
+            [("own memory", self_test.own.trial()), ("host memory", self_test.host.trial())];
+        Row::new(format!("{} alone", self_test.gpu), trials, self_test.link_errors)
     });
 
     let pairs = report.pairs().iter().map(|pair| {
@@ -33,7 +34,7 @@ pub(super) fn add(page: &mut Page, report: &Report, verbose: bool) {
 
         Row::new(format!("{} {}", pair.from(), pair.to()), trials, pair.link_errors)
     });
-    let mut rows: Vec<Row> = controls.chain(pairs).filter(|row| row.transfers > 0).collect();
+    let mut rows: Vec<Row> = self_tests.chain(pairs).filter(|row| row.transfers > 0).collect();
     page.gap().lead(Tone::Strong.of("Soak test:"), totals(time, &rows));
 
     let all = rows.len();

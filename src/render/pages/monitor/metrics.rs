@@ -143,10 +143,10 @@ fn results(out: &mut Exposition, report: &Report) {
         allowed,
     );
     let mut to_host = Vec::new();
-    for control in &report.controls {
+    for self_test in &report.self_tests {
         for (direction, reading) in [("read", true), ("write", false)] {
-            if let Some(rate) = control.host.trial().best_gb_per_s(reading) {
-                let (mut labels, value) = sample(&control.gpu, bytes_per_second(rate));
+            if let Some(rate) = self_test.host.trial().best_gb_per_s(reading) {
+                let (mut labels, value) = sample(&self_test.gpu, bytes_per_second(rate));
                 labels.push(("direction", direction.into()));
                 to_host.push((labels, value));
             }

@@ -25,8 +25,8 @@ pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
         };
         page.lead(Tone::Strong.of("In the check,"), format!("{} {outcome}", test.library));
     }
-    if !advice.remedies.is_empty() {
-        let (lead, rest) = match (advice.is_needed, advice.remedies.len()) {
+    if !advice.candidates.is_empty() {
+        let (lead, rest) = match (advice.is_needed, advice.candidates.len()) {
             (true, 1) => {
                 ("Use this setting.", "It is the least restrictive one that avoids the problem:")
             }
@@ -41,7 +41,7 @@ pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
             ),
         };
         page.lead(Tone::Strong.of(lead), rest);
-        for change in &advice.remedies {
+        for change in &advice.candidates {
             page.item(Tone::Strong.of(format!("{change}:")), change.cost());
         }
     }

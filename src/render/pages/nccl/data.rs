@@ -39,7 +39,7 @@ pub(super) fn json(prediction: &Prediction<'_>) -> Object {
         "graph_file": job.settings.get(Variable::GraphFile).map(|named| &named.value),
         "advice": {
             "needed": advice.is_needed,
-            "remedies": advice.remedies.iter().map(change).collect_vec(),
+            "remedies": advice.candidates.iter().map(change).collect_vec(),
             "to_measure": advice.to_measure.as_ref().map(change),
             "vllm_flag": advice.breaks_vllm.then_some(VLLM_FLAG),
             "beyond_help": advice.beyond_help.iter().map(|gpu| key_of(gpu)).collect_vec(),

@@ -13,7 +13,7 @@ use crate::util::words;
 pub(super) fn add(page: &mut Page, survey: &Survey) {
     for outcome in &survey.clusters {
         page.gap();
-        if let Some(workaround) = outcome.cure() {
+        if let Some(workaround) = outcome.workaround() {
             page.lead(
                 Tone::Strong.of("NCCL passed among all nodes only with this setting:"),
                 setting::cost(workaround).trim(),
@@ -77,6 +77,6 @@ pub(super) fn json(survey: &Survey) -> impl Iterator<Item = Value> {
   });
   let together = outcome.together().map(|(nodes, rate)| json!({ "nodes": nodes, "bus_gb_per_s": rate }));
   let nodes = ranked(survey, outcome).into_iter().map(|(node, rate)| json!({ "node": node, "gb_per_s": rate }));
-        json!({ "together": together, "setting": outcome.cure(), "nodes": nodes.collect_vec(), "rails": rails.collect_vec() })
+        json!({ "together": together, "setting": outcome.workaround(), "nodes": nodes.collect_vec(), "rails": rails.collect_vec() })
  })
 }

@@ -23,7 +23,10 @@ impl Export for Survey {
         let mut page = Page::default();
         page.text(tone(self.worst()).of(self.summary())).gap();
         if self.may_be_one_machine() {
-            page.text("These files look like parts of one machine, but each was checked as a separate node. To merge them, put `--from` before each file name.").gap();
+            let text = "These files look like parts of one machine, but each was checked as a \
+                        separate node. To merge them, put `--from` before each file name, as in \
+                        `topo check --from A --from B`.";
+            page.text(text).gap();
         }
         for standing in [Standing::Failed, Standing::Incomplete, Standing::Untested] {
             self.add_standing(&mut page, standing);
@@ -152,7 +155,7 @@ impl Survey {
         add_details(
             page,
             &finding.evidence,
-            finding.advice.iter().filter(|fix| fix.remedy != Remedy::Surgery),
+            finding.advice.iter().filter(|fix| fix.remedy != Remedy::NowWithCare),
         );
     }
 

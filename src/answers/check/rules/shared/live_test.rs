@@ -77,7 +77,7 @@ pub(crate) fn by_self_test<'a>(
     diagnose: Diagnosis<'_>,
 ) -> (Vec<&'a Device>, Vec<String>) {
     let mut groups: BTreeMap<(bool, Sites, Symptom), Vec<&Device>> = BTreeMap::new();
-    for Control { gpu, own, host, .. } in &case.report.controls {
+    for SelfTest { gpu, own, host, .. } in &case.report.self_tests {
         for (on_host, results) in [(false, own), (true, host)] {
             for (symptom, sites) in symptoms_of(results, diagnose) {
                 groups.entry((on_host, sites, symptom)).or_default().push(gpu);

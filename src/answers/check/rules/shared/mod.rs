@@ -1,21 +1,21 @@
 //! Helpers that several rules use.
 
-mod crossings;
 mod fabric;
 mod job_log;
 mod links;
 mod live_test;
 mod pcie;
+mod rail_tests;
 mod rates;
 
-pub(super) use {crossings::*, fabric::*, job_log::*, links::*, live_test::*, pcie::*, rates::*};
+pub(super) use {fabric::*, job_log::*, links::*, live_test::*, pcie::*, rail_tests::*, rates::*};
 
 use super::*;
 
 impl<'a> Case<'a> {
     /// The GPUs that are being checked.
     pub(crate) fn gpus(&self) -> impl Iterator<Item = &'a Device> + use<'a> {
-        self.report.controls.iter().map(|control| &*control.gpu)
+        self.report.self_tests.iter().map(|self_test| &*self_test.gpu)
     }
 
     /// The pairs whose peer traffic goes over PCIe, and their routes.

@@ -19,12 +19,13 @@ impl<'a> Measured<'a> {
     pub(crate) fn all(case: &Case<'a>) -> Vec<Self> {
         let mut all = Vec::new();
         for reading in [true, false] {
-            for control in &case.report.controls {
-                let Some(rate) = control.host.rates(reading).reduce(f64::min) else { continue };
-                let nodes = control.host_node.zip(case.topology.numa_node_of(&control.gpu).get());
+            for self_test in &case.report.self_tests {
+                let Some(rate) = self_test.host.rates(reading).reduce(f64::min) else { continue };
+                let nodes =
+                    self_test.host_node.zip(case.topology.numa_node_of(&self_test.gpu).get());
                 let is_far = nodes.is_some_and(|(memory, gpu)| memory != gpu);
-                let nominal = control.nominal;
-                all.push(Self { gpu: &control.gpu, pair: None, reading, rate, nominal, is_far });
+                let nominal = self_test.nominal;
+                all.push(Self { gpu: &self_test.gpu, pair: None, reading, rate, nominal, is_far });
             }
             for pair in case.report.pairs() {
                 let Some(rate) = pair.results.rates(reading).reduce(f64::min) else { continue };
@@ -67,7 +68,7 @@ impl<'a> Measured<'a> {
     }
 
     pub(crate) fn is_slower_than_through_host(&self) -> bool {
-        self.through_host().is_some_and(|staged| self.rate < Floors::OF_THE_HOSTS_WAY * staged)
+        self.through_host().is_some_and(|staged| self.rate < Floors::OF_COPY_THROUGH_HOST * staged)
     }
 
     pub(crate) fn line(&self, reference: &str) -> String {

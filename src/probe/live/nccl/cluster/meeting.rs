@@ -113,7 +113,7 @@ impl Meeting {
         for node in everyone.into_iter().filter(|node| !self.members.contains_key(node)) {
             self.cluster.missing.insert(
                 node,
-                Absence { came: false, host: self.launch.names.get(node as usize).cloned() },
+                Absence { joined: false, host: self.launch.names.get(node as usize).cloned() },
             );
         }
         self.cluster.run =
@@ -142,7 +142,7 @@ impl Meeting {
                 .any(|text| text.split_once('\n').is_some_and(|(theirs, _)| theirs != launch));
             let is_taken = alive.join(node.to_string()).exists();
             if is_taken && !is_foreign {
-                self.note_twin()?;
+                self.record_duplicate_rank()?;
             }
             // A node that was not seen to live is as dead as one of an earlier launch.
             let start = Instant::now();
@@ -166,7 +166,7 @@ impl Meeting {
             }
             let heartbeat = Heartbeat::start(alive.join(node.to_string()), launch.clone());
             if heartbeat.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
-                self.note_twin()?;
+                self.record_duplicate_rank()?;
                 let text = format!(
                     "rank {node} was started twice, or another test is running in this folder"
                 );
@@ -177,12 +177,12 @@ impl Meeting {
         }
     }
 
-    fn note_twin(&self) -> io::Result<()> {
+    fn record_duplicate_rank(&self) -> io::Result<()> {
         fs::create_dir_all(self.place.join("twice").join(self.node().to_string()))
     }
 
     /// The ranks that a second process has claimed so far.
-    pub(crate) fn twins(&self) -> Vec<u32> {
+    pub(crate) fn duplicate_ranks(&self) -> Vec<u32> {
         folder::numbers(&self.place.join("twice"))
     }
 
@@ -215,7 +215,7 @@ impl Meeting {
         for (&node, member) in self.members.iter().filter(|(node, _)| !all.contains_key(node)) {
             self.cluster
                 .missing
-                .insert(node, Absence { came: true, host: Some(member.name.clone()) });
+                .insert(node, Absence { joined: true, host: Some(member.name.clone()) });
         }
         self.members.retain(|node, _| all.contains_key(node));
         Ok(all)

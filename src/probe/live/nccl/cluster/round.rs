@@ -13,7 +13,7 @@ use crate::probe::cuda::Pattern;
 use crate::probe::live::nccl::ranks::{Ranks, SMALL, bus_gb_per_s};
 use crate::probe::live::protocol::Request;
 use crate::probe::live::workers::{Role, StepError, Wait};
-use crate::snapshot::logs::nccl::ends_in_trouble;
+use crate::snapshot::logs::nccl::ends_with_known_error;
 use crate::snapshot::{Ending, NcclSetting, NcclStep, Run, RunKind, Timing};
 
 /// How long NCCL may go on after an error in its log, or after another node has failed.
@@ -124,7 +124,7 @@ impl<'m, 'p> Node<'m, 'p> {
         self.runs.extend(own.clone());
         let all = self.meeting.agree(&format!("{name}-done"), &own)?;
         // Only now, since a partner may need this end until it has finished too.
-        self.ranks.iter_mut().for_each(|ranks| ranks.workers.start_afresh());
+        self.ranks.iter_mut().for_each(|ranks| ranks.workers.restart());
         self.gpus.retain(|node, _| all.contains_key(node));
         Ok(all.into_iter().filter_map(|(node, round)| Some((node, round?))).collect())
     }
@@ -143,12 +143,12 @@ impl<'m, 'p> Node<'m, 'p> {
         for _ in 0..2 {
             run = ranks.record(RunKind::Cluster, setting.clone(), Ending::Unfinished);
             let started = ranks.start(&mut run, deadline);
-            if let Some(ids) =
-                started.and_then(|()| ranks.ask(&mut run, hosted, deadline, |_, _| Request::Invite))
+            if let Some(ids) = started
+                .and_then(|()| ranks.ask(&mut run, hosted, deadline, |_, _| Request::MakeUniqueId))
             {
                 return Some(ids);
             }
-            ranks.workers.start_afresh();
+            ranks.workers.restart();
         }
         self.meeting.cluster.stayed_out = Some(run.ending().to_string());
         self.ranks = None;
@@ -305,8 +305,8 @@ impl<'m, 'p> Node<'m, 'p> {
         let (Some(ranks), meeting) = (&mut self.ranks, &*self.meeting) else { return Vec::new() };
         let roles = sound.iter().copied().map(Role::Nccl).collect_vec();
         let (since, troubled) = (RefCell::new(BTreeMap::new()), RefCell::new(BTreeMap::new()));
-        let is_hopeless = |place: usize, log: &str| {
-            let (flag, is_own) = (&seats[sound[place]].flag, ends_in_trouble(log));
+        let should_give_up = |place: usize, log: &str| {
+            let (flag, is_own) = (&seats[sound[place]].flag, ends_with_known_error(log));
             if !is_own && !meeting.is_raised(flag) {
                 since.borrow_mut().remove(&place);
                 return false;
@@ -318,7 +318,7 @@ impl<'m, 'p> Node<'m, 'p> {
         };
         let on_error = |place: usize| meeting.raise(&seats[sound[place]].flag);
         let wait = Wait { subject: "NCCL between the nodes", deadline, together: false };
-        let replies = ranks.workers.gather_watching(&roles, &wait, &is_hopeless, &on_error);
+        let replies = ranks.workers.gather_watching(&roles, &wait, &should_give_up, &on_error);
         let mut values = Vec::new();
         for (place, reply) in replies.into_iter().flatten().enumerate() {
             let index = sound[place];

@@ -12,7 +12,7 @@ use crate::snapshot::{Carrier, Message, NcclSetting, Rank, Run};
 
 /// What a node knows before NCCL runs between the nodes.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Knowledge {
+pub(crate) struct NodeFacts {
     pub(crate) name: String,
     pub(crate) setup: Rank,
     /// The setting without which NCCL failed on this node by itself.
@@ -24,18 +24,18 @@ pub(crate) struct Knowledge {
     pub(crate) has_other_nics: bool,
 }
 
-pub(crate) struct Remedies<'a> {
-    nodes: Vec<&'a Knowledge>,
+pub(crate) struct Candidates<'a> {
+    nodes: Vec<&'a NodeFacts>,
     /// What every round has, since some node cannot run NCCL without it.
     pub(crate) base: NcclSetting,
     /// The setting that cures what comparing the nodes has shown.
-    pub(crate) of_the_setup: Option<NcclSetting>,
+    pub(crate) for_the_setup: Option<NcclSetting>,
     /// No setting can make different releases work together.
     pub(crate) releases_differ: bool,
 }
 
-impl<'a> Remedies<'a> {
-    pub(crate) fn new(nodes: Vec<&'a Knowledge>) -> Self {
+impl<'a> Candidates<'a> {
+    pub(crate) fn new(nodes: Vec<&'a NodeFacts>) -> Self {
         let base: NcclSetting = nodes.iter().flat_map(|node| node.needed.clone()).collect();
         let setups = nodes
             .iter()
@@ -44,22 +44,27 @@ impl<'a> Remedies<'a> {
         let differences = Difference::among(&setups);
         let variables =
             differences.iter().filter(|difference| difference.what.starts_with("NCCL_"));
-        let mut cure = base.clone();
-        cure.extend(variables.map(|difference| (difference.what.into(), None)));
+        let mut workaround = base.clone();
+        workaround.extend(variables.map(|difference| (difference.what.into(), None)));
         if let Some(wrong) = WrongInterface::among(&setups).filter(|wrong| !wrong.better.is_empty())
         {
-            cure.insert("NCCL_SOCKET_IFNAME".into(), Some(wrong.better.iter().join(",")));
+            workaround.insert("NCCL_SOCKET_IFNAME".into(), Some(wrong.better.iter().join(",")));
         }
         let releases_differ =
             differences.iter().any(|difference| difference.what == Difference::RELEASE);
-        Self { nodes, of_the_setup: (cure != base).then_some(cure), base, releases_differ }
+        Self {
+            nodes,
+            for_the_setup: (workaround != base).then_some(workaround),
+            base,
+            releases_differ,
+        }
     }
 
     /// The settings that the failed rounds speak for, the likeliest first. Each differs from the
     /// base in one variable, so one that passes needs no narrowing down.
     pub(crate) fn after(&self, failed: &[&Run]) -> Vec<NcclSetting> {
         let ranks = || failed.iter().flat_map(|run| &run.ranks);
-        let hints = ranks().filter_map(|rank| Message::among(&rank.said)?.setting);
+        let hints = ranks().filter_map(|rank| Message::among(&rank.log_lines)?.setting);
         let mut all = hints.map(|hint| with(&self.base, [hint])).collect_vec();
 
         let is_of_the_network = |name: &&String| {
@@ -77,8 +82,9 @@ impl<'a> Remedies<'a> {
         );
 
         let carriers: BTreeSet<Carrier> = ranks().filter_map(|rank| rank.carrier).collect();
-        let says =
-            |words: &str| ranks().flat_map(|rank| &rank.said).any(|line| line.text.contains(words));
+        let says = |words: &str| {
+            ranks().flat_map(|rank| &rank.log_lines).any(|line| line.text.contains(words))
+        };
         let uses_rdma = ranks()
             .any(|rank| rank.network.as_ref().is_some_and(|name| name != "Socket"))
             || carriers.contains(&Carrier::GpudirectRdma)
@@ -118,7 +124,7 @@ impl<'a> Remedies<'a> {
             self.other_interfaces().map(|name| with(&self.base, [("NCCL_SOCKET_IFNAME", name)])),
         );
         all.into_iter()
-            .filter(|setting| *setting != self.base && serves_a_cluster(setting))
+            .filter(|setting| *setting != self.base && works_between_nodes(setting))
             .unique()
             .collect()
     }
@@ -143,6 +149,6 @@ impl<'a> Remedies<'a> {
 }
 
 /// Whether a job on several nodes can live with a setting.
-pub(crate) fn serves_a_cluster(setting: &NcclSetting) -> bool {
+pub(crate) fn works_between_nodes(setting: &NcclSetting) -> bool {
     Switch::among(setting).all(|switch| switch.real_fix.is_none())
 }

@@ -8,14 +8,14 @@ pub(crate) fn blame_suspected_nodes(
     test: &ClusterTest,
     roster: &Roster,
     code: Code,
-    describe: impl Fn(&Crossing, &str) -> Option<String>,
+    describe: impl Fn(&RailTest, &str) -> Option<String>,
 ) -> Vec<(NodeId, Finding)> {
     let mut findings = Vec::new();
     for (node, suspects) in test.suspects(code == Code::NetworkFails) {
         let partners =
-            suspects.iter().flat_map(|one| one.crossing.ends).filter(|end| end.0 != node);
+            suspects.iter().flat_map(|one| one.rail_test.ends).filter(|end| end.0 != node);
         let partners = words::list(partners.map(|end| roster.name(test.id(end.0))).unique());
-        let Some(summary) = describe(suspects[0].crossing, &partners) else { continue };
+        let Some(summary) = describe(suspects[0].rail_test, &partners) else { continue };
         let mut finding = Finding::new(code, summary);
         if suspects.iter().all(|one| !one.is_certain) {
             finding.evidence.push(
@@ -39,7 +39,7 @@ pub(crate) fn blame_suspected_nodes(
 
 /// Adds the setting with which NCCL passed on all nodes together, if one was found.
 pub(crate) fn with_working_setting(test: &ClusterTest, finding: Finding) -> Finding {
-    let Some(working) = test.cure() else { return finding };
+    let Some(working) = test.workaround() else { return finding };
     let text = format!(
         "Use this setting on all nodes. With it, NCCL passed on all nodes together.{}",
         setting::cost(working)

@@ -9,7 +9,7 @@ use crate::topology::{Device, Topology};
 /// One GPU's self-test, on its own memory and on host memory. It is the control experiment for the
 /// tests of pairs.
 #[derive(Clone, Debug)]
-pub(crate) struct Control {
+pub(crate) struct SelfTest {
     pub(crate) gpu: Arc<Device>,
     pub(crate) ordinal: Option<u32>,
     pub(crate) serial: Option<String>,
@@ -24,7 +24,7 @@ pub(crate) struct Control {
     pub(crate) link_errors: Option<u64>,
 }
 
-impl Control {
+impl SelfTest {
     pub(super) fn new(topology: &Topology<'_>, gpu: &Arc<Device>) -> Self {
         Self {
             gpu: Arc::clone(gpu),

@@ -22,7 +22,7 @@ const SLOW: f64 = 0.6;
 const ENOUGH_FIGURES: usize = 8;
 
 /// One test between the same rail of two nodes.
-pub(crate) struct Crossing {
+pub(crate) struct RailTest {
     pub(crate) ends: [End; 2],
     /// If the crossing failed, the most informative of its records.
     pub(crate) failure: Option<Rank>,
@@ -35,14 +35,14 @@ pub(crate) struct Crossing {
 /// One end of a crossing that failed or was slow.
 pub(crate) struct Suspect<'a> {
     pub(crate) end: End,
-    pub(crate) crossing: &'a Crossing,
+    pub(crate) rail_test: &'a RailTest,
     /// Whether this end is known to be at fault. If not, it may equally be the other end.
     pub(crate) is_certain: bool,
 }
 
-pub(crate) struct Crossings(pub(crate) Vec<Crossing>);
+pub(crate) struct RailTests(pub(crate) Vec<RailTest>);
 
-impl Crossings {
+impl RailTests {
     /// A failure with a `missing` node is ignored, because it says nothing about that node's
     /// partner.
     pub(crate) fn new(rounds: &BTreeMap<u32, Vec<Run>>, missing: &BTreeSet<u32>) -> Self {
@@ -63,9 +63,10 @@ impl Crossings {
                         .into_iter()
                         .chain(theirs.and_then(|round| round.ranks.get(index)))
                         .collect_vec();
-                    let crossing = Crossing::new([(node, index), (partner, index)], &records);
+                    let rail_test = RailTest::new([(node, index), (partner, index)], &records);
                     all.extend(
-                        crossing.filter(|crossing| crossing.failure.is_none() || !has_missing_node),
+                        rail_test
+                            .filter(|rail_test| rail_test.failure.is_none() || !has_missing_node),
                     );
                 }
             }
@@ -88,20 +89,20 @@ impl Crossings {
             let good = judged.iter().filter(|(_, is_bad)| !is_bad);
             let cleared: BTreeSet<End> = good.flat_map(|(one, _)| one.ends).collect();
             let bad = || judged.iter().filter(|(_, is_bad)| *is_bad).map(|&(one, _)| one);
-            let open = |one: &Crossing| {
+            let open = |one: &RailTest| {
                 one.ends.into_iter().filter(|end| !cleared.contains(end)).collect_vec()
             };
             let at_fault: BTreeSet<End> =
                 bad().map(open).filter(|ends| ends.len() == 1).flatten().collect();
-            for crossing in bad() {
-                let is_certain = crossing.ends.iter().any(|end| at_fault.contains(end));
+            for rail_test in bad() {
+                let is_certain = rail_test.ends.iter().any(|end| at_fault.contains(end));
                 // One slow measurement between two rails that are otherwise fast is noise.
-                let is_noise = crossing.failure.is_none() && open(crossing).is_empty();
-                let ends = crossing
+                let is_noise = rail_test.failure.is_none() && open(rail_test).is_empty();
+                let ends = rail_test
                     .ends
                     .into_iter()
                     .filter(|end| !is_noise && (!is_certain || at_fault.contains(end)));
-                suspects.extend(ends.map(|end| Suspect { end, crossing, is_certain }));
+                suspects.extend(ends.map(|end| Suspect { end, rail_test, is_certain }));
             }
         }
         suspects
@@ -113,12 +114,12 @@ impl Crossings {
         let mut partners: BTreeMap<u32, BTreeSet<u32>> =
             nodes.iter().map(|&node| (node, BTreeSet::new())).collect();
         let (mut troubled, mut settled) = (BTreeSet::new(), BTreeSet::new());
-        for crossing in &self.0 {
-            let [(a, _), (b, _)] = crossing.ends;
+        for rail_test in &self.0 {
+            let [(a, _), (b, _)] = rail_test.ends;
             partners.entry(a).or_default().insert(b);
             partners.entry(b).or_default().insert(a);
-            let is_bad = crossing.failure.is_some() || crossing.slower_than.is_some();
-            if is_bad { &mut troubled } else { &mut settled }.extend(crossing.ends);
+            let is_bad = rail_test.failure.is_some() || rail_test.slower_than.is_some();
+            if is_bad { &mut troubled } else { &mut settled }.extend(rail_test.ends);
         }
         let unproven: BTreeSet<End> = &troubled - &settled;
         let at_fault =
@@ -144,7 +145,7 @@ impl Crossings {
     }
 }
 
-impl Crossing {
+impl RailTest {
     /// There is none if either end was not run.
     fn new(ends: [End; 2], records: &[&Rank]) -> Option<Self> {
         let is_open = records.iter().any(|rail| !rail.passed())
@@ -157,7 +158,7 @@ impl Crossing {
         Some(Self {
             ends,
             failure: failures
-                .min_by_key(|rail| (rail.said.is_empty(), Reverse(rail.weight())))
+                .min_by_key(|rail| (rail.log_lines.is_empty(), Reverse(rail.weight())))
                 .cloned(),
             carrier: records.iter().filter_map(|rail| rail.carrier).max(),
             gb_per_s: records.iter().filter_map(|rail| rail.bus_gb_per_s).reduce(f64::max),
@@ -166,9 +167,9 @@ impl Crossing {
     }
 }
 
-fn mark_slow(all: &mut [Crossing]) {
+fn mark_slow(all: &mut [RailTest]) {
     // A rail without GPUDirect RDMA is compared with those that have it, so that the loss shows.
-    let kind = |one: &Crossing| {
+    let kind = |one: &RailTest| {
         one.carrier.map(|carrier| {
             if carrier == Carrier::HostMemory { Carrier::GpudirectRdma } else { carrier }
         })
@@ -222,7 +223,7 @@ mod tests {
     fn simulate(size: u32, rails: usize, faults: &Faults) -> (BTreeMap<u32, Vec<Run>>, usize) {
         let (nodes, mut rounds) = (Vec::from_iter(0..size), BTreeMap::<u32, Vec<Run>>::new());
         for round in 0..MOST_ROUNDS {
-            let pairs = Crossings::new(&rounds, &BTreeSet::new()).next_pairs(&nodes, round);
+            let pairs = RailTests::new(&rounds, &BTreeSet::new()).next_pairs(&nodes, round);
             if pairs.is_empty() {
                 return (rounds, round);
             }
@@ -256,11 +257,11 @@ mod tests {
     #[test]
     fn of_two_nodes_both_are_named() {
         let (rounds, _) = simulate(2, 1, &Faults::from([((1, 0), true)]));
-        let crossings = Crossings::new(&rounds, &BTreeSet::new());
+        let rail_tests = RailTests::new(&rounds, &BTreeSet::new());
         let named =
-            crossings.suspects().iter().map(|one| (one.end.0, one.is_certain)).collect_vec();
+            rail_tests.suspects().iter().map(|one| (one.end.0, one.is_certain)).collect_vec();
         assert_eq!(named, [(0, false), (1, false)]);
-        assert!(Crossings::new(&rounds, &[1].into()).suspects().is_empty());
+        assert!(RailTests::new(&rounds, &[1].into()).suspects().is_empty());
     }
 
     proptest! {
@@ -280,9 +281,9 @@ mod tests {
                 faults.extend(struck.map(|index| ((node % size, index), fails)));
             }
             let (rounds, _) = simulate(size, rails, &faults);
-            let crossings = Crossings::new(&rounds, &BTreeSet::new());
-            let suspects = crossings.suspects();
-            let found = suspects.iter().map(|one| (one.end, one.crossing.failure.is_some()));
+            let rail_tests = RailTests::new(&rounds, &BTreeSet::new());
+            let suspects = rail_tests.suspects();
+            let found = suspects.iter().map(|one| (one.end, one.rail_test.failure.is_some()));
             prop_assert_eq!(found.collect::<Faults>(), faults);
             prop_assert!(suspects.iter().all(|one| one.is_certain));
         }
