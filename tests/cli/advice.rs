@@ -27,7 +27,7 @@ fn one_slow_gpu_is_named_and_not_picked() {
     assert!(!run.says("slow-pair (GPU0)").out.contains("IOMMU"));
     rig.live("pick 1 --checked saved.json").gives(0).says("Use GPU1.");
     rig.live("pick 3 --checked saved.json").gives(0).says("Use GPU1-3.");
-    rig.live("pick 4 --checked saved.json").gives(0).says("The check found GPU0 slow");
+    rig.live("pick 4 --checked saved.json").gives(0).says("The check found GPU0 to be slow");
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn wrong_data_on_geforce_under_driver_545_is_not_blamed_on_bar1() {
 fn links_that_are_all_slower_than_the_products_are_a_warning() {
     let check =
         |rate, status| Rig::named("nvswitch", rate).live("check --no-live --strict").gives(status);
-    check("gpu 0-7 link-mbps=12500", 1).says("where a healthy H100 SXM5 has 25");
+    check("gpu 0-7 link-mbps=12500", 1).says("but a healthy H100 SXM5 has 25");
     check("gpu 0-7 link-mbps=25000", 0);
 }
 

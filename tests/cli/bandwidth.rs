@@ -31,7 +31,7 @@ fn wrong_data_gets_no_figure() {
 fn concurrent_names_the_shared_uplink() {
     let rig = Rig::named("dual-gpu-board", "gpu 0-2 l2-mib=0");
     let run = rig.live(&format!("{CHECK} --concurrent --strict")).gives(0);
-    run.says("GPU0 reads host 13.2 6.6 7.9 0000:00:02.0, by 2")
+    run.says("GPU0 reads host 13.2 6.6 7.9 0000:00:02.0, shared by 2")
         .says("GPU2 reads host 13.2 13.2 15.8 -");
     run.says("GPU0 writes GPU1 13.4 13.4 15.8 -");
     run.says("GPU2 and host 13.2 13.2 26.4 26.4").says("GPU0 and GPU1 13.4 13.4 26.8 26.8");

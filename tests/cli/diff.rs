@@ -64,10 +64,10 @@ fn identity_idle_speed_and_what_one_side_cannot_read_are_no_differences() {
     other
         .live("diff -")
         .fed(&good, 3)
-        .says("only one side could read acs.")
+        .says("only one of the two has data on acs.")
         .warns("ACS needs root");
     // What the known-good snapshot lacks, or what the user has ruled out, hides no change.
-    changed("", "", "").live("diff -").fed(snapshot(&other), 0).says("could read acs.");
+    changed("", "", "").live("diff -").fed(snapshot(&other), 0).says("has data on acs.");
     changed("", "", "").sysfs("diff -").fed(&good, 0).says("nvlink");
     changed("", "", "driver visible=2-3").live("diff -").fed(&good, 3).warns("state, model");
 }
@@ -80,7 +80,7 @@ fn a_fleet_is_grouped_and_an_unreadable_file_is_reported() {
     rig.add_nodes(["c", "d"], &snapshot(&changed("", "", "set reader=user")));
     rig.bare("diff fleet")
         .gives(0)
-        .says("Odd nodes: 0 of 4.")
+        .says("Nodes that differ from the largest group: 0 of 4.")
         .says("Not compared: acs on 2 nodes.");
     rig.add_nodes(["cut"], "{\"format\": \"topo-snapshot\", ");
     rig.bare("diff fleet").gives(2).says("fleet/cut.json: the snapshot is cut off");
@@ -142,11 +142,11 @@ fn equal_guests_are_alike_whatever_their_domains() {
     rig.add_nodes(["a"], &guest(&[1, 2, 3, 4], None));
     rig.add_nodes(["b"], &guest(&[0xb5d5, 0x17, 0x9000, 2], None));
     rig.add_nodes(["c"], &guest(&[2, 3, 4, 5], None));
-    rig.bare("diff fleet").gives(0).says("Odd nodes: 0 of 3.");
+    rig.bare("diff fleet").gives(0).says("Nodes that differ from the largest group: 0 of 3.");
     rig.add_nodes(["narrow"], &guest(&[0xa, 0xb, 0xc, 0xd], Some(0xc)));
     rig.add_nodes(["short"], &guest(&[0x11, 0x12, 0x13], None));
     let run = rig.bare("diff fleet").gives(1);
-    run.says("Odd nodes: 2 of 5.")
+    run.says("Nodes that differ from the largest group: 2 of 5.")
         .says("1 node: narrow link-width: x16 -> x4 for GPU2 (000c:00:00.0) 1 node: short")
         .says("short gpu: present -> missing for GPU3 (0004:00:00.0)");
 }
@@ -165,7 +165,9 @@ fn a_node_that_could_not_be_compared_is_set_apart() {
         apart.collect::<Value>(),
         json!([["driver-failed", "dead"], ["driver-unread", "hidden"], ["untested", "untested"]])
     );
-    rig.bare("diff fleet").gives(3).says("Odd nodes: 0 of 7; set apart: 3.");
+    rig.bare("diff fleet")
+        .gives(3)
+        .says("Nodes that differ from the largest group: 0 of 7; not fully compared: 3.");
     assert_eq!(rig.bare("diff fleet --format junit").gives(3).out.matches("<skipped").count(), 3);
 }
 
@@ -173,7 +175,7 @@ fn a_node_that_could_not_be_compared_is_set_apart() {
 fn nodes_that_are_broken_alike_are_not_called_healthy() {
     let rig = plain(2, "fault 0 1 ones");
     rig.add_nodes(["a", "b", "c"], &rig.checked(""));
-    rig.bare("diff fleet").gives(0).says("Alike, but not healthy");
+    rig.bare("diff fleet").gives(0).says("match each other, but are not healthy");
 }
 
 #[test]
@@ -185,7 +187,8 @@ fn a_rate_far_under_the_fleets_is_a_difference() {
     rig.add_nodes((0..60).map(|n| format!("b{n}")), &timed(25));
     rig.add_nodes((0..30).map(|n| format!("c{n}")), &timed(20));
     let run = rig.bare("diff fleet").gives(1);
-    run.says("Odd nodes: 40 of 130.").says("-> 5.0 GB/s for GPU1-host");
+    run.says("Nodes that differ from the largest group: 40 of 130.")
+        .says("-> 5.0 GB/s for GPU1-host");
     for (files, status) in [("a0 b0", 1), ("b0 a0", 1), ("b0 c0", 0), ("c0 b0", 0)] {
         let files = files.split(' ').map(|name| format!("fleet/{name}.json"));
         rig.bare("diff").args(files).gives(status);

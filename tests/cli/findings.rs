@@ -232,7 +232,10 @@ cases! {
 #[test]
 fn strict_fails_on_a_warning_unless_it_is_allowed() {
     let rig = switched(["", "", "acs=0x001d", "", ""]);
-    rig.sysfs("check").gives(0).says("no data was tested").says("setpci -s $p ECAP_ACS+6.w=0:2c");
+    rig.sysfs("check")
+        .gives(0)
+        .says("no data transfer was tested")
+        .says("setpci -s $p ECAP_ACS+6.w=0:2c");
     rig.sysfs("check --strict").gives(1);
     rig.sysfs("check --strict --allow narrow-hop").gives(1);
     rig.sysfs("check --strict --allow acs-redirect").gives(0).says("(allowed)");

@@ -35,7 +35,7 @@ fn people_see_what_a_pair_can_use_and_which_gpu_lacks_links() {
     let matrix = rig.live("-m").gives(0);
     matrix.says("GPU0 X NV18 NV18").says("GPU1 NV16 X NV16");
     for run in [rig.live("").gives(0), topo("--from -").fed(&matrix.out, 0)] {
-        run.says("GPU0 X NV16 NV18").says("GPU1 has 16 up where a peer has 18");
+        run.says("GPU0 X NV16 NV18").says("GPU1 has 16 links up while its peer has 18");
     }
 }
 
@@ -47,7 +47,7 @@ fn p2p_reads_only_the_first_letter() {
     for flags in ["-p2p read", "-p2p r,n", "-p2p rn", "-p2p n -p2p r"] {
         assert_eq!(rig.live(flags).gives(0).out, read, "{flags}");
     }
-    rig.live("-p2p x").gives(2).warns("give r, w, n, a or p");
+    rig.live("-p2p x").gives(2).warns("give r (read), w (write)");
 }
 
 #[test]
@@ -122,5 +122,5 @@ fn p2p_shows_nvmls_status() {
          TNS  = Topology not supported\n  NS   = Not supported\n  U    = Unknown\n"
     );
     rig.live("-p2p=n").gives(0).says("GPU0 X NS");
-    rig.sysfs("-p2p r").gives(3).says("GPU0 X U U").warns("only NVML knows");
+    rig.sysfs("-p2p r").gives(3).says("GPU0 X U U").warns("NVML did not report it");
 }

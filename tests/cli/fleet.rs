@@ -55,15 +55,15 @@ fn the_status_is_the_worst_nodes_and_every_node_is_accounted_for() {
     check("", 0).says("Of 2 nodes: 2 passed.");
     check("--no-live", 0).says("Of 2 nodes: 2 untested.");
     rig.add_nodes(["never"], &rig.checked("--no-live"));
-    check("", 0).says("No fault found, but no data tested: never");
+    check("", 0).says("No fault found, but no data transfer was tested: never");
     rig.add_nodes(["busy"], &plain(2, "gpu 1 processes=1").checked(""));
     rig.add_nodes(["bare"], &plain(0, "").live("snapshot").gives(3).out);
     check("", 3)
         .says("Incomplete: bare and busy")
-        .says("busy: GPU1 and 2 of 2 pairs went untested");
+        .says("busy: GPU1 and 2 of 2 pairs could not be tested");
     check("--expect gpus=2", 1).says("Failed: bare");
     rig.add_nodes(["empty"], "");
-    check("", 2).says("Unreadable, fleet/empty.json:");
+    check("", 2).says("Cannot read fleet/empty.json:");
 
     rig.add_nodes(["x", "y"], &plain(2, "fault 0 1 ones").checked(""));
     rig.add_nodes(["z"], &plain(3, "fault 2 1 ones").checked(""));
@@ -112,7 +112,7 @@ fn any_file_that_from_takes_is_a_node() {
 
     // The matrix has no bus ids, so its devices are matched by their places.
     rig.bare("diff fleet/a.json fleet/a.txt").gives(0);
-    rig.bare("diff fleet").gives(3).says("1 node set apart: a.txt");
+    rig.bare("diff fleet").gives(3).says("1 node could not be fully compared: a.txt");
     let down = Rig::named("nvswitch", "gpu 3 down=5").live("-m").gives(0).out;
     rig.bare("diff fleet/a.json -").fed(down, 1).says("nvlink: NV18 -> NV17 for GPU0-GPU3");
 }
@@ -122,8 +122,8 @@ fn what_cannot_apply_to_files_is_refused() {
     let rig = plain(1, "");
     fs::create_dir(rig.path("nothing")).unwrap();
     rig.add_nodes(["a"], &rig.checked(""));
-    rig.bare("check nothing").gives(2).warns("nothing holds no files");
-    rig.bare("check fleet --example nvswitch").gives(2).warns("another source");
+    rig.bare("check nothing").gives(2).warns("nothing contains no files");
+    rig.bare("check fleet --example nvswitch").gives(2).warns("but not both");
     rig.bare("check fleet --save all.json").gives(2).warns("--save");
 }
 

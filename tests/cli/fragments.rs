@@ -19,11 +19,14 @@ fn acs(sign: char) -> String {
 fn a_fragment_with_trouble_is_never_passed_over() {
     let wrapped = "Unable to determine the device handle for GPU1:\n0000:06:00.0: Unknown Error\n";
     for (fragment, cause) in [
-        (fabric("In Progress", "N/A", "N/A"), "the whole of `nvidia-smi -q`"),
-        (fabric("Completed", "Insufficient Resources", "N/A"), "the whole of `nvidia-smi -q`"),
-        (fabric("Completed", "Success", "Unhealthy"), "the whole of `nvidia-smi -q`"),
-        (acs('-') + &acs('+'), "the whole of `sudo lspci -vvv`"),
-        (wrapped.into(), "nvidia-smi has lost some GPU"),
+        (fabric("In Progress", "N/A", "N/A"), "the full output of `nvidia-smi -q`"),
+        (
+            fabric("Completed", "Insufficient Resources", "N/A"),
+            "the full output of `nvidia-smi -q`",
+        ),
+        (fabric("Completed", "Success", "Unhealthy"), "the full output of `nvidia-smi -q`"),
+        (acs('-') + &acs('+'), "the full output of `sudo lspci -vvv`"),
+        (wrapped.into(), "nvidia-smi reports a lost GPU"),
     ] {
         topo("check --from -").fed(&fragment, 2).warns(cause);
         let text = format!("{MATRIX}{fragment}");

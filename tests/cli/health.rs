@@ -32,13 +32,13 @@ fn each_reading_gets_its_cure_and_its_look_alike_passes() {
         ("remap-failed=yes", 1, "could not be remapped", "remap-failed=no"),
         ("retired=1 pending=yes", 0, "waiting to be retired", "retired=1"),
         ("retired=63", 1, "63 pages", "retired=62"),
-        ("repair=yes", 0, "a spare one", "repair=no"),
+        ("repair=yes", 0, "an on-chip spare", "repair=no"),
         ("sram=yes", 1, "its SRAM", "sram=denied"),
         ("recovery=1", 1, "asks for a reset", "recovery=0"),
         ("recovery=2", 1, "GPU1 needs a reboot", "recovery=0"),
         ("health-error=16", 1, "asks for a reset", "health-error=3"),
         ("slowdown=0x48", 0, "it is too hot", "slowdown=0x2d"),
-        ("slowdown=0x88", 0, "the power brake", "slowdown-once=0x88"),
+        ("slowdown=0x88", 0, "(power brake)", "slowdown-once=0x88"),
     ];
     for (state, status, words, look_alike) in cases {
         let rig = plain(2, &format!("gpu 1 {state}"));
@@ -185,7 +185,7 @@ fn a_port_is_slow_only_beside_its_equals() {
     with_nics("gbps=200", "")
         .live("check --no-live")
         .gives(0)
-        .says("mlx5_2 runs at 200 Gb/s, and its equals at 400");
+        .says("mlx5_2 runs at 200 Gb/s, but another NIC of the same model runs at 400");
     assert!(!with_nics("", "").live(JSON).gives(0).findings().contains(&"nic-slow:warning".into()));
 }
 
@@ -200,7 +200,7 @@ fn a_nic_is_judged_by_the_rise_of_its_counters() {
     set_counter(&rig, "link_downed", 4);
     rig.live("diff before.json")
         .gives(1)
-        .says("3 losses of the link -> 4 losses of the link for mlx5_2");
+        .says("3 link-down events -> 4 link-down events for mlx5_2");
 
     let mut saved: serde_json::Value =
         serde_json::from_slice(&fs::read(rig.path("before.json")).unwrap()).unwrap();

@@ -108,7 +108,9 @@ fn files_count_on_both_sides_of_the_command() {
         .says("GPU0 to GPU3 is SYS")
         .says("0000:81:00.0");
     assert_eq!(on_files("tree nccl.xml").gives(0).out, on_files("nccl.xml tree").gives(0).out);
-    on_files("chekc").gives(2).warns("chekc is no file, and none of the commands: check, tree");
+    on_files("chekc")
+        .gives(2)
+        .warns("chekc is neither a file nor a command; the commands are: check, tree");
 }
 
 #[test]
@@ -144,7 +146,7 @@ fn a_paste_alone_gives_findings() {
 #[test]
 fn a_check_ends_with_what_the_file_could_not_tell_and_one_command() {
     let run = on_files("check --from lspci-tv.txt").gives(0);
-    run.says("GPU0 X PIX NODE|SYS").says("Could not tell:").says("the labels of 5 pairs");
+    run.says("GPU0 X PIX NODE|SYS").says("Could not determine:").says("the labels of 5 pairs");
     assert!(run.out.ends_with("sudo topo check --anonymous --save machine.json\n"), "{}", run.out);
 }
 
@@ -166,7 +168,7 @@ fn hwloc_counts_links_by_their_bandwidth() {
     let xml = fixture("hwloc-2.xml").replace("</topology>", table);
     assert_eq!(first_row(&topo("- --format json").fed(&xml, 0).json()), "NV4 NV1 SYS");
     let blackwell = xml.replace("10de:2330", "10de:2901");
-    topo("-").fed(blackwell, 3).warns("no whole number of links");
+    topo("-").fed(blackwell, 3).warns("do not match a whole number of links");
 }
 
 #[test]
@@ -175,7 +177,7 @@ fn sources_that_contradict_each_other_say_so() {
     on_files("lspci-vvv.txt -")
         .fed(matrix, 3)
         .warns("the matrix has PHB for GPU0 to GPU2")
-        .warns("shown is the NODE of lspci");
+        .warns("topo shows NODE, from lspci");
     let moved = fixture("lspci-tv.txt").replace("+-01.0-[04]", "+-03.0-[04]");
     on_files("hwloc-2.xml -").fed(moved, 3).warns("the bridge above 0000:04:00.0").says("PIX..SYS");
     on_files("hwloc-2.xml -")
@@ -206,7 +208,7 @@ fn a_matrix_that_no_tree_has_names_its_cells() {
     let matrix = "GPU0 X PIX SYS\nGPU1 PIX X PHB\nGPU2 SYS PHB X\n";
     topo("- tree")
         .fed(matrix, 2)
-        .warns("GPU0 to GPU1 is PIX and GPU1 to GPU2 is PHB, yet GPU0 to GPU2 is SYS");
+        .warns("GPU0 to GPU1 is PIX and GPU1 to GPU2 is PHB, but GPU0 to GPU2 is SYS");
     topo("- -m").fed(matrix, 0);
 }
 
@@ -240,10 +242,10 @@ fn gzip_may_have_many_members_and_a_cut_is_said() {
     let report = fixture("bug-report.log");
     let packed: Vec<u8> = report.as_bytes().chunks(300).flat_map(gzip).collect();
     assert_eq!(topo("- tree").fed(&packed, 3).out, topo("- tree").fed(&report, 3).out);
-    topo("- tree").fed(&packed[..packed.len() / 2], 3).warns("the gzip is cut off");
+    topo("- tree").fed(&packed[..packed.len() / 2], 3).warns("the gzip file is cut off");
     let mut damaged = gzip(report.as_bytes());
     damaged[200] ^= 0x10;
-    topo("- tree").fed(damaged, 2).warns("its gzip is damaged");
+    topo("- tree").fed(damaged, 2).warns("the gzip data is damaged");
 }
 
 #[test]
@@ -261,7 +263,7 @@ fn a_flattened_copy_of_sysfs_is_named_as_the_cause() {
     let entry = rig.root().join("sys/bus/pci/devices");
     fs::remove_dir_all(&entry).unwrap();
     fs::create_dir_all(entry.join("0000:11:00.0")).unwrap();
-    rig.sysfs("").gives(2).warns("folders in place of links");
+    rig.sysfs("").gives(2).warns("folders in place of symbolic links");
 }
 
 /// The labels of a machine's GPUs, by bus id.

@@ -19,8 +19,8 @@ fn the_drivers_name_before_an_address_makes_it_a_gpu() {
 #[test]
 fn an_error_that_cannot_be_placed_is_no_pass() {
     let port = "pcieport 0000:00:03.0: PCIe Bus Error: severity=Uncorrected (Fatal)\n";
-    strict(format!("{MATRIX}{port}"), 3).says("not a pass").says("errors of 0000:00:03.0");
-    strict(format!("{MATRIX}nvidia {IOMMU_FAULT}"), 3).says("errors of 0000:07:00.0");
+    strict(format!("{MATRIX}{port}"), 3).says("not a pass").says("errors for 0000:00:03.0");
+    strict(format!("{MATRIX}nvidia {IOMMU_FAULT}"), 3).says("errors for 0000:07:00.0");
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn a_job_that_an_xid_ended_counts_as_that_xid() {
 #[test]
 fn an_applications_xid_need_not_be_placed() {
     strict(format!("{MATRIX}{}", xid(31, "")), 0);
-    strict(format!("{MATRIX}{}", xid(48, "")), 1).says("errors of 0000:07:00.0");
+    strict(format!("{MATRIX}{}", xid(48, "")), 1).says("errors for 0000:07:00.0");
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn a_last_function_without_a_driver_is_no_cut() {
 #[test]
 fn paths_are_refused_by_name() {
     let text = format!("00:01.1 PCI bridge: Example\n00:01.1/{GPU}");
-    topo("--from -").fed(text, 2).warns("the paths of `lspci -P` are not read");
+    topo("--from -").fed(text, 2).warns("cannot read the paths that `lspci -P` prints");
 }
 
 #[test]

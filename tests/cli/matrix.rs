@@ -78,7 +78,11 @@ fn a_gpu_without_a_driver_gives_the_pcie_matrix_and_a_warning() {
     let rig = Rig::new(
         "package 0 cpus=0-3\nroot 0000:00\n  0000:00:01.0 gpu driver=none\n  0000:00:02.0 gpu driver=none\n",
     );
-    rig.sysfs("").gives(0).says("GPU0 X PHB").says("NVLink is unknown").warns("no GPU is bound");
+    rig.sysfs("")
+        .gives(0)
+        .says("GPU0 X PHB")
+        .says("NVLink connections are unknown")
+        .warns("no GPU is bound");
     rig.without_library("libnvidia-ml")
         .live("")
         .gives(0)
@@ -164,13 +168,13 @@ fn colour_needs_a_terminal_and_obeys_no_color() {
 fn wrong_usage_is_status_2() {
     let cases = [
         ("--example nvswitch tree --no-driver", "different sources"),
-        ("--driver", "goes with --sysroot"),
+        ("--driver", "can only be used with --sysroot"),
         ("--sysroot /nonexistent", "/nonexistent/sys"),
-        ("--example nvswitch -m -i 0", "-i goes with"),
+        ("--example nvswitch -m -i 0", "-i can only be used with"),
         ("--example nvswitch -C", "one GPU"),
         ("--example nvswitch -p -i 0,0", "two different GPUs"),
         ("--example nvswitch -n 1 -i 8", "GPU7 (0000:da:00.0)"),
-        ("--example nvswitch -p2p x", "r, w, n, a or p"),
+        ("--example nvswitch -p2p x", "r (read), w (write)"),
         ("--example nvswitch -m tree", "before a command"),
         ("--example nvswitch check --buffer-size 1", "64K to 4G"),
         ("--example nvswitch check --allow acs", "acs-redirect"),

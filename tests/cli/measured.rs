@@ -24,18 +24,20 @@ fn speed_alone_passes_no_pair() {
 
     let run = topo(&format!("check --from - {MATRIX}")).fed(&text, 0);
     assert!(
-        run.out.starts_with("4 x NVIDIA Example. Read: the matrix and p2pBandwidthLatencyTest.\n"),
+        run.out.starts_with(
+            "4 x NVIDIA Example. Read from the input: the matrix and p2pBandwidthLatencyTest.\n"
+        ),
         "{}",
         run.out
     );
-    run.says("Speed proves nothing").says("the usual suspect is the IOMMU");
+    run.says("Wrong data can arrive just as fast").says("the usual suspect is the IOMMU");
 }
 
 #[test]
 fn peer_access_that_is_slower_than_none_is_a_warning() {
     let run = topo("check --strict -").fed(fixture("p2p-test.txt").replace("12.50", " 2.50"), 1);
     run.says("slow-pair")
-        .says("a copy through the host gets 10.5")
+        .says("a copy through host memory gets 10.5")
         .says("export NCCL_P2P_DISABLE=1");
 }
 
@@ -61,7 +63,7 @@ fn nvbandwidth_gives_the_same_as_text_and_as_json() {
         .map(|name| topo("check - --format json").fed(fixture(name), 0));
     assert_eq!(text.json(), json.json());
     assert_eq!(text.with_verdict("ok").len(), 6);
-    text.says("nvbandwidth got the right data for 6 of 12");
+    text.says("nvbandwidth received correct data for 6 of 12");
 
     let failed =
         fixture("nvbandwidth.txt") + "Invalid value when checking the pattern at <0x7f00>\n";
@@ -78,12 +80,12 @@ fn simple_p2p_speaks_for_its_one_pair() {
     );
     let run = topo(&format!("check --from - {MATRIX}")).fed(&failed, 1);
     run.says("that order is assumed").says("export NCCL_P2P_DISABLE=1");
-    assert!(!run.out.contains("No data was tested"), "{}", run.out);
+    assert!(!run.out.contains("No data transfer was tested"), "{}", run.out);
 
     let (start, _) = failed.split_once("Verification").unwrap();
     let passed = topo("check - --format json").fed(format!("{start}Test passed\n"), 0);
     assert_eq!(passed.with_verdict("ok"), [(0, 1), (1, 0)]);
-    topo("check -").fed(start, 3).says("it hung, or is cut off");
+    topo("check -").fed(start, 3).says("the program hung, or the text is cut off");
 }
 
 #[test]
@@ -119,7 +121,7 @@ fn the_environment_beside_a_matrix_counts() {
     topo("-").fed(&text, 0).says("NVIDIA Example");
     let run = topo("nccl - --format json").fed(&text, 0);
     assert_eq!(run.json()["p2p_level"], json!({ "level": "SYS", "set_by": "NCCL_P2P_LEVEL" }));
-    run.says("depends on the driver allowing it");
+    run.says("assumes that the driver allows peer access");
 }
 
 #[test]
@@ -158,16 +160,16 @@ fn a_later_run_or_an_unused_table_cannot_hide_trouble() {
         (fixture("nvbandwidth.txt"), fixture("nvbandwidth.json"), fixture("p2p-test.txt"));
     let failed = r#"{"nvbandwidth": {"error": "[CUDA_ERROR_UNKNOWN] in expression"}}"#;
     let cases = [
-        (format!("{json}\n{failed}"), "has an error"),
+        (format!("{json}\n{failed}"), "contains an error"),
         (text.replace("48.25", " 4.25") + &text, "one run got 4.2 GB/s"),
         (text.clone() + &text.replace("48.25", " 4.25"), "one run got 4.2 GB/s"),
         (p2p.clone() + &p2p.replace("48.25", "11.25"), "one run got 11.2 GB/s"),
-        (text.clone() + "Running all_to_one_write_ce.\n", "not whole"),
+        (text.clone() + "Running all_to_one_write_ce.\n", "an incomplete table"),
         (
             p2p.clone() + "Bidirectional P2P=Enabled Bandwidth Matrix (GB/s)\n D\\D 0 1 2 3\n",
-            "not whole",
+            "an incomplete table",
         ),
-        (p2p.clone() + "P2P=Enabled Latency (P2P Writes) Matrix (us)\n", "not whole"),
+        (p2p.clone() + "P2P=Enabled Latency (P2P Writes) Matrix (us)\n", "an incomplete table"),
     ];
     for (text, words) in cases {
         topo("check -").fed(text, 3).says(words);

@@ -47,7 +47,10 @@ fn by_default_peer_access_ends_at_the_cpu_except_for_two_gpus_on_amd() {
     assert_eq!(row(&amd, ""), row(&intel, ""));
     assert_eq!(row(&intel, "-i 0,3"), ["SYS host"]);
     assert_eq!(row(&amd, "-i 0,3"), ["SYS peer"]);
-    amd.live("nccl").gives(0).says("Before 2.23").says("prediction from the rules of NCCL 2.23 to");
+    amd.live("nccl")
+        .gives(0)
+        .says("Before version 2.23")
+        .says("prediction based on the rules of NCCL 2.23 to");
     amd.live("nccl")
         .env("CUDA_VISIBLE_DEVICES", "3,0")
         .gives(0)
@@ -64,11 +67,15 @@ fn the_environment_beats_nccl_conf_and_the_report_says_which_decided() {
         command.env("HOME", rig.path(""));
         command
     };
-    nccl().gives(0).says("within NCCL_P2P_LEVEL=PHB").says("/.nccl.conf").says("for 6 of 12");
+    nccl().gives(0).says("allowed by NCCL_P2P_LEVEL=PHB").says("/.nccl.conf").says("for 6 of 12");
     nccl().env("NCCL_P2P_LEVEL", "SYS").gives(0).says("from the environment").says("for all 12");
     nccl().env("NCCL_P2P_DISABLE", "1").gives(0).says("host memory for all 12").says("overrides");
     nccl().env("NCCL_CONF_FILE", "nowhere").gives(0).says("for 2 of 12");
-    nccl().env("NCCL_P2P_LEVEL", "sys").gives(0).says("NCCL ignores it").says("for 2 of 12");
+    nccl()
+        .env("NCCL_P2P_LEVEL", "sys")
+        .gives(0)
+        .says("NCCL ignores this value")
+        .says("for 2 of 12");
     let run = nccl().env("NCCL_GRAPH_FILE", "\x1b[2Jrings.xml").gives(0);
     assert!(!run.says("rings.xml").out.contains('\x1b'));
 }
@@ -88,7 +95,7 @@ fn a_replay_gives_the_live_answer_and_this_machines_conf_stays_out_of_it() {
     assert_eq!(replay().env("HOME", rig.path("")).fed(&snapshot, 1).out, answer);
     let tried = replay().env("NCCL_P2P_LEVEL", "LOC").fed(&snapshot, 1).json();
     assert_eq!(tried["p2p_level"], json!({"level": "LOC", "set_by": "NCCL_P2P_LEVEL"}));
-    rig.sysfs("nccl").env("HOME", rig.path("")).gives(0).says("so these are its defaults");
+    rig.sysfs("nccl").env("HOME", rig.path("")).gives(0).says("assumes the defaults");
 }
 
 #[test]
@@ -102,7 +109,7 @@ fn an_anonymous_snapshot_keeps_no_folder_comment_or_guid() {
     let snapshot =
         rig.live("snapshot --anonymous").env("NCCL_CONF_FILE", "secret/conf").gives(0).out;
     assert!(!snapshot.contains("secret"));
-    topo("nccl --from -").fed(snapshot, 1).says("The topology file topo.xml does not fit");
+    topo("nccl --from -").fed(snapshot, 1).says("The topology file topo.xml does not match");
 }
 
 /// A topology file with one switch in each NUMA node, and GPUs on these buses below each.
@@ -133,19 +140,19 @@ fn a_topology_file_is_obeyed_and_held_against_the_machine() {
     let json = with_file(&guest, &regrouped, "nccl --format json", 0).json();
     assert_eq!(first_row(&json), ["PIX peer", "PIX peer", "SYS host"]);
     with_file(&metal, &regrouped, "nccl", 1)
-        .says("GPU0 to GPU2 is PIX in the file, where sysfs gives PHB");
+        .says("GPU0 to GPU2 is PIX with the file, but PHB according to sysfs");
 
     let right = skeleton(&[&["03", "04"], &["81"]]);
-    with_file(&metal, &right, "nccl -i 0,1,3", 0).says("It lacks mlx5_0");
-    with_file(&guest, &right, "nccl", 1).says("It lacks GPU2");
+    with_file(&metal, &right, "nccl -i 0,1,3", 0).says("The file does not list mlx5_0");
+    with_file(&guest, &right, "nccl", 1).says("The file does not list GPU2");
     with_file(&metal, &skeleton(&[&["81", "99"]]), "nccl -i 3", 1)
-        .says("It puts GPU3 in another NUMA node")
-        .says("It lists 0000:99:00.0");
+        .says("put GPU3 in different NUMA nodes")
+        .says("The file lists 0000:99:00.0");
 
-    with_file(&metal, &right[..60], "nccl", 3).warns("left out of the prediction");
+    with_file(&metal, &right[..60], "nccl", 3).warns("the prediction ignores the topology file");
     assert!(!with_file(&metal, "a password", "snapshot", 0).out.contains("password"));
     metal.live("nccl").env("NCCL_TOPO_FILE", "nowhere.xml").gives(1).says("does not exist");
-    metal.live("nccl").env("NCCL_TOPO_FILE", "/dev/zero").gives(3).warns("not a plain file");
+    metal.live("nccl").env("NCCL_TOPO_FILE", "/dev/zero").gives(3).warns("not a regular file");
 }
 
 #[test]
@@ -160,12 +167,12 @@ fn gpudirect_rdma_needs_a_short_path_and_the_kernels_support() {
         ("set taint=POE kernel=6.8.0", "GPU0 PIX not available"),
         ("set taint=OE kernel=6.8.0", "available through DMA-BUF"),
         ("set taint=OE kernel=4.18.0-553.el8", "is unknown"),
-        ("nvlink 0 3 links=4", "GPU3 PXN in reach"),
+        ("nvlink 0 3 links=4", "GPU3 PXN NIC close enough"),
     ] {
         spread(machine).live("nccl").gives(0).says(words);
     }
     let rig = spread("");
-    rig.live("nccl").env("NCCL_NET_GDR_LEVEL", "PHB").gives(0).says("GPU2 PHB in reach");
+    rig.live("nccl").env("NCCL_NET_GDR_LEVEL", "PHB").gives(0).says("GPU2 PHB NIC close enough");
     rig.live("nccl").env("NCCL_IB_HCA", "^mlx5").gives(0).says("will use TCP");
 }
 
@@ -183,8 +190,8 @@ fn what_the_source_leaves_open_is_not_guessed() {
         |level| first_row(&nccl("").env("NCCL_P2P_LEVEL", level).fed(saved.to_string(), 0).json());
     assert_eq!(row("PXB"), ["PIX peer", "PHB host", "PHB|SYS host"]);
     assert_eq!(row("PHB"), ["PIX peer", "PHB peer", "PHB|SYS unknown"]);
-    nccl("-i 0,2").fed(saved.to_string(), 3).warns("whether the CPU is AMD's");
-    spread("").sysfs("nccl").gives(0).says("Going by PCIe alone").warns("NVLink is unknown");
+    nccl("-i 0,2").fed(saved.to_string(), 3).warns("whether the CPU is from AMD");
+    spread("").sysfs("nccl").gives(0).says("Judging only by PCIe").warns("NVLink is unknown");
 }
 
 #[test]

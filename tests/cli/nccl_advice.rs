@@ -82,14 +82,15 @@ fn a_refusal_means_host_memory_on_pcie_and_a_stop_on_nvlink() {
     checked("fault 2 own flip", 1)
         .bare("nccl --from checked.json")
         .gives(1)
-        .says("No setting helps a job on GPU2");
+        .says("No NCCL setting can help a job on GPU2");
 }
 
 #[test]
 fn check_says_what_nccl_will_do_and_what_to_look_at_next() {
     let run = spread("").live(CHECK).gives(0);
-    run.says("NCCL will use peer access for 2 of 12").says("NCCL_P2P_LEVEL=SYS would give");
-    assert!(!run.says("`topo check --nccl` runs").out.contains("vLLM"));
+    run.says("NCCL will use peer access for 2 of 12")
+        .says("NCCL_P2P_LEVEL=SYS, NCCL would also use");
+    assert!(!run.says("run `topo check --nccl`").out.contains("vLLM"));
 
     let run = spread("nvlink 2 3 links=4\nfault 0 1 ones").live(CHECK).gives(1);
     run.says("export NCCL_P2P_LEVEL=NVL").says("--disable-custom-all-reduce");
@@ -97,7 +98,7 @@ fn check_says_what_nccl_will_do_and_what_to_look_at_next() {
     spread("fault 0-2 3 drop").live(CHECK).gives(1).says("export NCCL_P2P_LEVEL=PHB");
 
     let run = spread("nvlink 0 1 links=4\npeers 0-1 0-1 status=none").live(CHECK).gives(1);
-    run.says("With NCCL_IGNORE_DISABLED_P2P=1 it starts.");
+    run.says("Set NCCL_IGNORE_DISABLED_P2P=1 to let NCCL start.");
 }
 
 #[test]
@@ -127,5 +128,6 @@ fn a_suspicion_gets_a_workaround_for_its_own_routes_only() {
 fn a_refusal_over_nvlink_gets_one_setting_from_its_finding_and_from_the_model() {
     let rig = plain(2, "nvlink 0 1 links=4\npeers 0-1 0-1 status=none");
     let run = rig.live("check --no-live").gives(1);
-    run.says("export NCCL_IGNORE_DISABLED_P2P=1").says("With NCCL_IGNORE_DISABLED_P2P=1 it starts");
+    run.says("export NCCL_IGNORE_DISABLED_P2P=1")
+        .says("Set NCCL_IGNORE_DISABLED_P2P=1 to let NCCL start");
 }

@@ -51,10 +51,10 @@ fn the_name_of_a_product_tells_how_many_links_are_due() {
     let (whole, short, dead) = ("++++++++++++", "++++++++++--", "------------");
     check(MODULE, whole, whole, 0);
     check(MODULE, whole, dead, 1).says("NVLinks are down on GPU2.").says("unless MIG is enabled");
-    check(MODULE, short, short, 1).says("10 up, where a whole A100 SXM4 80GB has 12");
+    check(MODULE, short, short, 1).says("10 of 12 links are up. The links with the numbers 10-11 are down. A healthy A100 SXM4 80GB");
     check("NVIDIA A100 80GB PCIe", whole, dead, 0);
     check("NVIDIA A100-PCIE-40GB", short, short, 0);
-    check("NVIDIA A100-SXM-64GB", short, short, 1).says("by a figure that is unconfirmed");
+    check("NVIDIA A100-SXM-64GB", short, short, 1).says("but that number is unconfirmed");
     check("NVIDIA Example", short, short, 0);
 }
 
@@ -89,7 +89,7 @@ fn a_board_that_lacks_gpus_is_excused_only_as_a_vm_would_have_it_and_then_aloud(
         topo("check --strict --from -").fed(text.collect::<String>(), result)
     };
     check(7, 1).says("NVLinks are down on GPU3.");
-    check(4, 0).says("whether the inactive NVLinks of GPU3 are down");
+    check(4, 0).says("whether the inactive NVLinks of GPU3 have failed");
     assert!(!check(3, 0).out.contains("inactive"));
 }
 

@@ -151,7 +151,7 @@ fn a_call_that_never_returns_is_named() {
     Rig::named("nvswitch", "gpu 0-7 hang=nvmlDeviceGetName")
         .live(&format!("-m {IMPATIENT}"))
         .gives(3)
-        .warns("GPU2-7: not asked");
+        .warns("GPU2-7: not queried");
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn a_driver_that_fails_to_start_leaves_the_pcie_labels() {
         .live("")
         .gives(0)
         .warns("version mismatch")
-        .says("NVLink is unknown");
+        .says("NVLink connections are unknown");
 }
 
 #[test]

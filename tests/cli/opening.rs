@@ -42,7 +42,8 @@ fn the_kernel_option_is_one_word_to_a_shell() {
 #[test]
 fn a_path_gives_what_is_known_of_its_pair() {
     let run = topo("path 0 2 --example seven-gpu-acs").gives(0);
-    run.says("with rank 0. In its test, the data was wrong.").says("warning acs-redirect");
+    run.says("with performance rank 0. In the live test, the data was wrong.")
+        .says("warning acs-redirect");
     let run = topo("path 0 4 --example seven-gpu-acs").gives(0);
     assert!(!run.says("all data arrived").out.contains("acs-redirect"));
     let run = topo("path 0 2 --example two-io-hubs").gives(0);

@@ -50,10 +50,13 @@ fn what_is_no_whole_matrix_is_refused_with_its_cause_and_line() {
             "GPU0 GPU1 CPU Affinity\nGPU0 X PIX 0-23\nGPU1 PIX X 0-2",
             "line 3: the row of GPU1 is cut off in its last value",
         ),
-        (" \tGPU0\tGPU1\t\n GPU0\tX\tOK\t\n GPU1\tOK\tX\t\n", "this is the table of `topo -p2p`"),
+        (
+            " \tGPU0\tGPU1\t\n GPU0\tX\tOK\t\n GPU1\tOK\tX\t\n",
+            "the input is the table of `topo -p2p`",
+        ),
         (
             "\nFailed to initialize NVML: Unknown Error\n",
-            "no GPU is named, since nvidia-smi could not start NVML: Unknown Error",
+            "no GPU is named, because nvidia-smi could not start NVML: Unknown Error",
         ),
         (
             "\nnvidia-smi: command not found\n",
@@ -110,7 +113,7 @@ fn a_snapshot_keeps_the_pasted_cells_even_where_no_tree_has_them() {
     assert_eq!(topo("-m -").fed(&saved, 0).out, topo("-m -").fed(odd, 0).out);
     let run = topo("-").fed(&saved, 3);
     run.says("GPU0 X PIX SYS GPU1 PIX X PIX GPU2 SYS PIX X DD0 PXB SYS PHB")
-        .warns("no machine has");
+        .warns("the labels of this matrix contradict each other");
 }
 
 #[test]

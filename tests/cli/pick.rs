@@ -58,7 +58,7 @@ fn it_avoids_what_a_check_found_faulty() {
     let rig = Rig::named("seven-gpu-acs", "");
     rig.live(&format!("{CHECK} --save checked.json")).gives(1);
     rig.live("pick 2 --checked checked.json").gives(0).says("Use GPU0,3.").says("9 faulty pairs");
-    rig.bare("pick 3 --from checked.json").gives(3).warns("without a faulty pair");
+    rig.bare("pick 3 --from checked.json").gives(3).warns("every pair is free of faults");
     rig.bare("pick 2 --example cube-mesh --checked checked.json").gives(2).warns("other GPUs");
     plain(2, "gpu 0 lost=yes").live("pick 1").gives(0).says("Use GPU1.");
 }
@@ -157,7 +157,7 @@ fn without_a_sound_set_it_says_how_to_run() {
 fn it_claims_no_best_set_where_links_are_unknown() {
     let rig = Rig::named("cube-mesh", "");
     let run = rig.sysfs("pick 2").gives(0);
-    assert!(!run.says("NVLink is unknown").out.contains("do better"));
+    assert!(!run.says("NVLink connections are unknown").out.contains("is better"));
     assert_eq!(rig.sysfs("pick 2 --format json").gives(0).json()["exact"], false);
 
     let mut saved = plain(3, "").live("snapshot").gives(0).json();
@@ -217,7 +217,7 @@ fn a_nic_whose_port_is_down_is_given_only_if_none_is_up() {
         plain(1, &format!("{near}\n{far}"))
     };
     nics("").live("pick 1 --rank 0 --format env").gives(0).says("TOPO_NICS='mlx5_1'");
-    nics("").live("nccl").gives(0).says("GPU0 PHB out of reach mlx5_1 ");
+    nics("").live("nccl").gives(0).says("GPU0 PHB NIC too far mlx5_1 ");
     nics("port=down").live("pick 1").gives(0).says("every NIC is down").says("mlx5_0");
 }
 

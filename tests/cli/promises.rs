@@ -43,7 +43,7 @@ fn assert_kept(old: &Value, at: &str, new: &Value) {
             }
         }
         ["messages"] => {
-            for (old, line) in items(old).zip_eq(items(&runs("log")[0]["ranks"][0]["said"])) {
+            for (old, line) in items(old).zip_eq(items(&runs("log")[0]["ranks"][0]["log_lines"])) {
                 assert_eq!(line["text"], old["line"].as_str().unwrap_or(text(&old["words"])));
             }
         }
@@ -106,8 +106,8 @@ fn assert_rank_kept(old: &Value, rank: &Value) {
     for (key, old) in old.as_object().unwrap() {
         let new = match key.as_str() {
             "gb_per_s" => rank["bus_gb_per_s"].clone(),
-            "said" if rank["said"].is_array() => {
-                items(&rank["said"]).map(|line| line["text"].clone()).collect()
+            "said" if rank["log_lines"].is_array() => {
+                items(&rank["log_lines"]).map(|line| line["text"].clone()).collect()
             }
             _ => rank[key].clone(),
         };

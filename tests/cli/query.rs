@@ -42,7 +42,7 @@ fn an_unhealthy_fabric_fails_a_strict_check_and_a_healthy_one_does_not() {
 #[test]
 fn a_failed_registration_keeps_its_code() {
     for (words, evidence) in [
-        ("Not Supported", "status 3, which marks a degraded GPU"),
+        ("Not Supported", "status 3, which means that the GPU is degraded"),
         ("Insufficient Resources", "NVML error 23"),
         ("System is not in ready state", "NVML error 27"),
     ] {
@@ -66,9 +66,12 @@ fn a_driver_that_does_not_start_is_explained_by_its_words() {
         topo("check --from -").fed(text, 3).says("driver-failed").says(meaning);
     }
     for (words, meaning) in [
-        ("Driver/library version mismatch", "are of different versions"),
-        ("Insufficient Permissions", "may not open the driver's files"),
-        ("GPU access blocked by the operating system", "may not open the driver's files"),
+        ("Driver/library version mismatch", "have different versions"),
+        ("Insufficient Permissions", "is not allowed to open the driver's device files"),
+        (
+            "GPU access blocked by the operating system",
+            "is not allowed to open the driver's device files",
+        ),
         ("Function Not Found", "could not start NVML: Function Not Found"),
     ] {
         let text = format!("{gpu}Failed to initialize NVML: {words}\n");

@@ -79,7 +79,7 @@ fn a_subfolder_is_read_or_named() {
     fs::create_dir(fleet.path("fleet/rack2")).unwrap();
     fleet.add_nodes(["rack2/a"], &plain(2, "fault 0 1 ones").checked(""));
     std::os::unix::fs::symlink(".", fleet.path("fleet/loop")).unwrap();
-    fleet.bare("check fleet").gives(1).says("Failed: rack2/a").says("Unreadable, fleet/loop");
+    fleet.bare("check fleet").gives(1).says("Failed: rack2/a").says("Cannot read fleet/loop");
 }
 
 #[test]
@@ -87,6 +87,9 @@ fn the_parts_of_one_machine_get_a_hint() {
     let rig = plain(2, "");
     fs::write(rig.path("matrix.txt"), rig.live("-m").gives(0).out).unwrap();
     fs::write(rig.path("p2p.txt"), rig.live("-p2p r").gives(0).out).unwrap();
-    rig.bare("check matrix.txt p2p.txt").gives(0).says("parts of one machine");
+    rig.bare("check matrix.txt p2p.txt")
+        .gives(0)
+        .says("parts of one machine")
+        .says("--from A --from B");
     assert!(!rig.bare("check matrix.txt matrix.txt").gives(0).out.contains("parts of"));
 }

@@ -29,7 +29,10 @@ fn a_rate_is_shown_as_a_share_of_the_links_and_is_slow_under_the_floor() {
 fn small_sizes_and_unknown_links_get_their_rate_and_no_verdict() {
     let unknown = output("h100-at-a-third").replace("NVIDIA H100 80GB HBM3", "NVIDIA Z9");
     for text in [output("healthy-small-sizes"), unknown] {
-        topo("check --strict -").fed(text, 0).says("GB/s").says("not judged");
+        topo("check --strict -")
+            .fed(text, 0)
+            .says("GB/s")
+            .says("cannot say whether this is normal");
     }
 }
 
@@ -62,7 +65,9 @@ fn the_live_test_times_a_size_that_can_be_judged() {
 #[test]
 fn ranks_that_share_a_gpu_are_never_slow() {
     let rig = linked("nccl rate gbps=1");
-    rig.live(&format!("{NCCL} --buffer-size 64K --ranks-per-gpu 2")).gives(0).says("not judged");
+    rig.live(&format!("{NCCL} --buffer-size 64K --ranks-per-gpu 2"))
+        .gives(0)
+        .says("cannot say whether this is normal");
 }
 
 #[test]
@@ -93,7 +98,7 @@ fn a_fleet_is_ranked_and_a_node_at_84_percent_is_named() {
         command
     };
     in_folder("check --strict .").gives(1).says("nccl-slow, on 1 node: b").says("84%");
-    in_folder("diff .").gives(1).says("NCCL");
+    in_folder("diff .").gives(1).says("nccl-bandwidth: 400.0 GB/s -> 336.0 GB/s");
     let metrics = in_folder("check . --format prometheus").gives(0).out;
     assert_eq!(metrics.matches("topo_fleet_nccl_bus_bytes_per_second{").count(), 5);
     assert_eq!(

@@ -14,11 +14,12 @@ fn the_healthy_examples_have_no_warning() {
 #[test]
 fn the_seven_gpu_report_answers_its_three_questions_on_one_screen() {
     let run = topo("check --example seven-gpu-acs").gives(1);
-    run.says("broken for 18 of 42 ordered GPU pairs, on GPU0-6: CUDA claims it and no call fails");
+    run.says("broken for 18 of 42 ordered GPU pairs, on GPU0-6. CUDA says that it is supported and no call fails");
     run.says("0xffffffff, which is what a rejected PCIe read returns");
-    run.says("exactly those that meet at a PCIe switch").says("acs-redirect, the likely cause");
+    run.says("exactly those that are connected through PCIe switches")
+        .says("acs-redirect, the likely cause");
     let below_the_examples_name = run.out.lines().skip(2);
-    assert!(below_the_examples_name.count() <= 41);
+    assert!(below_the_examples_name.count() <= 48);
 }
 
 #[test]
@@ -46,7 +47,7 @@ fn the_other_three_machines_read_as_described() {
     topo("check --example dual-gpu-board")
         .gives(0)
         .says("GPU0 X PIX/ok PHB/no")
-        .says("still arrives, through the host");
+        .says("still work, through host memory");
 }
 
 #[test]
@@ -60,16 +61,16 @@ fn failures_are_tied_to_what_they_share() {
             "cross between NUMA nodes",
             "iommu-translating, the likely cause",
         ),
-        ("fault 4 0-6 ones\nfault 0-6 4 ones", "involve GPU4", "No finding fits"),
+        ("fault 4 0-6 ones\nfault 0-6 4 ones", "involve GPU4", "The cause is unknown"),
         (
             "fault 0-2 0-2 ones\nfault 3-6 3-6 ones\nset reader=user",
-            "meet at a PCIe switch",
-            "Check again as root",
+            "are connected through PCIe switches",
+            "Run the check again as root",
         ),
         (
             "fault 1-2 0-6 drop\nfault 0-6 1-2 drop\nset iommu=identity",
             "switch at 0000:36:00.0",
-            "suspect the driver",
+            "Suspect the driver",
         ),
     ];
     for (faults, shared, cause) in cases {
@@ -124,8 +125,18 @@ fn the_first_sentence_is_the_verdict_and_names_the_gpus() {
             0,
             "Peer access works for all 56 ordered GPU pairs. The check found 1 warning: nvlink-down (GPU3).",
         ),
-        ("gpu 3 down=0", "--strict", 1, "The strict check fails on 1 warning: nvlink-down (GPU3)."),
-        ("gpu 3 processes=1", "", 3, "This is not a pass: GPU3 and 14 of 56 pairs went untested."),
+        (
+            "gpu 3 down=0",
+            "--strict",
+            1,
+            "With --strict, the check fails because of 1 warning: nvlink-down (GPU3).",
+        ),
+        (
+            "gpu 3 processes=1",
+            "",
+            3,
+            "This is not a pass: GPU3 and 14 of 56 pairs could not be tested.",
+        ),
         ("gpu 3 lost=yes", "--no-live", 1, "The driver has lost GPU3."),
         (
             "driver cuda-error=3",
@@ -147,7 +158,7 @@ fn the_first_sentence_is_the_verdict_and_names_the_gpus() {
 #[test]
 fn a_wrong_expectation_is_wrong_usage() {
     let cases = [
-        ("gpu=4", "none of gpus"),
+        ("gpu=4", "the keys are gpus"),
         ("gpus=four", "not a count"),
         ("gpus=-1", "not a count"),
         ("8", "such as"),
@@ -179,7 +190,7 @@ fn sixteen_healthy_gpus_fit_a_screen_and_an_outlier_is_marked() {
         record["outcome"]["ways"]["copy-read"]["gb_per_s"] = rate.into();
     }
     let run = topo("check --from -").fed(snapshot.to_string(), 0);
-    run.says("GPU0 X 380 230! 380").says("GPU0 reads GPU2 at 230.0 GB/s, where the route allows");
+    run.says("GPU0 X 380 230! 380").says("GPU0 reads GPU2 at 230.0 GB/s, but the route allows");
     assert!(run.out.lines().count() <= 40, "{}", run.out);
     assert!(
         topo("check --verbose --from -").fed(snapshot.to_string(), 0).out.lines().count() > 480

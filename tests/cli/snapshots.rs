@@ -65,7 +65,7 @@ fn an_answer_about_too_many_pairs_is_refused_and_the_snapshot_still_opens() {
     for command in ["--format json", "check", "pick 2"] {
         topo(&format!("--from - {command}"))
             .fed(snapshot.to_string(), 2)
-            .warns("2048 with the NICs");
+            .warns("2048 GPUs and NICs together");
     }
     topo("--from - tree").fed(snapshot.to_string(), 0).says("mlx5_3999");
 }

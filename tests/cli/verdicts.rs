@@ -78,7 +78,7 @@ fn a_host_of_vms_keeps_its_isolation() {
     );
     let run =
         rails(&[guest, ("", ""), ("", "")], "set iommu=DMA").live("check --no-live -v").gives(0);
-    assert!(!run.says("leave that on").out.contains("iommu=pt"));
+    assert!(!run.says("do not change this setting").out.contains("iommu=pt"));
 }
 
 #[test]
@@ -139,5 +139,8 @@ fn tight_limits_are_a_note_where_a_job_would_meet_them() {
     }
     let mut snapshot = rig.live("snapshot").gives(0).json();
     snapshot["nccl"]["shm_mib"] = 64.into();
-    topo("check -").fed(snapshot.to_string(), 0).says("/dev/shm has 64 MiB").says("--shm-size=1g");
+    topo("check -")
+        .fed(snapshot.to_string(), 0)
+        .says("/dev/shm has only 64 MiB")
+        .says("--shm-size=1g");
 }

@@ -148,7 +148,7 @@ fn a_device_has_many_names() {
         assert_eq!(path(names).gives(0).out, expected);
     }
     path("GPU1 mlx5_9").gives(2).warns("NIC7 (mlx5_7)");
-    path("GPU1 1").gives(2).warns("two devices");
+    path("GPU1 1").gives(2).warns("two different devices");
 }
 
 #[test]
@@ -158,8 +158,8 @@ fn a_path_names_its_narrowest_hop() {
         .says("narrowest link is at 0000:17:02.0: Gen4 x4, which allows 7.9 GB/s");
     topo("--example cube-mesh path 0 3")
         .gives(0)
-        .says("NV2: they are joined directly")
-        .says("Over PCIe it is PHB");
+        .says("NV2: they are connected directly")
+        .says("Their PCIe route is PHB");
 }
 
 /// The label that the printed hops imply, worked out from nothing else.

@@ -57,7 +57,7 @@ fn a_file_keeps_its_owner() {
 fn saving_to_standard_output_keeps_a_log_and_moves_the_report() {
     let rig = plain(1, "");
     let run = rig.sysfs("check --save -").gives(0);
-    Snapshot::from_json(&run.warns("no data was tested").out).unwrap();
+    Snapshot::from_json(&run.warns("no data transfer was tested").out).unwrap();
     assert!(!rig.path("-").exists());
 
     for name in ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"] {

@@ -19,7 +19,7 @@ const FAULTS: [(&str, &[&str], f64); 9] = [
     ("no-infiniband", &["unset NCCL_NET"], 45.0),
     ("protocol-on-2", &["nodes-differ, on 1 node: node2", "unset NCCL_PROTO"], 45.0),
     ("new-nccl-on-1", &["nodes-differ, on 1 node: node1"], 45.0),
-    ("mtu-on-2", &["network-fails, on 1 node: node2", "ping"], 150.0),
+    ("mtu-on-2", &["network-fails, on 1 node: node2", "ping"], 60.0),
 ];
 
 #[test]
@@ -32,17 +32,20 @@ fn each_planted_fault_is_named_in_time() {
         let mut launch = Command::new("bash");
         launch.args(["-c", "\"$@\" 3>&2", "-", &plant, fault, "3"]).arg(binary());
         launch.args(["check", "--nccl", "--include-busy", "--cluster"]).arg(folder.path());
-        launch.env("NEW_NCCL", env::var("TOPO_NEW_NCCL").unwrap());
-        launch.envs([("LIMIT", "200"), ("COLUMNS", "1000")]);
+        launch.env("NEW_NCCL", env::var("TOPO_NEW_NCCL").unwrap()).env("LIMIT", "200");
 
         let start = Instant::now();
         let run = launch.gives(0);
         let seconds = start.elapsed().as_secs_f64();
         println!("## {fault}: {seconds:.1} s\n{}{}", run.out, run.err);
 
-        let status = format!("node0: status {}", i32::from(fault != "none"));
-        let is_named = phrases.iter().all(|phrase| run.out.contains(phrase));
-        if !is_named || !run.err.contains(&status) || seconds > most_seconds {
+        let statuses = [("node0", i32::from(fault != "none")), ("node1", 0), ("node2", 0)];
+        let has_statuses = statuses
+            .iter()
+            .all(|(node, status)| run.err.contains(&format!("{node}: status {status}")));
+        let report = Vec::from_iter(run.out.split_whitespace()).join(" ");
+        let is_named = phrases.iter().all(|phrase| report.contains(phrase));
+        if !is_named || !has_statuses || seconds > most_seconds {
             misses.push(fault);
         }
     }

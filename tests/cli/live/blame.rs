@@ -42,7 +42,10 @@ fn a_refusal_to_enable_the_other_direction_is_not_this_ones_fault() {
 #[test]
 fn a_workers_last_words_reach_the_report() {
     // An emulator adds a line of its own before the closing quote.
-    plain(2, "fault 0 1 crash").live(CHECK).gives(1).says("saying \"libcuda: a modelled crash");
+    plain(2, "fault 0 1 crash")
+        .live(CHECK)
+        .gives(1)
+        .says("last output was \"libcuda: a modelled crash");
 }
 
 #[test]
@@ -58,5 +61,5 @@ fn links_are_read_while_data_moves() {
 fn a_single_pair_is_spoken_of_in_the_singular() {
     check(&plain(2, "fault 0 1 zeros"), "", 1).says("the other one works.");
     check(&plain(2, "peers 1 0 cuda=no"), "", 0)
-        .says("the one ordered GPU pair that claims it; the other one does not support it.");
+        .says("the one ordered GPU pair that supports it; the other one does not support it.");
 }

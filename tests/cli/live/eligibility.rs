@@ -24,7 +24,7 @@ fn what_cannot_be_tested_is_not_a_pass() {
     check(&plain(2, "driver confidential=yes"), "", 3).says("confidential-computing");
     check(&plain(2, "").without_library("libcuda"), "", 3).says("libcuda");
     check(&plain(2, "").without_symbols(&["cuMemcpyPeerAsync"]), "", 3)
-        .says("libcuda lacks cuMemcpyPeerAsync");
+        .says("libcuda does not have the function cuMemcpyPeerAsync");
     check(&plain(2, "driver cuda-hang=yes"), "--init-deadline 1", 3)
         .says("CUDA gave no answer in 1 s");
 }
@@ -41,7 +41,7 @@ fn seven_busy_gpus_of_eight_is_not_a_pass() {
 fn gpus_are_joined_by_address_not_by_index() {
     let rig = plain(3, "driver cuda-order=2,0,1\nfault 0 1 ones");
     assert_eq!(check(&rig, "", 1).with_verdict("broken"), [(0, 1)]);
-    rig.live(CHECK).gives(1).says("CUDA ordinals: GPU0=1 GPU1=2 GPU2=0");
+    rig.live(CHECK).gives(1).says("CUDA's device numbers: GPU0=1 GPU1=2 GPU2=0");
 
     let run =
         rig.live(&format!("{CHECK} --format json")).env("CUDA_VISIBLE_DEVICES", "0,1").gives(0);
@@ -105,7 +105,7 @@ fn the_driver_is_preferred_to_a_toolkits_stub() {
     check(&rig, "", 0);
     fs::remove_file(rig.path("lib/libcuda.so.1")).unwrap();
     fs::write(rig.path("lib/libcuda.so.1"), "").unwrap();
-    check(&rig, "", 3).says("libcuda lacks cuInit");
+    check(&rig, "", 3).says("libcuda does not have the function cuInit");
 }
 
 #[test]
@@ -123,7 +123,7 @@ fn only_a_job_makes_a_gpu_busy_and_it_is_named() {
     plain(2, "gpu 0 desktop=yes processes=1")
         .live(CHECK)
         .gives(3)
-        .says("busy with \"train 4000\" (");
+        .says("busy running \"train (PID 4000)\". If a hung job");
     plain(2, "gpu 0 mps-clients=1").live(CHECK).gives(3).says("nvidia-cuda-mps-server");
 }
 

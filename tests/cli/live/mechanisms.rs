@@ -35,7 +35,7 @@ fn the_report_says_whom_a_failed_mechanism_affects() {
     let run = rig.live(CHECK).gives(1);
     run.says("Kernel write by legacy IPC: nothing arrives.");
     run.says("It fails by legacy IPC, but works within one process and by cuMem export.");
-    run.says("That affects vLLM's own all-reduce").says("so their route is sound");
+    run.says("That affects vLLM's own all-reduce").says("so their hardware route is healthy");
     assert_eq!(check(&rig, "", 1).pair((0, 1))["test"]["ways"]["kernel-write"]["outcome"], "ok");
 }
 
@@ -47,7 +47,7 @@ fn a_mechanism_that_the_platform_lacks_is_no_fault() {
     for (rig, verdicts, reason) in [
         (plain(2, denied_everywhere), lacks_ipc, "cuIpcOpenMemHandle failed with error 400"),
         (plain(2, "fault 0-1 own error=304 way=share via=export"), lacks_export, "error 304"),
-        (plain(2, "").without_symbols(&["cuMemCreate"]), lacks_export, "lacks cuMemCreate"),
+        (plain(2, "").without_symbols(&["cuMemCreate"]), lacks_export, "the function cuMemCreate"),
     ] {
         let run = check(&rig, "--strict", 0);
         assert_eq!(across(&run, (0, 1)), verdicts, "{reason}");
@@ -82,7 +82,7 @@ fn a_flag_before_its_data_is_a_fault_and_one_that_never_comes_is_none() {
         |run: &Run, ends| run.pair(ends)["across_processes"]["export"]["test"]["signals"].take();
     let run = check(&plain(2, "fault 0 1 zeros way=signal"), "", 1);
     assert_eq!((run.with_verdict("broken"), signals(&run, (1, 0))), (vec![(0, 1)], json!("ok")));
-    run.says("Data behind a flag by cuMem export: 8176 of 8192 words are missing");
+    run.says("Writing data and then a ready flag by cuMem export: 8176 of 8192 words are missing");
 
     assert_eq!(signals(&check(&plain(2, "fault 0 1 drop way=signal"), "", 0), (0, 1)), Value::Null);
     assert_eq!(

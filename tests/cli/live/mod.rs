@@ -145,7 +145,7 @@ fn no_live_makes_no_context() {
     let rig = Rig::named("cube-mesh", "fault 0 1 ones").recording_calls();
     rig.live("check --no-live")
         .gives(0)
-        .says("no data was tested")
+        .says("no data transfer was tested")
         .says("X NV1/1 NV1/1 NV2/0 NV2/0 PHB/no");
     assert!(!rig.calls().iter().any(|call| call.contains("Ctx")));
 }

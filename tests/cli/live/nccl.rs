@@ -29,11 +29,13 @@ fn a_pass_names_the_library_and_what_it_used() {
     assert!(!rig.calls().iter().any(|call| call.starts_with("nccl")));
     let live = with_nccl(&rig, "--save saved.json").gives(0);
     live.says("NCCL 2.30.0 (")
-        .says("as 3 ranks on GPU0-2. It used P2P/CUMEM for 3 pairs")
+        .says("using 3 ranks on GPU0-2. NCCL logged these transports: P2P/CUMEM for 3 pairs")
         .says("bus bandwidth");
     assert_eq!(rig.bare("check saved.json").gives(0).out, live.out);
     assert_eq!(rig.violations(), [""; 0]);
-    with_nccl(&plain(3, ""), "").gives(0).says("predicts: GPU0 to GPU1 by P2P/CUMEM, not SHM");
+    with_nccl(&plain(3, ""), "")
+        .gives(0)
+        .says("predicts: GPU0 to GPU1 used P2P/CUMEM instead of SHM");
 }
 
 #[test]
@@ -82,14 +84,14 @@ fn a_failure_is_named_with_the_setting_that_mends_it() {
     }
     with_nccl(&plain(2, "nccl error"), "")
         .gives(1)
-        .says("It also failed with each of these:")
+        .says("NCCL also failed with each of these settings:")
         .says("; NCCL_NVLS_ENABLE=0;");
 }
 
 #[test]
 fn a_failure_that_comes_and_goes_is_given_no_cure() {
     let run = with_nccl(&plain(2, "nccl error once=yes"), "").gives(1);
-    assert!(!run.says("comes and goes").out.contains("NCCL_NVLS_ENABLE"), "{}", run.out);
+    assert!(!run.says("is intermittent").out.contains("NCCL_NVLS_ENABLE"), "{}", run.out);
 }
 
 #[test]
@@ -111,7 +113,7 @@ fn a_job_of_two_that_would_take_a_failing_pair_is_named() {
     let rig = plain(3, "set cpu-vendor=AuthenticAMD\nfault 0 1 ones");
     with_nccl(&rig, "")
         .gives(1)
-        .says("A job on just GPU0 and GPU1 would use their failing peer access");
+        .says("A job that uses only GPU0 and GPU1 would still use peer access");
 }
 
 const CURES: [&str; 5] = [
@@ -137,7 +139,7 @@ proptest! {
         let passed = runs(&run).into_iter().rfind(|run| run.1).map(|run| run.0);
         prop_assert_eq!(&passed, &(!due.contains("UNHEARD")).then_some(due));
         prop_assert_eq!(run.out.contains("export NCCL_"), passed.is_some());
-        run.says(&passed.unwrap_or("It also failed".into()));
+        run.says(&passed.unwrap_or("NCCL also failed".into()));
     }
 }
 
@@ -154,7 +156,7 @@ fn a_saved_run_reaches_the_prediction_the_metrics_and_a_fleet() {
     let tried = runs(&rig.live("nccl --checked a.json --format json").gives(1));
     assert!(tried.contains(&("NCCL_NVLS_ENABLE=0".into(), true)), "{tried:?}");
     let forged = fs::read_to_string(rig.path("a.json")).unwrap().replace("NCCL_NVLS", "NCCL_;id;");
-    rig.bare("check -").fed(forged, 2).warns("no setting of NCCL");
+    rig.bare("check -").fed(forged, 2).warns("not a valid NCCL setting");
     rig.bare("check a.json --format prometheus").gives(1).says("nccl-fails");
     rig.bare("check a.json b.json").gives(1).says("nccl-fails");
 }
@@ -215,7 +217,9 @@ fn a_setting_that_would_harm_several_nodes_never_leads() {
     for cure in ["NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1", "NCCL_NET=Socket"] {
         let rig = plain(2, &format!("nccl error {cure}"));
         let run = with_nccl(&rig, "--save a.json").gives(1);
-        run.says("Do this now: NCCL passed").says("Only for a job on this one machine").says(cure);
+        run.says("Do this now: NCCL passed")
+            .says("only for jobs that run on this machine alone")
+            .says(cure);
         assert!(!rig.live("nccl --checked a.json --format env").gives(1).out.contains(cure));
     }
 }

@@ -17,7 +17,8 @@ fn a_soak_counts_a_fault_that_the_first_test_misses() {
     assert!(run.json()["soak"]["seconds"].as_f64().unwrap() >= 0.3);
     assert_eq!(rig.violations(), [""; 0]);
     let page = rig.bare("check --from saved.json").gives(1);
-    page.says("Kernel write in the soak by cuMem export: one bit is flipped").says("host memory");
+    page.says("Kernel write in the soak test by cuMem export: one bit is flipped")
+        .says("host memory");
 }
 
 #[test]
@@ -26,7 +27,8 @@ fn the_table_sets_the_error_counters_beside_each_pairs_failures() {
     let rig = plain(3, &format!("nvlink 1 2 links=2\n{counters}\nfault 0 2 flip via=ipc after=2"));
     let run = rig.live(&format!("{CHECK} --soak 1ms")).gives(1);
     run.says("GPU1 alone 8 0 0 - GPU2 alone 8 0 700 - GPU0 GPU1 10 0 0 - GPU0 GPU2 10 2 700 ipc");
-    run.says("GPU1 GPU2 10 0 0 -").says("Kernel read and kernel write in the soak by legacy IPC");
+    run.says("GPU1 GPU2 10 0 0 -")
+        .says("Kernel read and kernel write in the soak test by legacy IPC");
 }
 
 #[test]

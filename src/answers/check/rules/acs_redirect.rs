@@ -81,7 +81,7 @@ impl<'a> Redirect<'a> {
         let ports = self.ports.keys().join(" ");
         let mut finding = Finding::new(Code::AcsRedirect, summary)
             .with_severity(severity)
-            .because([format!("The ACS control register is {controls} at {ports}.")])
+            .because([format!("The ACS control word is {controls} at {ports}.")])
             .on(self.gpus_and_nics)
             .on_pairs(self.pairs)
             .at(self.ports.keys().copied());
@@ -129,8 +129,8 @@ fn on_switches(case: &Case<'_>) -> Option<Finding> {
     redirect.add_pairs(case, is_switch);
     redirect.add_nics(case, is_switch, |acs| !acs.passes_translated());
     let summary = format!(
-        "ACS on {} redirects traffic through the CPU instead of directly through the switch. That \
-         is slower, and the CPU may reject the traffic.",
+        "ACS on {} redirects peer traffic through the CPU. That is slower, and the CPU may \
+         reject the traffic.",
         words::count(redirect.ports.len(), "switch port")
     );
     redirect.finding(case, Severity::Warning, summary)
