@@ -4,17 +4,17 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::speakers::Speaker;
+use super::writers::Writer;
 use crate::snapshot::Timing;
 use crate::util::pattern::Pattern;
 
-/// Every line that it takes has one of these.
+/// Every line that this reader needs matches one of these patterns.
 pub(super) const MARKS: &str = r"
     nThread\ \d | Collective\ test\ starting | \ Pid\ +\d+\ on\x20 | Avg\ bus\ bandwidth
     | \d\ +(float|double|half|bfloat16|u?int\d+|f8e\dm\d)\x20
 ";
 
-/// mpirun's tag, which can also stand inside a row.
+/// mpirun's output tag, which can also appear in the middle of a row.
 static TAG: Pattern = Pattern::new(r"\[\d+,\d+\]<std\w+>:");
 
 /// `Rank 0 Group 0 Pid 144 on node1 device 0 [0000:41:00] NVIDIA H100`.
@@ -30,8 +30,8 @@ const MOST_ROWS: usize = 4096;
 #[derive(Default)]
 pub(super) struct Benchmarks {
     pub(super) timings: Vec<Timing>,
-    pub(super) is_overfull: bool,
-    /// The name that the next test has announced.
+    pub(super) has_too_many_tests: bool,
+    /// The name of the next test's collective, if the output has announced it.
     name: Option<String>,
     is_checked: bool,
     hosts: BTreeSet<String>,
@@ -40,8 +40,9 @@ pub(super) struct Benchmarks {
 }
 
 impl Benchmarks {
-    /// Whether the line is one of nccl-tests'. The list of devices also names a speaker.
-    pub(super) fn take(&mut self, line: &str, speaker: &mut Option<Speaker>) -> bool {
+    /// Reads a line, and returns whether it is from nccl-tests. A line from the list of devices
+    /// also sets `writer`.
+    pub(super) fn take(&mut self, line: &str, writer: &mut Option<Writer>) -> bool {
         let line = TAG.regex().replace_all(line.as_bytes(), &b" "[..]);
         let line = String::from_utf8_lossy(&line);
         if let Some((_, name)) = line.split_once("Collective test starting: ") {
@@ -52,7 +53,7 @@ impl Benchmarks {
         } else if let Some(found) = DEVICE.regex().captures(line.as_bytes()) {
             let [rank, pid, host, device, bus, model] = [1, 2, 3, 4, 5, 6]
                 .map(|group| String::from_utf8_lossy(&found[group]).trim().to_owned());
-            *speaker = Some(Speaker {
+            *writer = Some(Writer {
                 rank: rank.parse().ok(),
                 pid: pid.parse().ok(),
                 host: Some(host.clone()),
@@ -68,7 +69,7 @@ impl Benchmarks {
     }
 
     fn begin(&mut self) {
-        self.is_overfull |= self.timings.len() == MOST_TESTS;
+        self.has_too_many_tests |= self.timings.len() == MOST_TESTS;
         self.timings.truncate(MOST_TESTS - 1);
         self.timings.push(Timing { collective: self.name.take(), ..Timing::default() });
         (self.hosts, self.gpus, self.models) = Default::default();
@@ -95,8 +96,8 @@ impl Benchmarks {
         timing.shares_gpus |= is_shared;
     }
 
-    /// A row is the size, the count and the type, perhaps an operation and a root, and then twice the
-    /// time, two rates and the errors: out of place, and in place.
+    /// A row has the size, the count and the type, and perhaps an operation and a root. Then come
+    /// the time, two bandwidths and the error count, first out of place and then in place.
     fn add_row(&mut self, line: &str) -> Option<()> {
         let words = line.split_whitespace().collect_vec();
         let at = words.iter().position(|word| TYPES.iter().any(|name| word.starts_with(name)))?;
@@ -117,13 +118,14 @@ impl Benchmarks {
         if timing.rates.len() < MOST_ROWS {
             timing.rates.push((bytes, bus.max(bus_in_place)));
         }
-        // Old releases give the largest relative error, such as 2e-07, in place of a count.
+        // Old versions print the largest relative error, such as 2e-07, instead of a count.
         for cell in [wrong, wrong_in_place].into_iter().filter(|&cell| is_checked && cell != "N/A")
         {
             timing.wrong =
                 Some(timing.wrong.unwrap_or(0).saturating_add(cell.parse().unwrap_or(0)));
         }
-        // Old releases do not name the collective, but each has its own ratio of the two rates.
+        // Old versions do not name the collective, but the ratio of the two bandwidths identifies
+        // it.
         if timing.collective.is_none() && algorithm >= 1.0 && timing.ranks > 1 && cells[0] == "sum"
         {
             let ranks = f64::from(timing.ranks);

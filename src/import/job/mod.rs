@@ -1,11 +1,11 @@
-//! Reads a job's log as a stream, and keeps the few lines that matter with the ranks that wrote them.
+//! Reads a job's log as a stream. Keeps the few lines that matter, and which rank wrote each.
 //!
-//! One pattern finds the lines that may matter, so that all others cost only its search. Nothing
-//! here decides who is at fault.
+//! One regular expression finds the lines that may matter, so all other lines cost only that
+//! search. Nothing here decides which rank is at fault.
 
 mod benchmark;
 mod ranks;
-mod speakers;
+mod writers;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -17,26 +17,27 @@ use regex::bytes::{Regex, RegexBuilder};
 
 use self::benchmark::Benchmarks;
 pub(super) use self::ranks::unite;
-use self::speakers::Speaker;
+use self::writers::Writer;
 use super::error_lines;
 use crate::snapshot::logs::{kernel, nccl};
 use crate::snapshot::{Kind, Line};
 use crate::util::clean::{clean, unquoted};
 use crate::util::pattern::Pattern;
 
-/// More writers than this share one record. The largest jobs have about 100,000 ranks.
-const MOST_SPEAKERS: usize = 1 << 18;
+/// Writers beyond this limit share one record. The largest jobs have about 100,000 ranks.
+const MOST_WRITERS: usize = 1 << 18;
 
-/// A job that prints this many lines without any error has survived the errors before them.
+/// If a job prints this many lines without an error, it has survived its earlier errors.
 const QUIET_LINES: u64 = 200;
 
-/// Only a job's log has these.
-static SIGNS: Pattern = Pattern::new(
+/// Text that appears only in a job's log.
+static JOB_LOG_SIGNS: Pattern = Pattern::new(
     r"NCCL\ (INFO|version\ \d) | \[\d+\]\ \S+\ NCCL\ WARN | \[rank\d+\]: | torch/distributed/ | is\ using\ nccl==
     | \[launch\.py:\d | \(\w+\ pid=\d+\) | slurmstepd: | srun:\ (error|Job) | nThread\ \d | \ busbw\x20",
 );
 
-/// Lines with a strange space in them are cleaned, and looked at again.
+/// Finds the lines that may matter. It also matches unusual spaces, such as a no-break space, so
+/// that those lines are cleaned and then examined.
 static MARKS: LazyLock<Regex> = LazyLock::new(|| {
     let facts = nccl::FACTS.iter().map(|words| words.replace(' ', r"\x20")).join("|");
     let source = format!(
@@ -50,9 +51,9 @@ static MARKS: LazyLock<Regex> = LazyLock::new(|| {
     builder.build().expect("the tests use every pattern")
 });
 
-/// Whether a text is, or holds, the log of a job or of nccl-tests.
+/// Whether a text is, or contains, the log of a job or of nccl-tests.
 pub(super) fn is_log(text: &[u8]) -> bool {
-    SIGNS.regex().is_match(text)
+    JOB_LOG_SIGNS.regex().is_match(text)
 }
 
 #[derive(Default)]
@@ -60,42 +61,45 @@ pub(super) struct JobLog {
     is_job: bool,
     /// The number of the line that is being read, from 0.
     line: u64,
-    voices: Vec<Voice>,
-    by_speaker: HashMap<Speaker, usize>,
-    /// The same by NCCL's `host:pid`, which spares most lines a look at their prefixes.
+    logs: Vec<WriterLog>,
+    by_writer: HashMap<Writer, usize>,
+    /// Indices into `logs` by NCCL's `host:pid`, so that most lines need no parsing of prefixes.
     by_process: HashMap<String, usize>,
-    /// For each host, the distinct lines in which NCCL tells how it is set up, by what they tell.
+    /// For each host, the distinct lines in which NCCL logs its setup. The inner key is the fact
+    /// that the line states.
     facts: BTreeMap<String, BTreeMap<String, String>>,
-    /// The voices that have errors which the job may yet survive, and the line of the last error.
+    /// The indices of the logs with errors that the job may still survive, and the line number of
+    /// the last error.
     unsettled: BTreeSet<usize>,
     last_error: u64,
-    /// The entry of torchrun's summary that is being read.
-    entry: Speaker,
+    /// The process whose entry in torchrun's failure summary is being read.
+    summary_entry: Writer,
     has_torchrun: bool,
     benchmarks: Benchmarks,
-    /// The kernel's events, for a log that is too long for the other readers.
+    /// The kernel's log lines about Xid errors, for a log that is too long for the other readers.
     pub(super) kernel_lines: String,
 }
 
-/// What one speaker has written.
+/// The lines and facts kept for one writer.
 #[derive(Default)]
-struct Voice {
-    speaker: Speaker,
-    lines: Vec<Kept>,
-    /// The size of its largest communicator, and its ranks in that.
-    largest: (u32, BTreeSet<u32>),
+struct WriterLog {
+    writer: Writer,
+    lines: Vec<KeptLine>,
+    /// The size of the writer's largest communicator, and its ranks in communicators of that size.
+    largest_communicator: (u32, BTreeSet<u32>),
     has_started: Option<bool>,
 }
 
-struct Kept {
+struct KeptLine {
     line: Line,
     kind: Kind,
-    /// Whether a job can go on after it: Python may have caught it, or NCCL may try again.
+    /// Whether a job can continue after this line: Python may have caught the exception, or NCCL
+    /// may retry.
     is_survivable: bool,
 }
 
 impl JobLog {
-    /// Reads the next part of the log. That should end with a whole line.
+    /// Reads the next part of the log, which should end with a complete line.
     pub(super) fn feed(&mut self, text: &[u8]) {
         self.is_job = self.is_job || is_log(text);
         self.has_torchrun =
@@ -110,8 +114,8 @@ impl JobLog {
                 .map_or(text.len(), |at| mark_end + at);
             self.line += lines_in(&text[done..start]);
             let raw = String::from_utf8_lossy(&text[start..end]);
-            if is_dirty(&raw) || self.take_information(&raw).is_none() {
-                let cleaned = if is_dirty(&raw) { clean(&raw) } else { Cow::Borrowed(&*raw) };
+            if needs_cleaning(&raw) || self.take_info_line(&raw).is_none() {
+                let cleaned = if needs_cleaning(&raw) { clean(&raw) } else { Cow::Borrowed(&*raw) };
                 cleaned.lines().for_each(|line| self.take(unquoted(line), &text[end..]));
             }
             self.line += lines_in(&text[start..end]);
@@ -121,39 +125,40 @@ impl JobLog {
     }
 
     fn take(&mut self, line: &str, rest: &[u8]) {
-        if self.take_information(line).is_some() || self.take_entry(line).is_some() {
+        if self.take_info_line(line).is_some() || self.take_summary_entry(line).is_some() {
             return;
         }
         if line.contains("Xid (") && kernel::is_event(line) && self.kernel_lines.len() < 1 << 20 {
             self.kernel_lines.extend([line, "\n"]);
         }
         if let Some((start, kind)) = error_lines::find(line) {
-            let speaker = Speaker::of(line);
-            let is_in_entry = line[start..].contains("exitcode ") && speaker.pid.is_some();
-            let speaker = if is_in_entry {
-                Speaker { pid: speaker.pid, ..std::mem::take(&mut self.entry) }
+            let writer = Writer::of(line);
+            let is_in_entry = line[start..].contains("exitcode ") && writer.pid.is_some();
+            let writer = if is_in_entry {
+                Writer { pid: writer.pid, ..std::mem::take(&mut self.summary_entry) }
             } else {
-                speaker
+                writer
             };
-            let voice = self.voice(speaker);
-            // PyTorch puts its prefix only before an exception that nothing has caught.
+            let index = self.log_index(writer);
+            // PyTorch puts its `[rank` prefix only before an uncaught exception.
             return self.keep(
-                voice,
+                index,
                 &whole_message(&line[start..], rest),
                 kind,
                 line.contains("[rank"),
             );
         }
-        let mut speaker = None;
-        self.is_job |= self.benchmarks.take(line, &mut speaker) && speaker.is_some();
-        if let Some(speaker) = speaker {
-            // One process can drive several GPUs, so this ties no process to a rank.
-            self.voice(Speaker { pid: None, ..speaker });
+        let mut writer = None;
+        self.is_job |= self.benchmarks.take(line, &mut writer) && writer.is_some();
+        if let Some(writer) = writer {
+            // One process can drive several GPUs, so do not link its PID to this rank.
+            self.log_index(Writer { pid: None, ..writer });
         }
     }
 
-    /// Takes a line of NCCL at the level `INFO`. Most lines that get here are such, so it is quick.
-    fn take_information(&mut self, line: &str) -> Option<()> {
+    /// Reads an NCCL line of level `INFO`. Most lines that get here are of this kind, so this must
+    /// be fast.
+    fn take_info_line(&mut self, line: &str) -> Option<()> {
         static LEVEL: LazyLock<memmem::Finder<'_>> =
             LazyLock::new(|| memmem::Finder::new("] NCCL INFO "));
         let at = LEVEL.find_iter(line.as_bytes()).last()?;
@@ -167,20 +172,20 @@ impl JobLog {
         let host =
             before.rsplit(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next()?;
         let process = &process[before.len() - host.len()..];
-        let voice = match self.by_process.get(process) {
-            Some(&voice) => voice,
+        let index = match self.by_process.get(process) {
+            Some(&index) => index,
             None => {
-                let own = Speaker {
+                let own = Writer {
                     host: Some(host.into()),
                     pid: Some(pid.parse().ok()?),
                     rank: None,
-                    ..Speaker::of(head)
+                    ..Writer::of(head)
                 };
-                let voice = self.voice(own);
+                let index = self.log_index(own);
                 self.by_process.extend(
-                    (self.by_process.len() < MOST_SPEAKERS).then(|| (process.into(), voice)),
+                    (self.by_process.len() < MOST_WRITERS).then(|| (process.into(), index)),
                 );
-                voice
+                index
             }
         };
         if let Some(channel) = text.strip_prefix("Channel ") {
@@ -190,22 +195,22 @@ impl JobLog {
         {
             self.note_fact(host, text, text);
         } else if let Some((rank, size)) = membership(text) {
-            self.note_communicator(voice, rank, size, text);
+            self.note_communicator(index, rank, size, text);
         } else if let kind = Kind::of(text)
             && nccl::is_worth_keeping(kind)
         {
-            self.keep(voice, text, kind, false);
+            self.keep(index, text, kind, false);
         }
         Some(())
     }
 
     fn note_fact(&mut self, host: &str, key: &str, text: &str) {
-        const MOST_OF_A_HOST: usize = 128;
+        const MAX_FACTS_PER_HOST: usize = 128;
         let is_known = |facts: &BTreeMap<String, String>| {
-            facts.contains_key(key) || facts.len() == MOST_OF_A_HOST
+            facts.contains_key(key) || facts.len() == MAX_FACTS_PER_HOST
         };
         if !self.facts.get(host).is_some_and(is_known)
-            && self.facts.len() < MOST_SPEAKERS
+            && self.facts.len() < MOST_WRITERS
             && text.len() < 4096
         {
             self.facts
@@ -215,19 +220,19 @@ impl JobLog {
         }
     }
 
-    fn note_communicator(&mut self, voice: usize, rank: u32, size: u32, text: &str) {
-        let voice = &mut self.voices[voice];
-        if size > voice.largest.0 {
-            voice.largest = (size, BTreeSet::new());
+    fn note_communicator(&mut self, index: usize, rank: u32, size: u32, text: &str) {
+        let log = &mut self.logs[index];
+        if size > log.largest_communicator.0 {
+            log.largest_communicator = (size, BTreeSet::new());
         }
-        if size == voice.largest.0 && voice.largest.1.len() < 2 {
-            voice.largest.1.insert(rank);
+        if size == log.largest_communicator.0 && log.largest_communicator.1.len() < 2 {
+            log.largest_communicator.1.insert(rank);
         }
         if text.ends_with("Init START") {
-            voice.has_started.get_or_insert(false);
+            log.has_started.get_or_insert(false);
         } else if text.contains("Init COMPLETE") {
-            voice.has_started = Some(true);
-            voice.survive(|kept| {
+            log.has_started = Some(true);
+            log.mark_survived(|kept| {
                 matches!(kept.kind, Kind::Unknown | Kind::Peer)
                     || kept.line.text.contains("retrying")
             });
@@ -237,46 +242,49 @@ impl JobLog {
     }
 
     /// torchrun's summary gives a failed process's host and rank on the lines before its status.
-    fn take_entry(&mut self, line: &str) -> Option<()> {
+    fn take_summary_entry(&mut self, line: &str) -> Option<()> {
         static HOST: Pattern = Pattern::new(r"(?:^|\ )host\ +:\ ([\w.-]+)$");
         static RANK: Pattern = Pattern::new(r"rank\ +:\ (\d+)\ \(local_rank");
         match HOST.group(line) {
-            Some(host) => self.entry = Speaker { host: Some(host.into()), ..Speaker::of(line) },
-            None => self.entry.rank = RANK.group(line)?.parse().ok(),
+            Some(host) => {
+                self.summary_entry = Writer { host: Some(host.into()), ..Writer::of(line) }
+            }
+            None => self.summary_entry.rank = RANK.group(line)?.parse().ok(),
         }
         Some(())
     }
 
-    fn voice(&mut self, speaker: Speaker) -> usize {
-        let is_full = self.voices.len() >= MOST_SPEAKERS && !self.by_speaker.contains_key(&speaker);
-        let speaker = if is_full { Speaker::default() } else { speaker };
-        *self.by_speaker.entry(speaker).or_insert_with_key(|speaker| {
-            self.voices.push(Voice { speaker: speaker.clone(), ..Voice::default() });
-            self.voices.len() - 1
+    fn log_index(&mut self, writer: Writer) -> usize {
+        let is_full = self.logs.len() >= MOST_WRITERS && !self.by_writer.contains_key(&writer);
+        let writer = if is_full { Writer::default() } else { writer };
+        *self.by_writer.entry(writer).or_insert_with_key(|writer| {
+            self.logs.push(WriterLog { writer: writer.clone(), ..WriterLog::default() });
+            self.logs.len() - 1
         })
     }
 
-    /// Keeps the first few different lines of each kind, so that a flood of one hides no other.
+    /// Keeps the first few different lines of each kind, so that many lines of one kind cannot
+    /// crowd out the others.
     fn keep(&mut self, index: usize, text: &str, kind: Kind, is_uncaught: bool) {
-        const MOST_OF_A_KIND: usize = 4;
+        const MAX_LINES_PER_KIND: usize = 4;
         if kind.is_error() {
             self.settle();
             self.last_error = self.line;
         }
-        let lines = &mut self.voices[index].lines;
+        let lines = &mut self.logs[index].lines;
         let alike = || lines.iter().filter(|kept| kept.kind == kind && !kept.line.survived);
         let letters =
             |text: &str| text.bytes().filter(u8::is_ascii_alphabetic).take(200).collect_vec();
-        if alike().count() >= MOST_OF_A_KIND
+        if alike().count() >= MAX_LINES_PER_KIND
             || alike().any(|kept| letters(&kept.line.text) == letters(text))
         {
             return;
         }
-        let is_of_python =
+        let is_python_exception =
             kind == Kind::Cause && crate::snapshot::logs::is_exception(text) && !is_uncaught;
         let is_survivable =
-            is_of_python || matches!(kind, Kind::Peer | Kind::Unknown | Kind::Follows);
-        lines.push(Kept {
+            is_python_exception || matches!(kind, Kind::Peer | Kind::Unknown | Kind::Follows);
+        lines.push(KeptLine {
             line: Line { number: Some(self.line + 1), ..Line::new(text) },
             kind,
             is_survivable,
@@ -284,19 +292,21 @@ impl JobLog {
         self.unsettled.insert(index);
     }
 
-    /// Notes that the job has survived its errors so far, if it has long gone on without another.
+    /// Marks the survivable errors so far as survived, if the job has printed more than
+    /// `QUIET_LINES` lines since its last error.
     fn settle(&mut self) {
         if self.is_job && self.line > self.last_error + QUIET_LINES {
-            for voice in std::mem::take(&mut self.unsettled) {
-                self.voices[voice].survive(|kept| kept.is_survivable);
+            for index in std::mem::take(&mut self.unsettled) {
+                self.logs[index].mark_survived(|kept| kept.is_survivable);
             }
         }
     }
 }
 
-impl Voice {
-    /// Marks some lines as survived, and keeps the first and the last of all such lines.
-    fn survive(&mut self, has_survived: impl Fn(&Kept) -> bool) {
+impl WriterLog {
+    /// Marks the matching lines as survived. Of all survived lines, only the first and the last are
+    /// kept.
+    fn mark_survived(&mut self, has_survived: impl Fn(&KeptLine) -> bool) {
         self.lines.iter_mut().for_each(|kept| kept.line.survived |= has_survived(kept));
         self.lines.retain(|kept| !kept.line.survived || kept.kind <= Kind::Unknown);
         let survived = self.lines.iter().positions(|kept| kept.line.survived).collect_vec();
@@ -306,8 +316,8 @@ impl Voice {
     }
 }
 
-/// Whether a line may have colours, escapes, markup or strange spaces.
-fn is_dirty(line: &str) -> bool {
+/// Whether a line may contain colour codes, escapes, markup or unusual spaces.
+fn needs_cleaning(line: &str) -> bool {
     let bytes = line.as_bytes();
     !line.is_ascii()
         || memchr::memchr3(0x1b, b'\\', b'&', bytes).is_some()
@@ -315,13 +325,13 @@ fn is_dirty(line: &str) -> bool {
         || ["</", "<br", "[0m"].iter().any(|mark| line.contains(mark))
 }
 
-/// `comm 0x1a2b rank 3 nranks 8 ...`.
+/// Reads the rank and the communicator's size from `comm 0x1a2b rank 3 nranks 8 ...`.
 fn membership(text: &str) -> Option<(u32, u32)> {
     let [rank, word, size] = text.split_once(" rank ")?.1.split(' ').next_array()?;
     word.eq_ignore_ascii_case("nranks").then_some((rank.parse().ok()?, size.parse().ok()?))
 }
 
-/// The driver breaks a long message into lines that each start with its name.
+/// Joins the lines of the driver's `NVRM: API` message, each of which starts with `NVRM:`.
 fn whole_message<'a>(line: &'a str, rest: &[u8]) -> Cow<'a, str> {
     let Some((_, first)) = line.split_once("NVRM: API") else { return line.into() };
     let rest = String::from_utf8_lossy(&rest[..rest.len().min(1000)]);

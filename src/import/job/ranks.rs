@@ -1,83 +1,86 @@
-//! Makes a run of what was read from a log, and one run of the logs of several nodes.
+//! Builds a run from what was read from a log, and merges the logs of several nodes into one run.
 
 use std::collections::BTreeMap;
 use std::mem;
 
 use itertools::Itertools;
 
-use super::{JobLog, Voice, speakers};
+use super::{JobLog, WriterLog, writers};
 use crate::import::build;
 use crate::snapshot::{Kind, Line, Rank, Run, RunKind, Snapshot, Source};
 
 impl JobLog {
-    /// There is no part if the text is no job's log, and has no error line either.
+    /// Returns `None` if the text is not a job's log and has neither an error line nor a timing.
     pub(in crate::import) fn finish(mut self) -> Option<Snapshot> {
         self.settle();
         let has_errors =
-            self.voices.iter().flat_map(|voice| &voice.lines).any(|kept| kept.kind.is_error());
+            self.logs.iter().flat_map(|log| &log.lines).any(|kept| kept.kind.is_error());
         // A few numbers beside a word such as `float` need not come from nccl-tests.
         self.benchmarks.timings.retain(|timing| self.is_job || timing.rates.len() > 2);
         if !self.is_job && !has_errors && self.benchmarks.timings.is_empty() {
             return None;
         }
 
-        // Where two ranks write at once, a line can start with a garbled name, which no other line has.
-        let has_members = self.voices.iter().any(|voice| voice.largest.0 > 0);
-        let is_garbled = |voice: &Voice| {
-            let facts = voice
-                .speaker
+        // When two ranks write at once, a line can start with a garbled host name that appears in
+        // no other line. Such writers are dropped.
+        let has_members = self.logs.iter().any(|log| log.largest_communicator.0 > 0);
+        let is_garbled = |log: &WriterLog| {
+            let facts = log
+                .writer
                 .host
                 .as_ref()
                 .and_then(|host| self.facts.get(host))
                 .map_or(0, BTreeMap::len);
-            voice.speaker.rank.is_none()
-                && voice.lines.is_empty()
-                && voice.largest.0 == 0
+            log.writer.rank.is_none()
+                && log.lines.is_empty()
+                && log.largest_communicator.0 == 0
                 && facts < 2
         };
-        self.voices.retain(|voice| !has_members || !is_garbled(voice));
+        self.logs.retain(|log| !has_members || !is_garbled(log));
 
         // A process's rank in the job is its rank in the largest communicator.
-        let size = self.voices.iter().map(|voice| voice.largest.0).max().filter(|&size| size > 0);
-        let claims = self.voices.iter().map(|voice| {
-            voice
-                .largest
+        let size =
+            self.logs.iter().map(|log| log.largest_communicator.0).max().filter(|&size| size > 0);
+        let claims = self.logs.iter().map(|log| {
+            log.largest_communicator
                 .1
                 .iter()
                 .exactly_one()
                 .ok()
                 .copied()
-                .filter(|_| Some(voice.largest.0) == size)
+                .filter(|_| Some(log.largest_communicator.0) == size)
         });
         let claims = claims.collect_vec();
-        let mut speakers = self.voices.iter().map(|voice| voice.speaker.clone()).collect_vec();
-        if speakers::are_distinct(
-            claims.iter().zip(&speakers).filter_map(|(rank, speaker)| Some(((*rank)?, speaker))),
+        let mut writers = self.logs.iter().map(|log| log.writer.clone()).collect_vec();
+        if writers::are_distinct(
+            claims.iter().zip(&writers).filter_map(|(rank, writer)| Some(((*rank)?, writer))),
         ) {
-            speakers
+            writers
                 .iter_mut()
                 .zip(claims)
-                .for_each(|(speaker, rank)| speaker.rank = speaker.rank.or(rank));
+                .for_each(|(writer, rank)| writer.rank = writer.rank.or(rank));
         }
-        speakers::complete(&mut speakers, self.has_torchrun);
+        writers::complete(&mut writers, self.has_torchrun);
 
-        let ranks = self.voices.into_iter().zip(speakers).map(|(voice, speaker)| Rank {
-            number: speaker.rank,
-            host: speaker.host,
-            pid: speaker.pid,
-            has_started: voice.has_started,
-            log_lines: voice.lines.into_iter().map(|kept| kept.line).collect(),
+        let ranks = self.logs.into_iter().zip(writers).map(|(log, writer)| Rank {
+            number: writer.rank,
+            host: writer.host,
+            pid: writer.pid,
+            has_started: log.has_started,
+            log_lines: log.lines.into_iter().map(|kept| kept.line).collect(),
             ..Rank::default()
         });
-        let mut ranks = joined(ranks);
+        let mut ranks = merged(ranks);
         for rank in &mut ranks {
             if let Some(facts) = rank.host.as_ref().and_then(|host| self.facts.remove(host)) {
                 rank.read_facts(&facts.into_values().collect::<String>());
             }
         }
         let mut part = build::blank(Source::ProgramLog);
-        if self.benchmarks.is_overfull {
-            part.leave_unread("the text has too many runs of nccl-tests to read them all".into());
+        if self.benchmarks.has_too_many_tests {
+            part.leave_unread(
+                "the text contains too many runs of nccl-tests to read them all".into(),
+            );
         }
         part.runs.push(Run {
             size,
@@ -88,7 +91,7 @@ impl JobLog {
     }
 }
 
-/// Makes one run of all the logs among some runs, and drops the lines on which nothing rests.
+/// Merges all runs that come from logs into one, and drops the lines that no finding needs.
 pub(in crate::import) fn unite(runs: &mut Vec<Run>) {
     let Some(mut run) =
         runs.extract_if(.., |run| run.kind == RunKind::Log).reduce(|mut all, run| {
@@ -99,10 +102,11 @@ pub(in crate::import) fn unite(runs: &mut Vec<Run>) {
     else {
         return;
     };
-    run.ranks = joined(mem::take(&mut run.ranks).into_iter());
+    run.ranks = merged(mem::take(&mut run.ranks).into_iter());
     let lines = run.ranks.iter().flat_map(|rank| &rank.log_lines);
     if lines.filter(|line| !line.survived).any(|line| Kind::of(&line.text) <= Kind::Signal) {
-        // Any line may hold a secret. Beside a cause, a rank's first consequence is all that counts.
+        // Any line may contain a secret, so keep as few as possible. Once a cause is known, only
+        // the first of the errors that follow from it is needed for each rank.
         for rank in &mut run.ranks {
             let mut has_consequence = false;
             rank.log_lines.retain(|line| match Kind::of(&line.text) {
@@ -115,8 +119,8 @@ pub(in crate::import) fn unite(runs: &mut Vec<Run>) {
     runs.push(run);
 }
 
-/// One record for each rank, and for each process whose rank is not known.
-fn joined(records: impl Iterator<Item = Rank>) -> Vec<Rank> {
+/// Merges the records into one for each rank, and one for each process whose rank is unknown.
+fn merged(records: impl Iterator<Item = Rank>) -> Vec<Rank> {
     let mut all: BTreeMap<_, Rank> = BTreeMap::new();
     for record in records {
         let process = record.number.is_none().then(|| (record.host.clone(), record.pid));
