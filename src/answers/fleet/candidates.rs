@@ -1,5 +1,5 @@
-//! Which settings to try when the nodes of a cluster cannot talk. The evidence chooses them, since
-//! each try can cost a timeout. Nothing here runs NCCL.
+//! Chooses the settings to try when NCCL fails between the nodes of a cluster. Each try can cost a
+//! timeout, so only settings that fit the evidence are chosen. Nothing here runs NCCL.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,22 +15,23 @@ use crate::snapshot::{Carrier, Message, NcclSetting, Rank, Run};
 pub(crate) struct NodeFacts {
     pub(crate) name: String,
     pub(crate) setup: Rank,
-    /// The setting without which NCCL failed on this node by itself.
+    /// The workaround that NCCL needed to pass on this node alone.
     pub(crate) needed: NcclSetting,
-    /// The names of the variables of NCCL that its user has set.
+    /// The names of the NCCL variables that the user has set.
     pub(crate) own_variables: Vec<String>,
-    /// Its fastest RDMA NICs, and whether it has slower ones too.
+    /// The node's fastest RDMA NICs, and whether it also has slower ones.
     pub(crate) fastest_nics: Vec<String>,
     pub(crate) has_other_nics: bool,
 }
 
 pub(crate) struct Candidates<'a> {
     nodes: Vec<&'a NodeFacts>,
-    /// What every round has, since some node cannot run NCCL without it.
+    /// The setting that every round uses, because some node cannot run NCCL without it.
     pub(crate) base: NcclSetting,
-    /// The setting that cures what comparing the nodes has shown.
+    /// A workaround for the problems found by comparing the nodes' setups: NCCL variables that
+    /// differ, or a wrong network interface.
     pub(crate) for_the_setup: Option<NcclSetting>,
-    /// No setting can make different releases work together.
+    /// Whether the nodes have different NCCL versions. No setting can make those work together.
     pub(crate) releases_differ: bool,
 }
 
@@ -60,14 +61,14 @@ impl<'a> Candidates<'a> {
         }
     }
 
-    /// The settings that the failed rounds speak for, the likeliest first. Each differs from the
-    /// base in one variable, so one that passes needs no narrowing down.
+    /// The settings that the failed rounds suggest, the most likely first. Each differs from `base`
+    /// in one variable, so a setting that passes is already minimal.
     pub(crate) fn after(&self, failed: &[&Run]) -> Vec<NcclSetting> {
         let ranks = || failed.iter().flat_map(|run| &run.ranks);
         let hints = ranks().filter_map(|rank| Message::among(&rank.log_lines)?.setting);
         let mut all = hints.map(|hint| with(&self.base, [hint])).collect_vec();
 
-        let is_of_the_network = |name: &&String| {
+        let is_network_variable = |name: &&String| {
             ["_IB_", "_NET", "_SOCKET", "_NIC", "_OOB"].iter().any(|part| name.contains(part))
         };
         let own = self
@@ -75,14 +76,14 @@ impl<'a> Candidates<'a> {
             .iter()
             .flat_map(|node| &node.own_variables)
             .unique()
-            .sorted_by_key(|name| !is_of_the_network(name));
+            .sorted_by_key(|name| !is_network_variable(name));
         all.extend(
             own.take(4)
                 .map(|name| self.base.clone().into_iter().chain([(name.clone(), None)]).collect()),
         );
 
         let carriers: BTreeSet<Carrier> = ranks().filter_map(|rank| rank.carrier).collect();
-        let says = |words: &str| {
+        let logged = |words: &str| {
             ranks().flat_map(|rank| &rank.log_lines).any(|line| line.text.contains(words))
         };
         let uses_rdma = ranks()
@@ -90,7 +91,7 @@ impl<'a> Candidates<'a> {
             || carriers.contains(&Carrier::GpudirectRdma)
             || carriers.contains(&Carrier::HostMemory);
         let cannot_reach =
-            says("ibv_modify_qp") || says("Got completion") || says("Try selecting NICs");
+            logged("ibv_modify_qp") || logged("Got completion") || logged("Try selecting NICs");
         let nics = self
             .nodes
             .iter()
@@ -104,11 +105,11 @@ impl<'a> Candidates<'a> {
         let tries = [
             (carriers.contains(&Carrier::Nvlink), "NCCL_MNNVL_ENABLE", "0"),
             (uses_rdma && nics.is_some(), "NCCL_IB_HCA", nics.as_deref().unwrap_or_default()),
-            // With one IPv4 address on a port, entry 3 is the one of RoCE v2, which can be routed.
+            // On a port with one IPv4 address, GID index 3 is the RoCE v2 entry, which is routable.
             (cannot_reach, "NCCL_IB_GID_INDEX", "3"),
             (uses_rdma, "NCCL_CROSS_NIC", "0"),
             (
-                says("dmabuf") || carriers.contains(&Carrier::GpudirectRdma),
+                logged("dmabuf") || carriers.contains(&Carrier::GpudirectRdma),
                 "NCCL_DMABUF_ENABLE",
                 "0",
             ),
@@ -129,7 +130,8 @@ impl<'a> Candidates<'a> {
             .collect()
     }
 
-    /// The interfaces that every node has with an address of its own, and that NCCL has not chosen.
+    /// Up to two interfaces that NCCL has not chosen, and that exist on every node with a different
+    /// IP address on each.
     fn other_interfaces(&self) -> impl Iterator<Item = &'a str> {
         let mut addresses: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
         for one in self
@@ -148,7 +150,8 @@ impl<'a> Candidates<'a> {
     }
 }
 
-/// Whether a job on several nodes can live with a setting.
+/// Whether a setting is acceptable for a job on several nodes: it neither breaks the job nor slows
+/// it greatly.
 pub(crate) fn works_between_nodes(setting: &NcclSetting) -> bool {
     Switch::among(setting).all(|switch| switch.real_fix.is_none())
 }

@@ -1,6 +1,8 @@
-//! The private folder in which the nodes meet, and the heartbeat by which they know that a node lives.
+//! The private folder through which the nodes communicate, and the heartbeat that shows that a node
+//! is still running.
 //!
-//! No node trusts another's clock. A node is alive while the contents of its file keep changing.
+//! The nodes' clocks may differ, so no timestamps are compared. A node counts as alive while the
+//! contents of its heartbeat file keep changing.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
@@ -14,16 +16,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
-pub(super) const BEAT: Duration = Duration::from_millis(500);
+pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 
-/// It changes a file twice a second, until it is dropped.
+/// A thread that rewrites a file twice a second, until this value is dropped.
 pub(super) struct Heartbeat {
     pub(super) path: PathBuf,
     _stop: Sender<()>,
 }
 
 impl Heartbeat {
-    /// It fails if the file is there already. The file starts with `text`.
+    /// Creates the file, whose first line is `text`. Fails if the file already exists.
     pub(super) fn start(path: PathBuf, text: String) -> io::Result<Self> {
         let file = File::create_new(&path)?;
         let (stop, stopped) = mpsc::channel();
@@ -33,9 +35,9 @@ impl Heartbeat {
         };
         beat(0)?;
         thread::Builder::new().spawn(move || {
-            for count in
-                (1..).take_while(|_| stopped.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout))
-            {
+            for count in (1..).take_while(|_| {
+                stopped.recv_timeout(HEARTBEAT_INTERVAL) == Err(RecvTimeoutError::Timeout)
+            }) {
                 let _ = beat(count);
             }
         })?;
@@ -43,14 +45,15 @@ impl Heartbeat {
     }
 }
 
-/// The names in a folder. On NFS, a listing is fresh where the lookup of a name may not be.
+/// Lists a folder. On NFS, a listing is up to date even when the lookup of a single name may be
+/// answered from a stale cache.
 pub(super) fn names(folder: &Path) -> io::Result<Vec<String>> {
     fs::read_dir(folder)?
         .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
         .collect()
 }
 
-/// The names in a folder that are numbers, in order.
+/// The names in a folder that are numbers, in ascending order.
 pub(super) fn numbers(folder: &Path) -> Vec<u32> {
     let mut numbers = Vec::from_iter(
         names(folder).unwrap_or_default().iter().filter_map(|name| name.parse().ok()),
@@ -59,7 +62,8 @@ pub(super) fn numbers(folder: &Path) -> Vec<u32> {
     numbers
 }
 
-/// A value in a file without a name yet, which another machine will find whole.
+/// Writes a value to a temporary file and syncs it. The caller then renames the file, so another
+/// machine never reads it half written.
 pub(super) fn draft(folder: &Path, value: &impl Serialize) -> io::Result<NamedTempFile> {
     let mut draft = NamedTempFile::new_in(folder)?;
     draft.write_all(&serde_json::to_vec(value)?)?;
@@ -76,10 +80,11 @@ pub(super) fn allow_existing(result: io::Result<()>) -> io::Result<()> {
         .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
 }
 
-/// A folder that only this user can enter, since whoever reads NCCL's id can join the ranks.
+/// Makes a subfolder that only this user can enter, because anyone who reads NCCL's unique id can
+/// join the communicator.
 pub(super) fn private(folder: &Path) -> io::Result<PathBuf> {
     fs::create_dir_all(folder)?;
-    // NFS may give root's files to another user.
+    // NFS may map root to another user (root squash), so find out who owns a file that we create.
     let owner = tempfile::tempfile_in(folder)
         .map_err(|error| io::Error::from(error.kind()))?
         .metadata()?
@@ -89,7 +94,7 @@ pub(super) fn private(folder: &Path) -> io::Result<PathBuf> {
     let found = fs::symlink_metadata(&private)?;
     if !found.is_dir() || found.uid() != owner || found.mode() & 0o077 != 0 {
         return Err(io::Error::other(format!(
-            "{} is not a folder that only this user can enter",
+            "{} must be a folder that only this user can enter; remove it, or use another folder",
             private.display()
         )));
     }

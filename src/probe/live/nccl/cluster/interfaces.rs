@@ -1,4 +1,4 @@
-//! This machine's network interfaces, among which NCCL chooses one to start over.
+//! This machine's network interfaces. NCCL chooses one of them for its bootstrap connections.
 
 use std::fs;
 
@@ -6,10 +6,10 @@ use itertools::Itertools;
 
 use crate::snapshot::Interface;
 
-/// The interfaces that NCCL has named, the chosen one first, and then the others that have an IPv4
-/// address. Each gets its MTU.
+/// The interfaces that NCCL has logged, with its chosen one first, followed by the others that have
+/// an IPv4 address. The MTU of each is filled in.
 pub(crate) fn interfaces(named: &[Interface]) -> Vec<Interface> {
-    /// A host of containers has an interface for each of those.
+    /// A limit is needed because a host has one interface for each of its containers.
     const MOST: usize = 16;
     let found = if_addrs::get_if_addrs()
         .unwrap_or_default()

@@ -1,4 +1,4 @@
-//! Which node this is, as the launcher tells it.
+//! Finds out which node this is, from the launcher's environment variables.
 
 use std::env;
 
@@ -10,11 +10,11 @@ use crate::snapshot::Cluster;
 pub(super) struct Launch {
     pub(super) node: u32,
     pub(super) size: u32,
-    /// The launcher's own name for this launch, which tells two launches apart.
+    /// The launcher's id for this launch, which distinguishes it from other launches.
     pub(super) id: Option<String>,
     /// This node's name as the scheduler knows it, or else its host name.
     pub(super) name: String,
-    /// The names of all nodes in the order of their ranks, if the launcher tells them.
+    /// The names of all nodes in the order of their ranks, if the launcher provides them.
     pub(super) names: Vec<String>,
 }
 
@@ -30,7 +30,8 @@ impl Launch {
             && (has("SLURM_STEP_ID")
                 || !has("SLURM_JOB_ID")
                 || variable("SLURM_PROCID").is_some_and(|task| task != "0"));
-        // The innermost launcher counts. A bare RANK comes late, since scripts often export RANK=0.
+        // When launchers are nested, the innermost one decides. A plain RANK has low priority,
+        // because scripts often export RANK=0.
         let sources = [
             (has("TORCHELASTIC_RUN_ID"), "RANK", "WORLD_SIZE"),
             (true, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
@@ -42,14 +43,18 @@ impl Launch {
         ];
         let found =
             sources.into_iter().find(|&(applies, rank, size)| applies && has(rank) && has(size));
-        let (_, rank_name, size_name) =
-            found.ok_or("start this once on each node with srun, mpirun or torchrun, or set RANK and WORLD_SIZE")?;
+        let (_, rank_name, size_name) = found.ok_or(
+            "--cluster needs to know which node this is; start topo once on each node with srun, \
+             mpirun or torchrun, or set RANK and WORLD_SIZE",
+        )?;
         let [rank, size] = [rank_name, size_name].map(|name| variable(name).unwrap_or_default());
         let (node, size) = match (rank.parse(), size.parse()) {
             (Ok(rank), Ok(size)) if rank < size && size <= Cluster::MOST_NODES => (rank, size),
             _ => {
                 return Err(format!(
-                    "{rank_name}={rank} and {size_name}={size} are no rank among up to {} nodes",
+                    "{rank_name}={rank} and {size_name}={size} are not valid; {size_name} must be \
+                     the number of nodes (at most {}), and {rank_name} must be a smaller number, \
+                     counted from 0",
                     Cluster::MOST_NODES
                 ));
             }
@@ -75,7 +80,7 @@ pub(super) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// The names in a list of Slurm's, such as `gpu[01-03,07],login`.
+/// Expands a Slurm host list, such as `gpu[01-03,07],login`.
 fn expand(list: &str) -> Option<Vec<String>> {
     let (mut all, mut names, mut rest) = (Vec::new(), vec![String::new()], list);
     while !rest.is_empty() {

@@ -1,11 +1,13 @@
-//! How nodes that share only a folder come to know the same things. No node leads, so any may die.
+//! Lets nodes agree on values when they share nothing but a folder. There is no leader, so the test
+//! continues if any node dies.
 //!
-//! At each stage every node posts one file. The first node that sees them all writes down what was
-//! posted, and that record is never replaced. The others wait for a node as long as its heartbeat
-//! goes on. A node that is not in a record is out for good.
+//! At each stage, every node posts its value in a file. The first node that sees all the files
+//! writes the values into one record, which is never replaced. The nodes wait for another node as
+//! long as its heartbeat continues. A node that is missing from a record is excluded from all later
+//! stages.
 //!
-//! Each launch has a numbered folder. A newcomer joins the one with the highest number, or makes the
-//! next one if no heartbeat in that goes on.
+//! Each launch has a numbered folder. A node that starts joins the folder with the highest number,
+//! or makes the next one if all heartbeats in that folder have stopped.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -18,7 +20,7 @@ use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::folder::{self, BEAT, Heartbeat, allow_existing, draft, read};
+use super::folder::{self, HEARTBEAT_INTERVAL, Heartbeat, allow_existing, draft, read};
 use super::launcher::{self, Launch};
 use crate::probe::observer::Observer;
 use crate::probe::{Probe, Progress};
@@ -26,7 +28,8 @@ use crate::snapshot::{Absence, Cluster};
 
 const AGREED: &str = "agreed";
 
-/// The file in which a finished test leaves the nodes that it gave up on, should they still come.
+/// The file in which a finished test lists the nodes that it stopped waiting for, in case they
+/// start later.
 const GIVEN_UP: &str = "given-up";
 
 const TOO_LATE: &str = "the other nodes had already given up waiting for it";
@@ -35,36 +38,37 @@ pub(crate) struct Meeting {
     launch: Launch,
     private: PathBuf,
     /// The numbered folder of this launch, and this node's heartbeat in it.
-    place: PathBuf,
+    launch_folder: PathBuf,
     heartbeat: Option<Heartbeat>,
     /// This node's record so far.
     pub(crate) cluster: Cluster,
-    /// The nodes that are still there.
+    /// The nodes that have joined and are still alive.
     pub(crate) members: BTreeMap<u32, Member>,
-    /// How long to wait for a node that has not come, and for one whose heartbeat has stopped.
-    arrival: Duration,
-    silence: Duration,
+    /// How long to wait for a node that has not joined, and for one whose heartbeat has stopped.
+    join_timeout: Duration,
+    heartbeat_timeout: Duration,
     observer: Observer,
 }
 
-/// What a node says first.
+/// The first value that a node posts, to introduce itself.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Member {
     pub(crate) name: String,
     pub(super) host: String,
-    /// Its proposal for the name of the run, which starts with the time.
+    /// The name that this node proposes for the run. It starts with the time.
     run: String,
 }
 
 impl Meeting {
-    /// Makes sure that the nodes can meet in a folder, and does not wait for them.
+    /// Checks that the shared folder can be used. Does not wait for the other nodes.
     pub(crate) fn prepare(probe: &Probe, folder: &Path) -> Result<Self, String> {
         Self::among(probe, folder, Launch::from_environment()?)
     }
 
     fn among(probe: &Probe, folder: &Path, launch: Launch) -> Result<Self, String> {
-        let private = folder::private(folder)
-            .map_err(|error| format!("cannot meet in {}: {error}", folder.display()))?;
+        let private = folder::private(folder).map_err(|error| {
+            format!("cannot use {} as the shared folder: {error}", folder.display())
+        })?;
         Ok(Self {
             cluster: Cluster {
                 node: launch.node,
@@ -73,12 +77,12 @@ impl Meeting {
                 ..Cluster::default()
             },
             launch,
-            place: private.join("0"),
+            launch_folder: private.join("0"),
             private,
             heartbeat: None,
             members: BTreeMap::new(),
-            arrival: probe.init_deadline,
-            silence: (2 * probe.deadline).max(8 * BEAT),
+            join_timeout: probe.init_deadline,
+            heartbeat_timeout: (2 * probe.deadline).max(8 * HEARTBEAT_INTERVAL),
             observer: probe.observer.clone(),
         })
     }
@@ -87,7 +91,8 @@ impl Meeting {
         self.cluster.node
     }
 
-    /// Waits for the others. A node for which this fails must leave no file and no report.
+    /// Joins the launch and waits for the other nodes. If this fails, the node must write neither a
+    /// snapshot nor a report.
     pub(crate) fn open(&mut self) -> io::Result<()> {
         let given_up: Option<(String, BTreeSet<u32>)> = read(&self.private.join(GIVEN_UP)).ok();
         let given_up =
@@ -103,7 +108,8 @@ impl Meeting {
             run: format!("{time:012x}{:08x}", fastrand::u32(..)),
         };
         let everyone = (0..self.cluster.size).collect();
-        self.members = self.gather(&self.place.join("hello"), &own, &everyone, self.arrival)?;
+        self.members =
+            self.gather(&self.launch_folder.join("hello"), &own, &everyone, self.join_timeout)?;
         if !self.members.contains_key(&self.node())
             || self.members.keys().all(|node| given_up.contains(node))
         {
@@ -118,57 +124,60 @@ impl Meeting {
         }
         self.cluster.run =
             self.members.values().next().map(|first| first.run.clone()).unwrap_or_default();
-        allow_existing(fs::create_dir(self.place.join(&self.cluster.run)))
+        allow_existing(fs::create_dir(self.launch_folder.join(&self.cluster.run)))
     }
 
-    /// All that is known to be alike on the nodes of one launch.
+    /// Identifies a launch by the only values that are known to be equal on all its nodes: the
+    /// number of nodes and the launcher's id.
     fn launch_name(&self) -> String {
         format!("{} {}", self.cluster.size, self.launch.id.as_deref().unwrap_or_default())
     }
 
-    /// Takes this node's rank in the launch that is gathering, or begins a new one.
+    /// Claims this node's rank in the launch that is starting, or begins a new launch.
     fn join(&mut self) -> io::Result<()> {
         let (node, launch) = (self.node(), self.launch_name());
         let mut number = folder::numbers(&self.private).pop().unwrap_or(0);
         loop {
-            self.place = self.private.join(number.to_string());
-            let alive = self.place.join("alive");
+            self.launch_folder = self.private.join(number.to_string());
+            let alive = self.launch_folder.join("alive");
             fs::create_dir_all(&alive)?;
             let others = || folder::numbers(&alive).into_iter().take(8).collect_vec();
-            let before = self.beats(&others());
-            let is_foreign = before
+            let before = self.heartbeats(&others());
+            let is_other_launch = before
                 .iter()
                 .flatten()
                 .any(|text| text.split_once('\n').is_some_and(|(theirs, _)| theirs != launch));
             let is_taken = alive.join(node.to_string()).exists();
-            if is_taken && !is_foreign {
+            if is_taken && !is_other_launch {
                 self.record_duplicate_rank()?;
             }
-            // A node that was not seen to live is as dead as one of an earlier launch.
+            // Wait for a heartbeat to change. If none does, treat the folder as left over from an
+            // earlier launch.
             let start = Instant::now();
             while !before.is_empty()
-                && self.beats(&others()) == before
-                && start.elapsed() < 8 * BEAT
+                && self.heartbeats(&others()) == before
+                && start.elapsed() < 8 * HEARTBEAT_INTERVAL
             {
                 self.pause(Duration::from_millis(20))?;
             }
-            if !before.is_empty() && self.beats(&others()) == before
-                || self.place.join("closed").exists()
+            if !before.is_empty() && self.heartbeats(&others()) == before
+                || self.launch_folder.join("closed").exists()
             {
                 number += 1;
                 continue;
             }
-            if is_foreign {
+            if is_other_launch {
                 return Err(io::Error::new(
                     ErrorKind::AlreadyExists,
-                    "another test is running in this folder; give each test its own",
+                    "another test is running in this folder; give each test its own folder",
                 ));
             }
             let heartbeat = Heartbeat::start(alive.join(node.to_string()), launch.clone());
             if heartbeat.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
                 self.record_duplicate_rank()?;
                 let text = format!(
-                    "rank {node} was started twice, or another test is running in this folder"
+                    "two processes were started as rank {node}, or another test is running in this \
+                     folder; start topo once on each node, and give each test its own folder"
                 );
                 return Err(io::Error::new(ErrorKind::AlreadyExists, text));
             }
@@ -178,29 +187,36 @@ impl Meeting {
     }
 
     fn record_duplicate_rank(&self) -> io::Result<()> {
-        fs::create_dir_all(self.place.join("twice").join(self.node().to_string()))
+        fs::create_dir_all(self.launch_folder.join("twice").join(self.node().to_string()))
     }
 
     /// The ranks that a second process has claimed so far.
     pub(crate) fn duplicate_ranks(&self) -> Vec<u32> {
-        folder::numbers(&self.place.join("twice"))
+        folder::numbers(&self.launch_folder.join("twice"))
     }
 
-    fn beats(&self, nodes: &[u32]) -> Vec<Option<String>> {
+    fn heartbeats(&self, nodes: &[u32]) -> Vec<Option<String>> {
         nodes
             .iter()
-            .map(|node| fs::read_to_string(self.place.join("alive").join(node.to_string())).ok())
+            .map(|node| {
+                fs::read_to_string(self.launch_folder.join("alive").join(node.to_string())).ok()
+            })
             .collect()
     }
 
-    /// Posts a value, and gives those of all the nodes that are still there.
+    /// Posts this node's value, and returns the values of all nodes that are still alive.
     pub(crate) fn agree<T: Serialize + DeserializeOwned>(
         &mut self,
         stage: &str,
         own: &T,
     ) -> io::Result<BTreeMap<u32, T>> {
-        let folder = self.place.join(&self.cluster.run).join(stage);
-        let all = self.gather(&folder, own, &self.members.keys().copied().collect(), self.silence);
+        let folder = self.launch_folder.join(&self.cluster.run).join(stage);
+        let all = self.gather(
+            &folder,
+            own,
+            &self.members.keys().copied().collect(),
+            self.heartbeat_timeout,
+        );
         // The folder is gone once the others have finished.
         let all = all.map_err(|error| {
             if error.kind() == ErrorKind::NotFound {
@@ -222,16 +238,16 @@ impl Meeting {
     }
 
     /// Tells the other nodes that something has failed, so that they stop waiting for it.
-    pub(super) fn raise(&self, flag: &str) {
-        let _ = fs::write(self.place.join(&self.cluster.run).join(flag), "");
+    pub(super) fn set_flag(&self, flag: &str) {
+        let _ = fs::write(self.launch_folder.join(&self.cluster.run).join(flag), "");
     }
 
-    pub(super) fn is_raised(&self, flag: &str) -> bool {
-        self.place.join(&self.cluster.run).join(flag).exists()
+    pub(super) fn is_flag_set(&self, flag: &str) -> bool {
+        self.launch_folder.join(&self.cluster.run).join(flag).exists()
     }
 
-    /// This node's record for its file. Only the first three nodes list the missing ones, so that
-    /// the folder does not grow with the square of its nodes.
+    /// The cluster record for this node's snapshot. Only the first three nodes list the missing
+    /// nodes, so that the folder's size does not grow with the square of the number of nodes.
     pub(crate) fn record(&self) -> Cluster {
         let lists_them = self.members.keys().take(3).contains(&self.node());
         Cluster {
@@ -240,8 +256,8 @@ impl Meeting {
         }
     }
 
-    /// Waits until all have saved their files. The first node of those is given their ranks, and
-    /// clears up.
+    /// Waits until all nodes have saved their snapshots. The first of those nodes cleans up and
+    /// gets the list of their ranks. The others get `None`.
     pub(crate) fn close(mut self) -> io::Result<Option<Vec<u32>>> {
         let nodes = match self.agree("saved", &()) {
             Ok(all) => all.into_keys().collect_vec(),
@@ -256,42 +272,44 @@ impl Meeting {
             let given_up = (self.launch_name(), self.cluster.missing.keys().collect_vec());
             draft(&self.private, &given_up)?.persist(self.private.join(GIVEN_UP))?;
         }
-        self.clear_up();
+        self.clean_up();
         Ok(Some(nodes))
     }
 
     /// Removes this launch's folder and those of earlier ones.
-    fn clear_up(&mut self) {
+    fn clean_up(&mut self) {
         self.heartbeat = None;
-        // On NFS, a folder stays while another node has a file open in it.
-        let _ = fs::write(self.place.join("closed"), "");
-        for place in folder::numbers(&self.private)
+        // On NFS, a folder cannot be removed while another node has a file open in it, so mark it
+        // as closed first.
+        let _ = fs::write(self.launch_folder.join("closed"), "");
+        for path in folder::numbers(&self.private)
             .iter()
             .map(|number| self.private.join(number.to_string()))
         {
-            let _ = fs::remove_dir_all(&place);
-            if place == self.place {
+            let _ = fs::remove_dir_all(&path);
+            if path == self.launch_folder {
                 break;
             }
         }
         let _ = fs::remove_dir(&self.private);
     }
 
-    /// Gives up on the nodes that have not posted once none of them has shown life for `patience`.
+    /// Posts `own` and collects the values of `nodes`. Stops waiting for the nodes that have not
+    /// posted once none of their heartbeats has changed for `timeout`.
     fn gather<T: Serialize + DeserializeOwned>(
         &self,
         folder: &Path,
         own: &T,
         nodes: &BTreeSet<u32>,
-        patience: Duration,
+        timeout: Duration,
     ) -> io::Result<BTreeMap<u32, T>> {
-        /// How long each node leaves the writing to the one before it.
+        /// How long each node waits for the node before it to write the record.
         const TURN: Duration = Duration::from_millis(250);
 
         allow_existing(fs::create_dir(folder))?;
         draft(folder, own)?.persist(folder.join(self.node().to_string()))?;
         let (mut waited, mut due) = (Duration::ZERO, None);
-        let (mut next_look, mut last_beats) = (BEAT, None);
+        let (mut next_check, mut last_beats) = (HEARTBEAT_INTERVAL, None);
         let mut has_given_up = false;
         loop {
             let names = folder::names(folder)?;
@@ -308,13 +326,14 @@ impl Meeting {
                 total: nodes.len(),
                 subject: "waiting for the other nodes",
             });
-            if waited >= next_look {
+            if waited >= next_check {
                 let awaited = nodes.difference(&posted).copied().collect_vec();
-                let beats = BTreeMap::from_iter(awaited.iter().copied().zip(self.beats(&awaited)));
+                let beats =
+                    BTreeMap::from_iter(awaited.iter().copied().zip(self.heartbeats(&awaited)));
                 has_given_up = last_beats.as_ref().is_some_and(|last: &BTreeMap<_, _>| {
                     beats.iter().all(|(node, beat)| last.get(node) == Some(beat))
                 });
-                (next_look, last_beats) = (waited + patience, Some(beats));
+                (next_check, last_beats) = (waited + timeout, Some(beats));
             }
             if posted.len() == nodes.len() || has_given_up {
                 let turn = TURN * posted.range(..self.node()).count() as u32;
@@ -329,8 +348,9 @@ impl Meeting {
                     }
                 }
             }
-            // Only the pauses count, so that a node which was frozen itself gives up on no other.
-            let pause = (waited / 8).clamp(Duration::from_millis(10), BEAT);
+            // Count only the pauses, not wall-clock time. Otherwise a node that was itself
+            // suspended would conclude that the others had timed out.
+            let pause = (waited / 8).clamp(Duration::from_millis(10), HEARTBEAT_INTERVAL);
             self.pause(pause)?;
             waited += pause;
         }
@@ -346,17 +366,17 @@ impl Meeting {
     }
 }
 
-/// The last node that leaves, as after Ctrl-C, clears up.
+/// The last node to leave, for example after Ctrl-C, cleans up.
 impl Drop for Meeting {
     fn drop(&mut self) {
         let Some(heartbeat) = self.heartbeat.take() else { return };
-        // A node that was frozen may find the folder of a later launch in place of its own.
-        if !self.cluster.run.is_empty() && !self.place.join(&self.cluster.run).exists() {
+        // If this node was suspended, a later launch may have reused the folder's number.
+        if !self.cluster.run.is_empty() && !self.launch_folder.join(&self.cluster.run).exists() {
             return;
         }
         let _ = fs::remove_file(&heartbeat.path);
-        if folder::numbers(&self.place.join("alive")).is_empty() {
-            self.clear_up();
+        if folder::numbers(&self.launch_folder.join("alive")).is_empty() {
+            self.clean_up();
         }
     }
 }
@@ -365,7 +385,7 @@ impl Drop for Meeting {
 mod tests {
     use super::*;
 
-    /// The bytes that each of so many nodes reads in one stage, at most.
+    /// The most bytes that any of `size` nodes reads in one stage.
     fn most_read(size: u32) -> u64 {
         let folder = tempfile::tempdir().unwrap();
         let so_far = || {

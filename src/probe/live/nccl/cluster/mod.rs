@@ -1,4 +1,4 @@
-//! NCCL between machines: how the nodes meet, and how they run one round.
+//! Tests NCCL between machines: how the nodes find each other, and how they run one test round.
 
 mod folder;
 mod interfaces;

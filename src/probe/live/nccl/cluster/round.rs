@@ -1,4 +1,5 @@
-//! One round: the nodes start their workers, check the data, and then time it.
+//! One test round: the nodes start their workers, check that NCCL delivers the right data, and then
+//! measure its bandwidth.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -16,41 +17,43 @@ use crate::probe::live::workers::{Role, StepError, Wait};
 use crate::snapshot::logs::nccl::ends_with_known_error;
 use crate::snapshot::{Ending, NcclSetting, NcclStep, Run, RunKind, Timing};
 
-/// How long NCCL may go on after an error in its log, or after another node has failed.
-const GRACE: Duration = Duration::from_secs(3);
+/// How long to keep waiting for NCCL after an error in its log, or after another rank has failed.
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
-/// This node, as it takes part in the rounds.
+/// This node's state during the test rounds.
 pub(crate) struct Node<'m, 'p> {
     pub(crate) meeting: &'m mut Meeting,
-    /// None once it stays out.
+    /// This node's NCCL workers, or `None` if it no longer takes part.
     ranks: Option<Ranks<'p>>,
-    /// How long a healthy step may take, and the longest that NCCL took to start on any one node.
+    /// The timeout of one step, and the longest time that NCCL took to start on any single node.
     deadline: Duration,
     slowest_start: Duration,
-    /// Once a failure is known or expected, a round gets a third of the time.
+    /// Whether a failure is known or expected. If so, a round gets about a third of the usual
+    /// timeout.
     pub(crate) is_impatient: bool,
     /// The nodes that take part, with the number of their GPUs.
     pub(crate) gpus: BTreeMap<u32, usize>,
-    /// Its own record of each round so far.
+    /// This node's result for each round so far.
     pub(crate) runs: Vec<Run>,
 }
 
-/// Who shares a communicator within a team of nodes.
+/// Which GPUs share a communicator within a team (a group of nodes that are tested together).
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Pairing {
     All,
     /// Each GPU and the one at the same position on the other node.
     Counterparts,
-    /// Each GPU and the one half way round, which is on another rail.
+    /// Each GPU and the one on the other node whose position differs by half the number of GPUs.
+    /// That GPU is on another rail.
     Across,
 }
 
 /// One GPU's place in a communicator.
-struct Seat {
+struct Placement {
     unique_id: Vec<u8>,
     rank: usize,
     ranks: usize,
-    /// The flag by which any rank of the communicator says that it has failed.
+    /// The name of the flag file that any rank of the communicator creates when it fails.
     flag: String,
 }
 
@@ -64,7 +67,7 @@ impl<'m, 'p> Node<'m, 'p> {
         Self { meeting, ranks, deadline, slowest_start, is_impatient: false, gpus, runs }
     }
 
-    /// Learns who takes part. All use the smallest buffer of any.
+    /// Finds out which nodes take part. All nodes then use the smallest buffer size that any has.
     pub(crate) fn get_ready(&mut self, own_start: Duration) -> io::Result<()> {
         let own = self
             .ranks
@@ -82,13 +85,13 @@ impl<'m, 'p> Node<'m, 'p> {
         Ok(())
     }
 
-    /// How long so many ranks may go without progress. NCCL takes longer to connect more of them.
+    /// The timeout for a communicator of this size. NCCL takes longer to connect more ranks.
     fn deadline_for(&self, ranks: usize) -> Duration {
         let deadlines = if self.is_impatient { 1.0 } else { 3.0 };
         self.deadline.mul_f64(deadlines + ranks as f64 / 256.0).max(2 * self.slowest_start)
     }
 
-    /// Runs each team at once, and gives the results of all.
+    /// Tests all teams at the same time, and returns every node's result.
     pub(crate) fn round(
         &mut self,
         name: &str,
@@ -98,43 +101,44 @@ impl<'m, 'p> Node<'m, 'p> {
     ) -> io::Result<BTreeMap<u32, Run>> {
         let me = self.meeting.node();
         let team = teams.iter().find(|team| team.contains(&me)).map_or(&[][..], Vec::as_slice);
-        let hosted = match team.first() {
+        let id_count = match team.first() {
             Some(&first) if first == me && pairing != Pairing::All => self.gpus[&me],
             first => usize::from(first == Some(&me)),
         };
-        let ids = if team.is_empty() { Some(Vec::new()) } else { self.start(hosted, setting) };
+        let ids = if team.is_empty() { Some(Vec::new()) } else { self.start(id_count, setting) };
         let ids = self.meeting.agree(&format!("{name}-invited"), &ids)?;
         self.gpus.retain(|node, _| ids.get(node).is_some_and(Option::is_some));
-        let seats = self.seats(name, team, &ids, pairing);
+        let placements = self.placements(name, team, &ids, pairing);
         let kind = match (pairing, team.iter().copied().find(|&node| node != me)) {
             (Pairing::Counterparts, Some(partner)) => RunKind::Pair(partner),
             (Pairing::Across, Some(partner)) => RunKind::Across(partner),
             _ => RunKind::Cluster,
         };
-        let mut run = self.check(&seats, kind, setting);
+        let mut run = self.check(&placements, kind, setting);
         if pairing != Pairing::Across {
-            self.time(name, team, &seats, &mut run)?;
+            self.time(name, team, &placements, &mut run)?;
         }
         self.ranks.iter().for_each(|ranks| ranks.read_logs(&mut run));
-        // Every node reads every other's record, so that holds only what the rules need.
+        // Every node reads every other node's record, so keep only what the rules need.
         for rank in &mut run.ranks {
             (rank.connections, rank.interfaces, rank.variables) = Default::default();
         }
         let own = (!run.ranks.is_empty()).then_some(run);
         self.runs.extend(own.clone());
         let all = self.meeting.agree(&format!("{name}-done"), &own)?;
-        // Only now, since a partner may need this end until it has finished too.
+        // The workers are restarted only here, because a partner node may need them until it has
+        // finished too.
         self.ranks.iter_mut().for_each(|ranks| ranks.workers.restart());
         self.gpus.retain(|node, _| all.contains_key(node));
         Ok(all.into_iter().filter_map(|(node, round)| Some((node, round?))).collect())
     }
 
-    /// Starts the workers, and gets NCCL's ids from the first few. A node that twice cannot do that
-    /// stays out from then on.
-    fn start(&mut self, hosted: usize, setting: &NcclSetting) -> Option<Vec<Vec<u8>>> {
+    /// Starts the workers, and gets an NCCL unique id from each of the first `id_count`. If that
+    /// fails twice, this node takes no part in this round or any later one.
+    fn start(&mut self, id_count: usize, setting: &NcclSetting) -> Option<Vec<Vec<u8>>> {
         let mut setting = setting.clone();
         if !self.meeting.members.values().map(|member| &member.host).all_unique() {
-            // NCCL would take nodes of one name for one machine.
+            // NCCL would treat nodes with the same host name as one machine.
             setting
                 .insert("NCCL_HOSTID".into(), Some(format!("topo-node-{}", self.meeting.node())));
         }
@@ -143,9 +147,9 @@ impl<'m, 'p> Node<'m, 'p> {
         for _ in 0..2 {
             run = ranks.record(RunKind::Cluster, setting.clone(), Ending::Unfinished);
             let started = ranks.start(&mut run, deadline);
-            if let Some(ids) = started
-                .and_then(|()| ranks.ask(&mut run, hosted, deadline, |_, _| Request::MakeUniqueId))
-            {
+            if let Some(ids) = started.and_then(|()| {
+                ranks.ask(&mut run, id_count, deadline, |_, _| Request::MakeUniqueId)
+            }) {
                 return Some(ids);
             }
             ranks.workers.restart();
@@ -155,14 +159,15 @@ impl<'m, 'p> Node<'m, 'p> {
         None
     }
 
-    /// There are none if a node of the team has dropped out.
-    fn seats(
+    /// Assigns this node's GPUs to communicators. The list is empty if a node of the team has
+    /// dropped out.
+    fn placements(
         &self,
         name: &str,
         team: &[u32],
         ids: &BTreeMap<u32, Option<Vec<Vec<u8>>>>,
         pairing: Pairing,
-    ) -> Vec<Seat> {
+    ) -> Vec<Placement> {
         let me = self.meeting.node();
         let counts: Option<Vec<usize>> =
             team.iter().map(|node| self.gpus.get(node).copied()).collect();
@@ -170,7 +175,7 @@ impl<'m, 'p> Node<'m, 'p> {
             return Vec::new();
         };
         let ids = ids[&team[0]].iter().flatten().collect_vec();
-        let seat = |id: usize, rank: usize, ranks: usize| Seat {
+        let placement = |id: usize, rank: usize, ranks: usize| Placement {
             unique_id: ids[id].clone(),
             rank,
             ranks,
@@ -179,30 +184,34 @@ impl<'m, 'p> Node<'m, 'p> {
         if pairing == Pairing::All {
             let first: usize = counts[..place].iter().sum();
             return (first..first + counts[place])
-                .map(|rank| seat(0, rank, counts.iter().sum()))
+                .map(|rank| placement(0, rank, counts.iter().sum()))
                 .collect();
         }
         let shared = counts.into_iter().min().unwrap_or(0);
         let shift = if pairing == Pairing::Across { place * (shared / 2) } else { 0 };
-        (0..shared).map(|index| seat((index + shift) % shared, place, team.len())).collect()
+        (0..shared).map(|index| placement((index + shift) % shared, place, team.len())).collect()
     }
 
-    /// Each worker gets all its steps at once, so that a rail that hangs holds up no other.
-    fn check(&mut self, seats: &[Seat], kind: RunKind, setting: &NcclSetting) -> Run {
+    /// Checks that the collectives deliver the right data. Each worker is sent all its steps at
+    /// once, so that a rail that hangs does not delay the others.
+    fn check(&mut self, placements: &[Placement], kind: RunKind, setting: &NcclSetting) -> Run {
         let Some(ranks) = &mut self.ranks else { return Run::new(kind, Vec::new()) };
         let mut steps =
             vec![(NcclStep::AllReduce, ranks.bytes), (NcclStep::AllGather, ranks.bytes)];
         if kind != RunKind::Cluster {
-            // Among all, that would connect every rank to every other.
+            // Only pairs run these steps. In the whole cluster, send and receive would connect
+            // every rank to every other.
             steps.extend([(NcclStep::SendReceive, ranks.bytes), (NcclStep::AllReduce, SMALL)]);
         }
-        for (index, Seat { unique_id, rank, ranks: size, .. }) in seats.iter().enumerate() {
+        for (index, Placement { unique_id, rank, ranks: size, .. }) in placements.iter().enumerate()
+        {
             let (role, gpu) = (Role::Nccl(index), ranks.gpus[index].0);
             ranks.workers.send(
                 role,
                 &Request::Join { gpu, unique_id: unique_id.clone(), rank: *rank, ranks: *size },
             );
-            // Every rank has the id, and no two communicators have the same.
+            // The unique id makes a good seed: all ranks of a communicator know it, and no other
+            // communicator has the same one.
             let seed = unique_id
                 .iter()
                 .fold(0u32, |sum, &byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
@@ -218,24 +227,31 @@ impl<'m, 'p> Node<'m, 'p> {
             }
         }
         let mut run = ranks.record(kind, setting.clone(), Ending::Passed);
-        run.ranks.truncate(seats.len());
-        let mut sound = (0..seats.len()).collect_vec();
-        self.receive::<()>(seats, &mut run, &mut sound);
+        run.ranks.truncate(placements.len());
+        let mut healthy = (0..placements.len()).collect_vec();
+        self.receive::<()>(placements, &mut run, &mut healthy);
         for (step, _) in steps {
-            sound.iter().for_each(|&index| run.ranks[index].step = Some(step));
-            for (index, words) in self.receive::<u64>(seats, &mut run, &mut sound) {
+            healthy.iter().for_each(|&index| run.ranks[index].step = Some(step));
+            for (index, words) in self.receive::<u64>(placements, &mut run, &mut healthy) {
                 if let Some(gpu) = run.ranks[index].gpu.filter(|_| words > 0) {
                     run.ranks[index].ending = Ending::Wrong { gpu, words };
-                    sound.retain(|&other| other != index);
+                    healthy.retain(|&other| other != index);
                 }
             }
         }
         run
     }
 
-    /// Times the checked size, and then a large one if the links are fast. The rails are timed
-    /// together, and only where every end is sound, so that none waits for another.
-    fn time(&mut self, name: &str, team: &[u32], seats: &[Seat], run: &mut Run) -> io::Result<()> {
+    /// Times an all-reduce of the size that was checked, and then a large one if the links are
+    /// fast. All rails are timed together. A rail is timed only if all its ranks are healthy, so
+    /// that no rank waits for one that has failed.
+    fn time(
+        &mut self,
+        name: &str,
+        team: &[u32],
+        placements: &[Placement],
+        run: &mut Run,
+    ) -> io::Result<()> {
         let (mut bytes, may_time_large) =
             self.ranks.as_ref().map_or((0, false), |ranks| (ranks.bytes, ranks.may_time_large));
         let (is_all, mut rates) = (run.kind == RunKind::Cluster, Vec::new());
@@ -251,7 +267,7 @@ impl<'m, 'p> Node<'m, 'p> {
                     stage == "checked" || may_time_large && rate >= Ranks::FAST_GB_PER_S
                 })
             };
-            let is_sound = |index: usize| {
+            let is_healthy = |index: usize| {
                 team.iter().all(|node| {
                     all.get(node).is_some_and(|rails| {
                         if is_all {
@@ -262,75 +278,81 @@ impl<'m, 'p> Node<'m, 'p> {
                     })
                 })
             };
-            let mut sound = (0..seats.len()).filter(|&index| is_sound(index)).collect_vec();
+            let mut healthy =
+                (0..placements.len()).filter(|&index| is_healthy(index)).collect_vec();
             if let Some(ranks) = &mut self.ranks {
-                // The better of two timings counts.
-                for &index in sound.iter().chain(&sound) {
+                // Each rank is timed twice, and the faster result counts.
+                for &index in healthy.iter().chain(&healthy) {
                     ranks.workers.send(
                         Role::Nccl(index),
                         &Request::TimeAllReduce { gpu: ranks.gpus[index].0, bytes },
                     );
                 }
             }
-            let timings = [(); 2].map(|()| self.receive::<f64>(seats, run, &mut sound)).concat();
+            let timings =
+                [(); 2].map(|()| self.receive::<f64>(placements, run, &mut healthy)).concat();
             let best = timings.into_iter().into_grouping_map().min_by(|_, a, b| a.total_cmp(b));
             for (&index, &seconds) in &best {
                 run.ranks[index].bus_gb_per_s =
-                    Some(bus_gb_per_s(bytes, seats[index].ranks, seconds));
+                    Some(bus_gb_per_s(bytes, placements[index].ranks, seconds));
             }
             rates.extend(
                 run.bus_gb_per_s().filter(|_| !best.is_empty()).map(|rate| (bytes as u64, rate)),
             );
-            bytes = Timing::large_for(seats.first().map_or(0, |seat| seat.ranks as u32)) as usize;
+            bytes =
+                Timing::large_for(placements.first().map_or(0, |placement| placement.ranks as u32))
+                    as usize;
         }
-        if let Some((ranks, seat)) =
-            self.ranks.as_ref().zip(seats.first()).filter(|_| !rates.is_empty())
+        if let Some((ranks, placement)) =
+            self.ranks.as_ref().zip(placements.first()).filter(|_| !rates.is_empty())
         {
-            run.timings.push(ranks.timing(seat.ranks, team.len(), rates));
+            run.timings.push(ranks.timing(placement.ranks, team.len(), rates));
         }
         Ok(())
     }
 
-    /// The next reply of each rank that is still `sound`. One that fails is so no longer.
+    /// Receives the next reply from each rank in `healthy`, and removes the ranks that fail from
+    /// it.
     ///
-    /// NCCL retries for a minute before it returns an error, so a rank has also failed once its log has
-    /// ended in one for a moment. It then raises its flag, and the other ranks stop waiting.
+    /// NCCL retries for a minute before it returns an error. So a rank also counts as failed once
+    /// its log has ended with a known error for `GRACE_PERIOD`. A failed rank sets its
+    /// communicator's flag, and the other ranks then stop waiting.
     fn receive<T: DeserializeOwned>(
         &mut self,
-        seats: &[Seat],
+        placements: &[Placement],
         run: &mut Run,
-        sound: &mut Vec<usize>,
+        healthy: &mut Vec<usize>,
     ) -> Vec<(usize, T)> {
-        let deadline = self.deadline_for(seats.first().map_or(0, |seat| seat.ranks));
+        let deadline = self.deadline_for(placements.first().map_or(0, |placement| placement.ranks));
         let (Some(ranks), meeting) = (&mut self.ranks, &*self.meeting) else { return Vec::new() };
-        let roles = sound.iter().copied().map(Role::Nccl).collect_vec();
-        let (since, troubled) = (RefCell::new(BTreeMap::new()), RefCell::new(BTreeMap::new()));
+        let roles = healthy.iter().copied().map(Role::Nccl).collect_vec();
+        let (since, given_up) = (RefCell::new(BTreeMap::new()), RefCell::new(BTreeMap::new()));
         let should_give_up = |place: usize, log: &str| {
-            let (flag, is_own) = (&seats[sound[place]].flag, ends_with_known_error(log));
-            if !is_own && !meeting.is_raised(flag) {
+            let (flag, is_own) = (&placements[healthy[place]].flag, ends_with_known_error(log));
+            if !is_own && !meeting.is_flag_set(flag) {
                 since.borrow_mut().remove(&place);
                 return false;
             }
-            let is_over =
-                since.borrow_mut().entry(place).or_insert_with(Instant::now).elapsed() > GRACE;
-            troubled.borrow_mut().extend(is_over.then_some((place, is_own)));
+            let is_over = since.borrow_mut().entry(place).or_insert_with(Instant::now).elapsed()
+                > GRACE_PERIOD;
+            given_up.borrow_mut().extend(is_over.then_some((place, is_own)));
             is_over
         };
-        let on_error = |place: usize| meeting.raise(&seats[sound[place]].flag);
+        let on_error = |place: usize| meeting.set_flag(&placements[healthy[place]].flag);
         let wait = Wait { subject: "NCCL between the nodes", deadline, together: false };
         let replies = ranks.workers.gather_watching(&roles, &wait, &should_give_up, &on_error);
         let mut values = Vec::new();
         for (place, reply) in replies.into_iter().flatten().enumerate() {
-            let index = sound[place];
+            let index = healthy[place];
             match reply {
                 Ok(value) => values.push((index, value)),
-                Err(StepError::Hang(_)) if troubled.borrow().get(&place) == Some(&false) => {
+                Err(StepError::Hang(_)) if given_up.borrow().get(&place) == Some(&false) => {
                     run.ranks[index].ending = Ending::Unfinished
                 }
                 Err(error) => run.ranks[index].ending = error.ending(),
             }
         }
-        *sound = values.iter().map(|&(index, _)| index).collect();
+        *healthy = values.iter().map(|&(index, _)| index).collect();
         values
     }
 }
