@@ -1,4 +1,4 @@
-//! Descriptions that are too many or too long to write out.
+//! Generates machine descriptions that are too many or too long to write by hand.
 
 use std::ops::RangeInclusive;
 
@@ -34,7 +34,7 @@ pub fn random_machine(seed: u64) -> String {
     text.text
 }
 
-/// Adds what hangs below one port, which includes exactly `gpus` GPUs.
+/// Adds the devices below one port, which include exactly `gpus` GPUs.
 fn add_branch(text: &mut Description, dice: &mut Dice, depth: usize, gpus: usize) {
     let bus = text.next_bus();
     if gpus > 1 || (depth < 5 && dice.roll(0..=2) == 0) {

@@ -1,7 +1,7 @@
 //! Stand-ins for sysfs, NVML, libcuda and NCCL, driven by a description of a machine.
 //!
-//! As a shared library, this crate is both drivers and NCCL. As a Rust library, it gives tests a [`Rig`] in
-//! which a program meets them. The README has the format of a description.
+//! As a shared library, this crate replaces both drivers and NCCL. As a Rust library, it gives
+//! tests a [`Rig`] that runs a program against them. The README has the format of a description.
 
 mod cuda;
 mod generate;

@@ -1,5 +1,6 @@
-//! NCCL. Its ranks meet through files, and each call waits for them all and does its work at once.
-//! The modelled GPUs' addresses are the host's, so it reads and writes their memory directly.
+//! The stand-in for NCCL. Ranks exchange data through files, and each call waits for all ranks and
+//! does its work at once. The modelled GPUs use host addresses, so their memory is read and written
+//! directly.
 
 use std::ffi::{c_char, c_void};
 use std::io::Write;
@@ -41,7 +42,8 @@ pub fn take_seconds() -> f64 {
     std::mem::take(&mut SECONDS.lock().expect("no panic"))
 }
 
-/// Like the real one, it opens its file anew, empties it, and writes from the start.
+/// Logs a line. Like the real NCCL, this opens the log file itself, truncates it, and writes from
+/// the start.
 fn log(line: &str) {
     static FILE: LazyLock<Option<fs::File>> =
         LazyLock::new(|| fs::File::create(env::var_os("NCCL_DEBUG_FILE")?).ok());
@@ -59,7 +61,8 @@ impl Comm {
         folder().join(format!("nccl-{}-{}-{rank}", self.id, self.round))
     }
 
-    /// Gives every rank's words, once all have given theirs. A fault spoils the first of each.
+    /// Waits for all ranks, and returns the words of each. A `wrong` fault corrupts this rank's
+    /// first word.
     fn meet(&mut self, call: &str, words: &[u32]) -> Result<Vec<Vec<u32>>> {
         let faults = MACHINE.nccl.iter().filter(|fault| fault.strikes(call, self.rank, self.gpu));
         let (delays, faults): (Vec<_>, Vec<_>) =
@@ -143,7 +146,7 @@ fn require(holds: bool) -> Result {
 }
 
 /// # Safety
-/// The address is that of a modelled buffer with so many words, which nothing else uses meanwhile.
+/// The address is that of a modelled buffer of `count` words, which nothing else uses meanwhile.
 unsafe fn words<'a>(address: usize, count: usize) -> &'a mut [u32] {
     // SAFETY: the caller's promise.
     unsafe { slice::from_raw_parts_mut(address as *mut u32, count) }
@@ -223,7 +226,7 @@ unsafe extern "C" fn ncclAllReduce(
 ) -> i32 {
     call("ncclAllReduce", |comm| {
         require(kind == UINT32 && operation == 0)?;
-        // Only timings work in place. Their data does not matter, and their time is modelled.
+        // Only timed calls work in place. Their data does not matter, and their time is modelled.
         if from == to {
             let own = (comm.seconds(4 * count) as f32).to_bits();
             let all = comm.meet("ncclAllReduce", &[own])?;

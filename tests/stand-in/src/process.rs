@@ -35,7 +35,7 @@ pub fn record(call: &str) {
     }
 }
 
-/// A line is one write, so that those of several processes do not mingle.
+/// Writes a line with one system call, so that lines from several processes do not mix.
 pub fn append(mut log: &File, line: &str) {
     log.write_all(format!("{line}\n").as_bytes()).expect("a writable log");
 }

@@ -1,4 +1,4 @@
-//! A temporary folder in which a program meets a described machine.
+//! A temporary folder in which a program runs against a modelled machine.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::symlink;
@@ -37,12 +37,12 @@ impl Rig {
         rig.write(DESCRIPTION, description);
         expand(description, &rig.root());
         fs::create_dir(rig.path("lib")).expect("a writable rig");
-        // Every name leads through this one, so that replacing it replaces them all.
+        // Every library name links to this one, so that replacing it replaces them all.
         symlink(built_library(), rig.library()).expect("a writable rig");
         for name in LIBRARY_NAMES {
             symlink(rig.library(), rig.path("lib").join(name)).expect("a writable rig");
         }
-        // The developer's own Python may lead to a real NCCL.
+        // Hide the developer's own Python, through which topo could find a real NCCL.
         symlink("/bin/false", rig.path("lib/python3")).expect("a writable rig");
         rig
     }
@@ -64,7 +64,7 @@ impl Rig {
 
     /// A command that finds the stand-ins before any real driver.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        // A real driver that is forwarded to may need the inherited path for its own libraries.
+        // With `forward=`, the real driver may need the inherited path for its own libraries.
         let inherited = env::var_os("LD_LIBRARY_PATH");
         let folders =
             iter::once(self.path("lib")).chain(inherited.iter().flat_map(env::split_paths));
@@ -83,7 +83,8 @@ impl Rig {
         command
     }
 
-    /// Completes the tree for hwloc, and gives the variables that lead hwloc to it. Call it once.
+    /// Adds the files that hwloc needs, and returns the variables that point hwloc to them. Call it
+    /// only once.
     pub fn prepare_for_hwloc(&self) -> [(&'static str, OsString); 2] {
         let description = fs::read_to_string(self.path(DESCRIPTION)).expect("a readable rig");
         add_for_hwloc(&description, &self.root());
@@ -147,7 +148,7 @@ impl Rig {
         fs::write(self.path(name), contents).expect("a writable rig");
     }
 
-    /// Puts a file in the place of a link, leaving what the link led to alone.
+    /// Replaces a symbolic link with a file, without changing the link's target.
     fn replace(&self, path: PathBuf, contents: &[u8]) {
         fs::remove_file(&path).expect("a writable rig");
         self.write(path, contents);

@@ -31,9 +31,9 @@ pub(super) struct Driver {
     pub backend: Box<dyn Backend>,
     /// The GPU of each ordinal.
     pub devices: Vec<usize>,
-    /// The call under way.
+    /// The name of the current call.
     pub call: &'static str,
-    /// Every call fails from now on.
+    /// Whether a sticky error has occurred, after which every call fails.
     pub poisoned: bool,
     pub synchronisations: u64,
     /// The jobs that wait on each stream.
@@ -42,18 +42,18 @@ pub(super) struct Driver {
     pub resources: BTreeMap<Handle, (usize, Resource)>,
     /// Which GPU may access which.
     pub enabled: BTreeSet<(usize, usize)>,
-    /// The reserved ranges that show an allocation.
+    /// The reserved address ranges into which an allocation is mapped.
     pub mappings: BTreeMap<u64, Mapping>,
     /// The memory that has a legacy IPC handle.
     pub offered: BTreeSet<u64>,
-    /// Files that tell other processes what this one holds, by the handle of that.
+    /// Lock files that show other processes which resources this one holds, by resource handle.
     pub locks: BTreeMap<Handle, File>,
     contexts: BTreeMap<usize, Context>,
 }
 
 struct Context {
     retained: u32,
-    /// The backend's.
+    /// The backend's handle for this context.
     handle: Handle,
 }
 
@@ -103,7 +103,7 @@ impl Driver {
         Err(code)
     }
 
-    /// The GPU that a device handle, which is its ordinal, stands for.
+    /// The GPU that a device handle refers to. The handle is the GPU's ordinal.
     pub fn gpu(&self, device: i32) -> Result<usize> {
         self.devices.get(device as usize).copied().ok_or(code::INVALID_DEVICE)
     }
@@ -113,7 +113,7 @@ impl Driver {
         Some(self.machine.pair(from, to)).filter(|pair| from != to && pair.access)
     }
 
-    /// The first half of retaining a context: whether this process may have it.
+    /// The first step of retaining a context: checks that this process may have it.
     pub fn admit_context(&mut self, gpu: usize) -> Result {
         let options = &self.machine.gpus[gpu];
         options.open_error.map_or(Ok(()), Err)?;
@@ -128,7 +128,7 @@ impl Driver {
         self.risk(act(gpu, gpu, Via::InProcess, Way::Open))
     }
 
-    /// The second half, once the backend has made a context.
+    /// The second step of retaining a context, after the backend has made it.
     pub fn retain(&mut self, gpu: usize, handle: Handle) -> Handle {
         let machine = self.machine;
         self.contexts.entry(gpu).or_insert(Context { retained: 0, handle }).retained += 1;
@@ -162,7 +162,8 @@ impl Driver {
         self.contexts[&gpu].handle
     }
 
-    /// A poisoned process cannot release anything, so it is not blamed.
+    /// Reports the contexts that are unreleased at exit, except after a sticky error, when a
+    /// process cannot release anything.
     pub fn exit(&mut self) {
         self.call = "exit";
         if self.poisoned {
@@ -220,7 +221,7 @@ impl Driver {
         self.risk(act(gpu, peer, Via::InProcess, Way::Disconnect))
     }
 
-    /// Enabled access and mappings both count against a GPU's peers.
+    /// Enabled peer access and mappings both count towards a GPU's limit of peers.
     pub fn expect_room_for_peer(&self, gpu: usize, peer: usize) -> Result {
         let mut peers = BTreeSet::from([gpu, peer]);
         peers.extend(self.enabled.range((gpu, 0)..(gpu + 1, 0)).map(|&(_, peer)| peer));

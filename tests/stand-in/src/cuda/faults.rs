@@ -1,4 +1,5 @@
-//! Decides when a fault strikes, and acts out those that strike the caller rather than the data.
+//! Decides when a fault occurs, and simulates the faults that affect the caller rather than the
+//! data.
 
 use std::fs::{self, File};
 use std::io::{Seek, Write};
@@ -10,7 +11,8 @@ use crate::machine::{Act, Company, Fault};
 use crate::process;
 
 impl Driver {
-    /// The fault of the latest line that fits, if it is that line's turn to strike.
+    /// The fault of the last `fault` line that matches, if its `after` and `every` options select
+    /// this operation.
     pub fn fault(&self, act: Act, company: Option<Company>) -> Option<Fault> {
         let mut rules = self.machine.faults.iter().enumerate();
         let (number, rule) = rules.rfind(|(_, rule)| rule.when == company && rule.fits(act))?;
@@ -21,14 +23,14 @@ impl Driver {
         (turn > 0 && turn.is_multiple_of(rule.every)).then_some(rule.fault)
     }
 
-    /// Adds one to a count that all processes share, and gives the sum.
+    /// Increments a counter that all processes share, and returns its new value.
     pub fn count(&self, name: &str) -> u64 {
         let file = File::options().create(true).append(true).open(self.folder.join(name));
         let mut file = file.expect("a writable folder");
         file.write_all(b".").and_then(|()| file.stream_position()).expect("a writable folder")
     }
 
-    /// For a call that queues no work.
+    /// Applies any matching fault to a call that queues no work.
     pub fn risk(&mut self, act: Act) -> Result {
         self.fault(act, None).map_or(Ok(()), |fault| self.suffer(act.gpu, fault))
     }

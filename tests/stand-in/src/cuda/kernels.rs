@@ -99,10 +99,10 @@ pub fn check(words: &[u32], stride: usize, seed: u32, tally: &mut Tally) {
     }
 }
 
-/// The words of a message, of which the first is its flag.
+/// The number of words in a message. The first word is the message's flag.
 pub const MESSAGE: usize = 512;
 
-/// The last of the words says that the receiver is running.
+/// Waits until the receiver sets the last word to show that it is running, and then sends.
 pub fn send(words: &[AtomicU32], seed: u32) {
     let ready = words.len() - 1;
     await_flag(words, ready, seed);

@@ -55,10 +55,10 @@ trait Backend: Send {
 
     fn destroy(&mut self, handle: Handle, resource: Resource) -> Result;
 
-    /// A job has been queued.
+    /// Called when a job has been queued.
     fn submit(&mut self, stream: Handle, job: &Job) -> Result;
 
-    /// The stream is being synchronised, and these are its jobs.
+    /// Called when the stream is synchronised, with the jobs that were queued on it.
     fn finish(&mut self, stream: Handle, jobs: &[Job]) -> Result;
 
     fn elapsed_ms(&self, start: Handle, end: Handle) -> Result<f32>;

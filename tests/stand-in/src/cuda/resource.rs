@@ -1,4 +1,4 @@
-//! What a handle stands for.
+//! The resources that a handle can refer to.
 
 use super::Handle;
 use super::kernels::Kernel;
@@ -28,7 +28,7 @@ pub enum Resource {
         bytes: u64,
         owner: usize,
     },
-    /// Memory without an address. Only its maker knows its size.
+    /// Memory that has no address yet. Only the process that created it knows its size.
     Allocation {
         size: Option<u64>,
         owner: usize,
@@ -59,7 +59,7 @@ impl Resource {
         matches!(self, Self::Pinned { .. })
     }
 
-    /// How many addresses it covers.
+    /// The size of the resource's address range.
     pub fn bytes(self) -> u64 {
         match self {
             Self::Memory { bytes }

@@ -1,4 +1,4 @@
-//! Memory that crosses processes: by a legacy IPC handle, or as an exported allocation.
+//! Memory shared between processes, through a legacy IPC handle or as an exported allocation.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -11,8 +11,9 @@ use crate::machine::{Act, Target, Via, Way};
 
 pub const GRANULARITY: u64 = 2 << 20;
 
-/// Linux keeps this number with an open file, so it goes wherever the descriptor is sent. It holds
-/// the owner's GPU plus one, which a real driver's descriptor has no other room for.
+/// `F_SETSIG`. Linux keeps the signal number with an open file, so it travels with the descriptor.
+/// We store the owning GPU plus one in it, because a real driver's descriptor has no other room for
+/// that.
 const SET_SIGNAL: i32 = 10;
 const GET_SIGNAL: i32 = 11;
 
@@ -24,8 +25,8 @@ pub struct Mapping {
     is_imported: bool,
 }
 
-/// What the stand-in's own IPC handle holds. The backend's handle lies in a file that this names,
-/// and whoever has the memory open holds a lock on that file.
+/// The contents of the stand-in's own IPC handle. They name a file that holds the backend's handle.
+/// Each process that has the memory open holds a lock on that file.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Offer {
@@ -78,7 +79,7 @@ impl Driver {
         self.risk(act(self.current()?, owner, Via::Ipc, Way::Disconnect))
     }
 
-    /// Memory is about to be freed, which no other process may have open.
+    /// Checks that no other process has the memory open, before it is freed.
     pub fn retract_offer(&mut self, address: u64) -> Result {
         if !self.offered.remove(&address) {
             return Ok(());
@@ -186,7 +187,7 @@ impl Driver {
         Ok(())
     }
 
-    /// A mapping needs peer access to be claimed, and uses up one of the GPU's peers.
+    /// A mapping needs claimed peer access, and counts towards the GPU's limit of peers.
     fn admit(&mut self, act: Act, unclaimed: u32) -> Result {
         if let Target::Peer(owner) = act.target {
             self.claim(act.gpu, owner).ok_or(unclaimed)?;
@@ -200,7 +201,7 @@ pub fn act(gpu: usize, owner: usize, via: Via, way: Way) -> Act {
     Act { gpu, target: if owner == gpu { Target::Own } else { Target::Peer(owner) }, via, way }
 }
 
-/// The lock ends with the file, and so with its process.
+/// The lock is released when the file is closed, and so also when its process ends.
 pub fn try_lock(file: &File, kind: i32) -> bool {
     // SAFETY: the call takes only numbers.
     unsafe { libc::flock(file.as_raw_fd(), kind | libc::LOCK_NB) == 0 }

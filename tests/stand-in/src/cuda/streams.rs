@@ -27,8 +27,8 @@ impl Driver {
         }
     }
 
-    /// Checks that an address lies in the memory of the context that the caller says it does, and
-    /// gives that context's GPU.
+    /// Checks that an address belongs to the context that the caller names, and returns that
+    /// context's GPU.
     pub fn expect_owner(&self, address: u64, context: Handle) -> Result<usize> {
         let gpu = self.context(context)?;
         match self.locate(gpu, address, 1)?.target {
@@ -87,7 +87,7 @@ impl Driver {
         Ok(Reach { target, via, is_mapped })
     }
 
-    /// Works out what the work amounts to.
+    /// Classifies the work: which memory it reaches, and which faults can apply to it.
     fn job(&self, gpu: usize, work: Work) -> Result<Job> {
         let mut job = Job { gpu, work, act: None, transfer: None, fault: None };
         let act = |reach: Reach, way| Some(Act { gpu, target: reach.target, via: reach.via, way });
@@ -96,14 +96,15 @@ impl Driver {
             let (destination, source) =
                 (self.locate(gpu, to, bytes)?, self.locate(gpu, from, bytes)?);
             let (far, reads) = match (destination.target, source.target) {
-                // A GPU's far buffer lies before its near one.
+                // In a self-test, the buffer that acts as the remote one has the lower address.
                 (Target::Own, Target::Own) => (source, from < to),
                 (Target::Own, _) => (source, true),
                 _ => (destination, false),
             };
             let by_kernel = matches!(work, Work::Launch(_));
             let staged = !far.is_mapped || !by_kernel && self.is_one_way(gpu, far);
-            // A copy that avoids the peer access on offer also avoids its faults.
+            // A copy that is staged although peer access is claimed avoids the faults of peer
+            // access.
             let is_claimed =
                 matches!(far.target, Target::Peer(peer) if self.claim(gpu, peer).is_some());
             if !(staged && is_claimed) {
@@ -133,7 +134,7 @@ impl Driver {
             && !self.enabled.contains(&(peer, gpu))
     }
 
-    /// Tells a new transfer and those that are queued of each other.
+    /// Records, in a new transfer and in the queued ones, that they overlap.
     fn note_company(&mut self, new: &mut Job) {
         for queued in self.queues.values_mut().flatten().filter(|job| job.transfer.is_some()) {
             let (from, to) = queued.direction();
@@ -184,7 +185,7 @@ impl Driver {
         jobs.iter().filter_map(|job| job.fault).try_for_each(|fault| self.suffer(gpu, fault))
     }
 
-    /// The links of a GPU that dozes are at full speed only while its transfers last.
+    /// With `dozes=yes`, a GPU's links are at full speed only during its transfers.
     fn set_links(&self, gpu: usize, is_moving: bool) {
         if !self.machine.gpus[gpu].dozes {
             return;

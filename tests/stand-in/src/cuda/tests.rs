@@ -1,4 +1,4 @@
-//! The driver's strictness bites.
+//! Tests that the stand-in driver detects misuse.
 
 use std::{fs, ptr};
 

@@ -1,4 +1,4 @@
-//! What can be queued on a stream, and what a fault makes of it.
+//! The work that can be queued on a stream, and how a fault changes it.
 
 use super::Handle;
 use super::kernels::{Arguments, Kernel, MESSAGE, TALLY_BYTES, pattern};
@@ -48,7 +48,7 @@ pub struct Launch {
 pub struct Job {
     pub gpu: usize,
     pub work: Work,
-    /// None for work that no fault can strike.
+    /// `None` for work that no fault can affect.
     pub act: Option<Act>,
     pub transfer: Option<Transfer>,
     pub fault: Option<Fault>,
@@ -59,7 +59,7 @@ pub struct Transfer {
     pub movement: Movement,
     pub target: Target,
     pub reads: bool,
-    /// It goes through the host, for want of peer access.
+    /// Whether the data goes through the host because peer access is not enabled.
     pub staged: bool,
     pub company: Vec<Company>,
 }
@@ -75,7 +75,7 @@ impl Work {
         }
     }
 
-    /// The address and the size of each stretch of memory that it touches.
+    /// The address and size of each memory range that the work touches.
     pub fn spans(self) -> Vec<(u64, u64)> {
         match self {
             Self::Set { to, bytes, .. } => vec![(to, bytes)],
@@ -100,7 +100,7 @@ impl Work {
     }
 }
 
-/// How many words lie from the first load of a chase to its last.
+/// The number of words from the first load of the latency kernel to its last.
 pub fn chased_words(loads: u64, stride: u64) -> u64 {
     loads.checked_sub(1).map_or(0, |steps| steps * stride + 1)
 }
@@ -116,14 +116,14 @@ impl Job {
         }
     }
 
-    /// What really happens to memory: the work itself, unless a fault spoils the data.
+    /// What really happens to memory: the work itself, unless a fault corrupts the data.
     pub fn effects(&self) -> Vec<Work> {
         let Some(fault) = self.fault.filter(|fault| fault.spoils_data()) else {
             return vec![self.work];
         };
         let (to, bytes) = self.work.spans()[0];
         match (self.work, fault) {
-            // Single reads write nothing, so they are held against another pattern instead.
+            // The latency kernel only reads, so make it expect a different pattern instead.
             (Work::Launch(mut launch @ Launch { kernel: Kernel::Chase, .. }), _) => {
                 launch.arguments[3] ^= 1;
                 vec![Work::Launch(launch)]

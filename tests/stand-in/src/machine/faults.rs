@@ -2,7 +2,7 @@
 
 use super::line::{Line, Set, list, number};
 
-/// The memory that a GPU reaches for.
+/// The memory that a GPU accesses.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {
     Own,
@@ -10,7 +10,7 @@ pub enum Target {
     Peer(usize),
 }
 
-/// How it came to reach that memory.
+/// The mechanism by which the GPU got access to that memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Via {
     InProcess,
@@ -18,7 +18,7 @@ pub enum Via {
     Export,
 }
 
-/// What it does with the memory.
+/// The operation on the memory.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Way {
     Transfer { by_kernel: bool, reads: bool },
@@ -33,7 +33,7 @@ pub enum Way {
     Disconnect,
 }
 
-/// What else is queued while a transfer is.
+/// Which other transfers are queued at the same time as a transfer.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Company {
     /// A transfer of another GPU.
@@ -42,7 +42,7 @@ pub enum Company {
     BothDirections,
 }
 
-/// Something that a GPU does, which a fault may strike.
+/// An operation of a GPU, which a fault may affect.
 #[derive(Clone, Copy)]
 pub struct Act {
     pub gpu: usize,
@@ -76,11 +76,12 @@ impl Fault {
 pub struct FaultRule {
     gpus: Set,
     targets: Vec<Target>,
-    /// None for the four ways of a transfer.
+    /// `None` means the four transfer methods.
     ways: Option<Vec<Way>>,
     vias: Option<Vec<Via>>,
     pub when: Option<Company>,
-    /// It spares this many acts, and then strikes the last of `every` so many.
+    /// The first `after` matching operations are not affected. After those, every `every`-th one
+    /// is.
     pub after: u64,
     pub every: u64,
     pub fault: Fault,

@@ -23,7 +23,7 @@ pub struct Gpu {
     pub reports: Reports,
     pub clique: Option<u32>,
     pub cluster: u128,
-    /// The state and the status.
+    /// The fabric's state and status.
     pub fabric: Option<(u8, u32)>,
     pub link_mbps: u32,
     pub open_error: Option<u32>,
@@ -41,7 +41,7 @@ pub struct Gpu {
     pub exclusive: bool,
     pub address_error: Option<u32>,
     pub cache_error: Option<u32>,
-    /// How many NVLinks lead to each place.
+    /// The number of NVLinks to each remote end.
     pub bundles: BTreeMap<Remote, usize>,
     slots: usize,
     down: Set,
@@ -51,7 +51,7 @@ pub struct Gpu {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Lost {
     Wholly,
-    /// It still has a handle and an address.
+    /// The GPU is lost, but NVML still gives its handle and its PCI address.
     Late,
 }
 
@@ -141,7 +141,7 @@ impl Gpu {
         self.links().filter_map(Link::remote)
     }
 
-    /// Even the first eight digits tell GPUs apart, so a prefix can select one.
+    /// The first eight digits already differ between GPUs, so a prefix can select one.
     pub fn uuid(&self) -> String {
         let head = (self.number as u32 + 1).wrapping_mul(0x9e37_79b1);
         format!("GPU-{head:08x}-57a9-4d1e-8000-{:012x}", self.number)

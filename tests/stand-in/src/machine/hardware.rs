@@ -28,7 +28,7 @@ pub struct Function {
     /// An index into [`Hardware::functions`].
     pub parent: Option<usize>,
     pub depth: usize,
-    /// Its folder, from the root.
+    /// The function's folder, relative to the sysroot.
     pub path: String,
     pub node: Option<usize>,
     pub class: u32,
@@ -190,7 +190,7 @@ impl PcieLink {
         Self { generation: number(generation), width: number(width) }
     }
 
-    /// As sysfs words it.
+    /// The speed in the format of sysfs.
     pub fn speed(self) -> String {
         let rate = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0][self.generation as usize - 1];
         format!("{rate:.1} GT/s PCIe")

@@ -1,4 +1,4 @@
-//! The syntax of a description. A mistake in one is a bug in a test, so it panics.
+//! The syntax of a description. A syntax error is a bug in a test, so the parser panics.
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
@@ -14,7 +14,7 @@ pub struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    /// The lines that say something.
+    /// The lines that are neither empty nor only a comment.
     pub fn all(description: &'a str) -> impl Iterator<Item = Self> {
         description.lines().map(Self::new).filter(|line| !line.words.is_empty())
     }

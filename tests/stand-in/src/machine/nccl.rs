@@ -1,4 +1,4 @@
-//! The `nccl` lines: what goes wrong in NCCL, and the variables under which it does not.
+//! The `nccl` lines: what goes wrong in NCCL, and which variables are workarounds for it.
 
 use std::env;
 use std::fs::File;
@@ -10,7 +10,7 @@ pub struct NcclFault {
     pub trouble: Trouble,
     call: String,
     rank: usize,
-    /// With a node, it strikes any rank there that works with other nodes.
+    /// If set, the fault affects every rank of this node in a test between nodes.
     node: Option<usize>,
     gpu: Option<usize>,
     once: bool,
@@ -21,9 +21,9 @@ pub struct NcclFault {
     pub gbps: Option<f64>,
     /// The network interfaces that NCCL logs, separated by commas.
     pub interfaces: Option<String>,
-    /// Without this variable in the environment, it does not strike.
+    /// The fault occurs only if this variable is set.
     only_with: Option<String>,
-    /// Any one of these spares it.
+    /// The workarounds. The fault does not occur if any of these variables has the given value.
     unless: Vec<(String, String)>,
 }
 
@@ -81,7 +81,7 @@ impl NcclFault {
     }
 }
 
-/// The number that ends the host's id, in a test between nodes.
+/// This node's number, from the end of `NCCL_HOSTID`, in a test between nodes.
 pub fn node() -> Option<usize> {
     env::var("NCCL_HOSTID").ok()?.strip_prefix("topo-node-")?.parse().ok()
 }

@@ -1,4 +1,4 @@
-//! What holds between GPUs: the claims of the `peers` lines.
+//! The `peers` lines: what the drivers claim about each pair of GPUs.
 
 use super::gpu::Gpu;
 use super::line::{Line, Set, flag, list, number};
@@ -17,7 +17,7 @@ pub enum Status {
 /// An ordered pair of GPUs.
 pub struct Pair {
     pub status: Status,
-    /// CUDA's claim.
+    /// Whether CUDA claims peer access.
     pub access: bool,
     pub nvlink: bool,
     pub rank: i32,

@@ -1,4 +1,4 @@
-//! What NVML reports of a GPU's make and health: the options of a `gpu` line that CUDA ignores.
+//! What NVML reports about a GPU's model and health: the options of a `gpu` line that CUDA ignores.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -9,13 +9,13 @@ pub struct Reports {
     /// The result of asking for its handle.
     pub attach_error: Option<u32>,
     pub health_mask: u32,
-    /// Without one, it plays a driver that knows only version 2 of the fabric's struct.
+    /// `None` simulates a driver that knows only version 2 of the fabric's struct.
     pub health_summary: Option<u8>,
-    /// How often its fabric is still said to be in progress.
+    /// How many more readings report that the fabric's registration is in progress.
     pub registering: AtomicU32,
-    /// It has a process that computes and draws.
+    /// Whether the GPU has a process that uses both compute and graphics.
     pub desktop: bool,
-    /// It has an MPS server with so many clients.
+    /// The number of clients of the GPU's MPS server, if it has one.
     pub mps_clients: Option<u32>,
     pub c2c_links: Option<u32>,
     pub switch_links: Option<u32>,
@@ -27,21 +27,21 @@ pub struct Reports {
 
 #[derive(Default)]
 pub struct Health {
-    /// The result of every call about it.
+    /// The error that every call about the GPU's health returns.
     pub error: Option<u32>,
     pub uncorrected: u32,
     pub remapped: u32,
-    /// With this, it retires pages in place of remapping rows.
+    /// If set, the GPU retires pages instead of remapping rows.
     pub retired: Option<u32>,
     pub is_pending: bool,
     pub has_failed: bool,
     pub awaits_repair: bool,
     pub is_over_sram_threshold: bool,
     pub is_sram_denied: bool,
-    /// Without this, it plays a driver that has no recovery action.
+    /// `None` simulates a driver that reports no recovery action.
     pub recovery: Option<u32>,
     pub slowdown: u32,
-    /// It is gone at the second reading.
+    /// Slowdown reasons that are reported only at the first reading.
     pub passing_slowdown: AtomicU32,
 }
 

@@ -35,7 +35,7 @@ fn call(name: &str, answer: impl FnOnce() -> Result) -> u32 {
     if USERS.load(Ordering::Relaxed) == 0 { UNINITIALIZED } else { answer().err().unwrap_or(0) }
 }
 
-/// A call that a lost GPU cannot answer.
+/// Handles a call that fails on a lost GPU.
 fn ask(name: &str, handle: Handle, answer: impl FnOnce(&Gpu) -> Result) -> u32 {
     call(name, || answer(alive(reach(name, handle)?)?))
 }

@@ -64,7 +64,7 @@ fn ranges(set: &Set) -> String {
     runs.collect::<Vec<_>>().join(",")
 }
 
-/// A set as in `cpumap`, wide enough for every one of `all`.
+/// A set as in `cpumap`, wide enough for every member of `all`.
 fn mask(set: &Set, all: &Set) -> String {
     let bits = all.last().map_or(1, |last| last + 1);
     let words = (0..bits).step_by(32).rev().map(|base| {

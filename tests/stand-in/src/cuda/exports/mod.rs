@@ -36,7 +36,7 @@ pub fn current_gpu() -> Option<usize> {
     DRIVER.lock().expect("a panic aborts").as_ref()?.current().ok()
 }
 
-/// A call that has an output.
+/// Handles a call that returns a value through an output parameter.
 fn ask<T>(name: &'static str, out: &mut T, answer: impl FnOnce(&mut Driver) -> Result<T>) -> u32 {
     call(name, |driver| answer(driver).map(|value| *out = value))
 }

@@ -1,4 +1,5 @@
-//! The symbols of multicast. An object is an allocation, and a file counts the GPUs that it awaits.
+//! The multicast symbols. A multicast object is modelled as an allocation, and a file counts the
+//! GPUs that have not been added to it yet.
 
 use std::fs;
 use std::path::PathBuf;

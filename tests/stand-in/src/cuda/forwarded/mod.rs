@@ -1,4 +1,4 @@
-//! One real GPU shown as many. Work is passed on at once.
+//! A backend that shows one real GPU as several. Work is forwarded to the real driver at once.
 
 mod real;
 
@@ -33,7 +33,8 @@ impl Forwarded {
         // SAFETY: the description says that this is libcuda, and it is never closed. The program
         // under test has one thread when it starts CUDA, so the environment may be changed.
         unsafe {
-            // The selection is among the described GPUs, so the real driver must not see it.
+            // `CUDA_VISIBLE_DEVICES` selects among the modelled GPUs, so the real driver must not
+            // see it.
             let selection = env::var_os(SELECTION);
             env::remove_var(SELECTION);
             let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
@@ -89,8 +90,8 @@ impl Forwarded {
     }
 }
 
-// Each call here is sound for the same reason: the driver has checked its handles and addresses,
-// and its outputs are locals.
+// Each unsafe call here is safe for the same reason: the stand-in driver has checked its handles
+// and addresses, and its outputs are local variables.
 impl Backend for Forwarded {
     fn attribute(&self, _gpu: usize, which: u32) -> Result<i32> {
         let mut value = 0;

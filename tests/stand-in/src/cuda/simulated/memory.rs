@@ -1,4 +1,5 @@
-//! Simulated memory is mapped pages. What other processes share lies in a file without a name.
+//! Simulated GPU memory is made with `mmap`. Memory shared with other processes is backed by an
+//! anonymous file.
 
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd};
@@ -22,7 +23,7 @@ pub fn allocate(bytes: u64) -> Result<u64> {
     }
 }
 
-/// Makes a range inaccessible; with an address of 0, a new one.
+/// Makes a range inaccessible. With an address of 0, reserves a new range.
 ///
 /// # Safety
 /// Any other address starts a range of this module's, to which nothing refers.
@@ -31,7 +32,7 @@ pub unsafe fn reserve(address: u64, bytes: u64) -> Result<u64> {
     unsafe { map(address, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1) }
 }
 
-/// Shows a file in a range; with an address of 0, in a new one.
+/// Maps a file into a range. With an address of 0, maps it into a new range.
 ///
 /// # Safety
 /// As for [`reserve`].
@@ -71,7 +72,7 @@ pub unsafe fn words<'a>(address: u64, bytes: u64) -> &'a mut [u32] {
     unsafe { slice::from_raw_parts_mut(address as *mut u32, bytes as usize / 4) }
 }
 
-/// Words that another process uses meanwhile.
+/// Words that another process uses at the same time.
 ///
 /// # Safety
 /// They are allocated and aligned.
@@ -89,7 +90,7 @@ pub unsafe fn copy(to: u64, from: u64, bytes: u64) {
 
 unsafe fn map(address: u64, bytes: u64, protection: i32, flags: i32, file: i32) -> Result<u64> {
     let flags = if address == 0 { flags } else { flags | MAP_FIXED };
-    // SAFETY: each caller has promised that what is replaced is free to go.
+    // SAFETY: each caller has promised that nothing refers to the mapping that is replaced.
     let start =
         unsafe { libc::mmap(address as *mut _, bytes as usize, protection, flags, file, 0) };
     if start == libc::MAP_FAILED { Err(code::OUT_OF_MEMORY) } else { Ok(start as u64) }

@@ -27,11 +27,11 @@ pub(super) struct Simulated {
     clocks: BTreeMap<Handle, f64>,
     /// When each event happened.
     events: BTreeMap<Handle, f64>,
-    /// What a GPU believes that it wrote at an address.
+    /// For the `mirror` fault: the data that a GPU wrote at an address, which only that GPU sees.
     mirrors: BTreeMap<(usize, u64), Vec<u32>>,
-    /// What the latest transfer carried, if some fault needs that.
+    /// The data of the latest transfer, if a fault needs it.
     previous: Vec<u32>,
-    /// What lies behind each allocation, and each address that has an IPC handle.
+    /// The file that backs each allocation, and each address that has an IPC handle.
     files: BTreeMap<Handle, File>,
 }
 
@@ -82,7 +82,7 @@ impl Simulated {
         }
     }
 
-    /// Acts out the faults that need a memory of the past. Returns whether one took the job's place.
+    /// Simulates the faults that depend on earlier transfers. Returns whether one replaced the job.
     fn divert(&mut self, job: &Job) -> bool {
         let Some(Transfer { movement: Movement { to, from, bytes }, reads, .. }) = job.transfer
         else {
@@ -256,7 +256,7 @@ impl Backend for Simulated {
     }
 
     fn map(&mut self, address: u64, bytes: u64, allocation: Handle) -> Result {
-        // SAFETY: the driver has checked that the range is reserved, and shows nothing.
+        // SAFETY: the driver has checked that the range is reserved, and is not mapped yet.
         unsafe { memory::show(address, bytes, &self.files[&allocation]) }.map(drop)
     }
 
