@@ -98,7 +98,7 @@ fn node_facts(topology: &Topology<'_>, own: &NcclTest, run: &Run, meeting: &Meet
 fn run_rounds(node: &mut Node<'_, '_>, node_facts: &[&NodeFacts]) -> io::Result<()> {
     let candidates = Candidates::new(node_facts.into());
     let mut setting = candidates.base.clone();
-    node.is_impatient = candidates.releases_differ || candidates.for_the_setup.is_some();
+    node.has_short_timeout = candidates.versions_differ || candidates.setup_workaround.is_some();
     let present = node.gpus.len();
     let mut all = together(node, "all", &setting)?;
     if node.gpus.len() < present
@@ -107,16 +107,16 @@ fn run_rounds(node: &mut Node<'_, '_>, node_facts: &[&NodeFacts]) -> io::Result<
         // A node or a worker was killed. That says nothing about the others, so run again.
         all = together(node, "all-again", &setting)?;
     }
-    if !has_passed(&all) && candidates.releases_differ {
+    if !has_passed(&all) && candidates.versions_differ {
         return Ok(());
     }
-    if let Some(workaround) = candidates.for_the_setup.as_ref().filter(|_| !has_passed(&all)) {
+    if let Some(workaround) = candidates.setup_workaround.as_ref().filter(|_| !has_passed(&all)) {
         let retried = together(node, "cure", workaround)?;
         if has_passed(&retried) {
             (setting, all) = (workaround.clone(), retried);
         }
     }
-    node.is_impatient = !has_passed(&all);
+    node.has_short_timeout = !has_passed(&all);
 
     // Within an NVLink domain the pairs would never use the NICs, so turn off NVLink between nodes.
     let has_nics = node_facts.iter().all(|node| !node.fastest_nics.is_empty());
@@ -140,7 +140,7 @@ fn run_rounds(node: &mut Node<'_, '_>, node_facts: &[&NodeFacts]) -> io::Result<
             .step_by(2)
             .map(|pair: [u32; 2]| pair.into())
             .collect_vec();
-        node.is_impatient = true;
+        node.has_short_timeout = true;
         node.round("across", &teams, Pairing::Across, &of_pairs)?;
     }
     if has_passed(&all) {

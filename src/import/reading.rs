@@ -248,7 +248,7 @@ impl Reading {
             merge::merge(parts).ok_or_else(|| self.error("there is nothing to read"))?;
         machine.origin.doubts.append(&mut self.doubts);
         machine.warnings.append(&mut self.warnings);
-        job::unite(&mut machine.runs);
+        job::merge_logs(&mut machine.runs);
         if machine.host.name.is_not_collected() {
             machine.host.name = Fact::if_stated(self.name.take());
         }

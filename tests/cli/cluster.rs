@@ -175,7 +175,7 @@ fn what_cannot_work_is_refused_at_once() {
         command
     };
     node(&rig, "").gives(2).warns("srun, mpirun or torchrun");
-    as_node("1").gives(2).warns("no rank");
+    as_node("1").gives(2).warns("must be a smaller number");
     as_node("0").gives(3).says("no other node took part");
     let private = rig.path(format!("fleet/.topo-{}", rustix::process::geteuid().as_raw()));
     fs::create_dir(&private).unwrap();

@@ -30,9 +30,9 @@ pub(crate) struct Candidates<'a> {
     pub(crate) base: NcclSetting,
     /// A workaround for the problems found by comparing the nodes' setups: NCCL variables that
     /// differ, or a wrong network interface.
-    pub(crate) for_the_setup: Option<NcclSetting>,
+    pub(crate) setup_workaround: Option<NcclSetting>,
     /// Whether the nodes have different NCCL versions. No setting can make those work together.
-    pub(crate) releases_differ: bool,
+    pub(crate) versions_differ: bool,
 }
 
 impl<'a> Candidates<'a> {
@@ -51,13 +51,13 @@ impl<'a> Candidates<'a> {
         {
             workaround.insert("NCCL_SOCKET_IFNAME".into(), Some(wrong.better.iter().join(",")));
         }
-        let releases_differ =
-            differences.iter().any(|difference| difference.what == Difference::RELEASE);
+        let versions_differ =
+            differences.iter().any(|difference| difference.what == Difference::VERSION_OF_NCCL);
         Self {
             nodes,
-            for_the_setup: (workaround != base).then_some(workaround),
+            setup_workaround: (workaround != base).then_some(workaround),
             base,
-            releases_differ,
+            versions_differ,
         }
     }
 

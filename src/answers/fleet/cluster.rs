@@ -354,7 +354,8 @@ impl ClusterTest {
             {
                 let text = format!(
                     "whether NCCL could be faster, because the launcher gave all the ranks of a \
-                     node only {} (with srun, add --whole)",
+                     node only {} (with Slurm, give --exclusive to salloc or sbatch, and not to \
+                     srun)",
                     words::count(cpus as usize, "CPU")
                 );
                 unknowns.push((id, Unknown::limit("cpus", text)));

@@ -16,7 +16,7 @@ use memchr::memmem;
 use regex::bytes::{Regex, RegexBuilder};
 
 use self::benchmark::Benchmarks;
-pub(super) use self::ranks::unite;
+pub(super) use self::ranks::merge_logs;
 use self::writers::Writer;
 use super::error_lines;
 use crate::snapshot::logs::{kernel, nccl};

@@ -92,7 +92,7 @@ impl JobLog {
 }
 
 /// Merges all runs that come from logs into one, and drops the lines that no finding needs.
-pub(in crate::import) fn unite(runs: &mut Vec<Run>) {
+pub(in crate::import) fn merge_logs(runs: &mut Vec<Run>) {
     let Some(mut run) =
         runs.extract_if(.., |run| run.kind == RunKind::Log).reduce(|mut all, run| {
             all.ranks.extend(run.ranks);

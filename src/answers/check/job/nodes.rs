@@ -90,7 +90,7 @@ impl<'a> Setup<'a> {
 }
 
 impl Difference {
-    pub(crate) const RELEASE: &str = "the NCCL version";
+    pub(crate) const VERSION_OF_NCCL: &str = "the NCCL version";
 
     pub(crate) fn among(nodes: &[Setup<'_>]) -> Vec<Self> {
         let of = |what: &'static str, value: &dyn Fn(&Setup<'_>) -> Option<Option<String>>| {
@@ -107,7 +107,7 @@ impl Difference {
             (values.len() > 1).then_some(Self { what, values })
         };
         let mut all =
-            Vec::from_iter(of(Self::RELEASE, &|node| node.facts.version.clone().map(Some)));
+            Vec::from_iter(of(Self::VERSION_OF_NCCL, &|node| node.facts.version.clone().map(Some)));
         for name in MUST_AGREE {
             // These two default to 0, and many container images set them to 0, which is no
             // difference.

@@ -71,7 +71,7 @@ fn in_cluster(test: &ClusterTest, roster: &Roster) -> Vec<(NodeId, Finding)> {
     if has_failed
         && differences
             .iter()
-            .any(|difference| first_try_passed || difference.what == Difference::RELEASE)
+            .any(|difference| first_try_passed || difference.what == Difference::VERSION_OF_NCCL)
     {
         return Vec::new();
     }

@@ -56,7 +56,7 @@ fn in_cluster(test: &ClusterTest, roster: &Roster) -> Vec<(NodeId, Finding)> {
 
 fn finding(difference: &Difference, nodes: &[Setup<'_>], has_failed: bool) -> Finding {
     let fix = match difference.what {
-        Difference::RELEASE => "Install the same version of NCCL on every node, and check \
+        Difference::VERSION_OF_NCCL => "Install the same version of NCCL on every node, and check \
                                 LD_LIBRARY_PATH and LD_PRELOAD."
             .into(),
         name if name.starts_with("NCCL_") => {

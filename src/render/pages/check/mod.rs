@@ -73,7 +73,7 @@ fn page(checked: &Checked<'_>) -> Page {
     if let Some(sentences) =
         report.job.as_ref().map(Overview::sentences).filter(|all| !all.is_empty())
     {
-        page.gap().lead(Tone::Strong.of("The job:"), sentences.join(" "));
+        page.gap().lead(Tone::Strong.of("About the job:"), sentences.join(" "));
     }
     if !report.nccl_passed.is_empty() {
         page.gap().text(report.nccl_passed.join(" "));

@@ -141,7 +141,8 @@ fn consequences(log: &Log<'_>, culprits: &[&Rank]) -> Option<String> {
         .iter()
         .filter_map(|error| error.rank.number)
         .filter(|&rank| !blamed.contains(&Some(rank)));
-    let count = others.unique().count();
+    // A culprit whose number is unknown may be among them, so they cannot be counted.
+    let count = if blamed.contains(&None) { 0 } else { others.unique().count() };
     (count > 0).then(|| {
         format!(
             "The errors of {} are only consequences of this.",

@@ -30,7 +30,7 @@ pub(crate) struct Node<'m, 'p> {
     slowest_start: Duration,
     /// Whether a failure is known or expected. If so, a round gets about a third of the usual
     /// timeout.
-    pub(crate) is_impatient: bool,
+    pub(crate) has_short_timeout: bool,
     /// The nodes that take part, with the number of their GPUs.
     pub(crate) gpus: BTreeMap<u32, usize>,
     /// This node's result for each round so far.
@@ -64,7 +64,7 @@ impl<'m, 'p> Node<'m, 'p> {
         deadline: Duration,
     ) -> Self {
         let (slowest_start, gpus, runs) = Default::default();
-        Self { meeting, ranks, deadline, slowest_start, is_impatient: false, gpus, runs }
+        Self { meeting, ranks, deadline, slowest_start, has_short_timeout: false, gpus, runs }
     }
 
     /// Finds out which nodes take part. All nodes then use the smallest buffer size that any has.
@@ -87,7 +87,7 @@ impl<'m, 'p> Node<'m, 'p> {
 
     /// The timeout for a communicator of this size. NCCL takes longer to connect more ranks.
     fn deadline_for(&self, ranks: usize) -> Duration {
-        let deadlines = if self.is_impatient { 1.0 } else { 3.0 };
+        let deadlines = if self.has_short_timeout { 1.0 } else { 3.0 };
         self.deadline.mul_f64(deadlines + ranks as f64 / 256.0).max(2 * self.slowest_start)
     }
 
