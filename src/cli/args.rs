@@ -48,7 +48,7 @@ pub(super) enum Command {
     /// access, CUDA's performance rank, and the result of a live test that moves data and checks
     /// it. Broken peer access has frozen whole machines. If you suspect a machine, move its jobs
     /// away (drain it) first.
-    Check(check::CheckArgs),
+    Check(Box<check::CheckArgs>),
     /// Show NUMA nodes, host bridges, switches and devices as a tree
     Tree {
         #[command(flatten)]

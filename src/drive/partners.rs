@@ -111,7 +111,7 @@ fn run_rounds(node: &mut Node<'_, '_>, node_facts: &[&NodeFacts]) -> io::Result<
         return Ok(());
     }
     if let Some(workaround) = candidates.setup_workaround.as_ref().filter(|_| !has_passed(&all)) {
-        let retried = together(node, "cure", workaround)?;
+        let retried = together(node, "workaround", workaround)?;
         if has_passed(&retried) {
             (setting, all) = (workaround.clone(), retried);
         }

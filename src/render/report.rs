@@ -131,12 +131,17 @@ fn pair(pair: &Pair) -> Value {
 }
 
 fn imported(results: &Results) -> Value {
-    results.imported().map(|record| json!({ "program": record.program, "mechanism": record.mechanism, "test": record.outcome })).collect()
+    let records = results.imported().map(|record| {
+        json!({ "program": record.program, "mechanism": record.mechanism, "test": record.outcome })
+    });
+    records.collect()
 }
 
 pub(super) fn finding(finding: &Finding, policy: &Policy) -> Value {
     let advice = finding.advice.iter();
-    let advice = advice.map(|advice| json!({ "kind": advice.remedy.name(), "text": advice.text, "command": advice.command }));
+    let advice = advice.map(|advice| {
+        json!({ "kind": advice.remedy.name(), "text": advice.text, "command": advice.command })
+    });
     json!({
         "code": finding.code(),
         "severity": finding.severity.to_string(),

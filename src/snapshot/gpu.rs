@@ -92,7 +92,8 @@ pub(crate) enum Remote {
     Cpu,
     Unknown,
     /// The input gave the link's state, but nothing about its far end.
-    Untold,
+    #[serde(rename = "untold")]
+    NotStated,
 }
 
 /// A kind of peer access.

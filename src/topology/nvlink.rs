@@ -80,7 +80,7 @@ impl Topology<'_> {
     pub(crate) fn may_be_linked(&self, a: &Device, b: &Device) -> bool {
         let has_unknown_ends = |device: &Device| {
             let mut bundles = self.gpu(device).into_iter().flat_map(|gpu| gpu.active_nvlinks());
-            bundles.any(|bundle| bundle.remote == Remote::Untold)
+            bundles.any(|bundle| bundle.remote == Remote::NotStated)
         };
         a.id != b.id && has_unknown_ends(a) && has_unknown_ends(b)
     }

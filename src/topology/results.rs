@@ -127,7 +127,7 @@ impl<'a> Topology<'a> {
     /// Whether no job can use a GPU, because it is lost, unhealthy or hung, fails its self-test,
     /// cannot be opened, or is waiting for the fabric.
     pub(crate) fn is_unusable(&self, gpu: &Device) -> bool {
-        use SkipReason::{FailedControl, Unusable, Wedged};
+        use SkipReason::{DidNotRecover, FailedSelfTest, Unusable};
         let self_tests = || {
             [Memory::Gpu(gpu.id), Memory::Host]
                 .into_iter()
@@ -142,6 +142,7 @@ impl<'a> Topology<'a> {
             || self.awaits_fabric(gpu)
             || self.snapshot.cuda.failed_with(Cause::FabricNotReady)
             || self_tests().any(|record| record.outcome.failed())
-            || skips.any(|skip: &Skip| matches!(skip.reason, Unusable | Wedged | FailedControl))
+            || skips
+                .any(|skip: &Skip| matches!(skip.reason, Unusable | DidNotRecover | FailedSelfTest))
     }
 }

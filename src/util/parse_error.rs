@@ -13,7 +13,8 @@ pub(crate) struct ParseError {
 const NEAR_MISSES: [(&str, &str); 4] = [
     (
         "<graphs",
-        "it contains NCCL's graphs, not its topology; set NCCL_TOPO_DUMP_FILE to make NCCL write the topology",
+        "it contains NCCL's graphs, not its topology; set NCCL_TOPO_DUMP_FILE to make NCCL \
+         write the topology",
     ),
     (
         "]--+-00.0",
@@ -25,7 +26,8 @@ const NEAR_MISSES: [(&str, &str); 4] = [
     ),
     (
         "| NVIDIA-SMI ",
-        "it is the table of nvidia-smi, but no GPU's row can be read; give it exactly as it was printed",
+        "it is the table of nvidia-smi, but no GPU's row can be read; give it exactly as it was \
+         printed",
     ),
 ];
 

@@ -217,7 +217,7 @@ fn diff_sees_far_more_errors_less_memory_and_another_card() {
     fs::create_dir(fleet.path("all")).unwrap();
     let save = |name: &str, options: &str| {
         let json = plain(2, &format!("gpu 1 {options}")).live("snapshot").gives(0).out;
-        fs::write(fleet.path(&format!("all/{name}.json")), &json).unwrap();
+        fs::write(fleet.path(format!("all/{name}.json")), &json).unwrap();
         json
     };
     let first = save("a", "pcie-replays=900");

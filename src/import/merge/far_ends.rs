@@ -33,7 +33,7 @@ pub(super) fn resolve(part: &mut Snapshot, machine: Option<&Snapshot>) {
                 Some(function) if function.class.known().is_some() => Remote::Unknown,
                 _ if links.contains_key(&id) => Remote::Gpu,
                 _ if switches.contains(&id) => Remote::Switch,
-                _ => Remote::Untold,
+                _ => Remote::NotStated,
             };
         }
     }
@@ -77,7 +77,7 @@ pub(super) fn combine(
     of_one_tool: bool,
 ) -> Result<(), String> {
     let is_active = |bundle: &Bundle| bundle.state != LinkState::Down;
-    let is_untold = |bundle: &Bundle| is_active(bundle) && bundle.remote == Remote::Untold;
+    let is_untold = |bundle: &Bundle| is_active(bundle) && bundle.remote == Remote::NotStated;
     let up = |bundles: &[Bundle]| -> u32 {
         bundles.iter().filter(|one| is_active(one)).map(Bundle::count).sum()
     };

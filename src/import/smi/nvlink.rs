@@ -275,7 +275,7 @@ impl Links {
         }
         let mut bundles = Vec::new();
         for (number, state) in states {
-            let end = ends.get(&number).copied().unwrap_or((Remote::Untold, None));
+            let end = ends.get(&number).copied().unwrap_or((Remote::NotStated, None));
             Bundle::add_link(&mut bundles, number, state, end);
         }
         bundles

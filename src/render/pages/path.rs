@@ -147,7 +147,8 @@ impl<'a> PathView<'a> {
             }
             (Label::Pxb, _) => {
                 format!(
-                    "{junction}, without reaching the CPU, and one device has several more bridges on its way there."
+                    "{junction}, without reaching the CPU, and one device has several more \
+                     bridges on its way there."
                 )
             }
             (Label::Phb, _) => format!("{junction}, so their traffic passes through the CPU."),
@@ -155,7 +156,8 @@ impl<'a> PathView<'a> {
                 format!("they are under different host bridges of {}.", name(route.turn()))
             }
             (_, Some(bus)) => format!(
-                "they are under different host bridges, and {bus} does not belong to a single NUMA node."
+                "they are under different host bridges, and {bus} does not belong to a single \
+                 NUMA node."
             ),
             (_, None) => {
                 "they are on different NUMA nodes, so their traffic crosses the CPU interconnect."
@@ -216,7 +218,8 @@ fn add_results(page: &mut Page, pair: &Pair) {
 fn missing_information(labels: Labels) -> &'static str {
     match labels.closest {
         Label::Node => {
-            "they are under different host bridges, and the input does not show the NUMA nodes of those."
+            "they are under different host bridges, and the input does not show the NUMA nodes \
+             of those."
         }
         Label::Phb => "the input does not show whether they share a host bridge.",
         _ => "the input does not show which bridges are above them.",

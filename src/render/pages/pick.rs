@@ -62,7 +62,8 @@ impl Export for Pick<'_> {
             return Err(format.lacking());
         }
         let devices = visible_devices(self).ok_or(
-            "--format env needs the GPUs' UUIDs, which only NVML provides; add --indices to use GPU indices instead",
+            "--format env needs the GPUs' UUIDs, which only NVML provides; add --indices to use \
+             GPU indices instead",
         )?;
         let order = self.indices.as_ref().map(|_| ("CUDA_DEVICE_ORDER", BY_BUS.into()));
         Ok(exports(order.into_iter().chain([
@@ -93,7 +94,8 @@ fn why(pick: &Pick<'_>) -> String {
         (Some(worst), None) => format!("Their worst link is {worst}"),
         (Some(worst), Some(total)) => {
             format!(
-                "Their worst link is {worst}, and the nominal bandwidth of all their pairs adds up to {total:.0} GB/s"
+                "Their worst link is {worst}, and the nominal bandwidth of all their pairs adds \
+                 up to {total:.0} GB/s"
             )
         }
     };

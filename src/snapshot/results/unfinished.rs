@@ -74,8 +74,10 @@ pub(crate) enum SkipReason {
     Mig,
     NoCuda,
     Unusable,
-    FailedControl,
-    Wedged,
+    #[serde(rename = "failed-control")]
+    FailedSelfTest,
+    #[serde(rename = "wedged")]
+    DidNotRecover,
     TooManyHangs,
     Interrupted,
     NotRun,
@@ -84,7 +86,8 @@ pub(crate) enum SkipReason {
     /// The pair had hung or failed within one process.
     EarlierFailure,
     /// The test ran out of file descriptors or processes, or was killed from outside.
-    RanShort,
+    #[serde(rename = "ran-short")]
+    OutOfResources,
     /// Other processes have used up the GPU's peer connections.
     TooManyPeers,
 }

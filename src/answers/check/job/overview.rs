@@ -91,13 +91,13 @@ impl Overview {
         }
         if !self.within_nodes.is_empty() {
             sentences.push(format!(
-                "Within a node, it sent data through {}.",
+                "Within a node, its transport was {}.",
                 words::list(&self.within_nodes)
             ));
         }
         if !self.between_nodes.is_empty() {
             sentences.push(format!(
-                "Between nodes, it sent data through {}.",
+                "Between nodes, its transport was {}.",
                 words::some(&self.between_nodes, 3)
             ));
         }

@@ -188,7 +188,7 @@ impl Runner<'_, '_> {
         }
         // If this process is at its limit, Linux drops a file descriptor that is sent to it.
         if limits::is_short_of_descriptors() {
-            return Some(Skip::new(SkipReason::RanShort, limits::OUT_OF_DESCRIPTORS));
+            return Some(Skip::new(SkipReason::OutOfResources, limits::OUT_OF_DESCRIPTORS));
         }
         let lacking = Skip::new(SkipReason::Unavailable, error.to_string());
         if step == Step::Share {

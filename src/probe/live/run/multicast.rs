@@ -56,8 +56,12 @@ fn bind(runner: &mut Runner<'_, '_>, gpus: &mut Vec<BusId>) -> Result<(), StepEr
     let object = workers.detach(Role::Rank(first));
     for &gpu in gpus.iter() {
         if gpu != first {
-            let short =
-                || StepError::Skipped(Skip::new(SkipReason::RanShort, limits::OUT_OF_DESCRIPTORS));
+            let short = || {
+                StepError::Skipped(Skip::new(
+                    SkipReason::OutOfResources,
+                    limits::OUT_OF_DESCRIPTORS,
+                ))
+            };
             let copy =
                 object.as_ref().and_then(|object| object.try_clone().ok()).ok_or_else(short)?;
             workers.attach(Role::Rank(gpu), copy);

@@ -19,7 +19,7 @@ impl Runner<'_, '_> {
             (Phase::Fill(gpu), None) if flow.peer().is_some() => {
                 self.record_failed_step(Flow::own(gpu), Step::Fill, error);
                 let detail = format!("{} failed to write to its own memory", self.name(gpu));
-                self.results.skip(flow, Skip::new(SkipReason::FailedControl, detail));
+                self.results.skip(flow, Skip::new(SkipReason::FailedSelfTest, detail));
             }
             (Phase::ReadBack, None) => self.record_failed_step(flow, Step::ReadBack, error),
             (Phase::Fill(_) | Phase::Move, None) => {
@@ -84,7 +84,7 @@ impl Runner<'_, '_> {
     pub(super) fn withdraw_as_stuck(&mut self, gpu: BusId, error: &StepError) {
         let detail =
             format!("{} did not recover after an earlier failure in the test", self.name(gpu));
-        let skip = error.as_skip().unwrap_or(Skip::new(SkipReason::Wedged, detail));
+        let skip = error.as_skip().unwrap_or(Skip::new(SkipReason::DidNotRecover, detail));
         self.results.withdraw(gpu, skip);
     }
 

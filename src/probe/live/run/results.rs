@@ -175,7 +175,7 @@ impl Recorder {
             let skipped = |flow: Flow| self.get(flow)?.skipped.clone();
             let skip = skipped(Flow::own(gpu)).or(skipped(Flow::host(gpu)));
             let skip = skip
-                .unwrap_or(Skip::new(SkipReason::FailedControl, "the GPU failed its self-test"));
+                .unwrap_or(Skip::new(SkipReason::FailedSelfTest, "the GPU failed its self-test"));
             self.withdraw(gpu, skip);
         }
     }

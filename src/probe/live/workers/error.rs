@@ -51,7 +51,7 @@ impl StepError {
         }
         if matches!(self, Self::Call(CallError { ran_short: true, .. })) {
             return Some(Skip::new(
-                SkipReason::RanShort,
+                SkipReason::OutOfResources,
                 format!("{}: {self}", limits::OUT_OF_DESCRIPTORS),
             ));
         }

@@ -166,7 +166,7 @@ impl<'a> Workers<'a> {
         if !self.handles.contains_key(&role) {
             let mut process = Process::spawn(&self.variables(role)).map_err(|error| {
                 let detail = format!("cannot start a test process: {error}");
-                StepError::Skipped(Skip::new(SkipReason::RanShort, detail))
+                StepError::Skipped(Skip::new(SkipReason::OutOfResources, detail))
             })?;
             process.wire.queue(&Request::Start);
             let (opening, open) = Default::default();

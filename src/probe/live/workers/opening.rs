@@ -88,7 +88,7 @@ impl Workers<'_> {
             return Err(error);
         }
         let skip = Skip::new(
-            SkipReason::Wedged,
+            SkipReason::DidNotRecover,
             format!("CUDA did not start in a new test process: {error}"),
         );
         Err(StepError::Skipped(self.ended.insert(skip).clone()))

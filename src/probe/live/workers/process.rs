@@ -90,7 +90,7 @@ impl Process {
         if signal == Some(libc::SIGKILL) {
             let detail = "the test process was killed from outside, perhaps because the host ran \
                 out of memory";
-            return StepError::Skipped(Skip::new(SkipReason::RanShort, detail));
+            return StepError::Skipped(Skip::new(SkipReason::OutOfResources, detail));
         }
         let mut message = String::from("the test process crashed");
         if let Some(status) = self.status {

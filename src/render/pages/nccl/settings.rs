@@ -37,7 +37,8 @@ pub(super) fn describe(page: &mut Page, prediction: &Prediction<'_>) {
     }
     if prediction.older_releases_go_further() {
         page.text(
-            "Before version 2.23, NCCL's default level on an AMD CPU was SYS for any number of GPUs, so older versions allow peer access for more pairs.",
+            "Before version 2.23, NCCL's default level on an AMD CPU was SYS for any number of \
+             GPUs, so older versions allow peer access for more pairs.",
         );
     }
     if let Some(file) = &prediction.topology_file {
@@ -94,7 +95,11 @@ fn topology_file(page: &mut Page, prediction: &Prediction<'_>, file: &FileCheck<
         page.item(difference(one), "");
     }
     if differences.iter().any(|one| one.moves_devices() && !one.is_fault(topology)) {
-        page.item("In a VM such differences are normal, because the file is there to correct sysfs. topo cannot verify that the file is right.", "");
+        page.item(
+            "In a VM such differences are normal, because the file is there to correct sysfs. \
+             topo cannot verify that the file is right.",
+            "",
+        );
     }
 }
 
@@ -117,7 +122,8 @@ pub(super) fn difference(difference: &FileDifference<'_>) -> String {
             )
         }
         FileDifference::Paths { count, ends: [a, b], file, machine: own } => format!(
-            "The file changes {}. For example, NCCL's path type from {a} to {b} is {file} with the file, but {own} according to sysfs.",
+            "The file changes {}. For example, NCCL's path type from {a} to {b} is {file} with \
+             the file, but {own} according to sysfs.",
             words::count(*count, "path")
         ),
     }

@@ -31,7 +31,12 @@ pub(super) fn add(page: &mut Page, survey: &Survey) {
         if let [(slowest, least), .., _] = &ranked(survey, outcome)[..] {
             let rates = ranked(survey, outcome);
             let median = rates[rates.len() / 2].1;
-            page.text(format!("Each node was rated by its fastest test with another node, summed over all its NICs. The median was {median:.1} GB/s. The slowest node was {slowest}, with {least:.1} GB/s.")).gap();
+            page.text(format!(
+                "Each node was rated by its fastest test with another node, summed over all its \
+                 NICs. The median was {median:.1} GB/s. The slowest node was {slowest}, with \
+                 {least:.1} GB/s."
+            ))
+            .gap();
         }
         let rows = outcome
             .rates()

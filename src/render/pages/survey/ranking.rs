@@ -35,7 +35,12 @@ pub(super) fn add(page: &mut Page, survey: &Survey) {
 
 pub(super) fn json(survey: &Survey) -> impl Iterator<Item = Value> {
     survey.summary.ranking.places().into_iter().map(|place| {
-        json!({ "node": survey.roster.name(place.node), "bus_gb_per_s": place.gb_per_s, "median_gb_per_s": place.median, "slow": place.is_slow() })
+        json!({
+            "node": survey.roster.name(place.node),
+            "bus_gb_per_s": place.gb_per_s,
+            "median_gb_per_s": place.median,
+            "slow": place.is_slow(),
+        })
     })
 }
 
