@@ -10,14 +10,18 @@ use proptest::prelude::*;
 use crate::support::*;
 
 /// Each log, with the finding that it must give and the words that name the planted fault.
-const PLANTED: [(&str, &str, &str); 11] = [
+const PLANTED: [(&str, &str, &str); 15] = [
     ("data", "job-fails node1 1", "FileNotFoundError"),
     ("killed", "job-fails node1 1", "SIGKILL"),
     ("memory", "job-fails node2 2", "out of memory"),
     ("late", "job-fails 2", "ank 2"),
+    ("late-rank-0", "job-fails node0 0", "never joined"),
+    ("other-call", "job-fails", "different collectives"),
     ("new-nccl", "nodes-differ node1", "2.32.7"),
     ("protocol", "nodes-differ node2", "NCCL_PROTO"),
     ("docker-bridge", "network-fails", "NCCL_SOCKET_IFNAME=eth0"),
+    ("bridge-on-one-node", "network-fails", "NCCL_SOCKET_IFNAME"),
+    ("loopback", "network-fails node0 node1 node2", "loopback"),
     ("mtu", "network-fails", "node2"),
     ("roce-retries-exceeded", "network-fails", "NCCL_IB_GID_INDEX"),
     ("no-such-interface", "nccl-fails", "NCCL_SOCKET_IFNAME"),
@@ -73,6 +77,12 @@ fn a_log_that_shows_only_a_consequence_blames_nobody() {
     let run = topo("check - --format json").fed(&of_a_survivor, 3);
     assert_eq!(blamed(&run), "");
     topo("check -").fed(&of_a_survivor, 3).says("node1");
+    topo("check -").fed(self::log("loopback-without-debug"), 3).says("NCCL_DEBUG=INFO");
+}
+
+#[test]
+fn a_server_that_stalls_silently_gets_the_open_suspects() {
+    topo("check -").fed(log("server-stalls-silently"), 0).says("ACS").says("IOMMU");
 }
 
 #[test]

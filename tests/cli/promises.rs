@@ -217,6 +217,8 @@ fn every_promised_json_field_is_there_with_its_type() {
         ("check", "check tests/fixtures/released/v3-nccl.json", 1),
         ("check", "check tests/fixtures/released/v3-measured.json", 1),
         ("path", "path 0 1 --example seven-gpu-acs", 0),
+        ("check", "check tests/fixtures/released/v4-job-log.json", 1),
+        ("check", "check tests/fixtures/released/v4-nccl-tests.json", 0),
         (
             "checks",
             "check tests/fixtures/released/v3-node-0.json tests/fixtures/released/v3-node-1.json",
@@ -240,7 +242,8 @@ fn every_promised_json_field_is_there_with_its_type() {
     for field in promised("json-fields.txt").lines() {
         assert!(names.contains(field), "{field} is gone");
     }
-    let types = ["json-types.txt", "json-types-v2.txt", "json-types-v3.txt"].map(promised).concat();
+    let types = ["json-types.txt", "json-types-v2.txt", "json-types-v3.txt", "json-types-v4.txt"];
+    let types = types.map(promised).concat();
     let types: BTreeSet<String> = types.lines().map(String::from).collect();
     let typed: BTreeSet<String> = types.iter().map(|place| name(place)).collect();
     places.retain(|place| typed.contains(&name(place)));
