@@ -57,10 +57,13 @@ fn compute_sanitizer_is_clean() {
 /// The sanitizer must find the real driver under libcuda's name. So the stand-in gets another, and
 /// this gives a copy of topo that asks for that.
 fn with_libcuda_renamed(rig: &Rig) -> PathBuf {
-    let (usual, other) = (b"libcuda.so.1\0", b"libcudx.so.1\0");
+    // The compiler may store the name in pieces of eight bytes, so only its first piece is changed.
     let mut image = fs::read(binary()).unwrap();
-    let at = image.windows(usual.len()).position(|bytes| bytes == usual).unwrap();
-    image[at..][..other.len()].copy_from_slice(other);
+    let places = Vec::from_iter(memchr::memmem::find_iter(&image, b"libcuda."));
+    assert!(!places.is_empty());
+    for at in places {
+        image[at..][..8].copy_from_slice(b"libcudx.");
+    }
     fs::copy(binary(), rig.path("topo")).unwrap();
     fs::write(rig.path("topo"), image).unwrap();
     fs::rename(rig.path("lib/libcuda.so.1"), rig.path("lib/libcudx.so.1")).unwrap();
