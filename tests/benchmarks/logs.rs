@@ -17,15 +17,12 @@ const FILLINGS: [(&str, &str); 3] = [
          (ms): 1893.4 | learning rate: 2.9E-04 | lm loss: 2.318E+00 | grad norm: 0.412\n",
     ),
     (
-        "NCCL's INFO lines",
+        "NCCL's lines on collectives",
         "node0:13RANK:1630 [0] NCCL INFO AllReduce: opCount 4b2 sendbuff 0x7f3a40000000 recvbuff \
          0x7f3a40000000 count 4194304 datatype 7 op 0 root 0 comm 0x2d4797e0 [nranks=3] stream 0x1e2f\n",
     ),
-    (
-        "repeated warnings",
-        "[rankRANK]: iteration 1200/50000 | lm loss: 2.318E+00 | grad norm: 0.412\n\
-         [rankRANK]: /srv/job/train.py:88: UserWarning: the checkpoint is slow to write\n",
-    ),
+    // This is the worst case: topo has to read most of these lines.
+    ("NCCL's start-up lines", include_str!("../fixtures/jobs/healthy-info.log")),
 ];
 
 pub(crate) fn run() {

@@ -144,6 +144,18 @@ fn a_failure_far_past_the_limit_of_other_files_is_found_in_gzip() {
 }
 
 #[test]
+fn a_line_is_found_whole_where_the_log_is_split_between_threads() {
+    let log = log("data");
+    let error = log.find("FileNotFoundError").unwrap();
+    for before_the_split in [0, 1, 8, 17, 90] {
+        let padding = "\n".repeat((128 << 10) - error - before_the_split);
+        let line = padding.len() + log[..error].matches('\n').count() + 1;
+        let run = topo("check -").fed(padding + &log, 1);
+        run.says(&format!("Rank 1 on node1 failed first, at line {line}: \"FileNotFoundError"));
+    }
+}
+
+#[test]
 fn a_log_past_the_limit_is_refused_without_reading_it() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, log("data")).unwrap();

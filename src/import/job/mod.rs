@@ -1,9 +1,9 @@
 //! Reads a job's log as a stream. Keeps the few lines that matter, and which rank wrote each.
 //!
-//! One regular expression finds the lines that may matter, so all other lines cost only that
-//! search. Nothing here decides which rank is at fault.
+//! Nothing here decides which rank is at fault.
 
 mod benchmark;
+mod marks;
 mod ranks;
 mod writers;
 
@@ -12,8 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::LazyLock;
 
 use itertools::Itertools;
-use memchr::memmem;
-use regex::bytes::{Regex, RegexBuilder};
+use memchr::memmem::{self, Finder};
 
 use self::benchmark::Benchmarks;
 pub(super) use self::ranks::merge_logs;
@@ -21,7 +20,7 @@ use self::writers::Writer;
 use super::error_lines;
 use crate::snapshot::logs::{kernel, nccl};
 use crate::snapshot::{Kind, Line};
-use crate::util::clean::{clean, unquoted};
+use crate::util::clean::unquoted;
 use crate::util::pattern::Pattern;
 
 /// Writers beyond this limit share one record. The largest jobs have about 100,000 ranks.
@@ -36,20 +35,15 @@ static JOB_LOG_SIGNS: Pattern = Pattern::new(
     | \[launch\.py:\d | \(\w+\ pid=\d+\) | slurmstepd: | srun:\ (error|Job) | nThread\ \d | \ busbw\x20",
 );
 
-/// Finds the lines that may matter. It also matches unusual spaces, such as a no-break space, so
-/// that those lines are cleaned and then examined.
-static MARKS: LazyLock<Regex> = LazyLock::new(|| {
-    let facts = nccl::FACTS.iter().map(|words| words.replace(' ', r"\x20")).join("|");
-    let source = format!(
-        r"{} | {} | INFO\ ({facts}) | \ via\ [A-Z]+\d?[A-Z]*/ | \ set\ by\ environment | \ n[rR]anks\ \d
-        | host\ +:\x20 | \(local_rank:\x20 | Xid\ \( | \xA0 | \xEF\xBF\xBD | &nbsp;",
-        error_lines::marks(),
-        benchmark::MARKS
-    );
-    let mut builder = RegexBuilder::new(&source);
-    builder.unicode(false).ignore_whitespace(true).dfa_size_limit(16 << 20);
-    builder.build().expect("the tests use every pattern")
-});
+// Most lines of a long log are searched for these, so each search is prepared only once.
+static LEVEL: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("] NCCL INFO "));
+static VIA: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(" via "));
+static RANK: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(" rank "));
+
+/// The part of a text after the first match.
+fn after<'a>(words: &Finder<'_>, text: &'a str) -> Option<&'a str> {
+    Some(&text[words.find(text.as_bytes())? + words.needle().len()..])
+}
 
 /// Whether a text is, or contains, the log of a job or of nccl-tests.
 pub(super) fn is_log(text: &[u8]) -> bool {
@@ -104,24 +98,16 @@ impl JobLog {
         self.is_job = self.is_job || is_log(text);
         self.has_torchrun =
             self.has_torchrun || memmem::find(text, b"torch/distributed/").is_some();
-        let lines_in = |part: &[u8]| memchr::memchr_iter(b'\n', part).count() as u64;
-        let mut done = 0;
-        while let Some(mark_end) = MARKS.shortest_match_at(text, done) {
-            // A progress bar ends its lines with a carriage return, which editors do not count.
-            let before = &text[done..mark_end - 1];
-            let start = memchr::memrchr2(b'\n', b'\r', before).map_or(done, |at| done + at + 1);
-            let end = memchr::memchr2(b'\n', b'\r', &text[mark_end..])
-                .map_or(text.len(), |at| mark_end + at);
-            self.line += lines_in(&text[done..start]);
-            let raw = String::from_utf8_lossy(&text[start..end]);
-            if needs_cleaning(&raw) || self.take_info_line(&raw).is_none() {
-                let cleaned = if needs_cleaning(&raw) { clean(&raw) } else { Cow::Borrowed(&*raw) };
-                cleaned.lines().for_each(|line| self.take(unquoted(line), &text[end..]));
+        marks::search(text, |piece| {
+            let first_line = self.line;
+            for line in &piece.marked {
+                self.line = first_line + line.number;
+                for text in line.text.lines() {
+                    self.take(unquoted(text), line.rest);
+                }
             }
-            self.line += lines_in(&text[start..end]);
-            done = end;
-        }
-        self.line += lines_in(&text[done..]);
+            self.line = first_line + piece.newlines;
+        });
     }
 
     fn take(&mut self, line: &str, rest: &[u8]) {
@@ -159,8 +145,6 @@ impl JobLog {
     /// Reads an NCCL line of level `INFO`. Most lines that get here are of this kind, so this must
     /// be fast.
     fn take_info_line(&mut self, line: &str) -> Option<()> {
-        static LEVEL: LazyLock<memmem::Finder<'_>> =
-            LazyLock::new(|| memmem::Finder::new("] NCCL INFO "));
         let at = LEVEL.find_iter(line.as_bytes()).last()?;
         let (head, text) = (&line[..at], &line[at + LEVEL.needle().len()..]);
         if text.contains(" NCCL WARN ") || text.contains("Error") {
@@ -189,7 +173,7 @@ impl JobLog {
             }
         };
         if let Some(channel) = text.strip_prefix("Channel ") {
-            self.note_fact(host, channel.split_once(" via ")?.1, text);
+            self.note_fact(host, after(&VIA, channel)?, text);
         } else if nccl::FACTS.iter().any(|words| text.starts_with(words))
             || nccl::assignment(text).is_some()
         {
@@ -316,18 +300,9 @@ impl WriterLog {
     }
 }
 
-/// Whether a line may contain colour codes, escapes, markup or unusual spaces.
-fn needs_cleaning(line: &str) -> bool {
-    let bytes = line.as_bytes();
-    !line.is_ascii()
-        || memchr::memchr3(0x1b, b'\\', b'&', bytes).is_some()
-        || memchr::memchr2(b'#', b'^', bytes).is_some()
-        || ["</", "<br", "[0m"].iter().any(|mark| line.contains(mark))
-}
-
 /// Reads the rank and the communicator's size from `comm 0x1a2b rank 3 nranks 8 ...`.
 fn membership(text: &str) -> Option<(u32, u32)> {
-    let [rank, word, size] = text.split_once(" rank ")?.1.split(' ').next_array()?;
+    let [rank, word, size] = after(&RANK, text)?.split(' ').next_array()?;
     word.eq_ignore_ascii_case("nranks").then_some((rank.parse().ok()?, size.parse().ok()?))
 }
 

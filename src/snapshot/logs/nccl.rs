@@ -59,9 +59,9 @@ pub(crate) fn release(text: &str) -> Option<String> {
 
 /// `NCCL_IB_DISABLE set by environment to 1.`
 pub(crate) fn assignment(text: &str) -> Option<(&str, &str)> {
-    let (name, value) = text.split_once(" set by environment to ")?;
-    (name.starts_with("NCCL_") && !name.contains(' '))
-        .then(|| (name, value.trim().trim_end_matches('.')))
+    let (name, rest) = text.split_once(' ').filter(|(name, _)| name.starts_with("NCCL_"))?;
+    let value = rest.strip_prefix("set by environment to ")?;
+    Some((name, value.trim().trim_end_matches('.')))
 }
 
 /// `[0]eth0:10.0.0.1<0>`. The name may be printed as a setting, so it must be a plain word.

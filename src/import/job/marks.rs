@@ -1,0 +1,135 @@
+//! Finds the few lines of a log that may matter. One regular expression does that, so all other
+//! lines cost only its search.
+
+use std::borrow::Cow;
+use std::num::NonZero;
+use std::ops::Range;
+use std::sync::{LazyLock, mpsc};
+use std::thread;
+
+use itertools::Itertools;
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::benchmark;
+use crate::import::error_lines;
+use crate::snapshot::logs::nccl;
+use crate::util::clean::clean;
+
+/// A long text is searched in pieces of this many bytes, by several threads.
+const PIECE: usize = 128 << 10;
+
+/// More threads would only wait for the one that reads the lines.
+const MOST_THREADS: usize = 4;
+
+/// Finds the lines that may matter. It also matches unusual spaces, such as a no-break space, so
+/// that those lines are cleaned and then examined.
+static MARKS: LazyLock<Regex> = LazyLock::new(|| {
+    let facts = nccl::FACTS.iter().map(|words| words.replace(' ', r"\x20")).join("|");
+    let source = format!(
+        r"{} | {} | INFO\ ({facts}) | \ via\ [A-Z]+\d?[A-Z]*/ | \ set\ by\ environment | \ n[rR]anks\ \d
+        | host\ +:\x20 | \(local_rank:\x20 | Xid\ \( | \xA0 | \xEF\xBF\xBD | &nbsp;",
+        error_lines::marks(),
+        benchmark::MARKS
+    );
+    let mut builder = RegexBuilder::new(&source);
+    builder.unicode(false).ignore_whitespace(true).dfa_size_limit(16 << 20);
+    builder.build().expect("the tests use every pattern")
+});
+
+/// What was found in one piece of a text.
+pub(super) struct Piece<'a> {
+    pub(super) marked: Vec<MarkedLine<'a>>,
+    pub(super) newlines: u64,
+}
+
+/// A line that may matter.
+pub(super) struct MarkedLine<'a> {
+    /// Its number within its piece, from 0.
+    pub(super) number: u64,
+    /// Its cleaned text, which can be several lines if it had escaped line breaks.
+    pub(super) text: Cow<'a, str>,
+    /// All the text that follows it.
+    pub(super) rest: &'a [u8],
+}
+
+/// Calls `read` with each piece of the text, in order, while other threads search the next pieces.
+pub(super) fn search(text: &[u8], mut read: impl FnMut(Piece<'_>)) {
+    let places = split(text);
+    if places.len() < 2 {
+        return read(Piece::at(text, 0..text.len()));
+    }
+    let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
+    thread::scope(|scope| {
+        let start_thread = |first: usize| {
+            let (sender, receiver) = mpsc::channel();
+            let own_places = places.iter().skip(first).step_by(threads);
+            // If the thread cannot start, its channel closes, and its pieces are searched below.
+            let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                for place in own_places {
+                    let _ = sender.send(Piece::at(text, place.clone()));
+                }
+            });
+            receiver
+        };
+        let receivers = (0..threads).map(start_thread).collect_vec();
+        for (place, receiver) in places.iter().zip(receivers.iter().cycle()) {
+            read(receiver.recv().unwrap_or_else(|_| Piece::at(text, place.clone())));
+        }
+    });
+}
+
+/// Splits a text at the ends of lines.
+fn split(text: &[u8]) -> Vec<Range<usize>> {
+    let (mut places, mut start) = (Vec::new(), 0);
+    while start < text.len() {
+        let end = end_of_line(text, text.len().min(start + PIECE));
+        places.push(start..end);
+        start = end;
+    }
+    places
+}
+
+impl<'a> Piece<'a> {
+    fn at(text: &'a [u8], place: Range<usize>) -> Self {
+        let newlines_in =
+            |part: Range<usize>| memchr::memchr_iter(b'\n', &text[part]).count() as u64;
+        let (mut marked, mut number) = (Vec::new(), 0);
+        let (mut counted, mut searched) = (place.start, place.start);
+        while let Some(mark_end) = MARKS.shortest_match_at(&text[..place.end], searched) {
+            let line_break = memchr::memrchr2(b'\n', b'\r', &text[searched..mark_end - 1]);
+            let start = line_break.map_or(searched, |at| searched + at + 1);
+            let end = end_of_line(text, mark_end);
+            number += newlines_in(counted..start);
+            marked.push(MarkedLine {
+                number,
+                text: cleaned(&text[start..end]),
+                rest: &text[end..],
+            });
+            (counted, searched) = (start, end);
+        }
+        Self { marked, newlines: number + newlines_in(counted..place.end) }
+    }
+}
+
+/// A progress bar ends its lines with a carriage return. Editors do not count those as lines.
+fn end_of_line(text: &[u8], from: usize) -> usize {
+    memchr::memchr2(b'\n', b'\r', &text[from..]).map_or(text.len(), |at| from + at)
+}
+
+fn cleaned(line: &[u8]) -> Cow<'_, str> {
+    match str::from_utf8(line) {
+        Ok(text) if !needs_cleaning(text) => text.into(),
+        _ => clean(&String::from_utf8_lossy(line)).into_owned().into(),
+    }
+}
+
+/// Whether a line may contain colour codes, escapes, markup or unusual spaces.
+fn needs_cleaning(line: &str) -> bool {
+    let bytes = line.as_bytes();
+    !line.is_ascii()
+        || memchr::memchr3(0x1b, b'\\', b'&', bytes).is_some()
+        || memchr::memchr2(b'#', b'^', bytes).is_some()
+        || line.contains("</")
+        || line.contains("<br")
+        || line.contains("[0m")
+}
