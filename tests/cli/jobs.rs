@@ -86,6 +86,12 @@ fn a_server_that_stalls_silently_gets_the_open_suspects() {
 }
 
 #[test]
+fn an_error_is_found_though_another_rank_wrote_into_its_line() {
+    let glued = "[rank1]: ValueError: bad shapenode0:1:2 [0] NCCL INFO Connected all rings\n";
+    assert_eq!(blamed_in(glued), "job-fails 1");
+}
+
+#[test]
 fn a_file_for_each_node_gives_the_same_answer_as_one_file() {
     let (folder, whole) = (tempfile::tempdir().unwrap(), log("protocol"));
     for node in 0..3 {

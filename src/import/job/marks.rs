@@ -94,20 +94,20 @@ impl<'a> Piece<'a> {
         let newlines_in =
             |part: Range<usize>| memchr::memchr_iter(b'\n', &text[part]).count() as u64;
         let (mut marked, mut number) = (Vec::new(), 0);
-        let (mut counted, mut searched) = (place.start, place.start);
+        let mut searched = place.start;
         while let Some(mark_end) = MARKS.shortest_match_at(&text[..place.end], searched) {
             let line_break = memchr::memrchr2(b'\n', b'\r', &text[searched..mark_end - 1]);
             let start = line_break.map_or(searched, |at| searched + at + 1);
             let end = end_of_line(text, mark_end);
-            number += newlines_in(counted..start);
+            number += newlines_in(searched..start);
             marked.push(MarkedLine {
                 number,
                 text: cleaned(&text[start..end]),
                 rest: &text[end..],
             });
-            (counted, searched) = (start, end);
+            searched = end;
         }
-        Self { marked, newlines: number + newlines_in(counted..place.end) }
+        Self { marked, newlines: number + newlines_in(searched..place.end) }
     }
 }
 
@@ -125,11 +125,13 @@ fn cleaned(line: &[u8]) -> Cow<'_, str> {
 
 /// Whether a line may contain colour codes, escapes, markup or unusual spaces.
 fn needs_cleaning(line: &str) -> bool {
+    let is_suspect = |byte: u8, next: u8| {
+        let is_alone = !byte.is_ascii() | matches!(byte, 0x1b | b'\\' | b'&' | b'#' | b'^');
+        let is_tag = (byte == b'<') & ((next == b'/') | (next == b'b'));
+        is_alone | is_tag | ((byte == b'0') & (next == b'm'))
+    };
+    // Without early exits, the compiler can test many bytes at once.
     let bytes = line.as_bytes();
-    !line.is_ascii()
-        || memchr::memchr3(0x1b, b'\\', b'&', bytes).is_some()
-        || memchr::memchr2(b'#', b'^', bytes).is_some()
-        || line.contains("</")
-        || line.contains("<br")
-        || line.contains("[0m")
+    let pairs = bytes.iter().zip(bytes.get(1..).unwrap_or_default());
+    pairs.fold(!line.is_ascii(), |found, (&byte, &next)| found | is_suspect(byte, next))
 }

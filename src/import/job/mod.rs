@@ -37,6 +37,8 @@ static JOB_LOG_SIGNS: Pattern = Pattern::new(
 
 // Most lines of a long log are searched for these, so each search is prepared only once.
 static LEVEL: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("] NCCL INFO "));
+static WARNING: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(" NCCL WARN "));
+static ERROR: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("Error"));
 static VIA: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(" via "));
 static RANK: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(" rank "));
 
@@ -114,6 +116,7 @@ impl JobLog {
         if self.take_info_line(line).is_some() || self.take_summary_entry(line).is_some() {
             return;
         }
+        let line = without_info_of_another(line);
         if line.contains("Xid (") && kernel::is_event(line) && self.kernel_lines.len() < 1 << 20 {
             self.kernel_lines.extend([line, "\n"]);
         }
@@ -147,7 +150,8 @@ impl JobLog {
     fn take_info_line(&mut self, line: &str) -> Option<()> {
         let at = LEVEL.find_iter(line.as_bytes()).last()?;
         let (head, text) = (&line[..at], &line[at + LEVEL.needle().len()..]);
-        if text.contains(" NCCL WARN ") || text.contains("Error") {
+
+        if WARNING.find(line.as_bytes()).or(ERROR.find(line.as_bytes())).is_some() {
             return None;
         }
         // The head ends with `host:pid:thread [device`.
@@ -298,6 +302,14 @@ impl WriterLog {
             self.lines.remove(index);
         }
     }
+}
+
+/// When two processes write at once, one's error can be followed by the other's `INFO` line without
+/// a line break. This removes that line, from its process id on.
+fn without_info_of_another(line: &str) -> &str {
+    let head = LEVEL.find(line.as_bytes()).map(|at| &line[..at]);
+    let error = head.filter(|head| head.contains("Error"));
+    error.and_then(|head| head.rsplitn(3, ':').last()).unwrap_or(line)
 }
 
 /// Reads the rank and the communicator's size from `comm 0x1a2b rank 3 nranks 8 ...`.
