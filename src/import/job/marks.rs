@@ -7,13 +7,13 @@ use std::ops::Range;
 use std::sync::{LazyLock, mpsc};
 use std::thread;
 
-use itertools::Itertools;
-use regex::bytes::{Regex, RegexBuilder};
-
 use super::benchmark;
+use super::content::Content;
+use super::line_filter::{LineFilter, line_at};
 use crate::import::error_lines;
 use crate::snapshot::logs::nccl;
-use crate::util::clean::clean;
+use crate::util::clean::{clean, unquoted};
+use itertools::Itertools;
 
 /// A long text is searched in pieces of this many bytes, by several threads.
 const PIECE: usize = 128 << 10;
@@ -23,7 +23,7 @@ const MOST_THREADS: usize = 4;
 
 /// Finds the lines that may matter. It also matches unusual spaces, such as a no-break space, so
 /// that those lines are cleaned and then examined.
-static MARKS: LazyLock<Regex> = LazyLock::new(|| {
+static MARKS: LazyLock<LineFilter> = LazyLock::new(|| {
     let facts = nccl::FACTS.iter().map(|words| words.replace(' ', r"\x20")).join("|");
     let source = format!(
         r"{} | {} | INFO\ ({facts}) | \ via\ [A-Z]+\d?[A-Z]*/ | \ set\ by\ environment | \ n[rR]anks\ \d
@@ -31,9 +31,7 @@ static MARKS: LazyLock<Regex> = LazyLock::new(|| {
         error_lines::marks(),
         benchmark::MARKS
     );
-    let mut builder = RegexBuilder::new(&source);
-    builder.unicode(false).ignore_whitespace(true).dfa_size_limit(16 << 20);
-    builder.build().expect("the tests use every pattern")
+    LineFilter::new(&source)
 });
 
 /// What was found in one piece of a text.
@@ -46,8 +44,9 @@ pub(super) struct Piece<'a> {
 pub(super) struct MarkedLine<'a> {
     /// Its number within its piece, from 0.
     pub(super) number: u64,
-    /// Its cleaned text, which can be several lines if it had escaped line breaks.
+    /// Its cleaned text. A line with escaped line breaks becomes several, with the same number.
     pub(super) text: Cow<'a, str>,
+    pub(super) content: Content,
     /// All the text that follows it.
     pub(super) rest: &'a [u8],
 }
@@ -78,11 +77,12 @@ pub(super) fn search(text: &[u8], mut read: impl FnMut(Piece<'_>)) {
     });
 }
 
-/// Splits a text at the ends of lines.
+/// Splits a text after line breaks.
 fn split(text: &[u8]) -> Vec<Range<usize>> {
     let (mut places, mut start) = (Vec::new(), 0);
     while start < text.len() {
-        let end = end_of_line(text, text.len().min(start + PIECE));
+        let last_line = line_at(text, text.len().min(start + PIECE));
+        let end = text.len().min(last_line.end + 1);
         places.push(start..end);
         start = end;
     }
@@ -91,35 +91,29 @@ fn split(text: &[u8]) -> Vec<Range<usize>> {
 
 impl<'a> Piece<'a> {
     fn at(text: &'a [u8], place: Range<usize>) -> Self {
-        let newlines_in =
-            |part: Range<usize>| memchr::memchr_iter(b'\n', &text[part]).count() as u64;
-        let (mut marked, mut number) = (Vec::new(), 0);
-        let mut searched = place.start;
-        while let Some(mark_end) = MARKS.shortest_match_at(&text[..place.end], searched) {
-            let line_break = memchr::memrchr2(b'\n', b'\r', &text[searched..mark_end - 1]);
-            let start = line_break.map_or(searched, |at| searched + at + 1);
-            let end = end_of_line(text, mark_end);
-            number += newlines_in(searched..start);
-            marked.push(MarkedLine {
-                number,
-                text: cleaned(&text[start..end]),
-                rest: &text[end..],
-            });
-            searched = end;
+        let (piece, text) = (&text[place.clone()], &text[place.start..]);
+        // Editors do not count a carriage return as the end of a line.
+        let newlines_in = |part: &[u8]| memchr::memchr_iter(b'\n', part).count() as u64;
+        let lines = MARKS.lines(piece);
+        let (mut marked, mut number, mut counted) = (Vec::with_capacity(lines.len()), 0, 0);
+        for line in lines {
+            number += newlines_in(&piece[counted..line.start]);
+            counted = line.end;
+            let rest = &text[line.end..];
+            let mut add = |text: Cow<'a, str>| {
+                marked.push(MarkedLine { number, content: Content::of(&text), text, rest });
+            };
+            let raw = &piece[line];
+            match str::from_utf8(raw) {
+                Ok(plain) if !needs_cleaning(plain) => add(unquoted(plain).into()),
+                _ => {
+                    for cleaned in clean(&String::from_utf8_lossy(raw)).lines() {
+                        add(unquoted(cleaned).to_owned().into());
+                    }
+                }
+            }
         }
-        Self { marked, newlines: number + newlines_in(searched..place.end) }
-    }
-}
-
-/// A progress bar ends its lines with a carriage return. Editors do not count those as lines.
-fn end_of_line(text: &[u8], from: usize) -> usize {
-    memchr::memchr2(b'\n', b'\r', &text[from..]).map_or(text.len(), |at| from + at)
-}
-
-fn cleaned(line: &[u8]) -> Cow<'_, str> {
-    match str::from_utf8(line) {
-        Ok(text) if !needs_cleaning(text) => text.into(),
-        _ => clean(&String::from_utf8_lossy(line)).into_owned().into(),
+        Self { marked, newlines: number + newlines_in(&piece[counted..]) }
     }
 }
 

@@ -3,24 +3,27 @@
 //! Nothing here decides which rank is at fault.
 
 mod benchmark;
+mod content;
+mod line_filter;
 mod marks;
 mod ranks;
 mod writers;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::LazyLock;
 
 use itertools::Itertools;
-use memchr::memmem::{self, Finder};
+use memchr::memmem;
 
 use self::benchmark::Benchmarks;
+use self::content::{Content, Info, Statement, without_info_of_another};
+use self::marks::MarkedLine;
 pub(super) use self::ranks::merge_logs;
 use self::writers::Writer;
-use super::error_lines;
+
 use crate::snapshot::logs::{kernel, nccl};
 use crate::snapshot::{Kind, Line};
-use crate::util::clean::unquoted;
+
 use crate::util::pattern::Pattern;
 
 /// Writers beyond this limit share one record. The largest jobs have about 100,000 ranks.
@@ -34,18 +37,6 @@ static JOB_LOG_SIGNS: Pattern = Pattern::new(
     r"NCCL\ (INFO|version\ \d) | \[\d+\]\ \S+\ NCCL\ WARN | \[rank\d+\]: | torch/distributed/ | is\ using\ nccl==
     | \[launch\.py:\d | \(\w+\ pid=\d+\) | slurmstepd: | srun:\ (error|Job) | nThread\ \d | \ busbw\x20",
 );
-
-// Most lines of a long log are searched for these, so each search is prepared only once.
-static LEVEL: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("] NCCL INFO "));
-static WARNING: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(" NCCL WARN "));
-static ERROR: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("Error"));
-static VIA: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(" via "));
-static RANK: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(" rank "));
-
-/// The part of a text after the first match.
-fn after<'a>(words: &Finder<'_>, text: &'a str) -> Option<&'a str> {
-    Some(&text[words.find(text.as_bytes())? + words.needle().len()..])
-}
 
 /// Whether a text is, or contains, the log of a job or of nccl-tests.
 pub(super) fn is_log(text: &[u8]) -> bool {
@@ -104,23 +95,24 @@ impl JobLog {
             let first_line = self.line;
             for line in &piece.marked {
                 self.line = first_line + line.number;
-                for text in line.text.lines() {
-                    self.take(unquoted(text), line.rest);
-                }
+                self.take(line);
             }
             self.line = first_line + piece.newlines;
         });
     }
 
-    fn take(&mut self, line: &str, rest: &[u8]) {
-        if self.take_info_line(line).is_some() || self.take_summary_entry(line).is_some() {
+    fn take(&mut self, MarkedLine { text: line, content, rest, .. }: &MarkedLine<'_>) {
+        if let Content::Info(info) = content {
+            return self.take_info(line, info);
+        }
+        if self.take_summary_entry(line).is_some() {
             return;
         }
         let line = without_info_of_another(line);
         if line.contains("Xid (") && kernel::is_event(line) && self.kernel_lines.len() < 1 << 20 {
             self.kernel_lines.extend([line, "\n"]);
         }
-        if let Some((start, kind)) = error_lines::find(line) {
+        if let &Content::Error(start, kind) = content {
             let writer = Writer::of(line);
             let is_in_entry = line[start..].contains("exitcode ") && writer.pid.is_some();
             let writer = if is_in_entry {
@@ -145,29 +137,16 @@ impl JobLog {
         }
     }
 
-    /// Reads an NCCL line of level `INFO`. Most lines that get here are of this kind, so this must
-    /// be fast.
-    fn take_info_line(&mut self, line: &str) -> Option<()> {
-        let at = LEVEL.find_iter(line.as_bytes()).last()?;
-        let (head, text) = (&line[..at], &line[at + LEVEL.needle().len()..]);
-
-        if WARNING.find(line.as_bytes()).or(ERROR.find(line.as_bytes())).is_some() {
-            return None;
-        }
-        // The head ends with `host:pid:thread [device`.
-        let (process, _thread) = head.rsplit_once(' ')?.0.rsplit_once(':')?;
-        let (before, pid) = process.rsplit_once(':')?;
-        let host =
-            before.rsplit(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next()?;
-        let process = &process[before.len() - host.len()..];
+    fn take_info(&mut self, line: &str, info: &Info) {
+        let (process, host) = (&line[info.process.clone()], &line[info.host.clone()]);
         let index = match self.by_process.get(process) {
             Some(&index) => index,
             None => {
                 let own = Writer {
                     host: Some(host.into()),
-                    pid: Some(pid.parse().ok()?),
+                    pid: Some(info.pid),
                     rank: None,
-                    ..Writer::of(head)
+                    ..Writer::of(&line[..info.head_end])
                 };
                 let index = self.log_index(own);
                 self.by_process.extend(
@@ -176,20 +155,15 @@ impl JobLog {
                 index
             }
         };
-        if let Some(channel) = text.strip_prefix("Channel ") {
-            self.note_fact(host, after(&VIA, channel)?, text);
-        } else if nccl::FACTS.iter().any(|words| text.starts_with(words))
-            || nccl::assignment(text).is_some()
-        {
-            self.note_fact(host, text, text);
-        } else if let Some((rank, size)) = membership(text) {
-            self.note_communicator(index, rank, size, text);
-        } else if let kind = Kind::of(text)
-            && nccl::is_worth_keeping(kind)
-        {
-            self.keep(index, text, kind, false);
+        let text = &line[info.text_start..];
+        match info.statement {
+            Statement::Fact(start) => self.note_fact(host, &line[start..], text),
+            Statement::Membership { rank, size } => self.note_communicator(index, rank, size, text),
+            Statement::Message(kind) if nccl::is_worth_keeping(kind) => {
+                self.keep(index, text, kind, false);
+            }
+            Statement::Message(_) => {}
         }
-        Some(())
     }
 
     fn note_fact(&mut self, host: &str, key: &str, text: &str) {
@@ -302,20 +276,6 @@ impl WriterLog {
             self.lines.remove(index);
         }
     }
-}
-
-/// When two processes write at once, one's error can be followed by the other's `INFO` line without
-/// a line break. This removes that line, from its process id on.
-fn without_info_of_another(line: &str) -> &str {
-    let head = LEVEL.find(line.as_bytes()).map(|at| &line[..at]);
-    let error = head.filter(|head| head.contains("Error"));
-    error.and_then(|head| head.rsplitn(3, ':').last()).unwrap_or(line)
-}
-
-/// Reads the rank and the communicator's size from `comm 0x1a2b rank 3 nranks 8 ...`.
-fn membership(text: &str) -> Option<(u32, u32)> {
-    let [rank, word, size] = after(&RANK, text)?.split(' ').next_array()?;
-    word.eq_ignore_ascii_case("nranks").then_some((rank.parse().ok()?, size.parse().ok()?))
 }
 
 /// Joins the lines of the driver's `NVRM: API` message, each of which starts with `NVRM:`.

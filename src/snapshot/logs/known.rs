@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex::bytes::{RegexSet, RegexSetBuilder};
+use regex::bytes::{RegexSet, RegexSetBuilder, SetMatches};
 
 use super::Line;
 use crate::util::pattern::Pattern;
@@ -115,7 +115,8 @@ impl Message {
 
     /// The first row of the table that a line matches.
     pub(crate) fn of(line: &str) -> Option<&'static Self> {
-        PATTERNS.matches(line.as_bytes()).iter().next().map(|row| &ALL[row])
+        let rows = Some(PATTERNS.matches(line.as_bytes())).filter(SetMatches::matched_any)?;
+        rows.iter().next().map(|row| &ALL[row])
     }
 
     /// The row that one of a rank's lines matches, when the rank's `Clue` lines are treated as part
