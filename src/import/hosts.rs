@@ -14,17 +14,21 @@ static SYSLOG: Pattern = Pattern::new(
 /// match.
 static PDSH: Pattern = Pattern::new(r"^ ([\w.-]* [a-z\d] [\w.-]*) : (?: \x20 | $ )");
 
+/// A row of `lspci -x`, whose offset would pass for a host name: `a0: 10 00 02 00`.
+static HEX_ROW: Pattern = Pattern::new(r"^ [\da-f]{1,2} 0: (\ [\da-f]{2}){4}");
+
 /// Each host's lines, without pdsh's prefix. Lines that name no host are under `None`.
 pub(super) fn split(text: &str) -> BTreeMap<Option<&str>, String> {
     // Ordinary output has some lines that start with a word and a colon, but not most.
     let sample = || text.lines().filter(|line| !line.trim().is_empty()).take(200);
-    let is_pdsh = 5 * sample().filter(|line| PDSH.is_in(line)).count() > 3 * sample().count();
+    let names_a_host = |line: &&str| PDSH.is_in(line) && !HEX_ROW.is_in(line);
+    let is_pdsh = 5 * sample().filter(names_a_host).count() > 3 * sample().count();
     let mut hosts: BTreeMap<Option<&str>, String> = BTreeMap::new();
     if !is_pdsh && mentions(text, " kernel: ").next().is_none() {
         return hosts;
     }
     for line in text.lines() {
-        let (host, line) = match PDSH.group(line).filter(|_| is_pdsh) {
+        let (host, line) = match is_pdsh.then(|| PDSH.group(line)).flatten() {
             Some(host) => (Some(host), line.get(host.len() + 2..).unwrap_or_default()),
             // A machine is called localhost until it has got its name.
             None => (SYSLOG.group(line).filter(|host| !host.starts_with("localhost")), line),
@@ -38,4 +42,18 @@ pub(super) fn split(text: &str) -> BTreeMap<Option<&str>, String> {
 /// certain that this is a host name.
 pub(super) fn is_syslog(text: &str) -> bool {
     text.lines().next().is_some_and(|line| SYSLOG.is_in(line))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_offsets_of_a_hex_dump_are_not_hosts() {
+        let dump = "00: de 10 30 23\n10: 0c 00 00 00\na0: 10 00 02 00\n100: 02 00 01 25\n";
+        assert!(split(dump).is_empty());
+
+        let from_pdsh = String::from_iter(dump.lines().map(|row| format!("a10: {row}\n")));
+        assert_eq!(split(&from_pdsh), [(Some("a10"), dump.into())].into());
+    }
 }
