@@ -5,24 +5,20 @@
 //! writes the values into one record, which is never replaced. The nodes wait for another node as
 //! long as its heartbeat continues. A node that is missing from a record is excluded from all later
 //! stages.
-//!
-//! Each launch has a numbered folder. A node that starts joins the folder with the highest number,
-//! or makes the next one if all heartbeats in that folder have stopped.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::folder::{self, HEARTBEAT_INTERVAL, Heartbeat, allow_existing, draft, read};
+use super::attendance::Attendance;
+use super::folder::{self, HEARTBEAT_INTERVAL, allow_existing, draft, read};
 use super::launcher::{self, Launch};
-use crate::probe::observer::Observer;
 use crate::probe::{Probe, Progress};
 use crate::snapshot::{Absence, Cluster};
 
@@ -36,10 +32,7 @@ const TOO_LATE: &str = "the other nodes had already given up waiting for it";
 
 pub(crate) struct Meeting {
     launch: Launch,
-    private: PathBuf,
-    /// The numbered folder of this launch, and this node's heartbeat in it.
-    launch_folder: PathBuf,
-    heartbeat: Option<Heartbeat>,
+    attendance: Attendance,
     /// This node's record so far.
     pub(crate) cluster: Cluster,
     /// The nodes that have joined and are still alive.
@@ -47,7 +40,6 @@ pub(crate) struct Meeting {
     /// How long to wait for a node that has not joined, and for one whose heartbeat has stopped.
     join_timeout: Duration,
     heartbeat_timeout: Duration,
-    observer: Observer,
 }
 
 /// The first value that a node posts, to introduce itself.
@@ -76,14 +68,11 @@ impl Meeting {
                 name: Some(launch.name.clone()),
                 ..Cluster::default()
             },
+            attendance: Attendance::new(&launch, private, probe.observer.clone()),
             launch,
-            launch_folder: private.join("0"),
-            private,
-            heartbeat: None,
             members: BTreeMap::new(),
             join_timeout: probe.init_deadline,
             heartbeat_timeout: (2 * probe.deadline).max(8 * HEARTBEAT_INTERVAL),
-            observer: probe.observer.clone(),
         })
     }
 
@@ -94,13 +83,14 @@ impl Meeting {
     /// Joins the launch and waits for the other nodes. If this fails, the node must write neither a
     /// snapshot nor a report.
     pub(crate) fn open(&mut self) -> io::Result<()> {
-        let given_up: Option<(String, BTreeSet<u32>)> = read(&self.private.join(GIVEN_UP)).ok();
+        let given_up: Option<(String, BTreeSet<u32>)> =
+            read(&self.attendance.private.join(GIVEN_UP)).ok();
         let given_up =
-            given_up.filter(|(launch, _)| *launch == self.launch_name()).unwrap_or_default().1;
+            given_up.filter(|(launch, _)| *launch == self.attendance.launch).unwrap_or_default().1;
         if self.launch.id.is_some() && given_up.contains(&self.node()) {
             return Err(io::Error::other(TOO_LATE));
         }
-        self.join()?;
+        self.attendance.join()?;
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         let own = Member {
             name: self.launch.name.clone(),
@@ -109,13 +99,13 @@ impl Meeting {
         };
         let everyone = (0..self.cluster.size).collect();
         self.members =
-            self.gather(&self.launch_folder.join("hello"), &own, &everyone, self.join_timeout)?;
+            self.gather(&self.attendance.path.join("hello"), &own, &everyone, self.join_timeout)?;
         if !self.members.contains_key(&self.node())
             || self.members.keys().all(|node| given_up.contains(node))
         {
             return Err(io::Error::other(TOO_LATE));
         }
-        let _ = fs::remove_file(self.private.join(GIVEN_UP));
+        let _ = fs::remove_file(self.attendance.private.join(GIVEN_UP));
         for node in everyone.into_iter().filter(|node| !self.members.contains_key(node)) {
             self.cluster.missing.insert(
                 node,
@@ -124,84 +114,17 @@ impl Meeting {
         }
         self.cluster.run =
             self.members.values().next().map(|first| first.run.clone()).unwrap_or_default();
-        allow_existing(fs::create_dir(self.launch_folder.join(&self.cluster.run)))
+        self.attendance.run = Some(self.run_folder());
+        allow_existing(fs::create_dir(self.run_folder()))
     }
 
-    /// Identifies a launch by the only values that are known to be equal on all its nodes: the
-    /// number of nodes and the launcher's id.
-    fn launch_name(&self) -> String {
-        format!("{} {}", self.cluster.size, self.launch.id.as_deref().unwrap_or_default())
-    }
-
-    /// Claims this node's rank in the launch that is starting, or begins a new launch.
-    fn join(&mut self) -> io::Result<()> {
-        let (node, launch) = (self.node(), self.launch_name());
-        let mut number = folder::numbers(&self.private).pop().unwrap_or(0);
-        loop {
-            self.launch_folder = self.private.join(number.to_string());
-            let alive = self.launch_folder.join("alive");
-            fs::create_dir_all(&alive)?;
-            let others = || folder::numbers(&alive).into_iter().take(8).collect_vec();
-            let before = self.heartbeats(&others());
-            let is_other_launch = before
-                .iter()
-                .flatten()
-                .any(|text| text.split_once('\n').is_some_and(|(theirs, _)| theirs != launch));
-            let is_taken = alive.join(node.to_string()).exists();
-            if is_taken && !is_other_launch {
-                self.record_duplicate_rank()?;
-            }
-            // Wait for a heartbeat to change. If none does, treat the folder as left over from an
-            // earlier launch.
-            let start = Instant::now();
-            while !before.is_empty()
-                && self.heartbeats(&others()) == before
-                && start.elapsed() < 8 * HEARTBEAT_INTERVAL
-            {
-                self.pause(Duration::from_millis(20))?;
-            }
-            if !before.is_empty() && self.heartbeats(&others()) == before
-                || self.launch_folder.join("closed").exists()
-            {
-                number += 1;
-                continue;
-            }
-            if is_other_launch {
-                return Err(io::Error::new(
-                    ErrorKind::AlreadyExists,
-                    "another test is running in this folder; give each test its own folder",
-                ));
-            }
-            let heartbeat = Heartbeat::start(alive.join(node.to_string()), launch.clone());
-            if heartbeat.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
-                self.record_duplicate_rank()?;
-                let text = format!(
-                    "two processes were started as rank {node}, or another test is running in this \
-                     folder; start topo once on each node, and give each test its own folder"
-                );
-                return Err(io::Error::new(ErrorKind::AlreadyExists, text));
-            }
-            self.heartbeat = Some(heartbeat?);
-            return Ok(());
-        }
-    }
-
-    fn record_duplicate_rank(&self) -> io::Result<()> {
-        fs::create_dir_all(self.launch_folder.join("twice").join(self.node().to_string()))
+    fn run_folder(&self) -> PathBuf {
+        self.attendance.path.join(&self.cluster.run)
     }
 
     /// The ranks that a second process has claimed so far.
     pub(crate) fn duplicate_ranks(&self) -> Vec<u32> {
-        folder::numbers(&self.launch_folder.join("twice"))
-    }
-
-    fn heartbeats(&self, nodes: &[u32]) -> Vec<Option<String>> {
-        nodes
-            .iter()
-            .map(|node| {
-                fs::read_to_string(self.launch_folder.join("alive").join(node.to_string())).ok()
-            })
-            .collect()
+        self.attendance.duplicate_ranks()
     }
 
     /// Posts this node's value, and returns the values of all nodes that are still alive.
@@ -210,7 +133,7 @@ impl Meeting {
         stage: &str,
         own: &T,
     ) -> io::Result<BTreeMap<u32, T>> {
-        let folder = self.launch_folder.join(&self.cluster.run).join(stage);
+        let folder = self.run_folder().join(stage);
         let all = self.gather(
             &folder,
             own,
@@ -239,11 +162,11 @@ impl Meeting {
 
     /// Tells the other nodes that something has failed, so that they stop waiting for it.
     pub(super) fn set_flag(&self, flag: &str) {
-        let _ = fs::write(self.launch_folder.join(&self.cluster.run).join(flag), "");
+        let _ = fs::write(self.run_folder().join(flag), "");
     }
 
     pub(super) fn is_flag_set(&self, flag: &str) -> bool {
-        self.launch_folder.join(&self.cluster.run).join(flag).exists()
+        self.run_folder().join(flag).exists()
     }
 
     /// The cluster record for this node's snapshot. Only the first three nodes list the missing
@@ -269,29 +192,12 @@ impl Meeting {
             return Ok(None);
         }
         if !self.cluster.missing.is_empty() {
-            let given_up = (self.launch_name(), self.cluster.missing.keys().collect_vec());
-            draft(&self.private, &given_up)?.persist(self.private.join(GIVEN_UP))?;
+            let given_up = (&self.attendance.launch, self.cluster.missing.keys().collect_vec());
+            draft(&self.attendance.private, &given_up)?
+                .persist(self.attendance.private.join(GIVEN_UP))?;
         }
-        self.clean_up();
+        self.attendance.clean_up();
         Ok(Some(nodes))
-    }
-
-    /// Removes this launch's folder and those of earlier ones.
-    fn clean_up(&mut self) {
-        self.heartbeat = None;
-        // On NFS, a folder cannot be removed while another node has a file open in it, so mark it
-        // as closed first.
-        let _ = fs::write(self.launch_folder.join("closed"), "");
-        for path in folder::numbers(&self.private)
-            .iter()
-            .map(|number| self.private.join(number.to_string()))
-        {
-            let _ = fs::remove_dir_all(&path);
-            if path == self.launch_folder {
-                break;
-            }
-        }
-        let _ = fs::remove_dir(&self.private);
     }
 
     /// Posts `own` and collects the values of `nodes`. Stops waiting for the nodes that have not
@@ -321,15 +227,16 @@ impl Meeting {
                 .filter_map(|name| name.parse().ok())
                 .filter(|node| nodes.contains(node))
                 .collect();
-            (self.observer.notify)(Progress::Testing {
+            (self.attendance.observer.notify)(Progress::Testing {
                 done: posted.len(),
                 total: nodes.len(),
                 subject: "waiting for the other nodes",
             });
             if waited >= next_check {
                 let awaited = nodes.difference(&posted).copied().collect_vec();
-                let beats =
-                    BTreeMap::from_iter(awaited.iter().copied().zip(self.heartbeats(&awaited)));
+                let beats = BTreeMap::from_iter(
+                    awaited.iter().copied().zip(self.attendance.heartbeats(&awaited)),
+                );
                 has_given_up = last_beats.as_ref().is_some_and(|last: &BTreeMap<_, _>| {
                     beats.iter().all(|(node, beat)| last.get(node) == Some(beat))
                 });
@@ -351,38 +258,16 @@ impl Meeting {
             // Count only the pauses, not wall-clock time. Otherwise a node that was itself
             // suspended would conclude that the others had timed out.
             let pause = (waited / 8).clamp(Duration::from_millis(10), HEARTBEAT_INTERVAL);
-            self.pause(pause)?;
+            self.attendance.pause(pause)?;
             waited += pause;
-        }
-    }
-
-    fn pause(&self, time: Duration) -> io::Result<()> {
-        thread::sleep(time);
-        if self.observer.stopped() {
-            Err(io::Error::new(ErrorKind::Interrupted, "interrupted"))
-        } else {
-            Ok(())
-        }
-    }
-}
-
-/// The last node to leave, for example after Ctrl-C, cleans up.
-impl Drop for Meeting {
-    fn drop(&mut self) {
-        let Some(heartbeat) = self.heartbeat.take() else { return };
-        // If this node was suspended, a later launch may have reused the folder's number.
-        if !self.cluster.run.is_empty() && !self.launch_folder.join(&self.cluster.run).exists() {
-            return;
-        }
-        let _ = fs::remove_file(&heartbeat.path);
-        if folder::numbers(&self.launch_folder.join("alive")).is_empty() {
-            self.clean_up();
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::thread;
+
     use super::*;
 
     /// The most bytes that any of `size` nodes reads in one stage.

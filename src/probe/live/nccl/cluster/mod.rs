@@ -1,5 +1,6 @@
 //! Tests NCCL between machines: how the nodes find each other, and how they run one test round.
 
+mod attendance;
 mod folder;
 mod interfaces;
 mod launcher;
