@@ -92,6 +92,15 @@ fn an_error_is_found_though_another_rank_wrote_into_its_line() {
 }
 
 #[test]
+fn only_a_different_error_is_listed_as_another() {
+    let first = "[rank0]: RuntimeError: CUDA out of memory. Tried to allocate 2 GiB\n";
+    let torn = "[rank1]: : CUDA out of memory. Tried to allocate 2 GiB\n";
+    let run = topo("check -").fed([first, torn].concat(), 1);
+    assert!(!run.out.contains("another error"), "{}", run.out);
+    topo("check -").fed([first, "[rank1]: KeyError: 'loss'\n"].concat(), 1).says("another error");
+}
+
+#[test]
 fn a_file_for_each_node_gives_the_same_answer_as_one_file() {
     let (folder, whole) = (tempfile::tempdir().unwrap(), log("protocol"));
     for node in 0..3 {

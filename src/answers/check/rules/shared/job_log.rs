@@ -106,7 +106,8 @@ fn root_cause_finding(log: &Log<'_>, root: &Error<'_>) -> Option<Finding> {
         .roots
         .iter()
         .filter(|other| other.code() == root.code())
-        .unique_by(|other| other.line.text.split(':').next());
+        .unique_by(|other| other.line.text.split(':').next())
+        .unique_by(|other| other.message.map_or(other.line.text.as_str(), |known| known.words));
     finding.evidence.extend(
         different
             .skip(1)
@@ -252,8 +253,8 @@ pub(crate) fn log_unknowns(case: &Case<'_>, has_finding: bool) -> Vec<Unknown> {
 
 fn unexplained(log: &Log<'_>) -> Option<String> {
     const TEST: &str = "Run `sudo topo check --nccl` on each node. It also checks ACS and the \
-                        IOMMU, which are the usual causes on PCIe. For a multi-node job, then run \
-                        `topo check --cluster`.";
+                        IOMMU, which are the usual causes on PCIe. If the job has several nodes \
+                        and each passes, start `topo check --nccl --cluster FOLDER` on all of them.";
     let Some(root) = log.root() else {
         let stalled =
             non_empty(log.run.ranks.iter().filter(|rank| rank.has_started == Some(false)))?;
