@@ -89,6 +89,17 @@ fn every_shown_command_line_is_accepted() {
 
 /// The table of findings is what `topo explain` lists, and each code has its page.
 #[test]
+fn every_check_that_a_known_error_advises_is_accepted() {
+    let table = fs::read_to_string(repository("data/messages.tsv")).unwrap();
+    let commands = table.split('`').filter_map(|quoted| quoted.strip_prefix("topo check"));
+    let flags = std::collections::BTreeSet::from_iter(commands);
+    assert!(flags.iter().any(|flags| flags.contains("--cluster")));
+    for flags in flags {
+        topo(&format!("check{flags} --help")).gives(0);
+    }
+}
+
+#[test]
 fn the_table_of_findings_is_made_from_the_rules() {
     let table = topo("explain --format markdown").gives(0).out;
     let path = repository("docs/findings.md");

@@ -7,7 +7,7 @@ pub(super) const RULE: Rule = Rule {
     severity: Severity::Fault,
     tests: &[Test::Host(interface_in_log), Test::Cluster(in_cluster), Test::Cluster(across_rails)],
     summary: "NCCL cannot move data between nodes.",
-    meaning: "NCCL failed between nodes in `topo check --cluster`, or the first error in a job's \
+    meaning: "NCCL failed between nodes in `topo check --cluster FOLDER`, or the first error in a job's \
               log comes from the network.",
     why: "A job that uses several of these nodes hangs or crashes, although each node works alone.",
     fix: "Follow the fix in the report. The usual causes are a wrong network interface, a \
@@ -40,7 +40,7 @@ fn interface_in_log(case: &Case<'_>) -> Option<Finding> {
             .advise(
                 Remedy::Lasting,
                 "On all nodes, tell NCCL to use the network interface that they share. You can \
-                 test the setting with `topo check --cluster`.",
+                 test the setting with `topo check --nccl --cluster FOLDER`.",
             )
             .run(format!("export NCCL_SOCKET_IFNAME={}", wrong.better.iter().join(",")))
     })

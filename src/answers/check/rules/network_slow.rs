@@ -7,7 +7,7 @@ pub(super) const RULE: Rule = Rule {
     severity: Severity::Warning,
     tests: &[Test::Cluster(slow)],
     summary: "One GPU and its NIC exchange data with other nodes more slowly than the rest.",
-    meaning: "`topo check --cluster` measures the rate between each GPU and GPUs on other nodes. \
+    meaning: "`topo check --cluster FOLDER` measures the rate between each GPU and GPUs on other nodes. \
               With more than one partner, this GPU reached less than 60% of the rate of the \
               fastest 10% of comparable GPUs.",
     why: "One slow NIC slows down every collective operation between the nodes.",

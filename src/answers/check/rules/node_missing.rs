@@ -7,7 +7,7 @@ pub(super) const RULE: Rule = Rule {
     severity: Severity::Fault,
     tests: &[Test::Cluster(missing)],
     summary: "A node did not take part in the cluster test.",
-    meaning: "The nodes of `topo check --cluster` find each other through a shared folder. This \
+    meaning: "The nodes of `topo check --cluster FOLDER` find each other through a shared folder. This \
               node never joined the test there, or it crashed or hung during the test.",
     why: "A job that includes this node hangs when it starts, or loses the node later.",
     fix: "Read the output of the launcher (such as srun) for that node. Make sure that the node \
