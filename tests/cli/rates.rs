@@ -37,6 +37,21 @@ fn small_sizes_and_unknown_links_get_their_rate_and_no_verdict() {
 }
 
 #[test]
+fn only_a_whole_pci_address_shows_that_ranks_share_a_gpu() {
+    let with_address = |address: &str| {
+        let line = |line: &str| match (line.find("[0x"), line.find(']')) {
+            (Some(start), Some(end)) => {
+                format!("{}0 [{address}{}\n", &line[..start - 2], &line[end..])
+            }
+            _ => format!("{line}\n"),
+        };
+        String::from_iter(output("h100-at-a-third").lines().map(line))
+    };
+    topo("check --strict -").fed(with_address("0x01"), 1).says("nccl-slow");
+    topo("check --strict -").fed(with_address("0009:01:00"), 0).says("shared one GPU");
+}
+
+#[test]
 fn wrong_values_and_a_test_that_stops_do_not_pass() {
     let healthy = output("healthy-without-nvls");
     let last_row = healthy.lines().rfind(|line| line.contains("float")).unwrap();

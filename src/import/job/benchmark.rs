@@ -19,7 +19,7 @@ static TAG: Pattern = Pattern::new(r"\[\d+,\d+\]<std\w+>:");
 
 /// `Rank 0 Group 0 Pid 144 on node1 device 0 [0000:41:00] NVIDIA H100`.
 static DEVICE: Pattern =
-    Pattern::new(r"Rank\ +(\d+)\ .*Pid\ +(\d+)\ on\ +(\S+)\ device\ +(\d+)\ \[(\S+)\]\ (.*)");
+    Pattern::new(r"Rank\ +(\d+)\ .*Pid\ +(\d+)\ on\ +(\S+)\ device\ +\d+\ \[(\S+)\]\ (.*)");
 
 const TYPES: [&str; 7] = ["float", "double", "half", "bfloat16", "int", "uint", "f8e"];
 
@@ -35,7 +35,8 @@ pub(super) struct Benchmarks {
     name: Option<String>,
     is_checked: bool,
     hosts: BTreeSet<String>,
-    gpus: BTreeSet<(String, String, String)>,
+    /// Each GPU's host and PCI address.
+    gpus: BTreeSet<(String, String)>,
     models: BTreeSet<String>,
 }
 
@@ -51,7 +52,7 @@ impl Benchmarks {
             self.begin();
             self.is_checked = !line.contains("validation: 0");
         } else if let Some(found) = DEVICE.regex().captures(line.as_bytes()) {
-            let [rank, pid, host, device, bus, model] = [1, 2, 3, 4, 5, 6]
+            let [rank, pid, host, address, model] = [1, 2, 3, 4, 5]
                 .map(|group| String::from_utf8_lossy(&found[group]).trim().to_owned());
             *writer = Some(Writer {
                 rank: rank.parse().ok(),
@@ -59,7 +60,7 @@ impl Benchmarks {
                 host: Some(host.clone()),
                 label: None,
             });
-            self.add_rank(host, [device, bus], model);
+            self.add_rank(host, address, model);
         } else if line.contains("Avg bus bandwidth") {
             self.timings.last_mut().into_iter().for_each(|timing| timing.finished = true);
         } else {
@@ -84,11 +85,13 @@ impl Benchmarks {
         self.timings.last_mut().expect("one has just begun")
     }
 
-    fn add_rank(&mut self, host: String, [device, bus]: [String; 2], model: String) {
+    fn add_rank(&mut self, host: String, address: String, model: String) {
         self.current();
         self.hosts.insert(host.clone());
         self.models.insert(model);
-        let is_shared = !self.gpus.insert((host, device, bus));
+        // Old versions print only the bus, such as `0x01`. That does not identify a GPU: in a GH200
+        // node, and in many VMs, each GPU has the same bus in a PCI domain of its own.
+        let is_shared = address.contains(':') && !self.gpus.insert((host, address));
         let (nodes, model) =
             (self.hosts.len() as u32, self.models.iter().exactly_one().ok().cloned());
         let timing = self.current();
