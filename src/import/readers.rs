@@ -64,7 +64,10 @@ impl<'a> Scan<'a> {
         let has_report = scan.parts.iter().any(|part| part.origin.has(Source::BugReport));
         let job = job.unwrap_or_else(|| {
             let mut job = JobLog::default();
-            job.feed(without_nul(if has_report { &scan.rest } else { text }).as_bytes());
+            let log = without_nul(if has_report { &scan.rest } else { text });
+            // Carriage returns count as line breaks only in a file that has no others.
+            let log = if log.contains('\n') { log } else { log.replace('\r', "\n").into() };
+            job.feed(log.as_bytes());
             job
         });
         scan.parts.extend(job.finish());

@@ -61,7 +61,10 @@ fn each_planted_fault_is_named_with_its_host_and_rank() {
 fn the_first_failure_is_quoted_with_its_line_number() {
     let log = log("data");
     let line = log.lines().position(|line| line.contains("FileNotFoundError")).unwrap() + 1;
-    topo("check -").fed(log, 1).says(&format!("line {line}")).says("/data/shard-00003.bin");
+    for line_break in ["\n", "\r\n", "\r"] {
+        let run = topo("check -").fed(log.replace('\n', line_break), 1);
+        run.says(&format!("line {line}")).says("/data/shard-00003.bin");
+    }
 }
 
 #[test]
