@@ -33,7 +33,8 @@ fn an_error_that_is_known_to_be_another_devices_is_left_out() {
 fn a_fatal_error_of_an_nvswitch_needs_no_other_source_to_place_it() {
     let line = "nvidia-nvswitch0: SXid (PCI:0000:c3:00.0): 24007, Fatal, Link 30\n";
     strict(format!("{MATRIX}{line}"), 1).says("0000:c3:00.0, SXid 24007");
-    strict(line, 1).says("0000:c3:00.0, SXid 24007");
+    let alone = strict(line, 1);
+    assert!(!alone.says("0000:c3:00.0, SXid 24007").out.contains("no error"));
 }
 
 #[test]

@@ -143,6 +143,7 @@ impl Report {
         findings.sort_by_key(Finding::precedence);
         let suspect = causes::usual_suspect(&case, &findings);
         report.findings = findings.into_iter().map(|finding| completed(&case, finding)).collect();
+        report.unknowns.extend(summary::no_gpu(topology, &report));
         report.unknowns.extend(doubts);
         report.suspect = suspect;
         report

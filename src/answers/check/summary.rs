@@ -177,6 +177,19 @@ fn programs(report: &Report, wanted: fn(&Trial) -> bool) -> String {
     words::list(BTreeSet::from_iter(names))
 }
 
+/// A text that names no GPU cannot pass. The sentence depends on the report's findings.
+pub(super) fn no_gpu(topology: &Topology<'_>, report: &Report) -> Option<Unknown> {
+    if !topology.gpus().is_empty() || report.job.is_some() || topology.snapshot.origin.has_sysfs() {
+        return None;
+    }
+    let text = if report.findings().is_empty() {
+        "the text shows no error, but it names no GPU that could be checked"
+    } else {
+        "the text names no GPU that could be checked"
+    };
+    Some(Unknown::gap("no-gpu", text))
+}
+
 pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     let mut unknowns = Unknown::of_source(topology);
     unknowns.extend(
@@ -188,11 +201,7 @@ pub(super) fn gaps(topology: &Topology<'_>, report: &Report) -> Vec<Unknown> {
     if report.soak.is_some_and(|soak| !soak.finished) {
         unknowns.push(Unknown::gap("soak", "the soak test ended early"));
     }
-    let shows_nothing = report.job.is_none() && report.findings().is_empty();
-    if topology.gpus().is_empty() && shows_nothing && !topology.snapshot.origin.has_sysfs() {
-        const QUIET: &str = "the text shows no error, but it names no GPU that could be checked";
-        unknowns.push(Unknown::gap("no-gpu", QUIET));
-    }
+
     let mut rounds =
         topology.snapshot.runs.iter().filter(|run| {
             matches!(run.kind, RunKind::Cluster | RunKind::Pair(_) | RunKind::Across(_))
