@@ -24,7 +24,7 @@ impl Totals {
     pub(crate) fn summary(&self) -> String {
         let (all, mut counts) = (self.pairs, self.transports.clone());
         if all == 0 {
-            return "With one GPU, NCCL has no pair to connect on this machine.".into();
+            return "There is no pair of GPUs for NCCL to connect.".into();
         }
         if let Some(&stopping) = counts.get(&Transport::Stops) {
             let share = words::share_of_pairs(stopping, all);

@@ -129,7 +129,7 @@ fn root_cause_finding(log: &Log<'_>, root: &Error<'_>) -> Option<Finding> {
         finding
             .advise(
                 Remedy::Workaround,
-                format!("Until that is fixed, this setting should help.{costs}"),
+                format!("This setting should help until the cause is fixed.{costs}"),
             )
             .run(setting::command(&setting)),
     )
