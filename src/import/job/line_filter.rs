@@ -1,8 +1,8 @@
 //! Finds the lines of a text that match a regular expression, faster than `regex` does.
 //!
 //! A DFA needs the state after one byte before it can read the next, so a normal search spends most
-//! of its time waiting for the CPU's cache. This search reads several parts of the text side by
-//! side, so those waits overlap.
+//! of its time waiting for the CPU's cache. This search splits the text into several parts, called
+//! lanes, and reads one byte of each in turn. The CPU can then wait for all of them at once.
 
 use std::array;
 use std::ops::Range;
@@ -14,7 +14,7 @@ use regex_automata::nfa::thompson;
 use regex_automata::util::pool::Pool;
 use regex_automata::util::{start, syntax};
 
-/// The number of parts that are read side by side. More would not fit in the CPU's registers.
+/// Four lanes were faster than two, three or six, on an AMD EPYC.
 const LANES: usize = 4;
 
 /// The memory for the states of the DFA, in bytes, for each thread. Real logs need about 1 MB.
@@ -32,7 +32,8 @@ impl LineFilter {
     }
 
     fn with_cache(pattern: &str, bytes: usize) -> Self {
-        // To clear a full cache would invalidate the states of the other lanes, so that must fail.
+        // The DFA must not clear its cache when that is full, because the other lanes still hold
+        // states from it. With this setting, it returns an error instead.
         let config = DFA::config()
             .match_kind(MatchKind::All)
             .cache_capacity(bytes)
@@ -58,7 +59,7 @@ impl LineFilter {
             cache.reset(&self.dfa);
             memchr::memchr2_iter(b'\n', b'\r', text).map(|end| line_at(text, end)).collect()
         });
-
+        // Lanes overlap, so two of them can find the same line.
         lines.retain(|line| !line.is_empty());
         lines.sort_by_key(|line| line.start);
         lines.dedup();
@@ -123,8 +124,8 @@ impl LineFilter {
     }
 }
 
-/// The line that contains a byte, or ends before it. A progress bar ends its lines with a carriage
-/// return, so that is a line break too.
+/// The line that contains the byte `at`. If that byte is a line break, this is the line that it
+/// ends. A carriage return counts as a line break, because progress bars use it as one.
 pub(super) fn line_at(text: &[u8], at: usize) -> Range<usize> {
     let start = memchr::memrchr2(b'\n', b'\r', &text[..at]).map_or(0, |end| end + 1);
     start..memchr::memchr2(b'\n', b'\r', &text[at..]).map_or(text.len(), |length| at + length)

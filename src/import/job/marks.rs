@@ -7,13 +7,14 @@ use std::ops::Range;
 use std::sync::{LazyLock, mpsc};
 use std::thread;
 
+use itertools::Itertools;
+
 use super::benchmark;
 use super::content::Content;
 use super::line_filter::{LineFilter, line_at};
 use crate::import::error_lines;
 use crate::snapshot::logs::nccl;
 use crate::util::clean::{clean, unquoted};
-use itertools::Itertools;
 
 /// A long text is searched in pieces of this many bytes, by several threads.
 const PIECE: usize = 128 << 10;

@@ -15,14 +15,15 @@ use super::folder::{self, HEARTBEAT_INTERVAL, Heartbeat};
 use super::launcher::Launch;
 use crate::probe::observer::Observer;
 
-/// One node's part in one launch.
+/// The folders and the heartbeat of one node in one launch.
 pub(super) struct Attendance {
     pub(super) node: u32,
     /// Identifies the launch by the only values that are known to be equal on all its nodes: the
     /// number of nodes and the launcher's id.
     pub(super) launch: String,
-    /// The folder of all launches, and the numbered folder of this one.
+    /// The folder that holds the numbered folders of all launches.
     pub(super) private: PathBuf,
+    /// The numbered folder of this launch.
     pub(super) path: PathBuf,
     /// The folder for the stages of the test. Its name is known once the nodes have met, and no
     /// other launch has the same.
